@@ -1,0 +1,31 @@
+# Every target uses the Erlang and Elixir on PATH, and installs them where there are none.
+# OTP=27 (26 to 29) picks another release; see scripts/with-beam.
+BEAM := scripts/with-beam
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+
+.PHONY: demo test test-rust test-beam test-install lint bench clean
+
+demo:
+	@$(BEAM) mix run examples/demo.exs
+
+test: test-rust test-beam
+
+test-rust:
+	cargo test --locked --workspace
+
+test-beam:
+	$(BEAM) mix test --warnings-as-errors
+	$(BEAM) scripts/common-test
+
+test-install:
+	$(BEAM) scripts/test-install
+
+lint:
+	$(BEAM) scripts/lint
+
+# ONLY="forward" runs some sections.
+bench:
+	@$(BEAM) scripts/bench $(ONLY)
+
+clean:
+	rm -rf _build priv target

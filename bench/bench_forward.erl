@@ -1,0 +1,34 @@
+%% Forwarding to a process: ferrotrace_tracer against erl_tracer.
+-module(bench_forward).
+
+-export([run/0]).
+
+-define(STEPS, 10000).
+-define(ROUNDS, 201).
+
+-spec run() -> ok.
+run() ->
+    io:format("~nA traced call sent to a process, over the same under erl_tracer~n"),
+    {module, _} = code:ensure_loaded(bench_load),
+    erlang:trace_pattern({bench_load, step, 1}, true, [local]),
+    [
+        compare(io_lib:format("~s, ~s, ~b traced", [Arguments, Stamped, Count]), Flags ++ More, Count)
+     || Count <- [1, 2],
+        {Arguments, Flags} <- [{"arity only", [arity]}, {"14-node argument", []}],
+        {Stamped, More} <- [{"no timestamp", []}, {"timestamp", [monotonic_timestamp]}]
+    ],
+    erlang:trace_pattern({bench_load, step, 1}, false, [local]),
+    ok.
+
+-spec compare(iodata(), [atom()], pos_integer()) -> ok.
+compare(Label, Flags, Count) ->
+    Variants = [{M, fun() -> once(M, Flags, Count) end} || M <- [erl_tracer, ferrotrace_tracer]],
+    Rounds = bench:rounds(?ROUNDS, Variants),
+    bench:row(Label, bench:ratio(ferrotrace_tracer, erl_tracer, Rounds), {at_most, 1.05}).
+
+-spec once(module(), [atom()], pos_integer()) -> integer().
+once(Module, Flags, Count) ->
+    Sink = bench_load:sink(),
+    Workers = bench_load:workers(Count, {call, bench_load:argument()}, ?STEPS),
+    [erlang:trace(Worker, true, [call, {tracer, Module, Sink} | Flags]) || Worker <- Workers],
+    bench:timed(fun() -> bench_load:finish(Workers), bench_load:drain(Sink) end).

@@ -1,0 +1,40 @@
+defmodule Mix.Tasks.Compile.FerrotraceNif do
+  @moduledoc false
+  use Mix.Task.Compiler
+
+  @script Path.expand("scripts/build-native", __DIR__)
+
+  @impl true
+  def run(_args) do
+    priv = Path.join(Mix.Project.app_path(), "priv")
+    target = Path.join(Mix.Project.build_path(), "ferrotrace_cargo")
+
+    case System.cmd("sh", [@script, "nif", priv, target], into: IO.stream()) do
+      {_, 0} -> {:noop, []}
+      {_, _} -> Mix.raise("Ferrotrace's native library did not build; the reason is above")
+    end
+  end
+end
+
+defmodule Ferrotrace.MixProject do
+  use Mix.Project
+
+  {:ok, [{:application, :ferrotrace, app}]} =
+    :file.consult(Path.expand("src/ferrotrace.app.src", __DIR__))
+
+  @app app
+
+  def project do
+    [
+      app: :ferrotrace,
+      version: to_string(@app[:vsn]),
+      description: to_string(@app[:description]),
+      elixir: "~> 1.14",
+      compilers: [:ferrotrace_nif | Mix.compilers()],
+      erlc_options: [:debug_info],
+      deps: []
+    ]
+  end
+
+  def application, do: Keyword.take(@app, [:mod, :registered, :env])
+end

@@ -1,0 +1,43 @@
+//! One event, as the VM hands it to `trace/5`.
+
+use crate::atoms;
+use crate::term::{Env, Term};
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub tag: Term<'a>,
+    /// For `seq_trace` this is the label, which can be any term.
+    pub tracee: Term<'a>,
+    pub message: Term<'a>,
+    /// A map, whose keys are present only where they apply.
+    pub options: Term<'a>,
+}
+
+/// An option counts when its key is present: `undefined` is a valid return value.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub extra: Option<Term<'a>>,
+    pub match_result: Option<Term<'a>>,
+    pub scheduler: Option<Term<'a>>,
+    /// The kind of timestamp that is asked for.
+    pub timestamp: Option<Term<'a>>,
+}
+
+impl<'a> Event<'a> {
+    /// Looks up the likeliest keys first, and stops when all of the map is accounted for.
+    #[inline]
+    pub fn read_options(self, env: Env<'a>) -> Options<'a> {
+        let mut left = env.map_size(self.options).unwrap_or(0);
+        let mut take = |key| {
+            let value = if left > 0 { env.map_get(self.options, key) } else { None };
+            left -= usize::from(value.is_some());
+            value
+        };
+        Options {
+            timestamp: take(atoms::timestamp()),
+            extra: take(atoms::extra()),
+            match_result: take(atoms::match_spec_result()),
+            scheduler: take(atoms::scheduler_id()),
+        }
+    }
+}

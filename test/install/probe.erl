@@ -1,0 +1,18 @@
+%% What scripts/test-install runs inside each fresh project.
+-module(probe).
+
+-export([run/0, booted/0]).
+
+run() ->
+    Pid = spawn(fun() -> receive go -> lists:seq(1, 3) end end),
+    1 = erlang:trace_pattern({lists, seq, 2}, true, [local]),
+    1 = erlang:trace(Pid, true, [call, {tracer, ferrotrace_tracer, self()}]),
+    Pid ! go,
+    receive
+        {trace, Pid, call, {lists, seq, [1, 3]}} = Event -> io:format("traced ~p~n", [Event])
+    after 30000 -> halt(1)
+    end.
+
+booted() ->
+    io:format("booted in ~s mode~n", [code:get_mode()]),
+    init:stop().

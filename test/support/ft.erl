@@ -1,0 +1,56 @@
+%% Small things that every suite needs.
+-module(ft).
+
+-export([otp/0, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2]).
+
+otp() ->
+    list_to_integer(erlang:system_info(otp_release)).
+
+%% For states that send no message. Gives the first value that is not false.
+until(Fun) ->
+    until(Fun, erlang:monotonic_time(second) + 20).
+
+until(Fun, Deadline) ->
+    case Fun() of
+        false ->
+            erlang:monotonic_time(second) < Deadline orelse error({never_true, Fun}),
+            receive after 1 -> until(Fun, Deadline) end;
+        Value ->
+            Value
+    end.
+
+await(Pid) ->
+    Monitor = monitor(process, Pid),
+    receive {'DOWN', Monitor, _, _, _} -> ok after 60000 -> error({still_alive, Pid}) end.
+
+delivered() ->
+    Ref = erlang:trace_delivered(all),
+    receive {trace_delivered, all, Ref} -> ok end.
+
+flush() ->
+    receive Message -> [Message | flush()] after 0 -> [] end.
+
+%% A process that runs Fun once it is told to go.
+idle(Fun) ->
+    Pid = spawn(fun() -> receive go -> Fun() end end),
+    until(fun() -> process_info(Pid, status) =:= {status, waiting} end),
+    Pid.
+
+go(Pids) when is_list(Pids) ->
+    [Pid ! go || Pid <- Pids],
+    lists:foreach(fun await/1, Pids);
+go(Pid) ->
+    go([Pid]).
+
+%% Every exported function of one argument that is not a Common Test callback, in source order.
+cases(Suite) ->
+    Callbacks = [module_info, init_per_suite, end_per_suite],
+    Exports = Suite:module_info(exports),
+    [F || {F, 1} <- Suite:module_info(functions), lists:member({F, 1}, Exports)] -- Callbacks.
+
+path(Name, Config) ->
+    Folder = filename:join(
+        proplists:get_value(priv_dir, Config), integer_to_list(erlang:unique_integer([positive]))
+    ),
+    ok = file:make_dir(Folder),
+    filename:join(Folder, Name).
