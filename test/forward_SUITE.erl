@@ -76,6 +76,7 @@ receiver_is_the_tracee(_) ->
 under_dbg(_) ->
     ft_peer:run(fun() ->
         Collector = ft_oracle:collector(),
+        {module, _} = code:ensure_loaded(ferrotrace_tracer),
         {ok, _} = dbg:tracer(module, {ferrotrace_tracer, Collector}),
         {ok, _} = dbg:tp(ft_subject, id, []),
         Pid = ft:idle(fun() -> ft_subject:id(1) end),

@@ -36,7 +36,7 @@ missing_library(Config) ->
     Copy = copy_application(["ebin"], Config),
     ft_peer:run(fun() ->
         logger:set_primary_config(level, error),
-        true = code:replace_path(ferrotrace, Copy),
+        true = code:replace_path(ferrotrace, Copy ++ "/ebin"),
         try erlang:trace(self(), true, [send, {tracer, ferrotrace_tracer, whereis(init)}]) of
             _ -> error(traced)
         catch
@@ -48,7 +48,7 @@ missing_library(Config) ->
     end).
 
 upgrade(Copy) ->
-    true = code:replace_path(ferrotrace, Copy),
+    true = code:replace_path(ferrotrace, Copy ++ "/ebin"),
     {module, _} = code:load_file(ferrotrace_tracer).
 
 copy_application(Folders, Config) ->

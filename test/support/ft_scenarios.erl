@@ -134,7 +134,7 @@ scenario(port_to_dead_process, #{trace := Trace}) ->
     ft:go(ft:idle(fun() -> {ok, _} = prim_inet:async_recv(Server, 1, -1) end)),
     Trace(Server, [send]),
     ok = gen_tcp:send(Client, <<"x">>),
-    ft:until(fun() -> erlang:port_info(Server, input) =/= {input, 0} end),
+    ft:until(fun() -> inet:getstat(Server, [recv_cnt]) =:= {ok, [{recv_cnt, 1}]} end),
     erlang:trace(Server, false, [all]),
     [gen_tcp:close(Socket) || Socket <- [Server, Client, Listener]],
     #{Server => port};
@@ -185,6 +185,8 @@ outcome(Scenario, Names, Events, Span) ->
     Plain = [plain(stamp(Event, Span), Names) || Event <- Events],
     case lists:member(Scenario, [running, dirty, gc, max_heap, port_scheduling]) of
         true -> lists:usort([without_measures(Scenario, Event) || Event <- Plain]);
+        %% The scenario's own polling of the socket makes the other events.
+        false when Scenario =:= port_to_dead_process -> [E || E <- Plain, element(3, E) =/= send];
         false -> lists:keysort(2, Plain)
     end.
 
