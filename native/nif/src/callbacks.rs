@@ -1,5 +1,7 @@
 //! The `erl_tracer` callbacks, as raw entries: Rustler's wrapper would add a tenth to each event.
 //!
+//! A small integer as the state names a recorder; anything else is forwarded to.
+//!
 //! They run in the traced process, under the VM's locks, on normal and dirty schedulers. They
 //! never wait, raise or unwind.
 //!
@@ -13,7 +15,7 @@ use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::event::Event;
 use crate::term::{Env, Term};
-use crate::{atoms, forward};
+use crate::{atoms, forward, record};
 
 /// What a tracer says to an event.
 #[derive(Clone, Copy)]
@@ -36,7 +38,10 @@ pub fn entries() -> [ErlNifFunc; 2] {
 unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTerm) -> ErlNifTerm {
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, [tag, state, tracee]) = unsafe { (Env::new(env), *argv.cast::<[Term; 3]>()) };
-    let answer = catch_unwind(AssertUnwindSafe(|| forward::enabled(env, state, tracee)));
+    let answer = catch_unwind(AssertUnwindSafe(|| match state.small() {
+        Some(id) => record::enabled(id as u64, tracee),
+        None => forward::enabled(env, state, tracee),
+    }));
     match answer.unwrap_or(Answer::Discard) {
         Answer::Trace => atoms::trace(),
         Answer::Gone if tag.is(atoms::trace_status()) => atoms::remove(),
@@ -53,6 +58,9 @@ unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTer
     let [tag, state, tracee, message, options] = arguments;
     let event = Event { tag, tracee, message, options };
     // A panic costs this one event.
-    let _ = catch_unwind(AssertUnwindSafe(|| forward::trace(env, state, event)));
+    let _ = catch_unwind(AssertUnwindSafe(|| match state.small() {
+        Some(id) => record::trace(env, id as u64, event),
+        None => forward::trace(env, state, event),
+    }));
     atoms::ok().as_c_arg()
 }

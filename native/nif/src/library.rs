@@ -3,14 +3,19 @@
 //! `rustler::init!` has no upgrade hook, without which the module could not be reloaded.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::panic::catch_unwind;
+use std::mem::{MaybeUninit, transmute};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::AcqRel;
 
+use ferrotrace_recorder::Reason;
 use rustler::Nif;
 use rustler::codegen_runtime::inventory;
 use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
-use crate::{atoms, callbacks};
+use crate::record::REGISTRY;
+use crate::term::{Term, tags};
+use crate::{atoms, callbacks, record, resource, walker};
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the entry is leaked.
 #[unsafe(no_mangle)]
@@ -21,24 +26,71 @@ extern "C" fn nif_init() -> *const ErlNifEntry {
         inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();
     let mut entry = ErlNifEntry::new(c"ferrotrace_tracer", functions.leak(), load);
     entry.upgrade = Some(upgrade);
+    entry.unload = Some(unload);
     Box::leak(Box::new(entry))
 }
 
-extern "C" fn load(_: *mut ErlNifEnv, _: *mut *mut c_void, _: ErlNifTerm) -> c_int {
-    let loaded = catch_unwind(|| {
-        atoms::ok();
-        pin()
-    });
-    c_int::from(!matches!(loaded, Ok(true)))
+/// How many instances of the module, current and old, have this library.
+static INSTANCES: AtomicUsize = AtomicUsize::new(0);
+
+/// The library's private data is this function. A library that replaces this one calls it, so its
+/// signature can never change.
+extern "C" fn retire() {
+    let _ = catch_unwind(|| REGISTRY.end_all(Reason::Unloaded));
 }
 
-extern "C" fn upgrade(
+/// # Safety
+/// The VM calls this with its loading env, the place for private data, and `load_nif`'s term.
+unsafe extern "C" fn load(
     env: *mut ErlNifEnv,
     private: *mut *mut c_void,
-    _: *mut *mut c_void,
     info: ErlNifTerm,
 ) -> c_int {
-    load(env, private, info)
+    // SAFETY: the caller's promise.
+    let (env, info) = unsafe {
+        private.write(retire as *mut c_void);
+        let env = rustler::Env::new(&env, env);
+        (env, rustler::Term::new(env, info))
+    };
+    let loaded = catch_unwind(AssertUnwindSafe(|| {
+        atoms::ok();
+        let (samples, bounds): (Vec<rustler::Term>, Vec<rustler::Term>) = info.decode().ok()?;
+        let terms = |terms: Vec<_>| Vec::from_iter(terms.into_iter().map(Term::from));
+        (tags::hold(&terms(samples)) && pin() && resource::register(env)).then_some(())?;
+        walker::set_bounds(terms(bounds));
+        record::learn_tags(env)
+    }));
+    if !matches!(loaded, Ok(Some(()))) {
+        return 1;
+    }
+    INSTANCES.fetch_add(1, AcqRel);
+    0
+}
+
+/// Reloading the same library keeps its recorders. Another library cannot reach them, so they end.
+///
+/// # Safety
+/// As for `load`; `old` points at what the earlier library's `load` left.
+unsafe extern "C" fn upgrade(
+    env: *mut ErlNifEnv,
+    private: *mut *mut c_void,
+    old: *mut *mut c_void,
+    info: ErlNifTerm,
+) -> c_int {
+    // SAFETY: the caller's promise. Every release leaves its `retire` there, and stays mapped.
+    unsafe {
+        let failure = load(env, private, info);
+        if failure == 0 && *old != *private {
+            transmute::<*mut c_void, Option<extern "C" fn()>>(*old).inspect(|retire| retire());
+        }
+        failure
+    }
+}
+
+extern "C" fn unload(_: *mut ErlNifEnv, _: *mut c_void) {
+    if INSTANCES.fetch_sub(1, AcqRel) == 1 {
+        retire();
+    }
 }
 
 /// Keeps the library mapped for the life of the OS process. Purging the module closes the

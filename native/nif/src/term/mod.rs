@@ -4,13 +4,20 @@
 //! most callbacks get. Rustler's own `Term` is three words, and some of its methods abort the VM
 //! in a callback: `get_type` on a native record, `Env::pid` and `whereis_pid` with no process.
 
+mod constants;
+mod inspect;
+pub mod tags;
+
 use std::ffi::c_uint;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, transmute};
 use std::ptr;
 
 use rustler::Atom;
 use rustler::sys::{self, ErlNifEnv, ErlNifPid, ErlNifPort, ErlNifTerm, ErlNifTimeUnit};
+
+pub use constants::Constants;
+pub use inspect::Boxed;
 
 /// A term that is valid for `'a`. Equality compares words, so it is exact only when one side is
 /// an atom, a small integer, or a local pid or port.
@@ -19,6 +26,23 @@ use rustler::sys::{self, ErlNifEnv, ErlNifPid, ErlNifPort, ErlNifTerm, ErlNifTim
 pub struct Term<'a>(ErlNifTerm, PhantomData<&'a ()>);
 
 impl Term<'_> {
+    pub fn raw(self) -> ErlNifTerm {
+        self.0
+    }
+
+    /// As [`Env::is_alive`] for a process, where there is no env. A port counts as living.
+    pub fn is_living_process_or_port(self) -> bool {
+        // SAFETY: an `ErlNifPid` is the pid's term, and the function takes a null env.
+        self.tracee().is_some()
+            && (!self.is_local_pid()
+                || unsafe {
+                    sys::enif_is_process_alive(
+                        ptr::null_mut(),
+                        &transmute::<ErlNifTerm, ErlNifPid>(self.0),
+                    ) != 0
+                })
+    }
+
     pub fn is(self, atom: Atom) -> bool {
         self.0 == atom.as_c_arg()
     }
@@ -27,6 +51,12 @@ impl Term<'_> {
 impl From<Atom> for Term<'_> {
     fn from(atom: Atom) -> Self {
         Term(atom.as_c_arg(), PhantomData)
+    }
+}
+
+impl<'a> From<rustler::Term<'a>> for Term<'a> {
+    fn from(term: rustler::Term<'a>) -> Self {
+        Term(term.as_c_arg(), PhantomData)
     }
 }
 
@@ -50,6 +80,14 @@ macro_rules! filled {
     }};
 }
 
+use filled;
+
+impl<'a> From<rustler::Env<'a>> for Env<'a> {
+    fn from(env: rustler::Env<'a>) -> Self {
+        Env(env.as_c_arg(), PhantomData)
+    }
+}
+
 impl<'a> Env<'a> {
     /// # Safety
     /// `env` is an environment that this thread may use for all of `'a`.
@@ -61,6 +99,7 @@ impl<'a> Env<'a> {
         Term(term, PhantomData)
     }
 
+    #[inline(always)]
     pub fn map_size(self, map: Term<'a>) -> Option<usize> {
         // SAFETY: the env and the term are live; any kind of term may be asked.
         unsafe { filled!(|out| sys::enif_get_map_size(self.0, map.0, out)) }
@@ -106,15 +145,13 @@ impl<'a> Env<'a> {
 
     #[inline]
     pub fn receiver(self, term: Term<'a>) -> Option<Receiver> {
-        // SAFETY: the env and the term are live; any kind of term may be asked.
-        unsafe {
-            match filled!(|out| sys::enif_get_local_pid(self.0, term.0, out)) {
-                Some(pid) => Some(Receiver::Process(pid)),
-                None => {
-                    filled!(|out| sys::enif_get_local_port(self.0, term.0, out)).map(Receiver::Port)
-                }
-            }
+        term.tracee()?;
+        if term.is_local_pid() {
+            // SAFETY: an `ErlNifPid` is the pid's term, as the header's `enif_make_pid` macro has it.
+            return Some(Receiver::Process(unsafe { transmute::<ErlNifTerm, ErlNifPid>(term.0) }));
         }
+        // SAFETY: the env and the term are live; any kind of term may be asked.
+        unsafe { filled!(|out| sys::enif_get_local_port(self.0, term.0, out)) }.map(Receiver::Port)
     }
 
     #[inline]

@@ -1,0 +1,85 @@
+//! Bounds-checked reading, and the variable-length integers of a block.
+
+/// Bytes that do not follow the format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("malformed data")]
+pub struct Malformed;
+
+pub type Result<T> = std::result::Result<T, Malformed>;
+
+pub fn ensure(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Malformed) }
+}
+
+#[inline(always)]
+pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+pub fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// The bytes that are still to be read.
+#[derive(Clone, Copy)]
+pub struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub fn byte(&mut self) -> Result<u8> {
+        self.0.split_off_first().copied().ok_or(Malformed)
+    }
+
+    /// Takes the next byte only if it is `byte`.
+    #[inline]
+    pub fn skip(&mut self, byte: u8) -> bool {
+        self.0.first() == Some(&byte) && self.byte().is_ok()
+    }
+
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..count).ok_or(Malformed)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        self.take(N)?.try_into().or(Err(Malformed))
+    }
+
+    pub fn times<const N: usize>(&mut self) -> Result<[i64; N]> {
+        let mut times = [0; N];
+        for time in &mut times {
+            *time = i64::from_le_bytes(self.array()?);
+        }
+        Ok(times)
+    }
+
+    #[inline]
+    pub fn varint(&mut self) -> Result<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(Malformed)
+    }
+
+    #[inline]
+    pub fn index(&mut self) -> Result<usize> {
+        self.varint()?.try_into().or(Err(Malformed))
+    }
+
+    #[inline]
+    pub fn sized(&mut self) -> Result<&'a [u8]> {
+        let count = self.index()?;
+        self.take(count)
+    }
+}

@@ -1,0 +1,210 @@
+//! One event of a trace, decoded only as far as it is asked.
+
+use std::sync::Arc;
+
+use crate::block::Symbol;
+use crate::bytes::{Input, Malformed, Result};
+use crate::term::{Function, Id, Term};
+use crate::term_decoder::TermDecoder;
+use crate::wire::{field, tag};
+
+macro_rules! kinds {
+    ($($variant:ident = $name:literal,)*) => {
+        /// What happened. The numbers are the format's, so new kinds go at the end.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u8)]
+        #[allow(missing_docs)]
+        pub enum Kind { $($variant,)* }
+
+        impl Kind {
+            /// Every kind, by number.
+            pub const ALL: [Kind; [$($name),*].len()] = [$(Kind::$variant),*];
+
+            /// The tag in the VM's trace messages.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
+}
+
+kinds! {
+    Call = "call",
+    ReturnTo = "return_to",
+    ReturnFrom = "return_from",
+    ExceptionFrom = "exception_from",
+    Send = "send",
+    Receive = "receive",
+    In = "in",
+    Out = "out",
+    SendToNonExistingProcess = "send_to_non_existing_process",
+    Spawn = "spawn",
+    Spawned = "spawned",
+    Exit = "exit",
+    Link = "link",
+    Unlink = "unlink",
+    GettingLinked = "getting_linked",
+    GettingUnlinked = "getting_unlinked",
+    Register = "register",
+    Unregister = "unregister",
+    InExiting = "in_exiting",
+    OutExiting = "out_exiting",
+    OutExited = "out_exited",
+    GcMinorStart = "gc_minor_start",
+    GcMinorEnd = "gc_minor_end",
+    GcMajorStart = "gc_major_start",
+    GcMajorEnd = "gc_major_end",
+    GcMaxHeapSize = "gc_max_heap_size",
+    Open = "open",
+    Closed = "closed",
+    SeqTrace = "seq_trace",
+    Other = "other",
+    Record = "ferrotrace",
+}
+
+impl Kind {
+    /// Whether a label comes before the message: `seq_trace`'s own, the tag of an event that the
+    /// writer did not know (`Other`), or the kind of one of Ferrotrace's records.
+    pub fn has_label(self) -> bool {
+        matches!(self, Kind::SeqTrace | Kind::Other | Kind::Record)
+    }
+}
+
+/// An event inside its block.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    /// The origin VM's monotonic time, in nanoseconds.
+    pub time: i64,
+    /// What happened.
+    pub kind: Kind,
+    /// The process or port that it happened to.
+    pub tracee: Option<&'a Arc<Id>>,
+    pub(crate) body: Body<'a>,
+    pub(crate) symbols: &'a [Symbol],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Body<'a> {
+    /// The message is a function's name, and there is nothing else.
+    Short(&'a Arc<Function>),
+    Long(&'a [u8]),
+}
+
+/// The terms of an event, named as `erl_tracer` names them.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs)]
+pub struct Parts {
+    /// See [`Kind::has_label`].
+    pub label: Option<Term>,
+    pub message: Term,
+    pub extra: Option<Term>,
+    pub match_result: Option<Term>,
+    pub scheduler: Option<Term>,
+}
+
+impl<'a> Event<'a> {
+    /// The function that a call, return or scheduling event names.
+    #[inline]
+    pub fn function(&self) -> Option<&'a Arc<Function>> {
+        if let Body::Short(function) = self.body {
+            return Some(function);
+        }
+        let (_, _, mut input) = self.preamble().ok()?;
+        let index = match input.byte().ok()? {
+            byte @ tag::SMALL_SYMBOL..tag::SMALL_TUPLE => (byte - tag::SMALL_SYMBOL).into(),
+            tag::SYMBOL | tag::CALL => input.index().ok()?,
+            _ => return None,
+        };
+        Symbol::function(self.symbols, index)
+    }
+
+    /// The function that a call will return to, if that was recorded. The inner `None` is the
+    /// VM's `undefined`.
+    #[inline]
+    pub fn caller(&self) -> Option<Option<&'a Arc<Function>>> {
+        let (_, caller, _) = self.preamble().ok()?;
+        Some(caller?.checked_sub(1).and_then(|index| Symbol::function(self.symbols, index)))
+    }
+
+    /// Whether the writer knew that this call's result will be traced.
+    #[inline]
+    pub fn returns(&self) -> bool {
+        self.preamble().is_ok_and(|(fields, ..)| fields & field::RETURNS != 0)
+    }
+
+    #[inline]
+    fn preamble(&self) -> Result<(u8, Option<usize>, Input<'a>)> {
+        let Body::Long(bytes) = self.body else { return Err(Malformed) };
+        let mut input = Input(bytes);
+        let fields = input.byte()?;
+        let caller = (fields & field::CALLER != 0).then(|| input.index()).transpose()?;
+        Ok((fields, caller, input))
+    }
+
+    /// The bytes that the terms take in the block.
+    pub fn size(&self) -> usize {
+        match self.body {
+            Body::Short(_) => 1,
+            Body::Long(bytes) => bytes.len(),
+        }
+    }
+
+    /// Decodes the terms.
+    pub fn parts(&self) -> Result<Parts> {
+        if let Body::Short(function) = self.body {
+            let message = function.to_term();
+            return Ok(Parts {
+                label: None,
+                message,
+                extra: None,
+                match_result: None,
+                scheduler: None,
+            });
+        }
+        let (fields, _, input) = self.preamble()?;
+        let caller = self.caller().map(|caller| match caller {
+            Some(function) => function.to_term(),
+            None => Term::atom("undefined"),
+        });
+        let mut decoder = TermDecoder::new(input, self.symbols);
+        let mut next_if = |present: bool| present.then(|| decoder.term()).transpose();
+        Ok(Parts {
+            label: next_if(self.kind.has_label())?,
+            message: next_if(true)?.ok_or(Malformed)?,
+            extra: next_if(fields & field::EXTRA != 0)?,
+            match_result: next_if(fields & field::MATCH_RESULT != 0)?.or(caller),
+            scheduler: next_if(fields & field::SCHEDULER != 0)?,
+        })
+    }
+
+    /// The tuple that `erl_tracer` sends with `monotonic_timestamp`, or for one of Ferrotrace's
+    /// own records `{ferrotrace, Kind, Data, Time}`.
+    pub fn to_term(&self) -> Result<Term> {
+        let Parts { label, message, extra, match_result, scheduler } = self.parts()?;
+        let name = Term::atom(self.kind.name());
+        let mut items = Vec::with_capacity(8);
+        if matches!(self.kind, Kind::SeqTrace | Kind::Record) {
+            items.push(name);
+            items.extend(label);
+        } else {
+            let tracee =
+                self.tracee.map_or_else(|| Term::atom("undefined"), |id| Term::Id(id.clone()));
+            items.extend([Term::atom("trace_ts"), tracee, label.unwrap_or(name)]);
+        }
+        items.push(message);
+        items.extend([extra, match_result, scheduler].into_iter().flatten());
+        items.push(Term::Integer(self.time));
+        Ok(Term::Tuple(items))
+    }
+
+    /// How many events are missing here and why, if this is a gap record.
+    pub fn gap(&self) -> Option<(u64, Arc<str>)> {
+        let parts = (self.kind == Kind::Record).then(|| self.parts())?.ok()?;
+        match (parts.label?.as_atom()?, parts.message.get("count")?, parts.message.get("cause")?) {
+            ("gap", Term::Integer(count), Term::Atom(cause)) => {
+                Some(((*count).try_into().ok()?, cause.clone()))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Erlang's external term format, without its leading version byte.
+//!
+//! A trace embeds it only for terms with no parts, so only those are parsed. Any term can be
+//! written, which is how events go back into a VM.
+
+use std::sync::Arc;
+
+use crate::bytes::{Input, Malformed, Result, ensure};
+use crate::term::{Function, Id, IdKind, Term};
+
+/// The byte that `term_to_binary/1` starts with.
+pub const VERSION: u8 = 131;
+
+const FLOAT: u8 = 70;
+const BIT_BINARY: u8 = 77;
+const PID: u8 = 88;
+const PORT: u8 = 89;
+const REFERENCE: u8 = 90;
+const SMALL_INTEGER: u8 = 97;
+const INTEGER: u8 = 98;
+const LATIN1_ATOM: u8 = 100;
+const TUPLE: u8 = 105;
+const NIL: u8 = 106;
+const LIST: u8 = 108;
+const BINARY: u8 = 109;
+const SMALL_BIG: u8 = 110;
+const BIG: u8 = 111;
+const EXPORT: u8 = 113;
+const SMALL_LATIN1_ATOM: u8 = 115;
+const MAP: u8 = 116;
+const ATOM: u8 = 118;
+const SMALL_ATOM: u8 = 119;
+const WIDE_PORT: u8 = 120;
+
+/// Parses an atom, pid, port, reference, big integer, bitstring or external fun.
+pub fn parse(bytes: &[u8]) -> Result<Term> {
+    let mut input = Input(bytes);
+    let input = &mut input;
+    Ok(match input.byte()? {
+        PID => id(IdKind::Pid, atom(input)?, [word(input)?, word(input)?].into(), word(input)?),
+        PORT => id(IdKind::Port, atom(input)?, [0, word(input)?].into(), word(input)?),
+        WIDE_PORT => {
+            id(IdKind::Port, atom(input)?, [word(input)?, word(input)?].into(), word(input)?)
+        }
+        REFERENCE => {
+            let count = u16::from_be_bytes(input.array()?);
+            let (node, creation) = (atom(input)?, word(input)?);
+            let words = (0..count).map(|_| word(input)).collect::<Result<_>>()?;
+            id(IdKind::Reference, node, words, creation)
+        }
+        SMALL_BIG => big(input.byte()?.into(), input)?,
+        BIG => big(word(input)? as usize, input)?,
+        BIT_BINARY => {
+            let (count, bits) = (word(input)? as usize, input.byte()?);
+            ensure(count > 0 && (1..=8).contains(&bits))?;
+            Term::Bits(input.take(count)?.into(), bits)
+        }
+        EXPORT => {
+            let (module, name) = (atom(input)?, atom(input)?);
+            ensure(input.skip(SMALL_INTEGER))?;
+            Term::Export(Arc::new(Function { module, name, arity: input.byte()? }))
+        }
+        _ => Term::Atom(atom(&mut Input(bytes))?),
+    })
+}
+
+fn id(kind: IdKind, node: Arc<str>, words: Box<[u32]>, creation: u32) -> Term {
+    Term::Id(Arc::new(Id { kind, node, creation, words }))
+}
+
+fn word(input: &mut Input) -> Result<u32> {
+    input.array().map(u32::from_be_bytes)
+}
+
+fn big(count: usize, input: &mut Input) -> Result<Term> {
+    Ok(Term::Big(input.byte()? != 0, input.take(count)?.into()))
+}
+
+pub(crate) fn atom(input: &mut Input) -> Result<Arc<str>> {
+    let tag = input.byte()?;
+    let count = match tag {
+        ATOM | LATIN1_ATOM => u16::from_be_bytes(input.array()?),
+        SMALL_ATOM | SMALL_LATIN1_ATOM => input.byte()?.into(),
+        _ => return Err(Malformed),
+    };
+    let bytes = input.take(count.into())?;
+    if matches!(tag, ATOM | SMALL_ATOM) || bytes.is_ascii() {
+        atom_text(bytes)
+    } else {
+        atom_text(bytes.iter().copied().map(char::from).collect::<String>().as_bytes())
+    }
+}
+
+pub(crate) fn atom_text(bytes: &[u8]) -> Result<Arc<str>> {
+    let text = str::from_utf8(bytes).or(Err(Malformed))?;
+    ensure(text.len() <= 255 || text.chars().count() <= 255)?;
+    Ok(text.into())
+}
+
+/// Appends an atom.
+pub fn write_atom(name: &str, out: &mut Vec<u8>) {
+    out.push(ATOM);
+    out.extend_from_slice(&(name.len() as u16).to_be_bytes());
+    out.extend_from_slice(name.as_bytes());
+}
+
+/// Appends a term. What was cut becomes `{'$ferrotrace_cut', Type, Prefix, Size | unknown}`.
+pub fn write(term: &Term, out: &mut Vec<u8>) {
+    match term {
+        Term::Atom(name) => write_atom(name, out),
+        Term::Tuple(items) => write_all(TUPLE, items.len(), items, out),
+        Term::List(items) => {
+            if !items.is_empty() {
+                write_all(LIST, items.len(), items, out);
+            }
+            out.push(NIL);
+        }
+        Term::Improper(items) => write_all(LIST, items.len() - 1, items, out),
+        Term::Map(pairs) => {
+            write_count(MAP, pairs.len(), out);
+            for (key, value) in pairs {
+                write(key, out);
+                write(value, out);
+            }
+        }
+        Term::Cut(cut) => {
+            write_count(TUPLE, 4, out);
+            write_atom("$ferrotrace_cut", out);
+            write_atom(cut.kind.name(), out);
+            write(&cut.prefix, out);
+            match cut.size {
+                Some(size) => write_integer(size as i64, out),
+                None => write_atom("unknown", out),
+            }
+        }
+        Term::Integer(value) => write_integer(*value, out),
+        Term::Big(negative, digits) => write_counted(BIG, Some((*negative).into()), digits, out),
+        Term::Binary(bytes) => write_counted(BINARY, None, bytes, out),
+        Term::Bits(bytes, bits) => write_counted(BIT_BINARY, Some(*bits), bytes, out),
+        Term::Float(value) => {
+            out.push(FLOAT);
+            out.extend_from_slice(&value.to_be_bytes());
+        }
+        Term::Id(id) => write_id(id, out),
+        Term::Export(function) => {
+            out.push(EXPORT);
+            write_atom(&function.module, out);
+            write_atom(&function.name, out);
+            out.extend_from_slice(&[SMALL_INTEGER, function.arity]);
+        }
+    }
+}
+
+fn write_count(tag: u8, count: usize, out: &mut Vec<u8>) {
+    out.push(tag);
+    out.extend_from_slice(&(count as u32).to_be_bytes());
+}
+
+fn write_all(tag: u8, count: usize, items: &[Term], out: &mut Vec<u8>) {
+    write_count(tag, count, out);
+    for item in items {
+        write(item, out);
+    }
+}
+
+fn write_counted(tag: u8, between: Option<u8>, bytes: &[u8], out: &mut Vec<u8>) {
+    write_count(tag, bytes.len(), out);
+    out.extend(between);
+    out.extend_from_slice(bytes);
+}
+
+fn write_integer(value: i64, out: &mut Vec<u8>) {
+    if let Ok(value) = i32::try_from(value) {
+        out.push(INTEGER);
+        out.extend_from_slice(&value.to_be_bytes());
+    } else {
+        let digits = value.unsigned_abs();
+        let count = 8 - digits.leading_zeros() as usize / 8;
+        write_counted(BIG, Some((value < 0).into()), &digits.to_le_bytes()[..count], out);
+    }
+}
+
+fn write_id(id: &Id, out: &mut Vec<u8>) {
+    let words = id.words.iter().flat_map(|word| word.to_be_bytes());
+    let creation = id.creation.to_be_bytes();
+    if id.kind == IdKind::Reference {
+        out.push(REFERENCE);
+        out.extend_from_slice(&(id.words.len() as u16).to_be_bytes());
+        write_atom(&id.node, out);
+        out.extend(creation.into_iter().chain(words));
+    } else {
+        out.push(if id.kind == IdKind::Pid { PID } else { WIDE_PORT });
+        write_atom(&id.node, out);
+        out.extend(words.chain(creation));
+    }
+}

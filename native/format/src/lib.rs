@@ -1,0 +1,37 @@
+//! The `.ftr` trace file, which docs/format.md specifies byte by byte.
+//!
+//! Writing: a [`BlockWriter`] takes events, [`Frame`] packs its bytes, and a [`Framer`] numbers
+//! the frames of one file. Reading: a [`Reader`] turns bytes into events in time order, and
+//! [`Files`] merges several readers. Any input is safe to read: every length is checked before
+//! memory is allocated for it.
+
+#![forbid(unsafe_code)]
+
+mod block;
+mod block_writer;
+mod bytes;
+mod deframer;
+mod event;
+pub mod external;
+mod files;
+mod frame;
+mod meta;
+mod reader;
+pub mod ring_layout;
+mod series;
+pub mod synthetic;
+mod term;
+mod term_decoder;
+mod timeline;
+mod wire;
+
+pub use block_writer::{BlockWriter, Checkpoint, Fields, FunctionKey, Namer, Shape, Word};
+pub use bytes::Malformed;
+pub use event::{Event, Kind, Parts};
+pub use files::{Cause, FileError, Files};
+pub use frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};
+pub use meta::{Keyed, Meta, Names, Totals};
+pub use reader::{Problem, ReadError, Reader, Step};
+pub use series::rotation_number;
+pub use term::{Cut, CutKind, Function, Id, IdKind, Term};
+pub use wire::{MAX_DEPTH, MAX_TERM_BYTES, RARE_STREAM};

@@ -1,0 +1,105 @@
+//! The frames that are about a trace rather than part of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bincode::config::{Config, standard};
+
+use crate::bytes::{Input, Malformed, Result};
+use crate::external;
+use crate::frame::{Frame, FrameKind};
+use crate::term::{Id, Term};
+
+/// Text by key. Readers ignore keys that they do not know.
+pub type Keyed = BTreeMap<String, String>;
+/// Processes, in the external format, and what is known of each.
+pub type Names = Vec<(Vec<u8>, Keyed)>;
+/// Module, function, arity and count. A tag's count has the tag as function and no module.
+pub type Totals = Vec<(Option<String>, String, u8, u64)>;
+
+/// The most processes whose names a reader keeps.
+const MAX_NAMES: usize = 50_000;
+
+fn config() -> impl Config {
+    standard().with_limit::<{ 32 << 20 }>()
+}
+
+fn decode<T: bincode::Decode<()>>(payload: &[u8]) -> Result<T> {
+    bincode::decode_from_slice(payload, config()).map(|(value, _)| value).or(Err(Malformed))
+}
+
+impl Frame {
+    /// A header or end from [`Keyed`], or a frame of [`Names`] or [`Totals`].
+    pub fn of_value(kind: FrameKind, value: &impl bincode::Encode) -> Self {
+        // Encoding plain collections into memory has no way to fail.
+        Frame::new(kind, &bincode::encode_to_vec(value, config()).unwrap_or_default())
+    }
+}
+
+/// What a reader has learnt about its trace so far.
+#[derive(Debug, Default, Clone)]
+pub struct Meta {
+    /// The latest file's header. Empty if that was damaged.
+    pub header: Keyed,
+    /// The latest file's end, once it is read.
+    pub end: Option<Keyed>,
+    /// The counts of a trace that kept totals only.
+    pub totals: Totals,
+    /// Wall time less monotonic time, by the first clock frame. It orders traces from several VMs.
+    pub first_offset: i64,
+    /// The same, by the latest clock frame.
+    pub offset: Option<i64>,
+    names: HashMap<Arc<Id>, Keyed>,
+}
+
+impl Meta {
+    pub(crate) fn absorb(&mut self, kind: FrameKind, payload: &[u8]) -> Result<()> {
+        match kind {
+            FrameKind::Header => self.header = decode(payload)?,
+            FrameKind::End => self.end = Some(decode(payload)?),
+            FrameKind::Totals => self.totals = decode(payload)?,
+            FrameKind::Names => self.learn(decode(payload)?)?,
+            FrameKind::Clock => {
+                let [monotonic, wall] = Input(payload).times()?;
+                let offset = wall.checked_sub(monotonic).ok_or(Malformed)?;
+                if self.offset.replace(offset).is_none() {
+                    self.first_offset = offset;
+                }
+            }
+            FrameKind::Block | FrameKind::Watermark | FrameKind::Window | FrameKind::Ring => {}
+        }
+        Ok(())
+    }
+
+    fn learn(&mut self, names: Names) -> Result<()> {
+        for (id, mut known) in names {
+            let Term::Id(id) = external::parse(&id)? else { return Err(Malformed) };
+            known
+                .retain(|key, text| matches!(&**key, "name" | "initial_call") && text.len() < 2100);
+            if self.names.len() >= MAX_NAMES {
+                // Short-lived processes make way; registered ones are few and stay.
+                self.names.retain(|_, known| known.contains_key("name"));
+                if self.names.len() > MAX_NAMES / 2 {
+                    self.names.clear();
+                }
+            }
+            self.names.insert(id, known);
+        }
+        Ok(())
+    }
+
+    /// What is known of a process: its registered `name`, or its `initial_call`.
+    pub fn process(&self, id: &Id, key: &str) -> Option<&str> {
+        self.names.get(id)?.get(key).map(String::as_str)
+    }
+
+    /// The monotonic time at which the trace began.
+    pub fn start(&self) -> Option<i64> {
+        self.header.get("start")?.parse().ok()
+    }
+
+    /// Why the latest file ends; `continued` if a rotation goes on in another.
+    pub fn reason(&self) -> Option<&str> {
+        self.end.as_ref()?.get("reason").map(String::as_str)
+    }
+}

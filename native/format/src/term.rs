@@ -1,0 +1,157 @@
+//! Erlang terms as a reader gives them.
+
+use std::sync::Arc;
+
+/// A decoded term. Its nesting is at most a few levels over [`crate::MAX_DEPTH`].
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs)]
+pub enum Term {
+    Integer(i64),
+    /// An integer outside `i64`: whether it is negative, and its digits, least significant first.
+    Big(bool, Box<[u8]>),
+    Float(f64),
+    Atom(Arc<str>),
+    Binary(Box<[u8]>),
+    /// A bitstring, and how many bits of its last byte count.
+    Bits(Box<[u8]>, u8),
+    Tuple(Vec<Term>),
+    List(Vec<Term>),
+    /// An improper list, whose last element is its tail.
+    Improper(Vec<Term>),
+    Map(Vec<(Term, Term)>),
+    Id(Arc<Id>),
+    /// `fun M:F/A`.
+    Export(Arc<Function>),
+    Cut(Box<Cut>),
+}
+
+/// A function's name.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct Function {
+    pub module: Arc<str>,
+    pub name: Arc<str>,
+    pub arity: u8,
+}
+
+/// A pid, port or reference.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct Id {
+    pub kind: IdKind,
+    pub node: Arc<str>,
+    pub creation: u32,
+    /// As the external format has them. A pid: number and serial. A port: high and low half.
+    pub words: Box<[u32]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum IdKind {
+    Pid,
+    Port,
+    Reference,
+}
+
+/// What stands for something that was left out.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cut {
+    /// What it was.
+    pub kind: CutKind,
+    /// The start of a binary, list, tuple or map; the name of a fun or record; else `<<>>`.
+    pub prefix: Term,
+    /// The whole's bytes or elements, where that was cheap to know.
+    pub size: Option<u64>,
+}
+
+/// The first six are written by number; the others follow from the term that was cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum CutKind {
+    Term = 0,
+    Redacted = 1,
+    Fun = 2,
+    Record = 3,
+    Integer = 4,
+    Bitstring = 5,
+    Binary,
+    List,
+    Tuple,
+    Map,
+}
+
+impl CutKind {
+    pub(crate) fn from_code(code: u8) -> Self {
+        let written = [Self::Redacted, Self::Fun, Self::Record, Self::Integer, Self::Bitstring];
+        written.into_iter().find(|&kind| kind as u8 == code).unwrap_or(Self::Term)
+    }
+
+    /// The `Type` of a cut marker.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Term => "term",
+            Self::Redacted => "redacted",
+            Self::Fun => "fun",
+            Self::Record => "record",
+            Self::Integer => "integer",
+            Self::Bitstring => "bitstring",
+            Self::Binary => "binary",
+            Self::List => "list",
+            Self::Tuple => "tuple",
+            Self::Map => "map",
+        }
+    }
+}
+
+impl Term {
+    /// The atom with this name.
+    pub fn atom(name: &str) -> Self {
+        Term::Atom(name.into())
+    }
+
+    /// The name, if this is an atom.
+    pub fn as_atom(&self) -> Option<&str> {
+        match self {
+            Term::Atom(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The value under an atom key, if this is a map that has it.
+    pub fn get(&self, key: &str) -> Option<&Term> {
+        let Term::Map(pairs) = self else { return None };
+        pairs.iter().find(|(candidate, _)| candidate.as_atom() == Some(key)).map(|(_, value)| value)
+    }
+
+    pub(crate) fn cut(kind: CutKind, prefix: Term, size: Option<u64>) -> Self {
+        Term::Cut(Box::new(Cut { kind, prefix, size }))
+    }
+
+    /// Visits this term and every term inside it.
+    pub fn each(&self, visit: &mut impl FnMut(&Term)) {
+        visit(self);
+        match self {
+            Term::Tuple(items) | Term::List(items) | Term::Improper(items) => {
+                items.iter().for_each(|item| item.each(visit));
+            }
+            Term::Map(pairs) => pairs.iter().for_each(|(key, value)| {
+                key.each(visit);
+                value.each(visit);
+            }),
+            Term::Cut(cut) => cut.prefix.each(visit),
+            _ => {}
+        }
+    }
+}
+
+impl Function {
+    /// `{Module, Name, Last}`, where `Last` is the arity or the arguments.
+    pub fn with(&self, last: Term) -> Term {
+        Term::Tuple(vec![Term::Atom(self.module.clone()), Term::Atom(self.name.clone()), last])
+    }
+
+    /// `{Module, Name, Arity}`.
+    pub fn to_term(&self) -> Term {
+        self.with(Term::Integer(self.arity.into()))
+    }
+}

@@ -1,0 +1,86 @@
+//! Turns recorded events back into terms, without letting a file fill the VM's tables.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+
+use ferrotrace_format::{FileError, Files, Term as Recorded, external};
+use rustler::{Env, Term};
+
+/// A `fun M:F/A` takes a place in the VM's export table for good, and the VM dies when it is full.
+const MAX_NEW_EXPORTS: usize = 10_000;
+
+/// The file names more new atoms or exports than there is room for.
+pub struct TablesFull;
+
+fn exists(env: Env, write: impl FnOnce(&mut Vec<u8>)) -> bool {
+    let mut bytes = vec![external::VERSION];
+    write(&mut bytes);
+    env.binary_to_term(&bytes).is_some()
+}
+
+/// Whether the atoms that the files' blocks define fit in `room`. It makes none of them.
+pub fn atoms_fit(env: Env, paths: &[PathBuf], room: usize) -> Result<bool, FileError> {
+    let (hasher, mut seen, mut new) = (RandomState::new(), HashSet::new(), 0);
+    Files::skim_atoms(paths, |name| {
+        if new <= room && seen.insert(hasher.hash_one(name)) {
+            new += usize::from(!exists(env, |bytes| external::write_atom(name, bytes)));
+        }
+    })?;
+    Ok(new <= room)
+}
+
+#[derive(Default)]
+pub struct Builder {
+    bytes: Vec<u8>,
+    new_exports: usize,
+    /// How many more atoms may be made.
+    pub atom_room: usize,
+}
+
+impl Builder {
+    /// The size in the external format of the last term built.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// `None` for a term that the VM does not take.
+    pub fn build<'a>(
+        &mut self,
+        env: Env<'a>,
+        term: &Recorded,
+    ) -> Result<Option<Term<'a>>, TablesFull> {
+        self.bytes.clear();
+        self.bytes.push(external::VERSION);
+        external::write(term, &mut self.bytes);
+        if let Some((term, _)) = env.binary_to_term(&self.bytes) {
+            return Ok(Some(term));
+        }
+        let (atoms, exports) = Self::count_new(env, term);
+        self.atom_room = self.atom_room.checked_sub(atoms).ok_or(TablesFull)?;
+        self.new_exports += exports;
+        if self.new_exports > MAX_NEW_EXPORTS {
+            return Err(TablesFull);
+        }
+        // SAFETY: the bytes are our own encoding, and what they can add to the VM's tables fits.
+        Ok(unsafe { env.binary_to_term_trusted(&self.bytes) }.map(|(term, _)| term))
+    }
+
+    fn count_new(env: Env, term: &Recorded) -> (usize, usize) {
+        let (mut atoms, mut exports) = (HashSet::new(), HashSet::new());
+        term.each(&mut |term| match term {
+            Recorded::Atom(name) => _ = atoms.insert(name.clone()),
+            Recorded::Id(id) => _ = atoms.insert(id.node.clone()),
+            Recorded::Export(function) => {
+                atoms.extend([function.module.clone(), function.name.clone()]);
+                exports.insert(function.clone());
+            }
+            _ => {}
+        });
+        atoms.retain(|name| !exists(env, |bytes| external::write_atom(name, bytes)));
+        exports.retain(|function| {
+            !exists(env, |bytes| external::write(&Recorded::Export(function.clone()), bytes))
+        });
+        (atoms.len(), exports.len())
+    }
+}

@@ -1,0 +1,250 @@
+//! The NIFs that start, steer and ask a recorder. `ferrotrace_tracer` has their specs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrotrace_format::{Kind, Word};
+use ferrotrace_recorder::{Counted, Lane, OpenError, Reason, Recorder, Sighting};
+use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
+
+use crate::host::{self, Known, Test, Vm, mfa};
+use crate::posix::{self, NativePath};
+use crate::record::{self, REGISTRY, note_firing};
+use crate::resource::Resource;
+use crate::settings::Settings;
+use crate::{atoms, term};
+
+/// Ends its recorder when Erlang has let go of it, so that not even killing every process of
+/// Ferrotrace leaves one running.
+pub struct Owned(pub Arc<Recorder<Vm>>);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.0.end(Reason::Crashed);
+    }
+}
+
+pub type Handle = Resource<Owned>;
+
+impl Handle {
+    pub fn recorder(&self) -> &Arc<Recorder<Vm>> {
+        &self.0.0
+    }
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn recorder_open<'a>(env: Env<'a>, settings: Settings<'a>) -> NifResult<Term<'a>> {
+    let threads = settings.threads;
+    let (config, vm) = settings.split(env.pid())?;
+    Ok(match REGISTRY.open(config, threads, vm) {
+        Ok(recorder) => {
+            (atoms::ok(), recorder.id(), Resource(Arc::new(Owned(recorder)))).encode(env)
+        }
+        Err(OpenError::TooMany) => env.error_tuple(atoms::too_many_traces()),
+        Err(OpenError::BufferTooSmall(enough)) => {
+            env.error_tuple((atoms::buffer_too_small(), enough))
+        }
+        Err(OpenError::Resources) => env.error_tuple(atoms::system_limit()),
+        Err(OpenError::File(path, error)) => posix::file_error(env, &path, &error),
+    })
+}
+
+#[rustler::nif]
+fn recorder_end(handle: Handle, reason: Term) -> NifResult<Atom> {
+    handle.recorder().end(Reason::from_name(&reason.atom_to_string()?).ok_or(Error::BadArg)?);
+    Ok(atoms::ok())
+}
+
+#[rustler::nif]
+fn recorder_release(handle: Handle) -> Atom {
+    handle.recorder().release();
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn recorder_suspend(handle: Handle, suspended: bool) -> Atom {
+    handle.recorder().set_suspended(|_| suspended);
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn recorder_hold(handle: Handle, held: bool) -> Atom {
+    handle.recorder().set_held(held);
+    atoms::ok()
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn recorder_flush(handle: Handle, milliseconds: u64) -> bool {
+    handle.recorder().flush(Duration::from_millis(milliseconds))
+}
+
+#[derive(NifMap)]
+#[rustler(encode)]
+struct Stats<'a> {
+    accepted: u64,
+    refused: u64,
+    kept: u64,
+    lost: u64,
+    overwritten: u64,
+    bytes: u64,
+    files: Vec<NativePath>,
+    ring_span: Option<u64>,
+    untracked: u64,
+    callbacks: u64,
+    raw_bytes: u64,
+    reason: Term<'a>,
+}
+
+#[rustler::nif]
+fn recorder_stats<'a>(env: Env<'a>, handle: Handle) -> NifResult<Stats<'a>> {
+    let stats = handle.recorder().stats();
+    Ok(Stats {
+        accepted: stats.accepted,
+        refused: stats.refused,
+        kept: stats.kept,
+        lost: stats.lost,
+        overwritten: stats.overwritten,
+        bytes: stats.bytes,
+        files: stats.files.into_iter().map(NativePath).collect(),
+        ring_span: stats.ring_span,
+        untracked: stats.untracked,
+        callbacks: stats.callbacks,
+        raw_bytes: stats.raw_bytes,
+        reason: match stats.reason {
+            None => atoms::running().encode(env),
+            Some(Reason::WriteError(number)) => {
+                (atoms::write_error(), posix::error(env, Some(number))).encode(env)
+            }
+            Some(reason) => Atom::from_str(env, reason.name())?.encode(env),
+        },
+    })
+}
+
+fn counts(env: Env, counts: Vec<(Counted, u64)>) -> NifResult<Vec<(Term, u64)>> {
+    let name = |(counted, total)| match counted {
+        Counted::Function(function) => Ok((mfa(function).encode(env), total)),
+        Counted::Tag(kind) => Ok((Atom::from_str(env, kind.name())?.encode(env), total)),
+    };
+    counts.into_iter().map(name).collect()
+}
+
+#[rustler::nif]
+fn recorder_totals<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>, u64)>> {
+    counts(env, handle.recorder().totals())
+}
+
+#[rustler::nif]
+fn recorder_heat<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>, u64)>> {
+    counts(env, handle.recorder().take_heat())
+}
+
+#[rustler::nif]
+fn recorder_clock(handle: Handle, clock: (i64, i64)) -> Atom {
+    handle.recorder().set_clock(clock.into());
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn recorder_strangers(handle: Handle, most: usize) -> Vec<Known> {
+    handle.recorder().strangers(most).into_iter().map(Known).collect()
+}
+
+fn tracee(term: Term) -> Word {
+    term::Term::from(term).tracee().unwrap_or(0)
+}
+
+#[rustler::nif]
+fn recorder_describe(handle: Handle, process: Term, known: Vec<(String, String)>) -> Atom {
+    handle.recorder().describe(tracee(process), known.into_iter().collect());
+    atoms::ok()
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn recorder_snapshot<'a>(
+    env: Env<'a>,
+    handle: Handle,
+    path: NativePath,
+    overwrite: bool,
+) -> Term<'a> {
+    let Some(snapshot) = handle.recorder().snapshot() else {
+        return env.error_tuple(atoms::no_ring());
+    };
+    let span = snapshot.span;
+    match snapshot.save(&path.0, overwrite) {
+        Ok([events, dropped, bytes]) => (atoms::ok(), events, dropped, bytes, span).encode(env),
+        Err(error) => posix::file_error(env, &path.0, &error),
+    }
+}
+
+/// Runs `work` in a lane of a recorder that keeps anything, with the time.
+fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
+    if REGISTRY.status(id).is_some_and(|status| !status.is_inert()) {
+        REGISTRY.enter(id, |lane| {
+            let time = lane.now(0);
+            work(lane, time);
+        });
+    }
+    atoms::ok()
+}
+
+/// Hits the triggers whose test holds.
+fn tell(env: Env, lane: &mut Lane<Vm>, (tracee, time): (Word, i64), holds: impl Fn(&Test) -> bool) {
+    let approved = lane.host().approved(holds);
+    let fired =
+        lane.watch(&Sighting { kind: Kind::Record, tracee, time, call: None, approved }).fired;
+    note_firing(env.into(), lane, (tracee, fired), time, None);
+}
+
+#[rustler::nif]
+fn recorder_note<'a>(
+    env: Env<'a>,
+    handle: Handle,
+    kind: Term<'a>,
+    about: Term<'a>,
+    data: Term<'a>,
+) -> NifResult<Atom> {
+    let kind = kind.atom_to_string()?;
+    Ok(in_lane(handle.recorder().id(), |lane, time| {
+        record::note(env.into(), lane, (tracee(about), time), &kind, |walker| {
+            walker.own(data.into())
+        });
+    }))
+}
+
+#[rustler::nif]
+fn recorder_signal(env: Env, handle: Handle) -> Atom {
+    in_lane(handle.recorder().id(), |lane, time| {
+        tell(env, lane, (0, time), |test| matches!(test, Test::Signal))
+    })
+}
+
+#[rustler::nif]
+fn recorder_patrol(env: Env, handle: Handle) -> Atom {
+    in_lane(handle.recorder().id(), |lane, time| {
+        for firing in lane.patrol(time) {
+            note_firing(env.into(), lane, firing, time, None);
+        }
+    })
+}
+
+#[rustler::nif]
+fn mark<'a>(env: Env<'a>, data: Term<'a>) -> Atom {
+    let data = term::Term::from(data);
+    for id in REGISTRY.running() {
+        in_lane(id, |lane, time| {
+            let origin = (tracee(env.pid().encode(env)), time);
+            record::note(env.into(), lane, origin, "mark", |walker| walker.part(data));
+            let is_wanted = |wanted: &term::Constants| {
+                wanted.terms().iter().any(|&term| data.is_identical(term))
+            };
+            tell(env, lane, origin, |test| matches!(test, Test::Mark(wanted) if is_wanted(wanted)));
+        });
+    }
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn hide(process: Term) -> Atom {
+    REGISTRY.hide(tracee(process), host::is_alive);
+    atoms::ok()
+}

@@ -1,0 +1,121 @@
+//! The VM's side of one recorder.
+
+use ferrotrace_format::{FunctionKey, Namer, Word};
+use ferrotrace_recorder::{Host, Notice};
+use rustler::{Encoder, LocalPid, OwnedEnv};
+
+use crate::atoms;
+use crate::term::{self, Constants, Env, Term};
+
+/// The part of a trigger's condition that is about terms.
+pub enum Test {
+    /// An exception of this class, or of any.
+    Class(Option<Word>),
+    AbnormalExit,
+    /// A mark with this one term.
+    Mark(Constants),
+    Signal,
+    Nothing,
+}
+
+/// What the callbacks need to know of a trigger.
+pub struct TriggerTerms {
+    /// The name of its condition.
+    pub on: Word,
+    pub test: Test,
+    /// Whether a call that fires it brings a stack along.
+    pub stack: bool,
+}
+
+pub struct Vm {
+    /// The trace's process.
+    pub process: LocalPid,
+    /// Whether the match specs are Ferrotrace's, whose results start with bits for the recorder.
+    pub managed: bool,
+    pub minimal: bool,
+    pub max_term_bytes: usize,
+    pub redact: Constants,
+    pub triggers: Vec<TriggerTerms>,
+}
+
+impl Vm {
+    /// The triggers whose test holds, as bits.
+    pub fn approved(&self, holds: impl Fn(&Test) -> bool) -> u32 {
+        let holding = self.triggers.iter().enumerate().filter(|(_, trigger)| holds(&trigger.test));
+        holding.fold(0, |bits, (index, _)| bits | 1 << index)
+    }
+}
+
+/// Runs `work` in an env that belongs to no process. The terms of words need no heap.
+fn in_own_env<T>(word: Word, work: impl for<'a> FnOnce(Env<'a>, Term<'a>) -> T) -> T {
+    thread_local!(static ENV: OwnedEnv = OwnedEnv::new());
+    // SAFETY: a recorder only hands back the words that the callbacks gave it.
+    ENV.with(|env| env.run(|env| work(env.into(), unsafe { Term::from_word(word) })))
+}
+
+/// A word that comes back from a recorder.
+pub struct Known(pub Word);
+
+impl Encoder for Known {
+    fn encode<'a>(&self, env: rustler::Env<'a>) -> rustler::Term<'a> {
+        // SAFETY: a recorder only hands back the words that the callbacks gave it, and those are
+        // valid in every env.
+        unsafe { rustler::Term::new(env, Term::from_word(self.0).raw()) }
+    }
+}
+
+pub fn mfa(function: FunctionKey) -> (Known, Known, u8) {
+    (Known(function.module), Known(function.name), function.arity)
+}
+
+pub fn is_alive(word: Word) -> bool {
+    // SAFETY: as in `in_own_env`.
+    unsafe { Term::from_word(word) }.is_living_process_or_port()
+}
+
+impl Namer for Vm {
+    fn name(&self, word: Word, out: &mut Vec<u8>) {
+        in_own_env(word, |env, term| env.external(term, |bytes| out.extend_from_slice(bytes)));
+    }
+}
+
+impl Host for Vm {
+    #[inline]
+    fn now(&self) -> i64 {
+        // With no clock on this thread, the event takes its lane's last time.
+        term::monotonic_time().unwrap_or(i64::MIN / 2)
+    }
+
+    #[inline(always)]
+    fn ticks(&self) -> Option<u64> {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+        return Some(unsafe { std::arch::x86_64::_rdtsc() });
+        #[cfg(not(target_arch = "x86_64"))]
+        None
+    }
+
+    fn is_process(&self, word: Word) -> bool {
+        // SAFETY: as in `in_own_env`.
+        unsafe { Term::from_word(word) }.is_local_pid()
+    }
+
+    fn is_alive(&self, word: Word) -> bool {
+        is_alive(word)
+    }
+
+    fn notify(&self, notice: Notice) {
+        // The trace's process may be gone.
+        let _ = OwnedEnv::new().send_and_clear(&self.process, |env| {
+            let notice = match notice {
+                Notice::Ended => atoms::ended().encode(env),
+                Notice::Finished => atoms::finished().encode(env),
+                Notice::Fired { trigger, tracee, time } => {
+                    (atoms::fired(), trigger + 1, Known(tracee), time).encode(env)
+                }
+                Notice::Frames(function) => (atoms::frames(), mfa(function)).encode(env),
+            };
+            (atoms::ferrotrace_recorder(), notice).encode(env)
+        });
+    }
+}

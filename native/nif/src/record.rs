@@ -1,0 +1,361 @@
+//! Recording: takes an event through a recorder's gates and writes it to a block.
+
+use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, Word};
+use ferrotrace_recorder::{Admission, Lane, Registry, Sighting, bits};
+use once_cell::sync::OnceCell;
+use rustler::Atom;
+
+use crate::atoms;
+use crate::callbacks::Answer;
+use crate::event::Event;
+use crate::host::{Test, Vm};
+use crate::term::{Env, Term};
+use crate::walker::Walker;
+
+pub static REGISTRY: Registry<Vm> = Registry::new();
+
+/// The tag of each kind, the commonest first.
+static TAGS: OnceCell<[Word; Kind::Other as usize]> = OnceCell::new();
+
+pub fn learn_tags(env: rustler::Env) -> Option<()> {
+    let word = |kind: &Kind| Term::from(Atom::from_str(env, kind.name()).ok()?).atom();
+    let words: Vec<_> =
+        Kind::ALL[..Kind::Other as usize].iter().map(word).collect::<Option<_>>()?;
+    TAGS.get_or_try_init(|| words.try_into()).ok().map(drop)
+}
+
+#[inline(always)]
+pub fn kind_of(tag: Term) -> Kind {
+    let known = || TAGS.get()?.iter().position(|&word| Some(word) == tag.atom());
+    known().map_or(Kind::Other, |index| Kind::ALL[index])
+}
+
+#[inline(always)]
+pub fn enabled(id: u64, tracee: Term) -> Answer {
+    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1)) {
+        Some(true) => Answer::Trace,
+        Some(false) => Answer::Discard,
+        None => Answer::Gone,
+    }
+}
+
+/// The VM does not ask `enabled` before a return event, so this checks the recorder again.
+#[inline(always)]
+pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>) -> Option<()> {
+    let status = REGISTRY.status(id).filter(|status| !status.is_inert())?;
+    record(env, id, event, status.is_suspended())
+}
+
+#[inline(never)]
+fn record<'a>(env: Env<'a>, id: u64, event: Event<'a>, suspended: bool) -> Option<()> {
+    REGISTRY.enter(id, |lane| {
+        let seen = Seen::new(env, event, lane.host());
+        let time = lane.now(seen.tracee);
+        let (keep, fired) = if lane.is_watched() {
+            let sighting = seen.sighting(lane.host(), time);
+            let verdict = lane.watch(&sighting);
+            (verdict.keep, verdict.fired)
+        } else {
+            (!suspended && seen.bits & bits::RECORD != 0, 0)
+        };
+        let called = seen.function.filter(|_| seen.kind == Kind::Call);
+        match (keep.then(|| lane.admit(seen.kind, time)).flatten(), called) {
+            (Some(Admission::Write(block, vm)), _) => {
+                seen.write(block, vm, time);
+                if seen.kind == Kind::Exit && is_abnormal(env, event.message) {
+                    seen.keep_rare(lane, time);
+                }
+            }
+            (Some(Admission::Count(block)), Some(function)) => _ = block.called(function),
+            (Some(Admission::Count(_)), None) => {}
+            (None, _) => lane.count_unrecorded(seen.kind, called, time),
+        }
+        if fired != 0 {
+            note_firing(env, lane, (seen.tracee, fired), time, Some(&seen));
+        }
+    })
+}
+
+fn is_abnormal<'a>(env: Env<'a>, reason: Term<'a>) -> bool {
+    let shutdown = matches!(env.tuple(reason), Some([first, _]) if first.is(atoms::shutdown()));
+    !(shutdown || reason.is(atoms::shutdown()) || reason.is(atoms::normal()))
+}
+
+/// `{M, F, Arity}`, or `{M, F, Arguments}` and its list.
+#[inline(always)]
+fn function<'a>(env: Env<'a>, term: Term<'a>) -> Option<(FunctionKey, Option<Term<'a>>)> {
+    let &[module, name, last] = env.tuple(term)? else { return None };
+    let (module, name) = (module.atom()?, name.atom()?);
+    if let Some(arity) = last.small() {
+        return Some((FunctionKey { module, name, arity: arity.try_into().ok()? }, None));
+    }
+    let (mut arity, mut list) = (0u8, last);
+    while !list.is_nil() {
+        (arity, list) = (arity.checked_add(1)?, env.cell(list)?.1);
+    }
+    Some((FunctionKey { module, name, arity }, Some(last)))
+}
+
+/// A function's name or `undefined`, which is what `{caller}` gives.
+fn caller<'a>(env: Env<'a>, term: Term<'a>) -> Option<Option<FunctionKey>> {
+    match function(env, term) {
+        Some((function, None)) => Some(Some(function)),
+        _ => term.is(atoms::undefined()).then_some(None),
+    }
+}
+
+/// An event, taken apart.
+pub struct Seen<'a> {
+    env: Env<'a>,
+    event: Event<'a>,
+    kind: Kind,
+    tracee: Word,
+    function: Option<FunctionKey>,
+    arguments: Option<Term<'a>>,
+    extra: Option<Term<'a>>,
+    match_result: Option<Term<'a>>,
+    scheduler: Option<Term<'a>>,
+    caller: Option<Option<FunctionKey>>,
+    bits: u32,
+    /// For a trigger's `stack` action.
+    stack: Option<Term<'a>>,
+}
+
+impl<'a> Seen<'a> {
+    #[inline(always)]
+    fn new(env: Env<'a>, event: Event<'a>, vm: &Vm) -> Self {
+        use Kind::*;
+        let (kind, options) = (kind_of(event.tag), event.read_options(env));
+        let names_function =
+            matches!(kind, Call | ReturnTo | ReturnFrom | ExceptionFrom | In | Out);
+        let named = if names_function { function(env, event.message) } else { None };
+        let mut seen = Seen {
+            env,
+            event,
+            kind,
+            tracee: event.tracee.tracee().filter(|_| kind != SeqTrace).unwrap_or(0),
+            function: named.map(|(function, _)| function),
+            arguments: named.and_then(|(_, arguments)| arguments).filter(|_| !vm.minimal),
+            extra: options.extra,
+            match_result: options.match_result,
+            scheduler: options.scheduler,
+            caller: None,
+            bits: bits::RECORD,
+            stack: None,
+        };
+        if let (Call, Some(result)) = (kind, seen.match_result) {
+            seen.read_match_result(result, vm);
+        }
+        seen
+    }
+
+    /// Ferrotrace's own match specs give `Bits`, a caller, or `{Bits, Shown, Caller, Stack}`, in
+    /// which `true` stands for nothing.
+    fn read_match_result(&mut self, result: Term<'a>, vm: &Vm) {
+        let present = |term: Term<'a>| Some(term).filter(|term| !term.is(atoms::true_()));
+        match (result.small(), self.env.tuple(result)) {
+            (Some(bits), _) if vm.managed => (self.bits, self.match_result) = (bits as u32, None),
+            (_, Some(&[bits, shown, from, stack])) if vm.managed => {
+                let hidden = if shown.is(atoms::false_()) { bits::RECORD } else { 0 };
+                self.bits = bits.small().unwrap_or(0) as u32 & !hidden;
+                (self.match_result, self.stack) = (present(shown), present(stack));
+                self.caller = caller(self.env, from);
+            }
+            _ => {
+                self.caller = caller(self.env, result);
+                self.match_result = self.match_result.filter(|_| self.caller.is_none());
+            }
+        }
+    }
+
+    #[inline]
+    fn sighting(&self, vm: &Vm, time: i64) -> Sighting {
+        let approved = match self.kind {
+            Kind::ExceptionFrom => {
+                let class = self.extra.and_then(|extra| self.env.tuple(extra)?.first()?.atom());
+                vm.approved(|test| matches!(test, Test::Class(wanted) if wanted.is_none() || *wanted == class))
+            }
+            Kind::Exit if is_abnormal(self.env, self.event.message) => {
+                vm.approved(|test| matches!(test, Test::AbnormalExit))
+            }
+            _ => 0,
+        };
+        let call =
+            self.function.filter(|_| self.kind == Kind::Call).map(|function| (function, self.bits));
+        Sighting { kind: self.kind, tracee: self.tracee, time, call, approved }
+    }
+
+    #[cold]
+    fn keep_rare(&self, lane: &mut Lane<Vm>, time: i64) {
+        lane.keep_rare(time, |block, vm| self.write_long(block, vm, time, None));
+    }
+
+    #[inline(always)]
+    fn write(&self, block: &mut BlockWriter, vm: &Vm, time: i64) {
+        let symbol = self.function.map(|function| match self.kind {
+            Kind::Call => block.called(function),
+            _ => block.function(function),
+        });
+        let has_terms =
+            self.arguments.or(self.extra).or(self.match_result).or(self.scheduler).is_some();
+        match symbol {
+            Some(symbol)
+                if !has_terms && self.caller.is_none() && self.bits & bits::RECORD_RETURN == 0 =>
+            {
+                block.short(self.kind, self.tracee, time, symbol);
+            }
+            _ => self.write_long(block, vm, time, symbol),
+        }
+    }
+
+    #[inline(never)]
+    fn write_long(&self, block: &mut BlockWriter, vm: &Vm, time: i64, symbol: Option<u32>) {
+        let fields = Fields {
+            extra: self.extra.is_some(),
+            match_result: self.match_result.is_some(),
+            scheduler: self.scheduler.is_some(),
+            returns: self.bits & bits::RECORD_RETURN != 0,
+            caller: self.caller.map(|caller| caller.map(|function| block.function(function))),
+        };
+        block.begin(self.kind, self.tracee, time, fields);
+        Walker::run(self.env, block, vm, |walker| {
+            match self.kind {
+                Kind::SeqTrace => walker.data(self.event.tracee),
+                Kind::Other => walker.outline(self.event.tag),
+                _ => {}
+            }
+            self.write_message(walker, symbol);
+            self.write_extra(walker);
+            match self.match_result {
+                Some(result) if vm.minimal && self.is_location(result) => walker.part(result),
+                Some(result) => walker.data(result),
+                None => {}
+            }
+            self.scheduler.inspect(|&scheduler| walker.outline(scheduler));
+        });
+        block.finish();
+    }
+
+    #[inline(always)]
+    fn write_message(&self, walker: &mut Walker<'a, '_>, symbol: Option<u32>) {
+        use Kind::*;
+        match (symbol, self.arguments, self.kind) {
+            (Some(symbol), Some(arguments), _) => self.write_call(walker, symbol, arguments),
+            (Some(symbol), None, _) => walker.block.symbol(symbol),
+            (.., SeqTrace) => self.write_wrapped(walker, self.event.message),
+            (.., Send | SendToNonExistingProcess | Receive | Exit | Closed | Call | Other) => {
+                walker.data(self.event.message);
+            }
+            _ => walker.outline(self.event.message),
+        }
+    }
+
+    #[inline(always)]
+    fn write_extra(&self, walker: &mut Walker<'a, '_>) {
+        use Kind::*;
+        let Some(extra) = self.extra else { return };
+        match self.kind {
+            Send | SendToNonExistingProcess | Open => walker.outline(extra),
+            ExceptionFrom => self.write_wrapped(walker, extra),
+            Spawn | Spawned => match function(self.env, extra) {
+                Some((function, Some(arguments))) => {
+                    let symbol = walker.block.function(function);
+                    self.write_call(walker, symbol, arguments);
+                }
+                _ => self.write_wrapped(walker, extra),
+            },
+            _ => walker.data(extra),
+        }
+    }
+
+    #[inline(always)]
+    fn write_call(&self, walker: &mut Walker<'a, '_>, symbol: u32, mut arguments: Term<'a>) {
+        walker.block.call(symbol);
+        while let Some((argument, rest)) = self.env.cell(arguments) {
+            walker.data(argument);
+            arguments = rest;
+        }
+    }
+
+    /// A tuple of the VM's whose last element is the program's.
+    fn write_wrapped(&self, walker: &mut Walker<'a, '_>, term: Term<'a>) {
+        match self.env.tuple(term) {
+            Some([outline @ .., last]) if outline.len() <= 4 => {
+                walker.block.tuple(outline.len() + 1);
+                outline.iter().for_each(|&item| walker.outline(item));
+                walker.data(*last);
+            }
+            _ => walker.data(term),
+        }
+    }
+
+    /// Whether a match result is a place in the code, and so not data: a caller, the same with
+    /// its line or in `fprof`'s `{cp, _}`, or a stack.
+    #[cold]
+    fn is_location(&self, result: Term<'a>) -> bool {
+        let frame = self.env.cell(result).map_or(result, |(first, _)| first);
+        match self.env.tuple(frame) {
+            Some(&[first, second]) => first.is(atoms::cp()) && caller(self.env, second).is_some(),
+            Some(&[module, name, arity] | &[module, name, arity, _]) => {
+                module.atom().and(name.atom()).and(arity.small()).is_some()
+            }
+            _ => result.is_nil() || result.is(atoms::undefined()),
+        }
+    }
+}
+
+/// Writes one of Ferrotrace's own records, whose data `write` writes.
+pub fn note<'a>(
+    env: Env<'a>,
+    lane: &mut Lane<Vm>,
+    (tracee, time): (Word, i64),
+    kind: &str,
+    write: impl Fn(&mut Walker<'a, '_>),
+) {
+    lane.note(time, |block, vm| {
+        block.begin(Kind::Record, tracee, time, Fields::default());
+        block.atom(kind);
+        Walker::run(env, block, vm, &write);
+        block.finish();
+    });
+}
+
+/// Writes a record for each of the triggers that fired, with the event that did it, if one did.
+#[cold]
+pub fn note_firing<'a>(
+    env: Env<'a>,
+    lane: &mut Lane<Vm>,
+    (tracee, fired): (Word, u32),
+    time: i64,
+    cause: Option<&Seen<'a>>,
+) {
+    let write_pid = |block: &mut BlockWriter| {
+        block.atom("pid");
+        if tracee == 0 { block.atom("undefined") } else { block.word(tracee) }
+    };
+    for index in (0..lane.host().triggers.len()).filter(|index| fired >> index & 1 == 1) {
+        let trigger = &lane.host().triggers[index];
+        let (on, stack) = (trigger.on, cause.and_then(|seen| seen.stack).filter(|_| trigger.stack));
+        note(env, lane, (tracee, time), "trigger", |walker| {
+            walker.block.map(3 + cause.map_or(0, |seen| 1 + usize::from(seen.extra.is_some())));
+            walker.block.atom("trigger");
+            walker.block.integer(index as i64 + 1);
+            walker.block.atom("on");
+            walker.block.word(on);
+            write_pid(walker.block);
+            let Some(seen) = cause else { return };
+            walker.block.atom("message");
+            let symbol = seen.function.map(|function| walker.block.function(function));
+            seen.write_message(walker, symbol);
+            seen.extra.inspect(|_| walker.block.atom("extra"));
+            seen.write_extra(walker);
+        });
+        let Some(stack) = stack else { continue };
+        note(env, lane, (tracee, time), "stack", |walker| {
+            walker.block.map(2);
+            write_pid(walker.block);
+            walker.block.atom("stack");
+            walker.part(stack);
+        });
+    }
+}

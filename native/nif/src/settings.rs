@@ -1,0 +1,184 @@
+//! A recorder's settings, as `ferrotrace_recorder` sends them: checked, defaulted, `nil` for absent.
+
+use ferrotrace_format::Kind;
+use ferrotrace_recorder::{Condition, Config, Detail, FileConfig, Gate, Rate, Rotation, Trigger};
+use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEnum, Term};
+
+use crate::host::{Test, TriggerTerms, Vm};
+use crate::posix::NativePath;
+use crate::record::kind_of;
+use crate::term::{self, Constants};
+
+#[derive(NifMap)]
+#[rustler(decode)]
+pub struct Settings<'a> {
+    pub threads: usize,
+    header: Vec<(String, String)>,
+    clock: (i64, i64),
+    detail: DetailName,
+    buffer: usize,
+    max_term_bytes: usize,
+    redact: Vec<Term<'a>>,
+    suspended: bool,
+    max_events: Option<u64>,
+    max_rate: Option<(u64, u64)>,
+    end_rate: Option<(u64, u64)>,
+    file: Option<FileSettings>,
+    ring: Option<usize>,
+    ring_file: Option<NativePath>,
+    taps: Vec<usize>,
+    managed: bool,
+    metered: bool,
+    hidden: Option<Vec<Term<'a>>>,
+    frames: bool,
+    within: bool,
+    triggers: Vec<TriggerSettings<'a>>,
+    unselected: Vec<Atom>,
+}
+
+#[derive(NifUnitEnum)]
+#[rustler(decode)]
+enum DetailName {
+    Full,
+    Minimal,
+    Count,
+    Null,
+}
+
+#[derive(NifMap)]
+#[rustler(decode)]
+struct FileSettings {
+    path: NativePath,
+    overwrite: bool,
+    max_bytes: u64,
+    rotation: Option<(String, String, usize)>,
+}
+
+#[derive(NifMap)]
+#[rustler(decode)]
+struct TriggerSettings<'a> {
+    name: Atom,
+    on: On<'a>,
+    gates: Vec<GateName>,
+    notifies: bool,
+    stack: bool,
+    skip: u64,
+    times: Option<u64>,
+    cooldown: i64,
+}
+
+#[derive(NifTaggedEnum)]
+#[rustler(decode)]
+enum On<'a> {
+    Call,
+    Return,
+    Exception(Option<Atom>),
+    Slow(i64),
+    AbnormalExit,
+    LongGc(i64),
+    Event(Atom),
+    Mark(Term<'a>),
+    Signal,
+}
+
+#[derive(NifUnitEnum)]
+#[rustler(decode)]
+enum GateName {
+    Suspend,
+    Resume,
+    Toggle,
+    SuspendThis,
+    ResumeThis,
+}
+
+fn word(atom: Atom) -> NifResult<u64> {
+    term::Term::from(atom).atom().ok_or(Error::BadArg)
+}
+
+impl TriggerSettings<'_> {
+    fn split(self) -> NifResult<(Trigger, TriggerTerms)> {
+        let TriggerSettings { name, on, gates, notifies, stack, skip, times, cooldown } = self;
+        let (on, test) = match on {
+            On::Call => (Condition::Call, Test::Nothing),
+            On::Return => (Condition::Return, Test::Nothing),
+            On::Exception(class) => {
+                (Condition::Exception, Test::Class(class.map(word).transpose()?))
+            }
+            On::Slow(limit) => (Condition::Slow(limit), Test::Nothing),
+            On::AbnormalExit => (Condition::AbnormalExit, Test::AbnormalExit),
+            On::LongGc(limit) => (Condition::LongGc(limit), Test::Nothing),
+            On::Event(tag) => (Condition::Event(kind_of(tag.into())), Test::Nothing),
+            On::Mark(term) => (Condition::Told, Test::Mark(Constants::new([term.into()]))),
+            On::Signal => (Condition::Told, Test::Signal),
+        };
+        let gates = gates.into_iter().map(|gate| match gate {
+            GateName::Suspend => Gate::Suspend,
+            GateName::Resume => Gate::Resume,
+            GateName::Toggle => Gate::Toggle,
+            GateName::SuspendThis => Gate::SuspendThis,
+            GateName::ResumeThis => Gate::ResumeThis,
+        });
+        let trigger = Trigger { on, gates: gates.collect(), notifies, skip, times, cooldown };
+        Ok((trigger, TriggerTerms { on: word(name)?, test, stack }))
+    }
+}
+
+impl Settings<'_> {
+    /// The recorder's half and the VM's.
+    pub fn split(self, process: LocalPid) -> NifResult<(Config, Vm)> {
+        let (triggers, trigger_terms) =
+            self.triggers.into_iter().map(TriggerSettings::split).collect::<NifResult<_>>()?;
+        let rate = |(count, window)| Rate { count, window };
+        let hidden = |all: Vec<Term>| {
+            all.into_iter().filter_map(|one| term::Term::from(one).tracee()).collect()
+        };
+        let unselected = self.unselected.into_iter().map(|tag| kind_of(tag.into()));
+        let config = Config {
+            header: self.header.into_iter().collect(),
+            clock: self.clock.into(),
+            detail: match self.detail {
+                DetailName::Full => Detail::Full,
+                DetailName::Minimal => Detail::Minimal,
+                DetailName::Count => Detail::Count,
+                DetailName::Null => Detail::Null,
+            },
+            buffer: self.buffer,
+            max_term_bytes: self.max_term_bytes,
+            held: self.managed,
+            suspended: self.suspended,
+            max_events: self.max_events,
+            max_rate: self.max_rate.map(rate),
+            end_rate: self.end_rate.map(rate),
+            file: self.file.map(|FileSettings { path, overwrite, max_bytes, rotation }| {
+                FileConfig {
+                    path: path.0,
+                    overwrite,
+                    max_bytes,
+                    rotation: rotation.map(|(before, after, keep)| Rotation {
+                        before,
+                        after,
+                        keep,
+                    }),
+                }
+            }),
+            ring: self.ring,
+            ring_file: self.ring_file.map(|path| path.0),
+            taps: self.taps,
+            metered: self.metered,
+            hidden: self.hidden.map(hidden),
+            frames: self.frames,
+            within: self.within,
+            triggers,
+            unselected: unselected.fold(0, |bits, kind: Kind| bits | 1 << kind as u8),
+        };
+        let vm = Vm {
+            process,
+            managed: self.managed,
+            minimal: config.detail == Detail::Minimal,
+            max_term_bytes: self.max_term_bytes,
+            redact: Constants::new(self.redact.into_iter().map(Into::into)),
+            triggers: trigger_terms,
+        };
+        Ok((config, vm))
+    }
+}

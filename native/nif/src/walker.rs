@@ -1,0 +1,303 @@
+//! Copies terms into a block, with work and bytes bounded by one budget for each event.
+//!
+//! An event's terms are first written in order. If the budget runs out, they are written again
+//! with a share each, so that one huge argument does not crowd out the others.
+
+use std::cmp::Ordering::{Greater, Less};
+
+use ferrotrace_format::{BlockWriter, CutKind, MAX_DEPTH, Shape};
+use once_cell::sync::OnceCell;
+
+use crate::host::Vm;
+use crate::term::{Boxed, Constants, Env, Term};
+
+/// The allowance, outside the budget, for a part that the VM made, such as a list of heap sizes.
+const OUTLINE_BYTES: isize = 512;
+/// The most that a term takes once the budget is spent: its tag, its size, and a closing byte.
+const STUB_BYTES: isize = 12;
+/// What a look at a bitstring or an unknown term costs, in bytes of about the same work.
+const PROBE_BYTES: isize = 256;
+/// A bitstring is kept if the VM's text for it ends within this.
+const BITSTRING_PIECES: usize = 100;
+
+/// The least and the greatest integer that is not huge, and `<<>>`.
+static BOUNDS: OnceCell<Constants> = OnceCell::new();
+
+pub fn set_bounds(bounds: Vec<Term>) {
+    BOUNDS.get_or_init(|| Constants::new(bounds));
+}
+
+pub struct Walker<'a, 'b> {
+    env: Env<'a>,
+    pub block: &'b mut BlockWriter,
+    redact: &'b [Term<'b>],
+    minimal: bool,
+    /// The budget that remains. An element is begun only while this is positive.
+    left: isize,
+    ran_out: bool,
+    /// On the first pass the parts so far, and on the second those still to come.
+    parts: isize,
+    sharing: bool,
+}
+
+impl<'a, 'b> Walker<'a, 'b> {
+    /// Writes the terms of one event. `write` may be called twice.
+    #[inline(always)]
+    pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
+        let (start, left) = (block.checkpoint(), vm.max_term_bytes as isize);
+        let (redact, minimal) = (vm.redact.terms(), vm.minimal);
+        let mut walker =
+            Walker { env, block, redact, minimal, left, ran_out: false, parts: 0, sharing: false };
+        loop {
+            write(&mut walker);
+            if !walker.ran_out || walker.parts < 2 || walker.sharing {
+                return;
+            }
+            walker.block.rewind(start);
+            (walker.left, walker.sharing) = (left, true);
+        }
+    }
+
+    /// A term of the traced program's.
+    #[inline]
+    pub fn data(&mut self, term: Term<'a>) {
+        if self.minimal { self.block.cut(CutKind::Term, b"") } else { self.part(term) }
+    }
+
+    /// A term that is kept whatever the detail.
+    #[inline]
+    pub fn part(&mut self, term: Term<'a>) {
+        if self.sharing {
+            let share = self.left.max(0) / self.parts.max(1);
+            let others = self.left - share;
+            (self.left, self.parts) = (share, self.parts - 1);
+            self.term(term, 0);
+            self.left += others;
+        } else {
+            self.parts += 1;
+            self.term(term, 0);
+        }
+    }
+
+    /// The data of one of Ferrotrace's own records, which a small budget does not spoil.
+    pub fn own(&mut self, term: Term<'a>) {
+        self.left = self.left.max(2 * OUTLINE_BYTES);
+        self.part(term);
+    }
+
+    /// A small term that the VM made.
+    #[inline]
+    pub fn outline(&mut self, term: Term<'a>) {
+        let budget = std::mem::replace(&mut self.left, OUTLINE_BYTES);
+        self.term(term, 0);
+        self.left = budget;
+    }
+
+    #[inline(always)]
+    fn term(&mut self, term: Term<'a>, depth: usize) {
+        if let Some(value) = term.small() {
+            self.integer(value);
+        } else if !term.is_immediate() {
+            self.compound(term, depth + 1);
+        } else if let Some(word) = term.word() {
+            self.block.word(word);
+            self.left -= Shape::SYMBOL_COST as isize;
+            if self.block.is_out_of_symbols() {
+                self.left = self.left.min(-(STUB_BYTES * MAX_DEPTH as isize));
+            }
+        } else {
+            self.block.nil();
+            self.left -= 1;
+        }
+    }
+
+    #[inline(always)]
+    fn integer(&mut self, value: i64) {
+        self.spend(|block| block.integer(value));
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, write: impl FnOnce(&mut BlockWriter)) {
+        let before = self.block.size();
+        write(self.block);
+        self.left -= (self.block.size() - before) as isize;
+    }
+
+    /// Whether another element may begin. If not, this closes the container.
+    #[inline(always)]
+    fn goes_on(&mut self, depth: usize) -> bool {
+        let goes_on = self.left > 0 && depth <= MAX_DEPTH;
+        if !goes_on {
+            self.ran_out |= self.left <= 0;
+            self.block.rest();
+        }
+        goes_on
+    }
+
+    /// Each container pays for its closing byte when it opens.
+    fn compound(&mut self, term: Term<'a>, depth: usize) {
+        self.left -= 1;
+        if term.is_cell() {
+            return self.list(term, depth);
+        }
+        let Some(items) = self.env.tuple(term) else { return self.boxed(term, depth) };
+        self.spend(|block| block.tuple(items.len()));
+        if let &[key, _] = items
+            && self.is_secret(key)
+        {
+            return self.secret(key, depth);
+        }
+        for &item in items {
+            if !self.goes_on(depth) {
+                return;
+            }
+            self.term(item, depth);
+        }
+    }
+
+    #[inline(always)]
+    fn list(&mut self, mut list: Term<'a>, depth: usize) {
+        self.spend(BlockWriter::list);
+        while !list.is_nil() {
+            if !self.goes_on(depth) {
+                return;
+            }
+            let Some((head, tail)) = self.env.cell(list) else {
+                self.block.tail();
+                return self.term(list, depth);
+            };
+            self.term(head, depth);
+            list = tail;
+        }
+        self.block.end();
+    }
+
+    #[inline(always)]
+    fn is_secret(&self, key: Term) -> bool {
+        self.redact.iter().any(|secret| key.is_identical(*secret))
+    }
+
+    #[cold]
+    fn secret(&mut self, key: Term<'a>, depth: usize) {
+        if self.goes_on(depth) {
+            self.term(key, depth);
+            self.spend(|block| block.cut(CutKind::Redacted, b""));
+        }
+    }
+
+    #[inline(never)]
+    fn boxed(&mut self, term: Term<'a>, depth: usize) {
+        match self.env.boxed(term) {
+            Boxed::Binary(bytes) => {
+                let left = self.left.max(0) as usize;
+                // One that does not fit leaves half of the room to what follows it.
+                let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };
+                self.ran_out |= kept < bytes.len();
+                self.spend(|block| block.binary(&bytes[..kept], bytes.len()));
+            }
+            Boxed::Map(size) => self.map(term, size, depth),
+            Boxed::Float(value) => self.spend(|block| block.float(value)),
+            Boxed::Integer(value) => self.integer(value),
+            Boxed::Identifier => self.external(term, CutKind::Term),
+            Boxed::Fun => self.fun(term),
+            Boxed::BigInteger => self.big_integer(term),
+            Boxed::Other => self.other(term),
+        }
+    }
+
+    #[inline(always)]
+    fn map(&mut self, map: Term<'a>, size: usize, depth: usize) {
+        self.spend(|block| block.map(size));
+        self.env.pairs(map, |key, value| {
+            if !self.goes_on(depth) {
+                return false;
+            }
+            // A key has to have a value, however much the key takes.
+            self.left -= STUB_BYTES;
+            self.term(key, depth);
+            self.left += STUB_BYTES;
+            if self.is_secret(key) {
+                self.spend(|block| block.cut(CutKind::Redacted, b""));
+            } else {
+                self.term(value, depth);
+            }
+            true
+        });
+    }
+
+    /// One that does not fit has cost the work all the same, and so ends the budget.
+    #[inline(never)]
+    fn external(&mut self, term: Term<'a>, kind: CutKind) {
+        let (env, left) = (self.env, self.left);
+        let write = |bytes: &[u8]| {
+            (bytes.len() as isize <= left).then(|| self.spend(|block| block.external(bytes)))
+        };
+        if (left > 0).then(|| env.external(term, write)).flatten().flatten().is_none() {
+            self.named(kind, b"");
+            (self.left, self.ran_out) = (self.left.min(0), true);
+        }
+    }
+
+    fn named(&mut self, kind: CutKind, name: &[u8]) {
+        let fits = name.len() as isize <= self.left.max(0);
+        self.ran_out |= !fits;
+        self.left = if fits { self.left } else { self.left.min(0) };
+        self.spend(|block| block.cut(kind, if fits { name } else { b"" }));
+    }
+
+    #[inline(never)]
+    fn fun(&mut self, term: Term<'a>) {
+        let mut buffer = [0; 512];
+        match term.text(buffer.len(), &mut buffer) {
+            name if name.starts_with(b"fun ") => self.external(term, CutKind::Fun),
+            name => self.named(CutKind::Fun, name),
+        }
+    }
+
+    #[inline(never)]
+    fn big_integer(&mut self, term: Term<'a>) {
+        match BOUNDS.get().map(Constants::terms) {
+            Some(&[least, greatest, _])
+                if term.compare(least) != Less && term.compare(greatest) != Greater =>
+            {
+                self.external(term, CutKind::Integer);
+            }
+            _ => self.named(CutKind::Integer, b""),
+        }
+    }
+
+    #[inline(never)]
+    fn other(&mut self, term: Term<'a>) {
+        // Bitstrings come last in Erlang's order.
+        let is_bitstring = matches!(BOUNDS.get().map(Constants::terms), Some(&[.., empty]) if term.compare(empty) != Less);
+        let mut buffer = [0; 512];
+        if self.left <= 0 {
+            self.ran_out = true;
+            self.named(if is_bitstring { CutKind::Bitstring } else { CutKind::Record }, b"");
+        } else if !is_bitstring {
+            self.named(CutKind::Record, record_name(term, &mut buffer));
+            self.left -= PROBE_BYTES / 4;
+        } else if term.text(BITSTRING_PIECES, &mut buffer).ends_with(b">>") {
+            self.external(term, CutKind::Bitstring);
+        } else {
+            self.named(CutKind::Bitstring, b"");
+            self.left -= PROBE_BYTES;
+        }
+    }
+}
+
+/// `#module:name`. The VM is asked for one more piece at a time, so that it never reaches a field,
+/// which could be a string of any length.
+fn record_name<'b>(record: Term, buffer: &'b mut [u8; 512]) -> &'b [u8] {
+    let mut length = 0;
+    for _ in 0..4 {
+        let text = record.text(length + 1, buffer);
+        let text = text.strip_suffix(b"... ").unwrap_or(text);
+        let brace = text.iter().position(|&byte| byte == b'{');
+        length = brace.unwrap_or(text.len());
+        if brace.is_some() {
+            break;
+        }
+    }
+    &buffer[..length]
+}

@@ -1,0 +1,106 @@
+//! The time of an event, at a fraction of the cost of the VM's clock.
+//!
+//! The VM's clock takes a lock and divides; on OTP 25 that is a third of a traced call. So within
+//! a burst, times are counted in CPU ticks from the last reading of the VM's clock. A burst is
+//! one tracee on one lane for at most [`BURST`]; every other event reads the VM's clock.
+//!
+//! An estimate errs toward the past, by less than two readings take. So an exact time is never
+//! below an earlier estimate, and a process that moves to another thread keeps its order.
+
+use ferrotrace_format::Word;
+
+use crate::Host;
+
+/// In nanoseconds, as are the others.
+const BURST: u64 = 20_000;
+/// The tick's length is measured over at least this long.
+const BASELINE: i64 = 1_000_000;
+/// The length of a tick is fixed-point, with this many fraction bits.
+const FRACTION: u32 = 24;
+
+#[derive(Default, Clone, Copy)]
+struct Reading {
+    ticks: u64,
+    time: i64,
+}
+
+pub struct Clock {
+    tracee: Word,
+    anchor: Reading,
+    /// For how many ticks the anchor holds. Zero when there is none.
+    span: u64,
+    baseline: Option<Reading>,
+    tick: u64,
+    /// `BURST` in ticks. Zero until two measurements of the tick agree.
+    burst: u64,
+    /// The fewest ticks that a reading has lately taken.
+    quickest: u64,
+    /// The latest time given.
+    pub last: i64,
+}
+
+impl Clock {
+    pub fn new(start: i64) -> Self {
+        let (anchor, quickest) = (Reading::default(), u64::MAX / 4);
+        Clock {
+            tracee: 0,
+            anchor,
+            span: 0,
+            baseline: None,
+            tick: 0,
+            burst: 0,
+            quickest,
+            last: start,
+        }
+    }
+
+    /// Makes the next time exact.
+    pub fn end_burst(&mut self) {
+        self.span = 0;
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, host: &impl Host, tracee: Word) -> i64 {
+        let time = match (tracee == self.tracee).then(|| host.ticks()).flatten() {
+            Some(ticks) => match ticks.wrapping_sub(self.anchor.ticks) {
+                elapsed if elapsed < self.span => {
+                    self.anchor.time + ((elapsed * self.tick) >> FRACTION) as i64
+                }
+                _ => self.start_burst(host, ticks),
+            },
+            None => {
+                (self.tracee, self.span) = (tracee, 0);
+                host.now()
+            }
+        };
+        self.last = self.last.max(time);
+        self.last
+    }
+
+    #[inline(never)]
+    fn start_burst(&mut self, host: &impl Host, before: u64) -> i64 {
+        let time = host.now();
+        let reading = Reading { ticks: host.ticks().unwrap_or(before), time };
+        let took = reading.ticks.wrapping_sub(before);
+        self.quickest = took.min(self.quickest + 1);
+        // A reading that was interrupted pairs the time with the wrong tick.
+        self.span = if took <= 2 * self.quickest { self.measure(reading) } else { 0 };
+        self.anchor = reading;
+        time
+    }
+
+    fn measure(&mut self, reading: Reading) -> u64 {
+        let baseline = *self.baseline.get_or_insert(reading);
+        if reading.time - baseline.time >= BASELINE {
+            let nanoseconds = u128::from(reading.time.abs_diff(baseline.time));
+            let ticks = reading.ticks.wrapping_sub(baseline.ticks).max(1);
+            let tick = ((nanoseconds << FRACTION) / u128::from(ticks)) as u64;
+            let steady = tick.abs_diff(self.tick) < tick / 100;
+            // A thousandth short, to stay on the side of the past.
+            self.tick = tick - tick / 1000;
+            self.burst = if steady { (BURST << FRACTION) / tick } else { 0 };
+            self.baseline = Some(reading);
+        }
+        self.burst
+    }
+}

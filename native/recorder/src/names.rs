@@ -1,0 +1,93 @@
+//! What is known of the processes in a trace, so that each file can describe those that it uses.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use ferrotrace_format::{Frame, FrameKind, Keyed, Namer, Names, Word};
+
+const CAPACITY: usize = 10_000;
+
+#[derive(Default)]
+pub struct Book {
+    /// Empty for a process that is not described yet.
+    known: HashMap<Word, Keyed>,
+    /// Oldest first, which is the order of forgetting.
+    order: VecDeque<Word>,
+    strangers: VecDeque<Word>,
+    /// Described anew since the drain last looked.
+    news: HashSet<Word>,
+}
+
+impl Book {
+    fn entry(&mut self, process: Word) -> &mut Keyed {
+        if !self.known.contains_key(&process) {
+            if self.order.len() == CAPACITY
+                && let Some(oldest) = self.order.pop_front()
+            {
+                self.known.remove(&oldest);
+                self.news.remove(&oldest);
+            }
+            self.order.push_back(process);
+        }
+        self.known.entry(process).or_default()
+    }
+
+    /// Notes that a block names the process.
+    pub fn meet(&mut self, process: Word) {
+        let entry = self.entry(process);
+        if !entry.contains_key("initial_call") {
+            // Empty until it is described, and for good if it is dead by then.
+            entry.insert("initial_call".into(), String::new());
+            self.strangers.truncate(CAPACITY - 1);
+            self.strangers.push_front(process);
+        }
+    }
+
+    /// The newest first: they are the likeliest to be alive.
+    pub fn strangers(&mut self, most: usize) -> Vec<Word> {
+        self.strangers.drain(..most.min(self.strangers.len())).collect()
+    }
+
+    pub fn describe(&mut self, process: Word, known: Keyed) {
+        self.entry(process).extend(known);
+        self.news.insert(process);
+    }
+
+    pub fn take_news(&mut self) -> HashSet<Word> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// A frame that describes those of the processes that anything is known of.
+    pub fn frame(
+        &self,
+        processes: impl IntoIterator<Item = Word>,
+        namer: &impl Namer,
+    ) -> Option<Frame> {
+        let describe = |process: Word| {
+            let mut known = self.known.get(&process)?.clone();
+            known.retain(|_, text| !text.is_empty());
+            let mut id = Vec::new();
+            (!known.is_empty()).then(|| namer.name(process, &mut id)).map(|()| (id, known))
+        };
+        let names: Names = processes.into_iter().filter_map(describe).collect();
+        (!names.is_empty()).then(|| Frame::of_value(FrameKind::Names, &names))
+    }
+}
+
+/// The processes that one file has described.
+#[derive(Default)]
+pub struct Described(HashSet<Word>);
+
+impl Described {
+    /// Those of the processes that are new to the file.
+    pub fn add(&mut self, processes: &[Word]) -> Vec<Word> {
+        if self.0.len() > 4 * CAPACITY {
+            self.0.clear();
+        }
+        processes.iter().copied().filter(|&process| self.0.insert(process)).collect()
+    }
+
+    /// Those of the processes that the file has used.
+    pub fn among(&self, processes: &HashSet<Word>) -> Vec<Word> {
+        processes.intersection(&self.0).copied().collect()
+    }
+}

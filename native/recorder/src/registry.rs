@@ -1,0 +1,243 @@
+//! The table behind a tracer state: a recorder's id names a slot, and which use of it is meant.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::SystemTime;
+
+use ferrotrace_format::Word;
+use try_lock::{Locked, TryLock};
+
+use crate::config::{Config, OpenError};
+use crate::lane::Lane;
+use crate::recorder::{Reason, Recorder};
+use crate::word_set::WordSet;
+use crate::{Host, drain, locked};
+
+const SLOTS: usize = 64;
+/// Lanes beyond the VM's threads, for the drain and for threads that nobody expected.
+const SPARE_LANES: usize = 8;
+
+/// A recorder's id above eight bits of flags. Zero while the slot takes no events.
+#[derive(Clone, Copy)]
+pub struct Status(u64);
+
+impl Status {
+    pub(crate) const SUSPENDED: u64 = 1;
+    pub(crate) const NULL: u64 = 2;
+    pub(crate) const METERED: u64 = 4;
+    pub(crate) const HIDING: u64 = 8;
+    /// Triggers and the budget have to see events even while the gate is closed.
+    pub(crate) const SEES_ALL: u64 = 16;
+
+    /// Nothing is seen, not even by triggers: the trace's process is setting up or clearing up.
+    pub(crate) const HELD: u64 = 32;
+
+    fn has(self, flags: u64) -> bool {
+        self.0 & flags != 0
+    }
+
+    /// Whether the gate is closed.
+    #[inline]
+    pub fn is_suspended(self) -> bool {
+        self.has(Self::SUSPENDED)
+    }
+
+    /// Whether nothing at all is to be done with an event.
+    #[inline]
+    pub fn is_inert(self) -> bool {
+        self.has(Self::NULL | Self::HELD)
+    }
+}
+
+/// On a cache line of its own.
+#[repr(align(128))]
+pub struct LaneCell<H: 'static> {
+    pub lane: TryLock<Option<Lane<H>>>,
+    /// Never reset. Threads that share a cell can lose a count, which an estimate can bear.
+    pub callbacks: AtomicU64,
+}
+
+pub struct Slot<H: 'static> {
+    status: AtomicU64,
+    /// From `open` until the drain has emptied every lane.
+    taken: AtomicBool,
+    lanes: OnceLock<Box<[LaneCell<H>]>>,
+    /// How many of the lanes may hold blocks. The others only count what they drop.
+    pub writers: AtomicUsize,
+    pub hidden: WordSet<32>,
+    recorder: Mutex<Weak<Recorder<H>>>,
+}
+
+/// Numbers threads from zero, in order of their first event.
+#[inline(always)]
+fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(usize::MAX) });
+    NUMBER.with(|number| {
+        if number.get() == usize::MAX {
+            number.set(THREADS.fetch_add(1, Relaxed));
+        }
+        number.get()
+    })
+}
+
+impl<H> Slot<H> {
+    #[inline]
+    pub fn lanes(&self) -> &[LaneCell<H>] {
+        self.lanes.get().map_or(&[], |lanes| lanes)
+    }
+
+    #[inline]
+    pub fn status(&self, id: u64) -> Option<Status> {
+        let status = self.status.load(Acquire);
+        (status >> 8 == id && status != 0).then_some(Status(status))
+    }
+
+    /// Changes the status, unless recorder `id` has ended.
+    pub fn update(&self, id: u64, change: impl Fn(u64) -> u64) {
+        let _ =
+            self.status.fetch_update(AcqRel, Acquire, |old| (old >> 8 == id).then(|| change(old)));
+    }
+
+    pub fn publish(&self, id: u64, flags: u64) {
+        self.status.store(id << 8 | flags, Release);
+    }
+
+    pub fn release(&self) {
+        self.taken.store(false, Release);
+    }
+
+    /// There are more lanes than threads and a thread holds one at most, so one is free.
+    #[inline(always)]
+    fn take_lane(&self) -> Option<Locked<'_, Option<Lane<H>>>> {
+        let (lanes, writers) = (self.lanes(), self.writers.load(Relaxed));
+        let number = thread_number();
+        let own = if number < writers { number } else { number % writers.max(1) };
+        lanes.get(own)?.lane.try_lock().or_else(|| self.take_other_lane(own))
+    }
+
+    #[cold]
+    fn take_other_lane(&self, own: usize) -> Option<Locked<'_, Option<Lane<H>>>> {
+        let lanes = self.lanes();
+        lanes[..own].iter().rev().chain(lanes.iter().cycle()).find_map(|cell| cell.lane.try_lock())
+    }
+}
+
+/// Every recorder of one VM.
+pub struct Registry<H: 'static> {
+    slots: [Slot<H>; SLOTS],
+    /// A bit for each slot that was ever used.
+    used: AtomicU64,
+    generation: AtomicU64,
+    own: WordSet<512>,
+}
+
+impl<H: Host> Registry<H> {
+    /// A registry with no recorder, for a static.
+    #[allow(clippy::new_without_default)]
+    pub const fn new() -> Self {
+        let slots = [const {
+            Slot {
+                status: AtomicU64::new(0),
+                taken: AtomicBool::new(false),
+                lanes: OnceLock::new(),
+                writers: AtomicUsize::new(0),
+                hidden: WordSet::new(),
+                recorder: Mutex::new(Weak::new()),
+            }
+        }; SLOTS];
+        Registry {
+            slots,
+            used: AtomicU64::new(0),
+            generation: AtomicU64::new(0),
+            own: WordSet::new(),
+        }
+    }
+
+    /// Starts a recorder. `threads` is how many can bring events, and the same at every call.
+    pub fn open(
+        &'static self,
+        config: Config,
+        threads: usize,
+        host: H,
+    ) -> Result<Arc<Recorder<H>>, OpenError> {
+        let is_free = |slot: &Slot<H>| !slot.taken.swap(true, AcqRel);
+        let index = self.slots.iter().position(is_free).ok_or(OpenError::TooMany)?;
+        let slot = &self.slots[index];
+        let cell = |_| LaneCell { lane: TryLock::new(None), callbacks: AtomicU64::new(0) };
+        slot.lanes.get_or_init(|| (0..threads + SPARE_LANES).map(cell).collect());
+        self.used.fetch_or(1 << index, AcqRel);
+        let id = self.next_generation() * SLOTS as u64 + index as u64;
+        let recorder =
+            drain::start(slot, id, config, threads, host).inspect_err(|_| slot.release())?;
+        *locked(&slot.recorder) = Arc::downgrade(&recorder);
+        Ok(recorder)
+    }
+
+    /// Rises from the time in milliseconds. So an id differs from any small number that is given
+    /// as a state by mistake, and from the ids of the library that an upgrade replaced.
+    fn next_generation(&self) -> u64 {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        self.generation.fetch_max(now.max(1 << 32), AcqRel);
+        self.generation.fetch_add(1, AcqRel)
+    }
+
+    #[inline]
+    fn slot(&self, id: u64) -> &Slot<H> {
+        &self.slots[id as usize % SLOTS]
+    }
+
+    /// `None` if there is no such recorder, or it has ended.
+    #[inline]
+    pub fn status(&self, id: u64) -> Option<Status> {
+        self.slot(id).status(id)
+    }
+
+    /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
+    #[inline]
+    pub fn wants(&self, id: u64, tracee: Word) -> Option<bool> {
+        let status = self.status(id)?;
+        let plain =
+            !status.has(Status::SUSPENDED | Status::METERED | Status::HIDING | Status::HELD);
+        Some(plain || self.wants_after_all(self.slot(id), status, tracee))
+    }
+
+    #[inline(never)]
+    fn wants_after_all(&self, slot: &Slot<H>, status: Status, tracee: Word) -> bool {
+        if status.has(Status::METERED) {
+            let lanes = slot.lanes();
+            let callbacks = &lanes[thread_number().min(lanes.len() - 1)].callbacks;
+            callbacks.store(callbacks.load(Relaxed) + 1, Relaxed);
+        }
+        let hidden = status.has(Status::HIDING)
+            && (self.own.contains(tracee) || slot.hidden.contains(tracee));
+        !hidden
+            && !status.has(Status::HELD)
+            && (!status.is_suspended() || status.has(Status::SEES_ALL))
+    }
+
+    /// Runs `work` in a lane of recorder `id`, if that still exists.
+    #[inline(always)]
+    pub fn enter<T>(&self, id: u64, work: impl FnOnce(&mut Lane<H>) -> T) -> Option<T> {
+        self.slot(id).take_lane()?.as_mut().filter(|lane| lane.id() == id).map(work)
+    }
+
+    /// The ids of the recorders that take events. With none ever started, this is one load.
+    pub fn running(&self) -> impl Iterator<Item = u64> {
+        let used = (u64::BITS - self.used.load(Acquire).leading_zeros()) as usize;
+        self.slots[..used].iter().map(|slot| slot.status.load(Acquire) >> 8).filter(|&id| id != 0)
+    }
+
+    /// Adds one of Ferrotrace's own processes, which no hiding recorder sees.
+    pub fn hide(&self, process: Word, is_alive: impl Fn(Word) -> bool) {
+        self.own.update(is_alive, &[process]);
+    }
+
+    /// Ends every recorder.
+    pub fn end_all(&self, reason: Reason) {
+        let recorders = self.slots.iter().filter_map(|slot| locked(&slot.recorder).upgrade());
+        recorders.for_each(|recorder| recorder.end(reason));
+    }
+}
