@@ -32,6 +32,8 @@ defmodule Ferrotrace.MixProject do
       elixir: "~> 1.14",
       compilers: [:ferrotrace_nif | Mix.compilers()],
       erlc_options: [:debug_info],
+      # The Erlang modules run without Elixir, so the application does not depend on it.
+      language: :erlang,
       deps: []
     ]
   end

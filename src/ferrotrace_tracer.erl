@@ -13,8 +13,22 @@
 
 -export([enabled/3, trace/5, enabled_running_procs/3, trace_running_procs/5]).
 
+%% For Ferrotrace's other modules. The VM ties a library to one module, so they have to be here.
+-export([
+    recorder_open/1, recorder_end/2, recorder_release/1, recorder_suspend/2, recorder_hold/2,
+    recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
+    recorder_strangers/2, recorder_describe/3, recorder_snapshot/3, recorder_note/4,
+    recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
+    mark/1, loaded/0
+]).
+
+-export_type([handle/0]).
+
 -on_load(load/0).
 
+-type handle() :: reference().
+
+-define(HUGE_INTEGER, (1 bsl (8 * 4096))).
 -define(LOAD_ERROR, {?MODULE, load_error}).
 
 ?DOC("Called by the VM to ask whether an event is wanted.").
@@ -38,12 +52,111 @@ enabled_running_procs(Tag, State, Tracee) ->
 trace_running_procs(Tag, State, Tracee, Message, Options) ->
     trace(Tag, State, Tracee, Message, Options).
 
+?DOC(false).
+-spec recorder_open(map()) -> {ok, pos_integer(), handle()} | {error, term()}.
+recorder_open(_Settings) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_end(handle(), atom()) -> ok.
+recorder_end(_Handle, _Reason) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_release(handle()) -> ok.
+recorder_release(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_suspend(handle(), boolean()) -> ok.
+recorder_suspend(_Handle, _Suspended) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_hold(handle(), boolean()) -> ok.
+recorder_hold(_Handle, _Held) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_flush(handle(), non_neg_integer()) -> boolean().
+recorder_flush(_Handle, _Timeout) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_stats(handle()) -> #{atom() => term()}.
+recorder_stats(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_totals(handle()) -> [{mfa() | atom(), pos_integer()}].
+recorder_totals(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_heat(handle()) -> [{mfa() | atom(), pos_integer()}].
+recorder_heat(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_clock(handle(), {Monotonic :: integer(), Wall :: integer()}) -> ok.
+recorder_clock(_Handle, _Clock) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_strangers(handle(), pos_integer()) -> [pid()].
+recorder_strangers(_Handle, _Most) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_describe(handle(), pid() | port(), [{binary(), binary()}]) -> ok.
+recorder_describe(_Handle, _Pid, _Known) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_snapshot(handle(), binary(), boolean()) ->
+    {ok, Events :: integer(), Dropped :: integer(), Bytes :: integer(), Span :: integer()}
+    | {error, term()}.
+recorder_snapshot(_Handle, _Path, _Overwrite) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_note(handle(), atom(), pid() | undefined, map()) -> ok.
+recorder_note(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_signal(handle()) -> ok.
+recorder_signal(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_patrol(handle()) -> ok.
+recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec hide(pid()) -> ok.
+hide(_Pid) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_open(tuple(), term(), non_neg_integer()) -> {ok, handle()} | {error, term()}.
+reader_open(_Origin, _View, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_next(handle(), non_neg_integer()) -> {ok, map()} | {error, term()}.
+reader_next(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_close(handle()) -> ok.
+reader_close(_Reader) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no trace to mark.
+?DOC(false).
+-spec mark(term()) -> ok.
+mark(_Term) -> ok.
+
+?DOC(false).
+-spec loaded() -> ok | {error, {nif_not_loaded, binary()}}.
+loaded() ->
+    case persistent_term:get(?LOAD_ERROR, none) of
+        none -> ok;
+        _ -> {error, not_loaded()}
+    end.
+
 %% Always succeeds: a failing on_load stops a release in embedded mode from booting.
 -spec load() -> ok.
 load() ->
     Library = filename:join(priv_dir(), "ferrotrace_nif"),
-    case erlang:load_nif(Library, 0) of
+    %% Terms for the library to check its idea of their layout on, and terms that it compares with.
+    Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
+    Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
+    case erlang:load_nif(Library, {Samples, Bounds}) of
         ok ->
+            _ = persistent_term:erase(?LOAD_ERROR),
             ok;
         {error, {_, Why}} ->
             Text = unicode:characters_to_binary(io_lib:format(

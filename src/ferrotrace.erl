@@ -1,0 +1,189 @@
+-module(ferrotrace).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(
+    "Traces a live node, within limits that make it safe to do so.\n\n"
+    "    ferrotrace:calls(\"lists:seq/2 -> return\", 10).\n\n"
+    "The application starts itself on first use. Paths are strings or binaries, times are\n"
+    "milliseconds and sizes are bytes. Failure is `{error, Reason}`; see `format_error/1`."
+).
+
+-export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3]).
+-export([stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
+-export([fold/3, print/1, print/2, format_error/1]).
+
+-export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
+-export_type([source/0, event/0, read_info/0, path/0, error/0]).
+
+%% Opaque to users.
+-type trace() :: ferrotrace_server:trace().
+-type trace_ref() :: trace() | Name :: atom().
+-type spec() ::
+    unicode:chardata()
+    | module()
+    | function()
+    | {module(), atom(), arity() | '_' | return_trace | [tuple()] | function()}
+    | [spec()].
+-type limit() :: pos_integer() | {pos_integer(), Milliseconds :: pos_integer()}.
+-type options() :: #{atom() => term()} | [{atom(), term()}].
+-type path() :: string() | binary().
+-type source() :: path() | [path()] | trace_ref().
+-type event() :: tuple().
+-type error() :: {error, Reason :: term()}.
+-type summary() :: #{
+    events := non_neg_integer(),
+    dropped := non_neg_integer(),
+    overwritten := non_neg_integer(),
+    bytes := non_neg_integer(),
+    functions := non_neg_integer(),
+    muted := [{module(), atom(), arity() | '_'}],
+    counts := #{mfa() | atom() => pos_integer()},
+    files := [path()],
+    options := #{atom() => term()},
+    reason := atom() | {write_error, file:posix()},
+    atom() => term()
+}.
+-type read_info() :: #{
+    complete := boolean(),
+    events := non_neg_integer(),
+    dropped := non_neg_integer(),
+    problems := [binary()],
+    atom() => term()
+}.
+
+?DOC("As `calls/3` with no options.").
+-spec calls(spec(), limit()) -> {ok, trace()} | error().
+calls(Spec, Limit) ->
+    calls(Spec, Limit, #{}).
+
+?DOC(
+    "Prints the events that `Spec` selects, for at most 15 seconds.\n\n"
+    "`Limit` is a number of events, or `{Count, Ms}`, which ends the trace above that rate."
+).
+-spec calls(spec(), limit(), options()) -> {ok, trace()} | error().
+calls(Spec, Limit, Options) ->
+    let_go(launch({calls, Limit}, Spec, Options)).
+
+?DOC("As `start/2` with no options.").
+-spec start(spec()) -> {ok, trace()} | error().
+start(Spec) ->
+    start(Spec, #{}).
+
+?DOC("Records the events that `Spec` selects. With no destination, it keeps a 16 MiB ring.").
+-spec start(spec(), options()) -> {ok, trace()} | error().
+start(Spec, Options) ->
+    let_go(launch(start, Spec, Options)).
+
+?DOC("Starts a recorder that sets nothing in the VM. Give its `tracer/1` to `erlang:trace/3`.").
+-spec open(options()) -> {ok, trace()} | error().
+open(Options) ->
+    let_go(launch(open, [], Options)).
+
+?DOC("The tracer module and state that lead to a trace's recorder.").
+-spec tracer(trace_ref()) -> {ferrotrace_tracer, State :: term()} | error().
+tracer(Trace) ->
+    while_running(Trace, fun ferrotrace_recorder:tracer/1).
+
+?DOC("Traces `Fun` and the processes that it spawns. What it raises is raised again afterwards.").
+-spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
+run(Fun, Spec, Options) when is_function(Fun, 0) ->
+    ferrotrace_run:run(Fun, Options, fun(Runner) -> launch({run, Runner}, Spec, Options) end).
+
+?DOC("Ends a trace, and returns once all is written. The last 100 ended traces answer too.").
+-spec stop(trace_ref()) -> {ok, summary()} | error().
+stop(Trace) ->
+    ferrotrace_server:stop(Trace).
+
+?DOC("Ends every trace of Ferrotrace's, and nobody else's.").
+-spec stop_all() -> ok.
+stop_all() ->
+    ferrotrace_server:stop_all().
+
+?DOC("The summary so far.").
+-spec info(trace_ref()) -> summary() | error().
+info(Trace) ->
+    case ferrotrace_server:lookup(Trace) of
+        {running, Recorder} -> ferrotrace_recorder:current_summary(Recorder);
+        {ended, Summary, _} -> Summary;
+        {error, _} = Error -> Error
+    end.
+
+?DOC("The running traces, oldest first.").
+-spec list() -> [trace()].
+list() ->
+    ferrotrace_server:list().
+
+?DOC("Closes the gate: events are neither recorded nor counted. Triggers still see them.").
+-spec suspend(trace_ref()) -> ok | error().
+suspend(Trace) ->
+    while_running(Trace, fun(Recorder) -> ferrotrace_recorder:suspend(Recorder, true) end).
+
+?DOC("Opens the gate.").
+-spec resume(trace_ref()) -> ok | error().
+resume(Trace) ->
+    while_running(Trace, fun(Recorder) -> ferrotrace_recorder:suspend(Recorder, false) end).
+
+?DOC("Writes the ring as an ordinary trace file, while recording goes on.").
+-spec snapshot(trace_ref(), path()) -> {ok, summary()} | error().
+snapshot(Trace, Path) ->
+    case ferrotrace_server:ring(Trace) of
+        {ok, Recorder} -> ferrotrace_recorder:snapshot(Recorder, Path);
+        {error, _} = Error -> Error
+    end.
+
+?DOC("Puts a note of the program's own in every running trace. Nearly free when there is none.").
+-spec mark(term()) -> ok.
+mark(Term) ->
+    ferrotrace_tracer:mark(Term).
+
+?DOC(
+    "Folds over the events of files or of a ring, in time order.\n\n"
+    "An event is the tuple that `erl_tracer` sends with `monotonic_timestamp`, or one of\n"
+    "Ferrotrace's own records, `{ferrotrace, Kind, Data, Time}`."
+).
+-spec fold(fun((event(), Acc) -> Acc), Acc, source()) -> {ok, Acc, read_info()} | error().
+fold(Fun, Acc, Source) when is_function(Fun, 2) ->
+    ferrotrace_reader:fold(fun(Events, Inner) -> lists:foldl(Fun, Inner, Events) end, Acc, Source, plain).
+
+?DOC("As `print/2` with no options.").
+-spec print(source()) -> ok | error().
+print(Source) ->
+    print(Source, #{}).
+
+?DOC("Prints files or a ring. The options are `print` (a device), `syntax`, `tree`, `only` and `width`.").
+-spec print(source(), options()) -> ok | error().
+print(Source, Options) ->
+    case ferrotrace_options:check(print, Options) of
+        {ok, Checked} -> ferrotrace_printer:print(Source, Checked);
+        {error, _} = Error -> Error
+    end.
+
+?DOC("One sentence on a `Reason` or `{error, Reason}`: what is wrong, and the fix.").
+-spec format_error(term()) -> string().
+format_error(Reason) ->
+    ferrotrace_error:format(Reason).
+
+%% The trace is set up but held, so that it does not record its own start.
+-spec launch(ferrotrace_options:mode(), spec(), options()) ->
+    {ok, trace(), ferrotrace_recorder:t()} | error().
+launch(Mode, Spec, Options) ->
+    case {ferrotrace_options:check(Mode, Options), ferrotrace_spec:parse(Spec)} of
+        {{ok, Checked}, {ok, Rules}} ->
+            ferrotrace_server:start(ferrotrace_plan:new(Mode, Spec, Rules, Checked));
+        {{error, _} = Error, _} -> Error;
+        {_, {error, _} = Error} -> Error
+    end.
+
+-spec let_go({ok, trace(), ferrotrace_recorder:t()} | error()) -> {ok, trace()} | error().
+let_go({ok, Trace, Recorder}) ->
+    ferrotrace_recorder:hold(Recorder, false),
+    {ok, Trace};
+let_go({error, _} = Error) ->
+    Error.
+
+-spec while_running(trace_ref(), fun((ferrotrace_recorder:t()) -> Result)) -> Result | error().
+while_running(Trace, Fun) ->
+    case ferrotrace_server:lookup(Trace) of
+        {running, Recorder} -> Fun(Recorder);
+        {ended, #{reason := Reason}, _} -> {error, {ended, Reason}};
+        {error, _} = Error -> Error
+    end.

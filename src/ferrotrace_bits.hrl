@@ -1,0 +1,7 @@
+%% What our match specs tell the recorder about a call. native/recorder/src/watch.rs explains them.
+%% Below them is one bit for each trigger.
+-define(MAX_TRIGGERS, 24).
+-define(RECORD, (1 bsl 24)).
+-define(FRAME, (1 bsl 25)).
+-define(RECORD_RETURN, (1 bsl 26)).
+-define(WITHIN, (1 bsl 27)).

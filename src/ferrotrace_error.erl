@@ -1,0 +1,120 @@
+%% Says what is wrong, and the fix.
+-module(ferrotrace_error).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([format/1, nearest/2]).
+
+-spec format(term()) -> string().
+format({error, Reason}) ->
+    format(Reason);
+format(Reason) ->
+    [First | Rest] = unicode:characters_to_list(try text(Reason) catch error:_ -> ["tracing failed: ", term(Reason)] end),
+    string:uppercase([First]) ++ Rest ++ [$. || lists:last(Rest) =/= $?].
+
+-spec text(term()) -> unicode:chardata().
+text({unknown_option, Key}) ->
+    Known = lists:map(fun atom_to_binary/1, ferrotrace_options:known()),
+    case [Near || is_atom(Key), Near <- nearest(atom_to_binary(Key), Known)] of
+        [Near] -> case atom_to_binary(Key) of Near -> ["the option ", Near, " does not apply to printing; leave it out"]; _ -> ["there is no option ", term(Key), "; did you mean ", Near, "?"] end;
+        [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", lists:sort(Known))]
+    end;
+text({bad_option, Key, Value}) ->
+    ["the option ", term(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
+text({bad_options, Options}) ->
+    ["options are a map or a list of {Key, Value}, which ", term(Options), " does not fit"];
+text({bad_limit, Limit}) ->
+    ["the limit is a number of events or {Count, Milliseconds}, not ", term(Limit)];
+text({not_for_open, Key}) ->
+    ["the option ", term(Key), " would set something in the VM, which open does not do; use start"];
+text({needs_option, Key, Other}) ->
+    ["the option ", term(Key), " needs the option ", term(Other), " beside it"];
+text({needs_sequence, Path}) ->
+    ["several files are to be written to ", term(Path), "; put %i in the file's name, once"];
+text({buffer_too_small, Enough}) ->
+    ["the buffer is too small for this max_term_bytes; lower that, or raise buffer to ", term(Enough)];
+text({bad_spec, {Text, Column}, Why}) when is_integer(Column), not is_atom(Text) ->
+    Place = case string:slice(Text, Column - 1, 20) of Rest when Rest =:= []; Rest =:= <<>> -> "its end"; Rest -> term(Rest) end,
+    ["the spec ", term(Text), " goes wrong at column ", term(Column), ", at ", Place, ": ", Why];
+text({bad_spec, Where, Why}) ->
+    ["the spec ", term(Where), " cannot be used: ", Why];
+text({no_match, Source}) ->
+    {ok, [Rule]} = ferrotrace_spec:parse(Source),
+    ["the rule ", term(Source), " selects nothing: ", ferrotrace_select:explain(Rule)];
+text({bad_trigger, Trigger, Why}) ->
+    ["the trigger ", term(Trigger), " cannot be used: ", Why];
+text({no_process, Entry}) ->
+    ["nothing that is alive on this node is ", term(Entry), "; check the procs option"];
+text({name_taken, Name}) ->
+    ["a running trace is named ", term(Name), " already; stop it, or choose another name"];
+text({busy, Trace}) ->
+    ["before OTP 27 only one trace can set the VM up at a time, and ", term(Trace), " has; stop it with ferrotrace:stop_all()"];
+text({already_traced, {gc, Who}}) ->
+    ["garbage collection is traced already (", term(Who), "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];
+text({already_traced, What}) ->
+    ["another tool traces ", term(What), ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
+text({unknown_trace, Trace}) ->
+    ["this node knows no trace ", term(Trace), "; ferrotrace:list() gives the running ones"];
+text({ended, Reason}) ->
+    ["the trace has ended (", term(Reason), "); start another"];
+text(no_ring) ->
+    "the trace keeps no ring; start it with ring => Bytes, or read its file";
+text({bad_path, Path}) ->
+    ["a path is a string or a binary, not ", term(Path)];
+text({bad_source, Source}) ->
+    ["a source is a path, a list of paths, or a trace with a ring, not ", term(Source)];
+text({file, Path, eexist}) ->
+    ["the file ", term(Path), " exists; choose another path, or pass overwrite => true"];
+text({file, Path, ebusy}) ->
+    ["another trace is writing ", term(Path), "; choose another path"];
+text({file, Path, Posix}) ->
+    ["cannot use ", term(Path), ": ", file:format_error(Posix), "; check the path, its folder and the disk"];
+text({write_error, Posix}) ->
+    ["the trace ended because it could not write: ", file:format_error(Posix), "; what was written before can be read"];
+text({not_a_trace, Path}) ->
+    ["the file ", term(Path), " is not a Ferrotrace trace; check the path"];
+text({newer_version, Path, Version}) ->
+    ["the file ", term(Path), " has format version ", term(Version), "; upgrade Ferrotrace to read it"];
+text(too_many_atoms) ->
+    "the trace names more atoms or functions than this node has room for; read it with the ferrotrace command, or raise +t";
+text(too_many_traces) ->
+    "there are 64 traces running, which is the most; stop one";
+text(system_limit) ->
+    "the OS has no memory or thread to give; lower buffer, or stop another trace";
+text(timeout) ->
+    "a destination or a supervisor did not answer in time; try again";
+text({nif_not_loaded, Text}) ->
+    string:trim(Text, trailing, ".");
+text({not_started, Reason}) ->
+    ["the ferrotrace application did not start: ", term(Reason)].
+
+-spec term(term()) -> unicode:chardata().
+term(Text) when is_binary(Text) ->
+    term(case unicode:characters_to_list(Text) of Chars when is_list(Chars) -> Chars; _ -> binary_to_list(Text) end);
+term(Term) ->
+    case Term =/= [] andalso io_lib:printable_unicode_list(Term) of
+        true -> io_lib:write_string(lists:sublist(Term, 300));
+        false -> io_lib:format("~0tp", [Term], [{chars_limit, 200}])
+    end.
+
+%% The one of the known names that a typo would most likely have been, if any is near.
+-spec nearest(binary(), [binary()]) -> [binary()].
+nearest(Name, Known) ->
+    Most = if byte_size(Name) < 5 -> 1; true -> 2 end,
+    Scored = [
+        {distance(binary_to_list(Name), binary_to_list(Other)), Other}
+     || Other <- lists:usort(Known), abs(byte_size(Other) - byte_size(Name)) =< Most
+    ],
+    [Other || {Distance, Other} <- lists:sublist(lists:sort(Scored), 1), Distance =< Most orelse lists:sort(binary_to_list(Other)) =:= lists:sort(binary_to_list(Name))].
+
+%% Levenshtein's, a row at a time.
+-spec distance(string(), string()) -> non_neg_integer().
+distance(A, B) ->
+    Row = fun(Char, [First | _] = Above) ->
+        Cell = fun({Other, Diagonal, Up}, Left) ->
+            Cost = lists:min([Up + 1, Left + 1, Diagonal + if Char =:= Other -> 0; true -> 1 end]),
+            {Cost, Cost}
+        end,
+        [First + 1 | element(1, lists:mapfoldl(Cell, First + 1, lists:zip3(B, lists:droplast(Above), tl(Above))))]
+    end,
+    lists:last(lists:foldl(Row, lists:seq(0, length(B)), A)).

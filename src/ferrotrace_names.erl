@@ -1,0 +1,60 @@
+%% Tells the recorder the names and initial calls of the processes in a trace.
+%%
+%% Asking a process can take as long as that process likes, so a helper does it.
+-module(ferrotrace_names).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([start/1, learn/2, learn_now/1]).
+
+-define(AT_A_TIME, 200).
+-define(PATIENCE_MS, 200).
+
+%% Registered names are known in advance, so that even a process's first event has its name.
+-spec start(ferrotrace_recorder:t()) -> ok.
+start(Recorder) ->
+    Handle = ferrotrace_recorder:handle(Recorder),
+    _ = [
+        ferrotrace_tracer:recorder_describe(Handle, Id, [{<<"name">>, atom_to_binary(Name)}])
+     || Name <- lists:sublist(registered(), 5000), Id <- [whereis(Name)], Id =/= undefined
+    ],
+    ok.
+
+%% Starts a helper if there is anything to learn and the last one is done.
+-spec learn(ferrotrace_recorder:t(), pid() | undefined) -> pid() | undefined.
+learn(Recorder, Last) ->
+    Handle = ferrotrace_recorder:handle(Recorder),
+    case is_pid(Last) andalso is_process_alive(Last) orelse ferrotrace_tracer:recorder_strangers(Handle, ?AT_A_TIME) of
+        [_ | _] = Strangers -> ferrotrace_own:spawn(fun() -> describe(Handle, Strangers) end, []);
+        _ -> Last
+    end.
+
+%% Learns what it can in a short time about every process so far.
+-spec learn_now(ferrotrace_recorder:t()) -> ok.
+learn_now(Recorder) ->
+    Handle = ferrotrace_recorder:handle(Recorder),
+    Learn = fun() ->
+        try
+            ferrotrace_tracer:recorder_flush(Handle, ?PATIENCE_MS),
+            describe(Handle, ferrotrace_tracer:recorder_strangers(Handle, 10 * ?AT_A_TIME))
+        catch
+            error:badarg -> library_replaced
+        end
+    end,
+    Monitor = monitor(process, ferrotrace_own:spawn(Learn, [{priority, high}])),
+    receive {'DOWN', Monitor, _, _, _} -> ok after ?PATIENCE_MS -> demonitor(Monitor, [flush]), ok end.
+
+-spec describe(ferrotrace_tracer:handle(), [pid()]) -> ok.
+describe(Handle, Pids) ->
+    _ = [
+        ferrotrace_tracer:recorder_describe(Handle, Pid, [
+            {<<"initial_call">>, initial_call(Pid, Call)} | [{<<"name">>, atom_to_binary(Name)} || is_atom(Name)]
+        ])
+     || Pid <- Pids, [{_, Name}, {_, Call}] <- [process_info(Pid, [registered_name, initial_call])]
+    ],
+    ok.
+
+-spec initial_call(pid(), mfa()) -> binary().
+initial_call(Pid, Call) ->
+    {M, F, A} = case Call of {proc_lib, _, _} -> proc_lib:translate_initial_call(Pid); _ -> Call end,
+    unicode:characters_to_binary(io_lib:format("~tw:~tw/~w", [M, F, A])).

@@ -1,0 +1,34 @@
+%% Ferrotrace's own processes, modules and log, none of which it traces.
+-module(ferrotrace_own).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([spawn/2, hide/1, modules/0, warn/2]).
+
+-compile({no_auto_import, [spawn/2]}).
+
+%% The process is hidden before it does anything.
+-spec spawn(fun(() -> term()), [link | {priority, high}]) -> pid().
+spawn(Fun, Options) ->
+    Pid = spawn_opt(fun() -> receive {?MODULE, hidden} -> Fun() end end, Options),
+    hide(Pid),
+    Pid ! {?MODULE, hidden},
+    Pid.
+
+-spec hide(pid()) -> ok.
+hide(Pid) ->
+    case ferrotrace_tracer:loaded() of
+        ok -> ferrotrace_tracer:hide(Pid);
+        {error, _} -> ok
+    end.
+
+-spec modules() -> [module()].
+modules() ->
+    case application:get_key(ferrotrace, modules) of
+        {ok, Modules} -> Modules;
+        undefined -> []
+    end.
+
+-spec warn(string(), [term()]) -> ok.
+warn(Format, Arguments) ->
+    logger:warning("Ferrotrace " ++ Format, Arguments, #{domain => [otp, ferrotrace]}).

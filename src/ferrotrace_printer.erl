@@ -1,0 +1,127 @@
+%% Prints events to an I/O device, live or from a source.
+-module(ferrotrace_printer).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([print/2, view/1, begin_live/2, live/2, end_live/2]).
+
+-export_type([t/0]).
+
+-record(printer, {
+    device :: io:device(),
+    style :: ferrotrace_line:style(),
+    %% The limit of `calls`, where it counts printed lines; and the window and lines so far.
+    limit = none :: ferrotrace:limit() | none,
+    counted = {0, 0} :: {integer(), non_neg_integer()}
+}).
+
+-opaque t() :: #printer{}.
+
+-spec print(ferrotrace:source(), ferrotrace_options:t()) -> ok | ferrotrace:error().
+print(Source, Options) ->
+    Print = fun(Items, Printer) -> element(2, put_items(Items, Printer)) end,
+    case ferrotrace_reader:fold(Print, new(Options), Source, view(Options)) of
+        {ok, Printer, #{problems := Problems}} -> lists:foreach(fun(Problem) -> notice(Problem, Printer) end, Problems);
+        {error, _} = Error -> Error
+    end.
+
+-spec view(ferrotrace_options:t()) -> ferrotrace_reader:view().
+view(#{only := {slower_than, Ms}}) -> {slower_than, round(Ms * 1000000)};
+view(#{only := exceptions}) -> exceptions;
+view(#{}) -> placed.
+
+-spec new(ferrotrace_options:t()) -> t().
+new(#{print := Device, width := Width} = Options) ->
+    Settings = case io:getopts(Device) of List when is_list(List) -> List; _ -> [] end,
+    IsTerminal = element(1, io:columns(Device)) =:= ok,
+    Style = (maps:with([syntax, tree], Options))#{
+        width => min(Width, 1 bsl 24),
+        colour => IsTerminal andalso os:getenv("NO_COLOR", "") =:= "" andalso os:getenv("TERM") =/= "dumb",
+        unicode => proplists:get_value(encoding, Settings, latin1) =/= latin1,
+        records => #{}
+    },
+    #printer{device = Device, style = Style}.
+
+-spec notice(unicode:chardata(), t()) -> ok.
+notice(Text, #printer{device = Device, style = Style}) ->
+    io:put_chars(Device, ferrotrace_line:notice(Text, Style)).
+
+%% Says what matched and when the trace will stop.
+-spec begin_live(ferrotrace_plan:t(), ferrotrace_recorder:t()) -> t().
+begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
+    #{max_events := MaxEvents, max_time := MaxTime} = Options,
+    #{functions := Functions, processes := Processes} = ferrotrace_recorder:final_summary(Recorder, ferrotrace_recorder:stats(Recorder), all),
+    Matched =
+        [count(Functions, "function", "functions") || map_get(rules, Plan) =/= []] ++
+            [io_lib:format("~s events", [Class]) || Class <- lists:sort(maps:keys(map_get(classes, Plan)))] ++
+            [case Options of #{procs := new} -> "new processes"; #{procs := _} -> count(Processes, "process", "processes"); #{} -> "recording" end],
+    Ends =
+        [
+            case Most of
+                {Count, Ms} -> ["above ", count(Count, "event", "events"), " in ", time(Ms)];
+                _ -> ["at ", count(Most, "event", "events")]
+            end
+         || Most <- [Given || {_, Given} <- [Limit]] ++ [MaxEvents], Most =/= infinity
+        ],
+    Timed = [[["after " || Ends =:= []], time(MaxTime)] || MaxTime =/= infinity],
+    Printer = new(Options),
+    notice([lists:join(", ", Matched) | [["; stops ", lists:join(" or ", Ends ++ Timed)] || Ends ++ Timed =/= []]], Printer),
+    Printer#printer{limit = case Limit of {printer, Own} -> Own; _ -> none end}.
+
+-spec count(non_neg_integer(), string(), string()) -> iolist().
+count(1, One, _) -> ["1 ", One];
+count(Count, _, Many) -> [integer_to_list(Count), " ", Many].
+
+-spec time(pos_integer()) -> iolist().
+time(Ms) when Ms rem 1000 =:= 0 -> [integer_to_list(Ms div 1000), "s"];
+time(Ms) -> [integer_to_list(Ms), "ms"].
+
+-spec live([ferrotrace_line:item()], t()) -> {ok, t()} | {limit, max_events | max_rate}.
+live(Items, Printer) ->
+    Names = maps:from_list([{whereis(Name), Name} || Name <- registered()]),
+    Named = fun
+        ({Event, _, _, _, _, _} = Item) when element(1, Event) =:= trace_ts, is_map_key(element(2, Event), Names) ->
+            setelement(5, Item, atom_to_binary(map_get(element(2, Event), Names)));
+        (Item) ->
+            Item
+    end,
+    put_items(lists:map(Named, Items), Printer).
+
+-spec end_live(ferrotrace:summary(), t()) -> ok.
+end_live(#{reason := Reason, dropped := Dropped, muted := Muted, muted_events := Events, counts := Counts}, Printer) ->
+    #printer{device = Device, style = Style} = Printer,
+    Hottest = lists:sublist(lists:reverse(lists:keysort(2, maps:to_list(Counts))), 20),
+    io:put_chars(Device, [ferrotrace_line:total(What, Count, Style) || {What, Count} <- Hottest]),
+    notice(io_lib:format("ended (~0p), ~b dropped, ~b muted", [Reason, Dropped, length(Muted ++ Events)]), Printer).
+
+-spec put_items([ferrotrace_line:item()], t()) -> {ok, t()} | {limit, max_events | max_rate}.
+put_items(Items, #printer{device = Device} = Printer) ->
+    {Lines, Outcome} = lines(Items, [], Printer),
+    io:put_chars(Device, unicode:characters_to_binary(lists:reverse(Lines))),
+    Outcome.
+
+-spec lines([ferrotrace_line:item()], [unicode:chardata()], t()) -> {[unicode:chardata()], {ok, t()} | {limit, max_events | max_rate}}.
+lines([], Lines, Printer) ->
+    {Lines, {ok, Printer}};
+lines([{Event, _, _, _, _, _} = Item | Items], Lines, #printer{limit = Limit, counted = Counted} = Printer) ->
+    Style = learn(Event, Printer#printer.style),
+    Line = ferrotrace_line:write(Item, Style),
+    Counts = Line =/= [] andalso element(1, Event) =/= ferrotrace,
+    case {Limit, if Counts -> count_line(Limit, element(tuple_size(Event), Event), Counted); true -> Counted end} of
+        {Count, {_, Count}} -> {[Line | Lines], {limit, max_events}};
+        {{Most, _}, {_, Count}} when Count > Most -> {Lines, {limit, max_rate}};
+        {_, Now} -> lines(Items, [Line | Lines], Printer#printer{style = Style, counted = Now})
+    end.
+
+-spec count_line(ferrotrace:limit() | none, integer(), {integer(), non_neg_integer()}) -> {integer(), pos_integer()}.
+count_line({_, Ms}, Time, {Since, Count}) when Count =:= 0; Time - Since > Ms * 1000000 -> {Time, 1};
+count_line(_, _, {Since, Count}) -> {Since, Count + 1}.
+
+-spec learn(ferrotrace:event(), ferrotrace_line:style()) -> ferrotrace_line:style().
+learn(Event, #{syntax := erlang, records := Records} = Style) when
+    element(3, Event) =:= call orelse element(3, Event) =:= return_from orelse element(3, Event) =:= exception_from,
+    is_atom(element(1, element(4, Event)))
+->
+    Style#{records := ferrotrace_term:learn_records(element(1, element(4, Event)), Records)};
+learn(_, Style) ->
+    Style.

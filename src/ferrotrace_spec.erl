@@ -1,0 +1,125 @@
+%% Turns a spec, in any of its forms, into rules. docs/specs.md has the grammar.
+-module(ferrotrace_spec).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([parse/1, rule/2, is_message_rule/1]).
+
+-export_type([rule/0, name/0, modules/0]).
+
+%% Names stay text until they are known to exist, so that a typo makes no atom.
+-type name() :: any | {name, binary()} | {glob, binary()}.
+-type modules() :: name() | {below, binary()} | {app, binary()} | program | send | 'receive'.
+-type rule() :: #{
+    %% As the user wrote it.
+    source := term(),
+    negated := boolean(),
+    modules := modules(),
+    function := name(),
+    arity := arity() | any,
+    %% A match spec. Its bodies hold at most a `message` action.
+    clauses := [{term(), [term()], [term()]}],
+    return := boolean(),
+    stack := boolean()
+}.
+
+-spec parse(term()) -> {ok, [rule()]} | ferrotrace:error().
+parse(Spec) ->
+    try
+        {ok, rules(Spec)}
+    catch
+        throw:{bad_spec, _, _} = Reason -> {error, Reason}
+    end.
+
+-spec rule(term(), map()) -> rule().
+rule(Source, Fields) ->
+    Plain = #{negated => false, function => any, arity => any, clauses => [{'_', [], []}], return => false, stack => false},
+    maps:merge(Plain#{source => Source}, Fields).
+
+-spec is_message_rule(rule()) -> boolean().
+is_message_rule(#{modules := Modules}) ->
+    Modules =:= send orelse Modules =:= 'receive'.
+
+-spec rules(term()) -> [rule()].
+rules([Char | _] = Text) when is_integer(Char) ->
+    ferrotrace_spec_text:parse(Text);
+rules(Text) when is_binary(Text) ->
+    ferrotrace_spec_text:parse(Text);
+rules(Specs) when length(Specs) >= 0 ->
+    lists:flatmap(fun rules/1, Specs);
+rules(Keyword) when Keyword =:= send; Keyword =:= 'receive'; Keyword =:= program ->
+    [rule(Keyword, #{modules => Keyword})];
+rules(all) ->
+    [rule(all, #{modules => any})];
+rules(Module) when is_atom(Module) ->
+    [rule(Module, #{modules => name(Module)})];
+rules(Fun) when is_function(Fun) ->
+    case maps:from_list(erlang:fun_info(Fun)) of
+        #{type := external, module := M, name := F, arity := A} -> [tuple_rule(Fun, M, F, A)];
+        #{} -> refuse(Fun, "only a named function, such as fun lists:seq/2 or &Map.get/2, can be traced")
+    end;
+rules({M, F} = Tuple) when is_atom(M), is_atom(F) ->
+    [tuple_rule(Tuple, M, F, '_')];
+rules({M, F, Arguments} = Tuple) when is_atom(M), is_atom(F) ->
+    [tuple_rule(Tuple, M, F, Arguments)];
+rules(Other) ->
+    refuse(Other, "a spec is a string, a module, {Module, Function, Arity}, or a list of these").
+
+-spec name(atom()) -> name().
+name('_') -> any;
+name(Atom) -> {name, atom_to_binary(Atom)}.
+
+-spec tuple_rule(term(), module(), atom(), term()) -> rule().
+tuple_rule(Source, M, F, Arguments) ->
+    rule(Source, (arguments(Source, Arguments))#{modules => name(M), function => name(F)}).
+
+-spec arguments(term(), term()) -> map().
+arguments(_, Any) when Any =:= '_'; Any =:= [] ->
+    #{};
+arguments(_, Arity) when is_integer(Arity), Arity >= 0, Arity =< 255 ->
+    #{arity => Arity};
+arguments(_, Action) when Action =:= return_trace; Action =:= exception_trace ->
+    #{return => true};
+arguments(Source, Fun) when is_function(Fun, 1) ->
+    case ferrotrace_pattern:from_shell_fun(Fun) of
+        {ok, MatchSpec} -> arguments(Source, MatchSpec);
+        {error, Why} -> refuse(Source, Why)
+    end;
+arguments(Source, MatchSpec) when length(MatchSpec) > 0 ->
+    case ferrotrace_pattern:check(MatchSpec) of
+        ok -> ok;
+        {error, Why} -> refuse(Source, Why)
+    end,
+    IsReturn = fun(Action) -> Action =:= {return_trace} orelse Action =:= {exception_trace} end,
+    Clauses = [{Head, Guards, [A || A <- Body, not IsReturn(A)]} || {Head, Guards, Body} <- MatchSpec],
+    _ = [refuse(Source, io_lib:format(
+        "a match spec may use message, return_trace and exception_trace, but not ~w, which outlasts the event", [Action]
+    )) || {_, Guards, Body} <- Clauses, Action <- effects(Guards ++ [case A of {message, Term} -> Term; _ -> A end || A <- Body])],
+    #{
+        clauses => [{Head, Guards, lists:sublist(lists:reverse([M || {message, _} = M <- Body]), 1)} || {Head, Guards, Body} <- Clauses],
+        return => lists:any(fun({_, _, Body}) -> lists:any(IsReturn, Body) end, MatchSpec)
+    };
+arguments(Source, _) ->
+    refuse(Source, "the third element is an arity, '_', return_trace or a match spec").
+
+%% The calls in an expression that change the VM or the event, or whose cost has no bound.
+-spec effects(term()) -> [atom()].
+effects({const, _}) ->
+    [];
+effects({Tuple}) when is_tuple(Tuple) ->
+    effects(tuple_to_list(Tuple));
+effects(Call) when tuple_size(Call) > 0 ->
+    [Name | Arguments] = tuple_to_list(Call),
+    Effects = [enable_trace, disable_trace, trace, silent, set_seq_token, set_tcw, display, process_dump,
+        message, return_trace, exception_trace],
+    [Name || lists:member(Name, Effects)] ++ effects(Arguments);
+effects([Head | Tail]) ->
+    effects(Head) ++ effects(Tail);
+effects(Map) when is_map(Map) ->
+    effects(maps:keys(Map) ++ maps:values(Map));
+effects(_) ->
+    [].
+
+-spec refuse(term(), io_lib:chars()) -> no_return().
+refuse(Where, Why) ->
+    throw({bad_spec, Where, lists:flatten(Why)}).
