@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install lint bench clean
+.PHONY: demo test test-rust test-beam test-install lint bench bench-rust clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -26,6 +26,9 @@ lint:
 # ONLY="forward" runs some sections.
 bench:
 	@$(BEAM) scripts/bench $(ONLY)
+
+bench-rust:
+	cargo bench --locked --package ferrotrace-format --package ferrotrace-recorder --bench '*'
 
 clean:
 	rm -rf _build priv target

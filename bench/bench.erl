@@ -13,7 +13,7 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(["forward"]);
+    main(["forward", "record", "terms", "budget", "ring"]);
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)
@@ -60,7 +60,7 @@ missed(false) -> "".
 %% A path beside the compiled benchmarks.
 -spec scratch(string()) -> file:filename().
 scratch(Name) ->
-    filename:join(filename:dirname(code:which(?MODULE)), Name).
+    filename:join(filename:absname(filename:dirname(code:which(?MODULE))), Name).
 
 %% Nanoseconds that Fun takes.
 -spec timed(fun(() -> term())) -> integer().

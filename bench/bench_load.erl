@@ -1,7 +1,7 @@
 %% The traced work, and the receivers that other tracers need.
 -module(bench_load).
 
--export([workers/3, finish/1, step/1, argument/0, sink/0, drain/1]).
+-export([compile/0, workers/3, finish/1, step/1, argument/0, sink/0, drain/1]).
 
 -export_type([work/0]).
 
@@ -57,3 +57,16 @@ drain(Sink) ->
     Monitor = monitor(process, Sink),
     Sink ! stop,
     receive {'DOWN', Monitor, _, _, _} -> ok end.
+
+%% A real module's code, for OTP's compiler to work on.
+-spec forms() -> [erl_parse:abstract_form()].
+forms() ->
+    {ok, {_, [{abstract_code, {_, Forms}}]}} = beam_lib:chunks(code:which(ferrotrace_path), [abstract_code]),
+    Forms.
+
+%% Compiles it, in the calling process.
+-spec compile() -> ok.
+compile() ->
+    Forms = case get(forms) of undefined -> put(forms, forms()), get(forms); Known -> Known end,
+    {ok, _, _} = compile:forms(Forms, [no_spawn_compiler_process]),
+    ok.

@@ -1,13 +1,75 @@
 defmodule Ferrotrace do
   @moduledoc """
-  A fast, safe tracer for the Erlang VM.
+  Traces a live node, within limits that make it safe to do so.
+
+      Ferrotrace.calls("MyApp.Repo.get/2 -> return", 10)
+
+  A spec is a string of rules, a module, a capture such as `&Map.get/2`, or a list of these.
+  Options are a keyword list. Each function that can fail gives `{:error, reason}`, and has a `!`
+  twin that raises `Ferrotrace.Error`.
+
+      iex> {:ok, 3, summary} = Ferrotrace.run(fn -> Enum.sum([1, 2]) end, &Enum.sum/1)
+      iex> {summary.events, summary.dropped}
+      {1, 0}
+
+      iex> Ferrotrace.start("Enum.smu/1")
+      {:error, {:no_match, "Enum.smu/1"}}
+
+  To keep a trace running for as long as a supervisor does:
+
+      children = [{Ferrotrace, spec: "MyApp.Orders.place/2 -> return", ring: 16_000_000, name: :orders}]
   """
 
+  alias Ferrotrace.Error
+
+  @type trace :: :ferrotrace.trace()
+  @typedoc "A trace, or its `:name`."
+  @type trace_ref :: :ferrotrace.trace_ref()
+  @type spec :: :ferrotrace.spec()
+  @type limit :: :ferrotrace.limit()
+  @type options :: keyword() | map()
+  @type summary :: :ferrotrace.summary()
+  @typedoc "A path, a list of paths, or a trace with a ring."
+  @type source :: :ferrotrace.source()
+  @type event :: :ferrotrace.event()
+  @type error :: {:error, term()}
   @typedoc "A flag for `:erlang.trace/3`."
   @type tracer_flag :: {:tracer, :ferrotrace_tracer, term()}
 
   @doc """
-  The flag that makes `:erlang.trace/3` send its events to `receiver` through Ferrotrace.
+  Prints the events that `spec` selects, for at most 15 seconds.
+
+  `limit` is a number of events, or `{count, ms}`, which ends the trace above that rate.
+  """
+  @spec calls(spec(), limit(), options()) :: {:ok, trace()} | error()
+  def calls(spec, limit, options \\ []), do: :ferrotrace.calls(spec, limit, in_elixir(options))
+
+  @doc "As `calls/3`, but raises."
+  @spec calls!(spec(), limit(), options()) :: trace()
+  def calls!(spec, limit, options \\ []), do: ok!(calls(spec, limit, options))
+
+  @doc "Records the events that `spec` selects. With no destination, it keeps a 16 MiB ring."
+  @spec start(spec(), options()) :: {:ok, trace()} | error()
+  def start(spec, options \\ []), do: :ferrotrace.start(spec, in_elixir(options))
+
+  @doc "As `start/2`, but raises."
+  @spec start!(spec(), options()) :: trace()
+  def start!(spec, options \\ []), do: ok!(start(spec, options))
+
+  @doc "Starts a recorder that sets nothing in the VM. See `tracer_flag/1`."
+  @spec open(options()) :: {:ok, trace()} | error()
+  def open(options \\ []), do: :ferrotrace.open(in_elixir(options))
+
+  @doc "As `open/1`, but raises."
+  @spec open!(options()) :: trace()
+  def open!(options \\ []), do: ok!(open(options))
+
+  @doc "The tracer module and state that lead to a trace's recorder."
+  @spec tracer(trace_ref()) :: {:ferrotrace_tracer, term()} | error()
+  defdelegate tracer(trace), to: :ferrotrace
+
+  @doc """
+  The flag that makes `:erlang.trace/3` send its events to a pid or port, or record them in a trace.
 
       iex> pid = spawn(fn -> receive do: (:stop -> :ok) end)
       iex> :erlang.trace(pid, true, [:receive, Ferrotrace.tracer_flag(self())])
@@ -15,8 +77,155 @@ defmodule Ferrotrace do
       iex> receive do: ({:trace, ^pid, :receive, message} -> message)
       :stop
   """
-  @spec tracer_flag(pid() | port()) :: tracer_flag()
-  def tracer_flag(receiver \\ self()) when is_pid(receiver) or is_port(receiver) do
+  @spec tracer_flag(pid() | port() | trace_ref()) :: tracer_flag()
+  def tracer_flag(receiver \\ self())
+
+  def tracer_flag(receiver) when is_pid(receiver) or is_port(receiver) do
     {:tracer, :ferrotrace_tracer, receiver}
   end
+
+  def tracer_flag(trace), do: Tuple.insert_at(ok!(tracer(trace)), 0, :tracer)
+
+  @doc "Traces `fun` and the processes that it spawns. What it raises is raised again afterwards."
+  @spec run((() -> result), spec(), options()) :: {:ok, result, summary()} | error()
+        when result: var
+  def run(fun, spec, options \\ []), do: :ferrotrace.run(fun, spec, in_elixir(options))
+
+  @doc "As `run/3`, but raises, and gives `{result, summary}`."
+  @spec run!((() -> result), spec(), options()) :: {result, summary()} when result: var
+  def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
+
+  @doc "Ends a trace, and returns once all is written."
+  @spec stop(trace_ref()) :: {:ok, summary()} | error()
+  defdelegate stop(trace), to: :ferrotrace
+
+  @doc "As `stop/1`, but raises."
+  @spec stop!(trace_ref()) :: summary()
+  def stop!(trace), do: ok!(stop(trace))
+
+  @doc "Ends every trace of Ferrotrace's, and nobody else's."
+  @spec stop_all() :: :ok
+  defdelegate stop_all(), to: :ferrotrace
+
+  @doc "The summary so far."
+  @spec info(trace_ref()) :: summary() | error()
+  defdelegate info(trace), to: :ferrotrace
+
+  @doc "As `info/1`, but raises."
+  @spec info!(trace_ref()) :: summary()
+  def info!(trace), do: ok!(info(trace))
+
+  @doc "The running traces, oldest first."
+  @spec list() :: [trace()]
+  defdelegate list(), to: :ferrotrace
+
+  @doc "Closes the gate: events are neither recorded nor counted. Triggers still see them."
+  @spec suspend(trace_ref()) :: :ok | error()
+  defdelegate suspend(trace), to: :ferrotrace
+
+  @doc "As `suspend/1`, but raises."
+  @spec suspend!(trace_ref()) :: :ok
+  def suspend!(trace), do: ok!(suspend(trace))
+
+  @doc "Opens the gate."
+  @spec resume(trace_ref()) :: :ok | error()
+  defdelegate resume(trace), to: :ferrotrace
+
+  @doc "As `resume/1`, but raises."
+  @spec resume!(trace_ref()) :: :ok
+  def resume!(trace), do: ok!(resume(trace))
+
+  @doc "Writes the ring as an ordinary trace file, while recording goes on."
+  @spec snapshot(trace_ref(), :ferrotrace.path()) :: {:ok, summary()} | error()
+  defdelegate snapshot(trace, path), to: :ferrotrace
+
+  @doc "As `snapshot/2`, but raises."
+  @spec snapshot!(trace_ref(), :ferrotrace.path()) :: summary()
+  def snapshot!(trace, path), do: ok!(snapshot(trace, path))
+
+  @doc "Puts a note of the program's own in every running trace. Nearly free when there is none."
+  @spec mark(term()) :: :ok
+  defdelegate mark(term), to: :ferrotrace
+
+  @doc "Folds over the events of files or a ring, in time order. `fun` takes an event and `acc`."
+  @spec fold((event(), acc -> acc), acc, source()) ::
+          {:ok, acc, :ferrotrace.read_info()} | error()
+        when acc: var
+  defdelegate fold(fun, acc, source), to: :ferrotrace
+
+  @doc "As `fold/3`, but raises, and gives `{acc, info}`."
+  @spec fold!((event(), acc -> acc), acc, source()) :: {acc, :ferrotrace.read_info()}
+        when acc: var
+  def fold!(fun, acc, source), do: ok!(fold(fun, acc, source))
+
+  @doc """
+  The events of files or a ring, read as they are needed.
+
+  A damaged file gives what is readable; `fold/3` also tells whether that was all.
+
+      iex> trace = Ferrotrace.start!("Enum.max/1 -> return", procs: [self()])
+      iex> Enum.max([1, 2])
+      iex> Ferrotrace.stop!(trace)
+      iex> for {:trace_ts, _pid, :return_from, _mfa, value, _time} <- Ferrotrace.stream(trace), do: value
+      [2]
+  """
+  @spec stream(source()) :: Enumerable.t()
+  def stream(source) do
+    Stream.resource(
+      fn -> {:more, ok!(:ferrotrace_reader.open(source, :plain))} end,
+      fn
+        {:more, reader} ->
+          %{next: next, items: events} = ok!(:ferrotrace_reader.next(reader))
+          {events, {next, reader}}
+
+        finished ->
+          {:halt, finished}
+      end,
+      fn {_, reader} -> :ferrotrace_reader.close(reader) end
+    )
+  end
+
+  @doc "Prints files or a ring. The options are `:print` (a device), `:syntax`, `:tree`, `:only` and `:width`."
+  @spec print(source(), options()) :: :ok | error()
+  def print(source, options \\ []), do: :ferrotrace.print(source, in_elixir(options))
+
+  @doc "As `print/2`, but raises."
+  @spec print!(source(), options()) :: :ok
+  def print!(source, options \\ []), do: ok!(print(source, options))
+
+  @doc """
+  One sentence on a reason: what is wrong, and the fix.
+
+      iex> Ferrotrace.format_error({:unknown_option, :rign})
+      "There is no option rign; did you mean ring?"
+  """
+  @spec format_error(term()) :: String.t()
+  def format_error(reason), do: List.to_string(:ferrotrace.format_error(reason))
+
+  @doc """
+  A child that keeps a trace running. It takes `{spec, options}`, or options with `:spec` among them.
+
+  A trace that reaches one of its limits is not started again.
+  """
+  @spec child_spec({spec(), keyword()} | keyword()) :: Supervisor.child_spec()
+  def child_spec({spec, options}) when is_list(options) do
+    %{
+      id: {__MODULE__, options[:name] || spec},
+      start: {Ferrotrace.Owner, :start_link, [spec, options]},
+      restart: :transient,
+      shutdown: 6_000
+    }
+  end
+
+  def child_spec(options) when is_list(options), do: child_spec(Keyword.pop(options, :spec, []))
+
+  # Of an option that is given twice, the later one counts.
+  defp in_elixir(options) when is_list(options), do: [{:syntax, :elixir} | options]
+  defp in_elixir(options) when is_map(options), do: Map.put_new(options, :syntax, :elixir)
+  defp in_elixir(options), do: options
+
+  defp ok!({:error, reason}), do: raise(Error, reason: reason)
+  defp ok!({:ok, value}), do: value
+  defp ok!({:ok, value, about}), do: {value, about}
+  defp ok!(value), do: value
 end

@@ -113,6 +113,12 @@ impl Files {
         self.series.get(self.current)?.0.reader.event()
     }
 
+    /// What is known of that event's trace.
+    #[inline]
+    pub fn meta(&self) -> Option<&Meta> {
+        Some(self.series.get(self.current)?.0.reader.meta())
+    }
+
     /// Which of [`Self::traces`] the last event or problem came from.
     pub fn current(&self) -> usize {
         self.current

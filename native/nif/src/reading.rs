@@ -68,7 +68,7 @@ impl Source {
 
     fn current(&self) -> Option<(Event<'_>, &Meta)> {
         match self {
-            Source::Files(files) => Some((files.event()?, files.traces().nth(files.current())?.1)),
+            Source::Files(files) => files.event().zip(files.meta()),
             Source::Bytes(reader, _) => Some((reader.event()?, reader.meta())),
         }
     }

@@ -1,0 +1,142 @@
+//! What every command does with its files: merge them, show progress, and warn of damage.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ferrotrace_format::{Event, Files, Meta, Step};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::text::harmless;
+
+const MAX_WARNINGS: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// Trace files. Those of a rotation are chained, and different traces are merged by time
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Write JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Fail if a file is damaged or has no end
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "ferrotrace: {}", harmless(text));
+}
+
+/// An event, and the trace that it is from.
+pub struct Item<'a> {
+    pub event: Event<'a>,
+    pub meta: &'a Meta,
+    /// The wall time at which the earliest of the traces began.
+    pub start: i64,
+}
+
+impl Item<'_> {
+    pub fn wall_time(&self) -> i64 {
+        self.event.time.saturating_add(self.meta.offset.unwrap_or(0))
+    }
+}
+
+pub enum Next<'a> {
+    Item(Item<'a>),
+    /// A followed file has nothing new yet.
+    Pause,
+    End,
+}
+
+pub struct Events {
+    pub files: Files,
+    pub problems: usize,
+    /// Whether to keep problems to itself, as a first pass does.
+    pub quiet: bool,
+    start: Option<i64>,
+    progress: ProgressBar,
+    steps: u32,
+    pausing: bool,
+}
+
+impl Input {
+    /// The progress bar shows only on a terminal.
+    pub fn open(&self, follow: bool, progress: bool) -> Result<Events> {
+        let files = Files::open(&self.files, follow)?;
+        let bytes =
+            self.files.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
+        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+        let bar = if progress && !follow { ProgressBar::new(bytes) } else { ProgressBar::hidden() };
+        let progress = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        Ok(Events {
+            files,
+            problems: 0,
+            quiet: false,
+            start: None,
+            progress,
+            steps: 0,
+            pausing: false,
+        })
+    }
+
+    pub fn conclude(&self, events: Events) -> Result<()> {
+        ensure!(
+            !self.strict || events.problems == 0,
+            "the trace is not complete, which --strict does not allow"
+        );
+        Ok(())
+    }
+}
+
+impl Events {
+    #[inline]
+    pub fn next(&mut self) -> Result<Next<'_>> {
+        self.steps = self.steps.wrapping_add(1);
+        if self.steps.is_multiple_of(1 << 20) {
+            self.progress.set_position(self.files.bytes_read());
+        }
+        if std::mem::take(&mut self.pausing) {
+            sleep(Duration::from_millis(50));
+        }
+        loop {
+            match self.files.advance()? {
+                Step::Event => break,
+                Step::Problem(problem) => self.report(&problem),
+                Step::NeedInput => {
+                    self.pausing = true;
+                    return Ok(Next::Pause);
+                }
+                Step::End => {
+                    self.progress.finish_and_clear();
+                    return Ok(Next::End);
+                }
+            }
+        }
+        let Some((event, meta)) = self.files.event().zip(self.files.meta()) else {
+            return Ok(Next::End);
+        };
+        let start = *self.start.get_or_insert_with(|| {
+            let starts = self
+                .files
+                .traces()
+                .filter_map(|(_, meta)| Some(meta.start()?.saturating_add(meta.first_offset)));
+            starts.fold(event.time.saturating_add(meta.first_offset), i64::min)
+        });
+        Ok(Next::Item(Item { event, meta, start }))
+    }
+
+    pub fn report(&mut self, problem: &dyn std::fmt::Display) {
+        self.problems += 1;
+        if let Some((path, _)) = self.files.traces().nth(self.files.current())
+            && !self.quiet
+            && self.problems <= MAX_WARNINGS
+        {
+            let more =
+                if self.problems == MAX_WARNINGS { " (no more warnings follow)" } else { "" };
+            self.progress.suspend(|| warn(&format!("{}: {problem}{more}", path.display())));
+        }
+    }
+}

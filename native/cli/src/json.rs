@@ -1,0 +1,60 @@
+//! One event as a JSON object. Terms are text in the chosen syntax, and an absent part has no key.
+
+use ferrotrace_analysis::Placement;
+use ferrotrace_format::{Kind, Parts, Term};
+use serde_json::{Map, Value};
+
+use crate::input::Item;
+use crate::line::Wording;
+use crate::syntax::{Syntax, Writer};
+use crate::text::harmless;
+use crate::time::timestamp;
+
+pub fn event(
+    item: &Item,
+    parts: &Parts,
+    placement: &Placement,
+    wording: Wording,
+    text: &str,
+) -> Value {
+    let Item { event, meta, start } = item;
+    let text_of = |text: &str| Value::from(harmless(text));
+    let term = |term: &Term| text_of(&wording.term(term));
+    let label =
+        parts.label.as_ref().and_then(Term::as_atom).filter(|_| event.kind != Kind::SeqTrace);
+    let function = event.function();
+    let arguments = match placement.call.as_ref().unwrap_or(&parts.message) {
+        Term::Tuple(call) if function.is_some() => match call.last() {
+            Some(Term::List(arguments)) => Some(arguments.iter().map(term).collect()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let erlang = Writer { syntax: Syntax::Erlang, ..wording.writer };
+    let fields = [
+        ("time", Some(timestamp(item.wall_time()).to_string().into())),
+        ("offset_ns", Some(item.wall_time().saturating_sub(*start).into())),
+        ("monotonic_ns", Some(event.time.into())),
+        ("node", meta.header.get("node").map(|node| text_of(node))),
+        ("pid", event.tracee.map(|tracee| text_of(&erlang.id(tracee)))),
+        ("name", event.tracee.and_then(|tracee| meta.process(tracee, "name")).map(text_of)),
+        (
+            "initial_call",
+            event.tracee.and_then(|tracee| meta.process(tracee, "initial_call")).map(text_of),
+        ),
+        ("event", Some(text_of(label.unwrap_or(event.kind.name())))),
+        ("module", function.map(|function| text_of(&function.module))),
+        ("function", function.map(|function| text_of(&function.name))),
+        ("arity", function.map(|function| function.arity.into())),
+        ("args", arguments),
+        ("label", parts.label.as_ref().filter(|_| label.is_none()).map(term)),
+        ("message", function.is_none().then(|| term(&parts.message))),
+        ("extra", parts.extra.as_ref().map(term)),
+        ("match_result", parts.match_result.as_ref().map(term)),
+        ("dropped", event.gap().map(|(count, _)| count.into())),
+        ("depth", wording.tree.then(|| placement.depth.into())),
+        ("duration_ns", placement.duration.map(Value::from)),
+        ("text", Some(text_of(text))),
+    ];
+    Map::from_iter(fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)))).into()
+}

@@ -1,0 +1,335 @@
+//! Writes terms in Erlang's or Elixir's syntax, on one line and within a width.
+
+use ferrotrace_format::{Cut, CutKind, Function, Id, IdKind, Term};
+use num_bigint::{BigInt, Sign};
+
+use crate::text::{is_harmful, quoted, width};
+
+const RESERVED: [&str; 29] = [
+    "after", "and", "andalso", "band", "begin", "bnot", "bor", "bsl", "bsr", "bxor", "case",
+    "catch", "cond", "div", "else", "end", "fun", "if", "let", "maybe", "not", "of", "or",
+    "orelse", "receive", "rem", "try", "when", "xor",
+];
+/// Writing an integer in decimal takes quadratic time. No recorder keeps one as big as this.
+const MAX_DIGITS: usize = 8192;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Syntax {
+    Erlang,
+    Elixir,
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub syntax: Syntax,
+    /// The traced node, whose pids are written as it writes them.
+    pub node: &'a str,
+}
+
+fn is_elixir_name(name: &str) -> bool {
+    let stem = name.strip_suffix(['?', '!']).unwrap_or(name);
+    stem.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && stem.chars().all(|character| character.is_alphanumeric() || character == '_')
+}
+
+fn elixir_alias(name: &str) -> Option<&str> {
+    let is_segment = |segment: &str| {
+        segment.starts_with(|first: char| first.is_ascii_uppercase())
+            && segment
+                .chars()
+                .all(|character| character.is_ascii_alphanumeric() || character == '_')
+    };
+    name.strip_prefix("Elixir.").filter(|alias| alias.split('.').all(is_segment))
+}
+
+fn is_printable(character: char) -> bool {
+    !is_harmful(character) || "\n\r\t\x1b".contains(character)
+}
+
+impl Writer<'_> {
+    fn either<T>(self, erlang: T, elixir: T) -> T {
+        if self.syntax == Syntax::Erlang { erlang } else { elixir }
+    }
+
+    fn quote(self, text: impl IntoIterator<Item = char>, quote: char) -> String {
+        let mut out = String::new();
+        quoted(text, quote, &mut out);
+        if self.syntax == Syntax::Elixir { out.replace("#{", "\\#{") } else { out }
+    }
+
+    /// A function's or a key's name.
+    fn name(self, name: &str) -> String {
+        let is_latin = |character: char| {
+            character <= 'ÿ' && (character.is_alphanumeric() || "_@".contains(character))
+        };
+        let is_bare = match self.syntax {
+            Syntax::Erlang => {
+                name.starts_with(char::is_lowercase)
+                    && name.chars().all(is_latin)
+                    && !RESERVED.contains(&name)
+            }
+            Syntax::Elixir => is_elixir_name(name),
+        };
+        if is_bare { name.into() } else { self.quote(name.chars(), self.either('\'', '"')) }
+    }
+
+    pub fn atom(self, name: &str) -> String {
+        match (self.syntax, elixir_alias(name)) {
+            (Syntax::Erlang, _) => self.name(name),
+            (_, Some(alias)) => alias.into(),
+            _ if matches!(name, "nil" | "true" | "false") => name.into(),
+            _ => format!(":{}", self.name(name)),
+        }
+    }
+
+    /// Without the arity.
+    pub fn function(self, module: &str, name: &str) -> String {
+        format!("{}{}{}", self.atom(module), self.either(':', '.'), self.name(name))
+    }
+
+    pub fn mfa(self, function: &Function) -> String {
+        format!("{}/{}", self.function(&function.module, &function.name), function.arity)
+    }
+
+    pub fn id(self, id: &Id) -> String {
+        let node =
+            if *id.node == *self.node || &*id.node == "nonode@nohost" { "0" } else { &id.node };
+        let dotted = |words: &mut dyn Iterator<Item = &u32>| {
+            words.map(|word| format!(".{word}")).collect::<String>()
+        };
+        match id.kind {
+            IdKind::Pid => {
+                format!("{}<{node}{}>", self.either("", "#PID"), dotted(&mut id.words.iter()))
+            }
+            IdKind::Port => format!(
+                "#Port<{node}.{}>",
+                id.words.iter().fold(0, |high, &low| high << 32 | u64::from(low))
+            ),
+            IdKind::Reference => {
+                format!(
+                    "{}<{node}{}>",
+                    self.either("#Ref", "#Reference"),
+                    dotted(&mut id.words.iter().rev().take(5))
+                )
+            }
+        }
+    }
+
+    /// Short terms are shown whole, and the others share the room that is left.
+    pub fn terms(self, terms: &[Term], room: usize) -> Vec<String> {
+        let mut written: Vec<_> = terms.iter().map(|term| self.term(term, room)).collect();
+        let mut widths: Vec<_> = written.iter().map(|text| width(text)).collect();
+        widths.sort_unstable();
+        let (mut left, mut sharers) = (room, widths.len().max(1));
+        for shortest in widths {
+            if sharers > 1 && shortest * sharers <= left {
+                (left, sharers) = (left - shortest, sharers - 1);
+            }
+        }
+        for (text, term) in written
+            .iter_mut()
+            .zip(terms)
+            .filter(|(text, _)| sharers > 1 && width(text) > left / sharers)
+        {
+            *text = self.term(term, left / sharers);
+        }
+        written
+    }
+
+    pub fn term(self, term: &Term, room: usize) -> String {
+        match term {
+            Term::Integer(value) => value.to_string(),
+            Term::Big(_, digits) if digits.len() > MAX_DIGITS.min(room) => "<integer>".into(),
+            Term::Big(negative, digits) => {
+                BigInt::from_bytes_le(if *negative { Sign::Minus } else { Sign::Plus }, digits)
+                    .to_string()
+            }
+            Term::Float(value) => match format!("{value:?}") {
+                text if text.contains('.') => text,
+                text => text.replace('e', ".0e"),
+            },
+            Term::Atom(name) => self.atom(name),
+            Term::Binary(bytes) => self.binary(bytes, bytes.len() as u64, room),
+            Term::Bits(bytes, bits) => self.bits(bytes, *bits, room),
+            Term::Tuple(items) => format!("{{{}}}", self.items(items, room, None)),
+            Term::List(items) => self.list(items, room, None),
+            Term::Improper(items) => {
+                let (items, tail) = items.split_at(items.len() - 1);
+                format!(
+                    "[{}{}{}]",
+                    self.items(items, room, None),
+                    self.either("|", " | "),
+                    self.term(&tail[0], room / 2)
+                )
+            }
+            Term::Map(pairs) => self.map(pairs, room, None),
+            Term::Id(id) => self.id(id),
+            Term::Export(function) => format!("{}{}", self.either("fun ", "&"), self.mfa(function)),
+            Term::Cut(cut) => self.cut(cut, room),
+        }
+    }
+
+    /// `more` says what follows an ellipsis, for items that are known to go on.
+    fn join<T>(
+        self,
+        items: &[T],
+        room: usize,
+        more: Option<&str>,
+        write: impl Fn(&T, usize) -> String,
+    ) -> String {
+        let (mut parts, mut left) = (Vec::new(), room.saturating_sub(2));
+        for item in items {
+            if left == 0 {
+                break;
+            }
+            let text = write(item, left);
+            left = left.saturating_sub(width(&text) + self.either(1, 2));
+            parts.push(text);
+        }
+        if parts.len() < items.len() || more.is_some() {
+            parts.push(format!("…{}", more.unwrap_or_default()));
+        }
+        parts.join(self.either(",", ", "))
+    }
+
+    fn items(self, items: &[Term], room: usize, more: Option<&str>) -> String {
+        self.join(items, room, more, |item, left| self.term(item, left))
+    }
+
+    /// `key: value`, where Elixir would write that.
+    fn keyword(self, key: &Term) -> Option<String> {
+        let name = key
+            .as_atom()
+            .filter(|name| self.syntax == Syntax::Elixir && elixir_alias(name).is_none())?;
+        Some(format!("{}: ", self.name(name)))
+    }
+
+    fn list(self, items: &[Term], room: usize, more: Option<&str>) -> String {
+        let character = |item: &Term| match item {
+            Term::Integer(code) => {
+                char::from_u32((*code).try_into().ok()?).filter(|&one| is_printable(one))
+            }
+            _ => None,
+        };
+        // Any list of integers is some Unicode text. One with an ASCII letter in it probably is meant so.
+        let is_text = |text: &String| {
+            let wide = self.syntax == Syntax::Erlang
+                && (text.chars().all(|one| one <= 'ÿ')
+                    || text.contains(|one: char| one.is_ascii_alphabetic()));
+            !text.is_empty() && (text.is_ascii() || wide)
+        };
+        if let Some(text) = items.iter().map(character).collect::<Option<String>>().filter(is_text)
+        {
+            let kept = room.saturating_sub(2).max(8);
+            let ellipsis = if items.len() > kept || more.is_some() { "…" } else { "" };
+            return format!(
+                "{}{}{ellipsis}",
+                self.either("", "~c"),
+                self.quote(text.chars().take(kept), '"')
+            );
+        }
+        let pairs = items.iter().map(|item| match item {
+            Term::Tuple(pair) if pair.len() == 2 => Some((self.keyword(&pair[0])?, &pair[1])),
+            _ => None,
+        });
+        match pairs.collect::<Option<Vec<_>>>() {
+            Some(pairs) => format!(
+                "[{}]",
+                self.join(&pairs, room, more, |(key, value), left| key.clone()
+                    + &self.term(value, left))
+            ),
+            None => format!("[{}]", self.items(items, room, more)),
+        }
+    }
+
+    fn map(self, pairs: &[(Term, Term)], room: usize, more: Option<&str>) -> String {
+        let name = pairs.iter().find_map(|(key, value)| {
+            value
+                .as_atom()
+                .filter(|_| self.syntax == Syntax::Elixir && key.as_atom() == Some("__struct__"))
+        });
+        let is_field =
+            |(key, _): &&(Term, Term)| name.is_none() || key.as_atom() != Some("__struct__");
+        let mut fields: Vec<_> = pairs.iter().filter(is_field).collect();
+        // The VM's own order of atom keys differs from run to run.
+        fields.sort_by_key(|(key, _)| {
+            (!matches!(key, Term::Integer(_)), key.as_atom().is_none(), key.as_atom())
+        });
+        let keywords = fields.iter().all(|(key, _)| self.keyword(key).is_some());
+        let written = self.join(&fields, room, more, |(key, value), left| {
+            let key = self
+                .keyword(key)
+                .filter(|_| keywords)
+                .unwrap_or_else(|| self.term(key, left / 2) + " => ");
+            let value = self.term(value, left.saturating_sub(width(&key)));
+            key + &value
+        });
+        format!(
+            "{}{}{{{written}}}",
+            self.either("#", "%"),
+            name.map(|name| self.atom(name)).unwrap_or_default()
+        )
+    }
+
+    fn binary(self, prefix: &[u8], size: u64, room: usize) -> String {
+        let comma = self.either(",", ", ");
+        let rest = |shown: usize| {
+            if (shown as u64) < size { format!("{comma}…{size} bytes") } else { String::new() }
+        };
+        let text = match str::from_utf8(prefix) {
+            Err(error) if error.error_len().is_none() && (prefix.len() as u64) < size => {
+                str::from_utf8(&prefix[..error.valid_up_to()]).ok()
+            }
+            text => text.ok(),
+        };
+        let shortened = room.saturating_sub(18).max(12);
+        match text.filter(|text| !text.is_empty() && text.chars().all(is_printable)) {
+            Some(text) => {
+                let kept: String = text
+                    .chars()
+                    .take(if width(text) + 6 <= room { room } else { shortened })
+                    .collect();
+                let (written, rest) = (self.quote(kept.chars(), '"'), rest(kept.len()));
+                match self.syntax {
+                    Syntax::Elixir if rest.is_empty() => written,
+                    Syntax::Erlang if !kept.is_ascii() => format!("<<{written}/utf8{rest}>>"),
+                    _ => format!("<<{written}{rest}>>"),
+                }
+            }
+            None if size == 0 => self.either("<<>>", "\"\"").into(),
+            None if prefix.is_empty() => format!("<<…{size} bytes>>"),
+            None => {
+                let bytes: Vec<_> = prefix.iter().take(shortened / 3).map(u8::to_string).collect();
+                format!("<<{}{}>>", bytes.join(comma), rest(bytes.len()))
+            }
+        }
+    }
+
+    fn bits(self, bytes: &[u8], bits: u8, room: usize) -> String {
+        let mut parts: Vec<_> = bytes.iter().map(u8::to_string).collect();
+        if let (Some(part), Some(last)) = (parts.last_mut(), bytes.last()) {
+            let value = last >> (8 - bits);
+            *part = self.either(format!("{value}:{bits}"), format!("{value}::size({bits})"));
+        }
+        format!("<<{}>>", self.join(&parts, room, None, |part, _| part.clone()))
+    }
+
+    fn cut(self, Cut { kind, prefix, size }: &Cut, room: usize) -> String {
+        let size = size.unwrap_or(0);
+        let inner = room.saturating_sub(18);
+        match (kind, prefix) {
+            (CutKind::Binary, Term::Binary(bytes)) => self.binary(bytes, size, room),
+            (_, Term::List(items)) => self.list(items, room.saturating_sub(2), Some("")),
+            (_, Term::Tuple(items)) => {
+                format!("{{{}}}", self.items(items, inner, Some(&format!("{size} elements"))))
+            }
+            (_, Term::Map(pairs)) => self.map(pairs, inner, Some(&format!("{size} keys"))),
+            (CutKind::Term, _) => "…".into(),
+            (CutKind::Record, Term::Binary(name)) if !name.is_empty() => {
+                String::from_utf8_lossy(name).into_owned() + "{…}"
+            }
+            (_, Term::Binary(name)) if !name.is_empty() => String::from_utf8_lossy(name).into(),
+            _ => format!("<{}>", kind.name()),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Times and durations, as people type and read them.
+
+use jiff::{SignedDuration, Timestamp};
+
+/// A moment that the user names.
+#[derive(Clone, Copy)]
+pub enum Moment {
+    /// Nanoseconds from the trace's start.
+    Offset(i64),
+    Wall(i64),
+}
+
+impl Moment {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let wall = || i64::try_from(text.trim().parse::<Timestamp>().ok()?.as_nanosecond()).ok();
+        let moment =
+            parse_duration(text).ok().map(Moment::Offset).or_else(|| wall().map(Moment::Wall));
+        moment.ok_or("expected an offset with its unit, such as 1.5s, or a time such as 2026-01-31T10:49:35Z".into())
+    }
+
+    pub fn wall_time(self, start: i64) -> i64 {
+        match self {
+            Moment::Offset(offset) => start.saturating_add(offset),
+            Moment::Wall(time) => time,
+        }
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<i64, String> {
+    let parsed = text
+        .trim()
+        .parse::<SignedDuration>()
+        .ok()
+        .and_then(|duration| duration.as_nanos().try_into().ok());
+    let nanoseconds = if text.trim() == "0" { Some(0) } else { parsed };
+    nanoseconds
+        .filter(|&count| count >= 0)
+        .ok_or("expected a duration with its unit, such as 20ms or 1.5s".into())
+}
+
+pub fn timestamp(wall: i64) -> Timestamp {
+    Timestamp::from_nanosecond(wall.into()).unwrap_or_default()
+}
+
+pub fn duration(nanoseconds: i64) -> String {
+    match nanoseconds {
+        ..1_000 => format!("{nanoseconds}ns"),
+        1_000..1_000_000 => format!("{}us", nanoseconds / 1_000),
+        1_000_000..1_000_000_000 => {
+            format!("{}.{}ms", nanoseconds / 1_000_000, nanoseconds / 100_000 % 10)
+        }
+        _ => format!("{}.{:02}s", nanoseconds / 1_000_000_000, nanoseconds / 10_000_000 % 100),
+    }
+}

@@ -1,0 +1,153 @@
+//! Many threads against one recorder, with no VM.
+
+mod support;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use ferrotrace_format::{Files, Problem, Step};
+use ferrotrace_recorder::*;
+use support::{REGISTRY, Trace, config};
+
+/// A tracee's calls go round these many functions, so that a hole shows.
+const CYCLE: u64 = 251;
+
+#[derive(Default)]
+struct Contents {
+    events: u64,
+    dropped: u64,
+    holes: u64,
+    problems: Vec<Problem>,
+}
+
+fn read(paths: &[PathBuf]) -> Contents {
+    let (mut files, mut contents) = (Files::open(paths, false).unwrap(), Contents::default());
+    let (mut last_time, mut last_calls) = (i64::MIN, HashMap::new());
+    loop {
+        match files.advance().unwrap() {
+            Step::Event => {}
+            Step::Problem(problem) => {
+                contents.problems.push(problem);
+                continue;
+            }
+            Step::End | Step::NeedInput => return contents,
+        }
+        let event = files.event().unwrap();
+        assert!(event.time >= std::mem::replace(&mut last_time, event.time), "out of order");
+        contents.dropped += event.gap().map_or(0, |(count, _)| count);
+        if let Some(function) = event.function() {
+            let number = function.name[1..].parse::<u64>().unwrap() - 1000;
+            let last = last_calls.insert(event.tracee.unwrap().words[0], number);
+            contents.holes += u64::from(last.is_some_and(|last| (last + 1) % CYCLE != number));
+            contents.events += 1;
+        }
+    }
+}
+
+fn to_file(path: &Path) -> Option<FileConfig> {
+    Some(FileConfig { path: path.into(), overwrite: false, max_bytes: u64::MAX, rotation: None })
+}
+
+fn race(trace: &Trace, threads: u64, calls: u64) {
+    thread::scope(|scope| {
+        for tracee in 1..=threads {
+            scope.spawn(move || (0..calls).for_each(|call| trace.call(tracee, call % CYCLE)));
+        }
+    });
+}
+
+#[test]
+fn every_event_is_in_the_file_or_in_one_of_its_gaps() {
+    for (buffer, must_drop) in [(32 << 20, false), (64 << 10, true)] {
+        let folder = tempfile::tempdir().unwrap();
+        let trace =
+            Trace::open(Config { buffer, file: to_file(&folder.path().join("t")), ..config() });
+        race(&trace, 12, 20_000);
+        let stats = trace.stop();
+        let contents = read(&stats.files);
+        assert_eq!((contents.events, contents.dropped), (stats.kept, stats.refused));
+        assert_eq!((contents.events + contents.dropped, contents.problems), (240_000, vec![]));
+        assert_eq!((contents.dropped > 0, contents.holes > 0), (must_drop, must_drop));
+    }
+}
+
+#[test]
+fn max_events_is_exact() {
+    let trace = Trace::open(Config { max_events: Some(12_345), ring: Some(1 << 20), ..config() });
+    race(&trace, 8, 10_000);
+    let stats = trace.stop();
+    assert_eq!((stats.kept, stats.refused, stats.reason), (12_345, 0, Some(Reason::MaxEvents)));
+}
+
+#[test]
+fn a_rate_lets_its_count_through_in_each_window() {
+    let trace = Trace::open(Config {
+        max_rate: Some(Rate { count: 10, window: 30_000 }),
+        ring: Some(1 << 20),
+        ..config()
+    });
+    race(&trace, 1, 1000);
+    let stats = trace.stop();
+    assert_eq!((stats.accepted, stats.refused), (100, 900));
+}
+
+#[test]
+fn an_ended_recorders_id_never_reaches_the_next_in_its_slot() {
+    let first = Trace::open(Config { ring: Some(1 << 20), ..config() });
+    first.stop();
+    let over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !over.load(Relaxed) {
+                first.call(1, 0);
+            }
+        });
+        let next = || {
+            Trace::open(Config { buffer: 1 << 20, ring: Some(1 << 20), ..config() }).stop().accepted
+        };
+        let strays: u64 = (0..100).map(|_| next()).sum();
+        over.store(true, Relaxed);
+        assert_eq!(strays, 0);
+    });
+    assert!(REGISTRY.status(first.recorder.id()).is_none());
+}
+
+#[test]
+fn a_ring_and_its_file_are_unbroken_after_many_rounds() {
+    let folder = tempfile::tempdir().unwrap();
+    let [mirror, copy, snapshot] =
+        ["mirror", "copy", "snapshot"].map(|name| folder.path().join(name));
+    let trace =
+        Trace::open(Config { ring: Some(256 << 10), ring_file: Some(mirror.clone()), ..config() });
+    for round in 0..8 {
+        race(&trace, 4, 20 * CYCLE);
+        assert!(trace.recorder.flush(Duration::from_secs(30)));
+        let [events, _, bytes] = trace.recorder.snapshot().unwrap().save(&snapshot, true).unwrap();
+        let contents = read(std::slice::from_ref(&snapshot));
+        assert_eq!(
+            (contents.events, contents.holes, contents.problems),
+            (events, 0, vec![]),
+            "round {round}"
+        );
+        assert!(events > 1000 && bytes <= 256 << 10);
+
+        std::fs::copy(&mirror, &copy).unwrap();
+        let contents = read(std::slice::from_ref(&copy));
+        assert!(contents.events > 1000 && contents.holes == 0);
+        assert!(matches!(contents.problems[..], [Problem::CutOff { .. }]));
+    }
+    assert!(trace.stop().overwritten > 0);
+    assert_eq!(read(&[mirror]).problems, []);
+}
+
+#[test]
+fn a_buffer_that_cannot_hold_two_blocks_is_refused() {
+    let small = Config { buffer: 64 << 10, max_term_bytes: 1 << 20, ..config() };
+    assert!(
+        matches!(Trace::try_open(small), Err(OpenError::BufferTooSmall(enough)) if enough > 2 << 20)
+    );
+}
