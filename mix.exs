@@ -32,8 +32,6 @@ defmodule Ferrotrace.MixProject do
       elixir: "~> 1.14",
       compilers: [:ferrotrace_nif | Mix.compilers()],
       erlc_options: [:debug_info],
-      # The Erlang modules run without Elixir, so the application does not depend on it.
-      language: :erlang,
       deps: []
     ]
   end

@@ -148,7 +148,7 @@ settings(#{on := On, gates := Gates, actions := Actions, skip := Skip, times := 
     #{
         name => name(On),
         on => case On of
-            {exception, _} -> {exception, nil};
+            {exception, _} -> any_exception;
             {exception, _, Class} -> {exception, Class};
             {slow, _, Ms} -> {slow, Nanoseconds(Ms)};
             {long_gc, Ms} -> {long_gc, Nanoseconds(Ms)};

@@ -4,7 +4,7 @@
 -include_lib("stdlib/include/assert.hrl").
 
 all() ->
-    [reload_under_load, upgrade_to_another_copy, missing_library].
+    [reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads].
 
 reload_under_load(_) ->
     ft_peer:run(fun() ->
@@ -24,7 +24,13 @@ upgrade_to_another_copy(Config) ->
     Copy = copy_application(["ebin", "priv"], Config),
     ft_peer:run(fun() ->
         assert_forwards(),
+        {ok, Trace} = ferrotrace:start("ft_subject:id", #{file => Copy ++ "/old.ftr"}),
+        ft_subject:id(1),
         upgrade(Copy),
+        ?assertMatch(#{reason := unloaded}, ft_record:ended(Trace)),
+        ?assertMatch({ok, 1, #{complete := true}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Copy ++ "/old.ftr")),
+        ft_record:assert_clean(),
+        ?assertMatch({ok, 2, #{events := 1}}, ferrotrace:run(fun() -> ft_subject:id(2) end, "ft_subject:id", #{})),
         assert_forwards(),
         code:purge(ferrotrace_tracer),
         assert_forwards(),
@@ -43,8 +49,26 @@ missing_library(Config) ->
             error:{nif_not_loaded, Text} ->
                 ?assertNotEqual(nomatch, string:find(Text, "rebar3 compile"))
         end,
+        ?assertMatch({error, {nif_not_loaded, _}}, ferrotrace:start("lists")),
+        ?assertEqual(ok, ferrotrace:mark(note)),
         %% What an embedded boot demands of every module.
         ?assertEqual({module, ferrotrace_tracer}, code:ensure_loaded(ferrotrace_tracer))
+    end).
+
+recording_across_reloads(_) ->
+    ft_peer:run(fun() ->
+        {ok, Trace} = ferrotrace:start("ft_subject:id"),
+        [begin
+            ft_subject:id(N),
+            {module, _} = code:load_file(ferrotrace_tracer),
+            ft:until(fun() -> code:soft_purge(ferrotrace_tracer) end)
+        end || N <- lists:seq(1, 20)],
+        ?assertEqual(lists:seq(1, 20), ft_record:arguments(Trace)),
+        code:delete(ferrotrace_tracer),
+        code:purge(ferrotrace_tracer),
+        ft_subject:id(unseen),
+        ?assertMatch({ok, #{events := Events}} when Events >= 20, ferrotrace:stop(Trace)),
+        ft_record:assert_clean()
     end).
 
 upgrade(Copy) ->

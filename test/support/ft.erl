@@ -42,11 +42,9 @@ go(Pids) when is_list(Pids) ->
 go(Pid) ->
     go([Pid]).
 
-%% Every exported function of one argument that is not a Common Test callback, in source order.
+%% The functions whose names start with t_.
 cases(Suite) ->
-    Callbacks = [module_info, init_per_suite, end_per_suite],
-    Exports = Suite:module_info(exports),
-    [F || {F, 1} <- Suite:module_info(functions), lists:member({F, 1}, Exports)] -- Callbacks.
+    [F || {F, 1} <- Suite:module_info(exports), lists:prefix("t_", atom_to_list(F))].
 
 path(Name, Config) ->
     Folder = filename:join(

@@ -2,6 +2,9 @@
 -module(ft_subject).
 
 -export([id/1, pair/2, nothing/0, outer/1, fail/1, caught/1, wait/0, repeat/2, count/2]).
+-export([loop/1, around/1, sleep/1, tail/1, body/1, point/1]).
+
+-record(point, {x, y}).
 
 id(X) -> X.
 
@@ -30,3 +33,20 @@ repeat(N, Term) -> _ = ?MODULE:id(Term), repeat(N - 1, Term).
 %% Calls id(From) to id(To).
 count(From, To) when From > To -> ok;
 count(From, To) -> _ = ?MODULE:id(From), count(From + 1, To).
+
+%% An endless tail loop, with a helper that returns.
+loop(N) ->
+    _ = id(N),
+    receive stop -> ok after 0 -> loop(N + 1) end.
+
+around(Fun) -> {Fun()}.
+
+sleep(Ms) -> receive after Ms -> Ms end.
+
+tail(0) -> id(done);
+tail(N) -> tail(N - 1).
+
+body(0) -> [];
+body(N) -> [N | body(N - 1)].
+
+point(#point{x = X}) -> X.

@@ -113,9 +113,7 @@ fn select(
     mut take: impl FnMut(Option<(&Item, &Placement)>) -> Result<()>,
 ) -> Result<()> {
     let mut calls = Calls::new(arguments.slower_than.map(Only::SlowerThan));
-    if arguments.tree {
-        calls.learn_from(&arguments.input.files)?;
-    }
+    calls.learn_from(&arguments.input.files)?;
     loop {
         let item = match events.next()? {
             Next::Item(item) if !arguments.filter.is_past(&item) => item,

@@ -35,6 +35,8 @@ pub struct Shape {
     pub bytes: usize,
     /// The budget for the terms of one event.
     pub term_bytes: usize,
+    /// How many atoms and pids one event may add. Past them its terms are cut.
+    pub event_symbols: usize,
 }
 
 impl Shape {
@@ -47,16 +49,12 @@ impl Shape {
         (self.bytes / 32).max(16)
     }
 
-    fn event_symbols(self) -> usize {
-        (self.term_bytes / Self::SYMBOL_COST).min(8192)
-    }
-
     fn byte_room(self) -> usize {
         self.bytes + self.term_bytes + 16 * Self::PARTS
     }
 
     fn symbol_room(self) -> usize {
-        self.symbols() + self.event_symbols() + Self::PARTS
+        self.symbols() + self.event_symbols + Self::PARTS
     }
 
     fn buckets(self) -> usize {

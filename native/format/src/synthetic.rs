@@ -47,7 +47,7 @@ pub struct Builder {
 impl Builder {
     /// Starts a file whose wall clock is `offset` ahead of its monotonic one.
     pub fn new(offset: i64) -> Self {
-        let shape = Shape { bytes: 64 << 10, term_bytes: 4096 };
+        let shape = Shape { bytes: 64 << 10, term_bytes: 4096, event_symbols: 1024 };
         let block = BlockWriter::new(shape).expect("memory for one block");
         let mut builder =
             Builder { bytes: Vec::new(), framer: Framer::default(), block, blocks: 0 };

@@ -14,6 +14,9 @@ use crate::walker::Walker;
 
 pub static REGISTRY: Registry<Vm> = Registry::new();
 
+/// The VM's greatest `backtrace_depth`.
+const MAX_FRAMES: usize = 64;
+
 /// The tag of each kind, the commonest first.
 static TAGS: OnceCell<[Word; Kind::Other as usize]> = OnceCell::new();
 
@@ -293,14 +296,27 @@ impl<'a> Seen<'a> {
     /// its line or in `fprof`'s `{cp, _}`, or a stack.
     #[cold]
     fn is_location(&self, result: Term<'a>) -> bool {
-        let frame = self.env.cell(result).map_or(result, |(first, _)| first);
-        match self.env.tuple(frame) {
-            Some(&[first, second]) => first.is(atoms::cp()) && caller(self.env, second).is_some(),
-            Some(&[module, name, arity] | &[module, name, arity, _]) => {
-                module.atom().and(name.atom()).and(arity.small()).is_some()
+        let env = self.env;
+        let is_line = |term| matches!(env.tuple(term), Some(&[_, line]) if line.small().is_some());
+        let is_file = |term| matches!(env.tuple(term), Some(&[key, _]) if key.is(atoms::file()));
+        let is_place = |place: Term<'a>| match env.cell(place) {
+            Some((file, rest)) => {
+                is_file(file)
+                    && env.cell(rest).is_some_and(|(line, rest)| is_line(line) && rest.is_nil())
             }
-            _ => result.is_nil() || result.is(atoms::undefined()),
-        }
+            None => place.is_nil() || place.is(atoms::undefined()) || is_line(place),
+        };
+        let is_frame = |frame| match env.tuple(frame) {
+            Some(&[first, second]) => first.is(atoms::cp()) && caller(env, second).is_some(),
+            Some(&[module, name, arity, place]) => {
+                module.atom().and(name.atom()).and(arity.small()).is_some() && is_place(place)
+            }
+            _ => caller(env, frame).is_some(),
+        };
+        let mut frames = std::iter::successors(env.cell(result), |(_, rest)| env.cell(*rest));
+        let last =
+            frames.by_ref().take(MAX_FRAMES).take_while(|(frame, _)| is_frame(*frame)).last();
+        result.is_nil() || is_frame(result) || last.is_some_and(|(_, rest)| rest.is_nil())
     }
 }
 

@@ -72,7 +72,8 @@ struct TriggerSettings<'a> {
 enum On<'a> {
     Call,
     Return,
-    Exception(Option<Atom>),
+    AnyException,
+    Exception(Atom),
     Slow(i64),
     AbnormalExit,
     LongGc(i64),
@@ -101,9 +102,8 @@ impl TriggerSettings<'_> {
         let (on, test) = match on {
             On::Call => (Condition::Call, Test::Nothing),
             On::Return => (Condition::Return, Test::Nothing),
-            On::Exception(class) => {
-                (Condition::Exception, Test::Class(class.map(word).transpose()?))
-            }
+            On::AnyException => (Condition::Exception, Test::Class(None)),
+On::Exception(class) => (Condition::Exception, Test::Class(Some(word(class)?))),
             On::Slow(limit) => (Condition::Slow(limit), Test::Nothing),
             On::AbnormalExit => (Condition::AbnormalExit, Test::AbnormalExit),
             On::LongGc(limit) => (Condition::LongGc(limit), Test::Nothing),

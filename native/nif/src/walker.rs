@@ -17,6 +17,8 @@ const OUTLINE_BYTES: isize = 512;
 const STUB_BYTES: isize = 12;
 /// What a look at a bitstring or an unknown term costs, in bytes of about the same work.
 const PROBE_BYTES: isize = 256;
+/// A binary that is not byte-aligned is copied whole. From this size on, that is dear.
+const COPY_BYTES: usize = 16 << 10;
 /// A bitstring is kept if the VM's text for it ends within this.
 const BITSTRING_PIECES: usize = 100;
 
@@ -38,6 +40,8 @@ pub struct Walker<'a, 'b> {
     /// On the first pass the parts so far, and on the second those still to come.
     parts: isize,
     sharing: bool,
+    /// The VM had to copy a big binary to show it, so no other binary is looked at.
+    copied: bool,
 }
 
 impl<'a, 'b> Walker<'a, 'b> {
@@ -46,11 +50,20 @@ impl<'a, 'b> Walker<'a, 'b> {
     pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
         let (start, left) = (block.checkpoint(), vm.max_term_bytes as isize);
         let (redact, minimal) = (vm.redact.terms(), vm.minimal);
-        let mut walker =
-            Walker { env, block, redact, minimal, left, ran_out: false, parts: 0, sharing: false };
+        let mut walker = Walker {
+            env,
+            block,
+            redact,
+            minimal,
+            left,
+            ran_out: false,
+            parts: 0,
+            sharing: false,
+            copied: false,
+        };
         loop {
             write(&mut walker);
-            if !walker.ran_out || walker.parts < 2 || walker.sharing {
+            if !walker.ran_out || walker.parts < 2 || walker.sharing || walker.copied {
                 return;
             }
             walker.block.rewind(start);
@@ -187,8 +200,12 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     #[inline(never)]
     fn boxed(&mut self, term: Term<'a>, depth: usize) {
+        if self.copied && self.env.is_binary(term) {
+            return self.spend(|block| block.cut(CutKind::Term, b""));
+        }
         match self.env.boxed(term) {
             Boxed::Binary(bytes) => {
+                self.copied = bytes.len() > COPY_BYTES && self.env.was_copied(term, bytes);
                 let left = self.left.max(0) as usize;
                 // One that does not fit leaves half of the room to what follows it.
                 let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };

@@ -116,9 +116,11 @@ impl Config {
         ];
         let bytes = limits.into_iter().flatten().fold(LARGEST_BLOCK, usize::min);
         let term_bytes = self.max_term_bytes.min(MAX_TERM_BYTES);
-        let shape = Shape { bytes: bytes.max(SMALLEST_BLOCK), term_bytes };
+        // Never fewer than the VM's own parts of an event, and Ferrotrace's records, can need.
+        let event_symbols = (term_bytes / Shape::SYMBOL_COST).min(memory / 256).clamp(256, 8192);
+        let shape = Shape { bytes: bytes.max(SMALLEST_BLOCK), term_bytes, event_symbols };
         match memory / shape.memory() {
-            0 | 1 => Err(OpenError::BufferTooSmall(4 * shape.memory())),
+            0 | 1 => Err(OpenError::BufferTooSmall(8 * shape.memory())),
             count => Ok((shape, count)),
         }
     }

@@ -50,7 +50,8 @@ impl Parcel {
     pub fn of_gaps(gaps: &mut [Gap]) -> Option<Self> {
         gaps.sort_by_key(|gap| gap.time);
         let first = gaps.first()?.time;
-        let mut block = BlockWriter::new(Shape { bytes: 0, term_bytes: 0 }).ok()?;
+        let mut block =
+            BlockWriter::new(Shape { bytes: 0, term_bytes: 0, event_symbols: 0 }).ok()?;
         // No lane has this stream's number.
         block.start(ferrotrace_format::RARE_STREAM - 1, 0, first);
         gaps.iter().for_each(|gap| block.gap(gap.time, gap.count, gap.cause));

@@ -74,14 +74,13 @@ impl RingFile {
         recorder: &Recorder<H>,
         start: i64,
     ) -> io::Result<Self> {
-        match File::open(path).map(|earlier| (earlier.try_lock(), earlier.metadata())) {
-            Ok((Err(fs::TryLockError::WouldBlock), _)) => {
-                return Err(io::Error::from_raw_os_error(libc::EBUSY));
-            }
-            Ok((_, Ok(earlier))) if !earlier.is_file() => {
-                return Err(io::Error::from_raw_os_error(libc::EINVAL));
-            }
-            _ => {}
+        if path.metadata().is_ok_and(|earlier| !earlier.is_file()) {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        if let Ok(Err(fs::TryLockError::WouldBlock)) =
+            File::open(path).map(|earlier| earlier.try_lock())
+        {
+            return Err(io::Error::from_raw_os_error(libc::EBUSY));
         }
         let fresh = path.with_added_extension("new");
         let made = Self::make(&fresh, size, recorder, start).and_then(|ring| {

@@ -281,10 +281,11 @@ impl<'a, H: Host> Entry<'a, H> {
     }
 
     fn apply(&mut self, gate: Gate) {
+        // Atomically, as the patrol can work a process's gate while that process runs.
         let mut shift = |by: i32| {
-            self.claim().inspect(|process| {
-                process.level.store(process.level.load(Relaxed).saturating_add(by), Relaxed)
-            });
+            let change = |level: i32| level.checked_add(by);
+            self.claim()
+                .inspect(|process| _ = process.level.fetch_update(Relaxed, Relaxed, change));
         };
         match gate {
             Gate::SuspendThis => shift(1),

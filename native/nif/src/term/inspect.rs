@@ -76,6 +76,30 @@ impl<'a> Env<'a> {
         }
     }
 
+    pub fn is_binary(self, term: Term<'a>) -> bool {
+        // SAFETY: the env and the term are live; any kind of term may be asked.
+        unsafe { sys::enif_is_binary(self.0, term.0) != 0 }
+    }
+
+    /// Whether `bytes`, which [`Self::boxed`] gave for the binary, are a copy. The start of an
+    /// aligned binary has the same address however it is reached.
+    #[cold]
+    pub fn was_copied(self, binary: Term<'a>, bytes: &[u8]) -> bool {
+        // The VM copies a part of up to 64 bytes in any case.
+        const PART: usize = 128;
+        let Boxed::Binary(start) = self.boxed(self.binary_start(binary, bytes.len().min(PART)))
+        else {
+            return true;
+        };
+        start.as_ptr() != bytes.as_ptr()
+    }
+
+    fn binary_start(self, binary: Term<'a>, size: usize) -> Term<'a> {
+        // SAFETY: the env is live, and the one caller has seen that the term is a binary of at
+        // least this size.
+        self.wrap(unsafe { sys::enif_make_sub_binary(self.0, binary.0, 0, size) })
+    }
+
     /// Shows `visit` the pairs of a map until it answers false.
     #[inline]
     pub fn pairs(self, map: Term<'a>, mut visit: impl FnMut(Term<'a>, Term<'a>) -> bool) {

@@ -1,0 +1,35 @@
+%% Makes the fixture of a new format version: a real trace, and the events that it holds.
+%% The fixture of a released version is never made again.
+-module(ft_fixture).
+
+-export([write/1, portable/1]).
+
+write(Path) ->
+    rand:seed(exsss, 1),
+    Terms = [ft_terms:random(N rem 3) || N <- lists:seq(1, 60)],
+    Options = #{
+        file => Path, events => [send, 'receive', procs, gc, running], call_tree => true, redact => [password],
+        max_term_bytes => 600, triggers => [#{on => {exception, "ft_subject:fail"}, do => resume}]
+    },
+    Work = fun() ->
+        register(fixture, self()),
+        [ft_subject:id(Term) || Term <- Terms],
+        ft_subject:pair(#{password => 1, f => fun() -> Terms end}, {binary:copy(<<"big">>, 1000), lists:seq(1, 900)}),
+        ft_subject:caught(error),
+        ferrotrace:mark({note, 1}),
+        Child = spawn_link(ft_subject, wait, []),
+        Child ! stop,
+        ft:await(Child),
+        garbage_collect()
+    end,
+    {ok, _, _} = ferrotrace:run(Work, "ft_subject, ft_subject:caught -> return, ft_subject:fail -> return,stack", Options),
+    {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Path),
+    Text = io_lib:format("~0tp.~n", [portable(lists:reverse(Events))]),
+    file:write_file(filename:rootname(Path) ++ ".terms", unicode:characters_to_binary(Text)).
+
+%% What file:consult/1 can read, and every OTP release writes alike.
+portable([Head | Tail]) -> [portable(Head) | portable(Tail)];
+portable(Tuple) when is_tuple(Tuple) -> list_to_tuple(portable(tuple_to_list(Tuple)));
+portable(Map) when is_map(Map) -> {map, lists:sort(portable(maps:to_list(Map)))};
+portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) -> {id, node(Id), binary_part(term_to_binary(Id), byte_size(term_to_binary(Id)), -8)};
+portable(Other) -> Other.
