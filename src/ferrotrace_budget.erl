@@ -13,6 +13,8 @@
 -define(GRACE, (2 * ?SECOND)).
 %% Up to this many single functions are muted before whole modules are.
 -define(FEW, 10).
+%% Each takes milliseconds, and the time allowed is checked between rounds.
+-define(MODULES_AT_A_TIME, 30).
 
 -record(budget, {
     share :: float(),
@@ -126,7 +128,8 @@ functions_or_modules(Excess, Heat) ->
             Few;
         _ ->
             ByModule = maps:groups_from_list(fun({{Module, _, _}, _}) -> {Module, '_', '_'} end, Heat),
-            enough(Excess, hottest_first([{Module, total(Own)} || {Module, Own} <- maps:to_list(ByModule)]))
+            Modules = hottest_first([{Module, total(Own)} || {Module, Own} <- maps:to_list(ByModule)]),
+            lists:sublist(enough(Excess, Modules), ?MODULES_AT_A_TIME)
     end.
 
 %% The hottest that together make up the excess, and at least one. If all of them do not, the long

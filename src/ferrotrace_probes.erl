@@ -120,8 +120,9 @@ keep_budget(#probes{budget = Budget, recorder = Recorder, code = Code, classes =
 mute({[], []}, Probes) ->
     {ok, Probes};
 mute({Functions, Classes}, #probes{code = Code, procs = Procs, recorder = Recorder, budget = Budget} = Probes) ->
+    Mute = fun() -> ferrotrace_code:mute(Functions, Code) end,
     #probes{code = Lighter, classes = Left} = Muted = announce(budget, Functions, Classes, Probes#probes{
-        code = ferrotrace_code:mute(Functions, Code),
+        code = case Functions of [_, _, _ | _] -> ferrotrace_recorder:with_short_terms(Recorder, Mute); _ -> Mute() end,
         procs = if Classes =:= [] -> Procs; true -> ferrotrace_procs:mute(Classes, Procs) end,
         classes = Probes#probes.classes -- Classes
     }),

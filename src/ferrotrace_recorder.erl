@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 
 -export([open/1, open_probe/0, tracer/1, handle/1, is_durable/1, stats/1, report/2]).
--export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, finish/2, abandon/1, release/1]).
+-export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2, finish/2, abandon/1, release/1]).
 -export([current_summary/1, final_summary/3, snapshot/2, flush/1]).
 
 -export_type([t/0, stats/0]).
@@ -164,6 +164,13 @@ patrol(Recorder) ->
 -spec take_heat(t()) -> [{mfa() | atom(), pos_integer()}].
 take_heat(Recorder) ->
     native(recorder_heat, Recorder, [], []).
+
+%% Every change of a pattern waits for each scheduler's time slice to end, and recording big terms
+%% makes those slices many times longer.
+-spec with_short_terms(t(), fun(() -> Result)) -> Result.
+with_short_terms(#{options := #{max_term_bytes := Bytes}} = Recorder, Fun) ->
+    native(recorder_limit_terms, Recorder, [min(Bytes, 16)], ok),
+    try Fun() after native(recorder_limit_terms, Recorder, [Bytes], ok) end.
 
 %% Returns at once. The process that opened the recorder hears when it is done.
 -spec finish(t(), atom()) -> ok.

@@ -19,6 +19,7 @@
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
     recorder_strangers/2, recorder_describe/3, recorder_snapshot/3, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
+    recorder_limit_terms/2,
     mark/1, loaded/0
 ]).
 
@@ -71,6 +72,10 @@ recorder_suspend(_Handle, _Suspended) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_hold(handle(), boolean()) -> ok.
 recorder_hold(_Handle, _Held) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_limit_terms(handle(), non_neg_integer()) -> ok.
+recorder_limit_terms(_Handle, _Bytes) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_flush(handle(), non_neg_integer()) -> boolean().

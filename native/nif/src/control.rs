@@ -1,6 +1,7 @@
 //! The NIFs that start, steer and ask a recorder. `ferrotrace_tracer` has their specs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrotrace_format::{Kind, Word};
@@ -70,6 +71,12 @@ fn recorder_suspend(handle: Handle, suspended: bool) -> Atom {
 #[rustler::nif]
 fn recorder_hold(handle: Handle, held: bool) -> Atom {
     handle.recorder().set_held(held);
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn recorder_limit_terms(handle: Handle, bytes: usize) -> Atom {
+    handle.recorder().host.max_term_bytes.store(bytes, Relaxed);
     atoms::ok()
 }
 

@@ -1,5 +1,7 @@
 //! The VM's side of one recorder.
 
+use std::sync::atomic::AtomicUsize;
+
 use ferrotrace_format::{FunctionKey, Namer, Word};
 use ferrotrace_recorder::{Host, Notice};
 use rustler::{Encoder, LocalPid, OwnedEnv};
@@ -33,7 +35,8 @@ pub struct Vm {
     /// Whether the match specs are Ferrotrace's, whose results start with bits for the recorder.
     pub managed: bool,
     pub minimal: bool,
-    pub max_term_bytes: usize,
+    /// Lowered for a moment while the budget mutes modules, and never above the option.
+    pub max_term_bytes: AtomicUsize,
     pub redact: Constants,
     pub triggers: Vec<TriggerTerms>,
 }

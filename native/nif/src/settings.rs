@@ -103,7 +103,7 @@ impl TriggerSettings<'_> {
             On::Call => (Condition::Call, Test::Nothing),
             On::Return => (Condition::Return, Test::Nothing),
             On::AnyException => (Condition::Exception, Test::Class(None)),
-On::Exception(class) => (Condition::Exception, Test::Class(Some(word(class)?))),
+            On::Exception(class) => (Condition::Exception, Test::Class(Some(word(class)?))),
             On::Slow(limit) => (Condition::Slow(limit), Test::Nothing),
             On::AbnormalExit => (Condition::AbnormalExit, Test::AbnormalExit),
             On::LongGc(limit) => (Condition::LongGc(limit), Test::Nothing),
@@ -175,7 +175,7 @@ impl Settings<'_> {
             process,
             managed: self.managed,
             minimal: config.detail == Detail::Minimal,
-            max_term_bytes: self.max_term_bytes,
+            max_term_bytes: self.max_term_bytes.into(),
             redact: Constants::new(self.redact.into_iter().map(Into::into)),
             triggers: trigger_terms,
         };

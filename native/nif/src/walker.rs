@@ -5,6 +5,8 @@
 
 use std::cmp::Ordering::{Greater, Less};
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferrotrace_format::{BlockWriter, CutKind, MAX_DEPTH, Shape};
 use once_cell::sync::OnceCell;
 
@@ -48,7 +50,7 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Writes the terms of one event. `write` may be called twice.
     #[inline(always)]
     pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
-        let (start, left) = (block.checkpoint(), vm.max_term_bytes as isize);
+        let (start, left) = (block.checkpoint(), vm.max_term_bytes.load(Relaxed) as isize);
         let (redact, minimal) = (vm.redact.terms(), vm.minimal);
         let mut walker = Walker {
             env,
