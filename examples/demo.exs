@@ -1,16 +1,33 @@
-# Traces OTP's compiler while it compiles a module, and prints the most called functions.
-source = Path.expand("../src/ferrotrace_tracer.erl", __DIR__) |> String.to_charlist()
-compile = fn -> {:ok, _, _} = :compile.file(source, [:binary, :no_spawn_compiler_process]) end
+# Traces OTP's compiler while it compiles one of Ferrotrace's own modules.
+source = Path.expand("../src/ferrotrace_path.erl", __DIR__) |> String.to_charlist()
+compile = fn -> {:ok, _, _} = :compile.file(source, [:binary]) end
 compile.()
 
-{pid, monitor} = spawn_monitor(fn -> receive do: (:go -> compile.()) end)
-:erlang.trace_pattern({:erl_lint, :_, :_}, true, [:local])
-:erlang.trace(pid, true, [:call, :arity, Ferrotrace.tracer_flag(self())])
-send(pid, :go)
+show = fn code ->
+  IO.puts("\n> #{code}")
+  {{:ok, trace}, _} = Code.eval_string(code)
+  compile.()
+  Ferrotrace.stop!(trace)
+end
 
-Stream.repeatedly(fn -> receive do: (message -> message) end)
-|> Stream.take_while(&(not match?({:DOWN, ^monitor, _, _, _}, &1)))
-|> Enum.frequencies_by(fn {:trace, ^pid, :call, mfa} -> mfa end)
+show.(~S|Ferrotrace.calls(":erl_lint.is_warn_enabled(:unused_vars, _) -> return", 4, width: 70)|)
+show.(~S|Ferrotrace.calls(":beam_ssa_*.module/2", 5, only: {:slower_than, 0.5}, width: 40)|)
+show.(~S|Ferrotrace.calls(":beam_dict.*", 8, tree: true, detail: :minimal, budget: :infinity)|)
+
+IO.puts(~s|\n> Ferrotrace.run(compile, "app(compiler)", file: path, detail: :minimal)|)
+path = Path.join(Mix.Project.build_path(), "demo.ftr")
+
+{_, summary} =
+  Ferrotrace.run!(compile, "app(compiler)", file: path, overwrite: true, detail: :minimal)
+
+IO.puts(
+  "#{summary.events} calls in #{summary.bytes} bytes, #{summary.dropped} dropped. The most called:"
+)
+
+for({:trace_ts, _pid, :call, function, _time} <- Ferrotrace.stream(path), do: function)
+|> Enum.frequencies()
 |> Enum.sort_by(fn {_, calls} -> -calls end)
-|> Enum.take(10)
-|> Enum.each(fn {{m, f, a}, calls} -> IO.puts("#{calls}\t#{m}:#{f}/#{a}") end)
+|> Enum.take(5)
+|> Enum.each(fn {{m, f, a}, calls} -> IO.puts("#{calls}\t#{Exception.format_mfa(m, f, a)}") end)
+
+IO.puts("\nRead it all with: mix ferrotrace print #{Path.relative_to_cwd(path)}")

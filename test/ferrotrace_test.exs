@@ -1,6 +1,91 @@
 defmodule FerrotraceTest do
   use ExUnit.Case
+  import ExUnit.CaptureIO
+
   doctest Ferrotrace
+
+  defmodule Subject do
+    def id(term), do: term
+  end
+
+  # Protocols are consolidated before tests compile, so these are structs of Elixir's own.
+  defp printed(terms, options \\ []) do
+    capture_io(fn ->
+      trace = Ferrotrace.calls!(&Subject.id/1, 100, options)
+      Enum.each(terms, &Subject.id/1)
+      Ferrotrace.stop!(trace)
+    end)
+    |> then(&Regex.scan(~r/FerrotraceTest\.Subject\.id\((.*)\)$/m, &1, capture: :all_but_first))
+    |> List.flatten()
+  end
+
+  test "terms print as inspect has them, Inspect implementations included" do
+    terms = [%{a: "né"}, [b: {1, nil}], ~D[2026-01-31], MapSet.new([1]), &Map.get/2]
+    assert printed(terms) == Enum.map(terms, &inspect/1)
+  end
+
+  test "an Inspect implementation that raises on a cut term does no harm" do
+    assert printed([~D[2026-01-31], :next], redact: [:year]) == ["%Date{…}", ":next"]
+  end
+
+  test "huge terms print short, and control characters never raw" do
+    huge = [
+      String.duplicate("ab", 50_000),
+      <<0::800_000>>,
+      Enum.to_list(1..50_000),
+      Map.new(1..5000, &{&1, 0})
+    ]
+
+    assert [text, bytes, list, map, control] = printed(huge ++ [:"\e[2J\u202E"])
+    assert text =~ ~r/^<<"abab.*", …100000 bytes>>$/u
+    assert bytes =~ ~r/^<<0, 0, .*…100000 bytes>>$/u
+    assert list =~ ~r/^\[1, 2, .*…\]$/u
+    assert map =~ ~r/^%\{\d+ => 0, /
+    assert Enum.all?([text, bytes, list, map], &(String.length(&1) < 250))
+    refute control =~ "\e" or control =~ "\u202E"
+  end
+
+  test "the ! twins raise with the reason and its sentence" do
+    error =
+      assert_raise Ferrotrace.Error, ~r/did you mean Enum\?/, fn ->
+        Ferrotrace.start!("Emun.map")
+      end
+
+    assert error.reason == {:no_match, "Emun.map"}
+
+    assert_raise Ferrotrace.Error, ~r/no such file/, fn ->
+      Enum.to_list(Ferrotrace.stream("nowhere.ftr"))
+    end
+
+    assert_raise Ferrotrace.Error, fn -> Ferrotrace.info!(:unknown) end
+  end
+
+  test "a module is a spec, and run! gives the result" do
+    assert {1, %{events: 1}} = Ferrotrace.run!(fn -> Subject.id(1) end, Subject)
+  end
+
+  @tag :tmp_dir
+  test "a supervised trace lasts as long as its supervisor", %{tmp_dir: folder} do
+    path = Path.join(folder, "run.ftr")
+    start_supervised!({Ferrotrace, spec: &Subject.id/1, file: path, name: :supervised})
+    Enum.each(1..3000, &Subject.id/1)
+    stop_supervised!({Ferrotrace, :supervised})
+
+    assert %{reason: :stopped, files: [^path]} = Ferrotrace.info!(:supervised)
+    assert {3000, %{complete: true}} = Ferrotrace.fold!(fn _, count -> count + 1 end, 0, path)
+
+    assert [{:trace_ts, _, :call, {Subject, :id, [1]}, _}] =
+             path |> Ferrotrace.stream() |> Enum.take(1)
+  end
+
+  test "a recorder takes the flags that its user sets" do
+    trace = Ferrotrace.open!()
+    :erlang.trace(self(), true, [:send, Ferrotrace.tracer_flag(trace)])
+    send(self(), :hello)
+    :erlang.trace(self(), false, [:send])
+    Ferrotrace.stop!(trace)
+    assert capture_io(fn -> Ferrotrace.print!(trace) end) =~ "send #{inspect(self())} :hello"
+  end
 
   test "Cargo and the application have one version number" do
     assert File.read!("Cargo.toml") =~ ~s(\nversion = "#{Application.spec(:ferrotrace, :vsn)}"\n)

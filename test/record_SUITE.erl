@@ -246,11 +246,13 @@ t_a_file_cannot_fill_the_atom_table(Config) ->
     end),
     ?assertEqual(60000, ft_peer:run(fun() -> length(ft_record:events(Path)) end)).
 
-t_the_fixture_of_each_format_version_reads(_) ->
-    Path = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1.ftr"),
-    {ok, [Expected]} = file:consult(filename:rootname(Path) ++ ".terms"),
-    {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Path),
-    ?assertEqual(Expected, ft_fixture:portable(lists:reverse(Events))).
+t_the_fixtures_of_each_format_version_read(_) ->
+    Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1"),
+    {ok, [Expected]} = file:consult(Stem ++ ".terms"),
+    [begin
+        {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Stem ++ End),
+        ?assertEqual(Expected, ft_fixture:portable(lists:reverse(Events)), End)
+    end || End <- [".ftr", "-ring.ftr", "-snapshot.ftr"]].
 
 t_bad_options_are_explained(_) ->
     [begin

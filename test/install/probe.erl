@@ -1,7 +1,7 @@
 %% What scripts/test-install runs inside each fresh project.
 -module(probe).
 
--export([run/0, booted/0]).
+-export([run/0, booted/0, released/0]).
 
 run() ->
     Pid = spawn(fun() -> receive go -> lists:seq(1, 3) end end),
@@ -11,7 +11,21 @@ run() ->
     receive
         {trace, Pid, call, {lists, seq, [1, 3]}} = Event -> io:format("traced ~p~n", [Event])
     after 30000 -> halt(1)
-    end.
+    end,
+    erlang:trace_pattern({lists, seq, 2}, false, [local]),
+    Work = fun() -> lists:seq(1, 2) end,
+    {ok, [1, 2], #{events := 2}} = ferrotrace:run(Work, "lists:seq(1, N) when N > 1 -> return", #{print => true}).
+
+%% In a release whose configuration has a boot trace.
+released() ->
+    embedded = code:get_mode(),
+    [ferrotrace, kernel, probe, stdlib] = lists:sort([Name || {Name, _, _} <- application:loaded_applications()]),
+    queue:new(),
+    {ok, #{events := Events}} = ferrotrace:snapshot(booted, "booted.ftr"),
+    io:format("the boot trace holds ~b event(s)~n", [Events]),
+    ferrotrace:stop(booted),
+    run(),
+    init:stop().
 
 booted() ->
     io:format("booted in ~s mode~n", [code:get_mode()]),

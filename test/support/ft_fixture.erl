@@ -4,11 +4,14 @@
 
 -export([write/1, portable/1]).
 
-write(Path) ->
+%% Name is "v1", say. The files are written to the current folder.
+write(Name) ->
+    Path = Name ++ ".ftr",
     rand:seed(exsss, 1),
     Terms = [ft_terms:random(N rem 3) || N <- lists:seq(1, 60)],
     Options = #{
-        file => Path, events => [send, 'receive', procs, gc, running], call_tree => true, redact => [password],
+        file => Path, ring => 65536, ring_file => Name ++ "-ring.ftr", name => fixture,
+        events => [send, 'receive', procs, gc, running], call_tree => true, redact => [password],
         max_term_bytes => 600, triggers => [#{on => {exception, "ft_subject:fail"}, do => resume}]
     },
     Work = fun() ->
@@ -23,9 +26,10 @@ write(Path) ->
         garbage_collect()
     end,
     {ok, _, _} = ferrotrace:run(Work, "ft_subject, ft_subject:caught -> return, ft_subject:fail -> return,stack", Options),
+    {ok, _} = ferrotrace:snapshot(fixture, Name ++ "-snapshot.ftr"),
     {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Path),
     Text = io_lib:format("~0tp.~n", [portable(lists:reverse(Events))]),
-    file:write_file(filename:rootname(Path) ++ ".terms", unicode:characters_to_binary(Text)).
+    file:write_file(Name ++ ".terms", unicode:characters_to_binary(Text)).
 
 %% What file:consult/1 can read, and every OTP release writes alike.
 portable([Head | Tail]) -> [portable(Head) | portable(Tail)];

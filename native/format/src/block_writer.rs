@@ -5,7 +5,7 @@
 
 use std::collections::TryReserveError;
 
-use crate::bytes::{put_sized, put_varint};
+use crate::bytes::{put_sized, put_tagged, put_varint};
 use crate::event::Kind;
 use crate::term::CutKind;
 use crate::wire::{field, head, symbol, tag};
@@ -151,13 +151,14 @@ impl BlockWriter {
         self.bytes.len() >= self.shape.bytes || self.symbols.len() >= self.shape.symbols()
     }
 
-    /// Whether there is room only for the symbols of the open event's outline.
+    /// From this symbol on, there is room only for those of the open event's outline.
     #[inline]
-    pub fn is_out_of_symbols(&self) -> bool {
-        self.symbols.len() + Shape::PARTS >= self.symbols.capacity()
+    pub fn symbol_limit(&self) -> u32 {
+        (self.symbols.capacity() - Shape::PARTS) as u32
     }
 
     /// The bytes of events so far.
+    #[inline(always)]
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -175,7 +176,9 @@ impl BlockWriter {
         let bucket = self.buckets[at];
         for index in bucket {
             let entry = self.symbols.get(index as usize);
-            if entry.is_some_and(|e| e.module == module && e.name == name && e.arity == arity) {
+            if entry.is_some_and(|e| {
+                e.module == module && e.name == name && (name == 0 || e.arity == arity)
+            }) {
                 return index;
             }
         }
@@ -220,14 +223,14 @@ impl BlockWriter {
     /// Zero is no tracee. A time before the last event's is moved up to it.
     #[inline(always)]
     fn head(&mut self, first: u8, tracee: Word, time: i64) {
+        let time = time.max(self.last_time);
+        let elapsed = time.abs_diff(std::mem::replace(&mut self.last_time, time));
         if tracee == self.tracee {
-            self.bytes.push(first);
+            self.tagged(first, elapsed);
         } else {
             self.change_tracee(first, tracee);
+            put_varint(&mut self.bytes, elapsed);
         }
-        let time = time.max(self.last_time);
-        put_varint(&mut self.bytes, time.abs_diff(self.last_time));
-        self.last_time = time;
     }
 
     fn change_tracee(&mut self, first: u8, tracee: Word) {
@@ -245,7 +248,7 @@ impl BlockWriter {
     }
 
     /// Opens a long event. Its terms follow, then [`Self::finish`].
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, kind: Kind, tracee: Word, time: i64, fields: Fields) {
         self.head(kind as u8, tracee, time);
         let flags = (u8::from(fields.extra) * field::EXTRA)
@@ -324,8 +327,7 @@ impl BlockWriter {
 impl BlockWriter {
     #[inline(always)]
     fn tagged(&mut self, tag: u8, number: u64) {
-        self.bytes.push(tag);
-        put_varint(&mut self.bytes, number);
+        put_tagged(&mut self.bytes, Some(tag), number);
     }
 
     /// An integer.
@@ -338,11 +340,12 @@ impl BlockWriter {
         }
     }
 
-    /// An atom, local pid or local port.
+    /// An atom, local pid or local port. Gives its symbol.
     #[inline(always)]
-    pub fn word(&mut self, word: Word) {
+    pub fn word(&mut self, word: Word) -> u32 {
         let index = self.intern(word, 0, 0);
         self.symbol(index);
+        index
     }
 
     /// A symbol. A function's reads as `{M, F, Arity}`.
@@ -408,19 +411,21 @@ impl BlockWriter {
     /// A float.
     #[inline]
     pub fn float(&mut self, value: f64) {
-        self.bytes.push(tag::FLOAT);
-        self.bytes.extend_from_slice(&value.to_le_bytes());
+        let mut bytes = [tag::FLOAT; 9];
+        bytes[1..].copy_from_slice(&value.to_le_bytes());
+        self.bytes.extend_from_slice(&bytes);
     }
 
     /// The first bytes, or all, of a binary of `size` bytes.
     #[inline]
     pub fn binary(&mut self, prefix: &[u8], size: usize) {
         if prefix.len() == size {
-            self.bytes.push(tag::BINARY);
+            self.tagged(tag::BINARY, size as u64);
+            self.bytes.extend_from_slice(prefix);
         } else {
             self.tagged(tag::BINARY_PREFIX, size as u64);
+            put_sized(&mut self.bytes, prefix);
         }
-        put_sized(&mut self.bytes, prefix);
     }
 
     /// A term that [`crate::external::parse`] takes.

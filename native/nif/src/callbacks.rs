@@ -9,11 +9,16 @@
 //! with three arguments, as if they were `enabled/3`, so those two must never exist.
 
 use std::ffi::c_int;
+use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use ferrotrace_recorder::Status;
 use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::event::Event;
+use crate::record::REGISTRY;
 use crate::term::{Env, Term};
 use crate::{atoms, forward, record};
 
@@ -33,34 +38,101 @@ pub fn entries() -> [ErlNifFunc; 2] {
     ]
 }
 
+/// The two commonest answers. Reading them needs no test of whether they are made yet, which lets
+/// the commonest paths do without a stack frame.
+static TRACE: AtomicU64 = AtomicU64::new(0);
+static OK: AtomicU64 = AtomicU64::new(0);
+
+/// Call while loading, which is before the VM can call back.
+pub fn prepare() -> Option<()> {
+    TRACE.store(Term::from(atoms::trace()).atom()?, Relaxed);
+    OK.store(Term::from(atoms::ok()).atom()?, Relaxed);
+    Some(())
+}
+
+#[inline(always)]
+fn prepared(answer: &AtomicU64) -> ErlNifTerm {
+    // SAFETY: `ErlNifTerm` is a transparent word, and `prepare` has stored an atom's.
+    unsafe { transmute::<u64, ErlNifTerm>(answer.load(Relaxed)) }
+}
+
 /// # Safety
 /// The VM calls this with the calling thread's env and three live terms.
 unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTerm) -> ErlNifTerm {
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, [tag, state, tracee]) = unsafe { (Env::new(env), *argv.cast::<[Term; 3]>()) };
-    let answer = catch_unwind(AssertUnwindSafe(|| match state.small() {
-        Some(id) => record::enabled(id as u64, tracee),
-        None => forward::enabled(env, state, tracee),
-    }));
-    match answer.unwrap_or(Answer::Discard) {
-        Answer::Trace => atoms::trace(),
-        Answer::Gone if tag.is(atoms::trace_status()) => atoms::remove(),
-        Answer::Gone | Answer::Discard => atoms::discard(),
+    match state.small() {
+        Some(id) if REGISTRY.status(id as u64).is_some_and(Status::wants_all) => prepared(&TRACE),
+        Some(id) => ask_recorder(tag, id as u64, tracee),
+        None => ask_receiver(env, tag, state, tracee),
     }
-    .as_c_arg()
 }
 
+// These are `extern "C"` so that the entries can jump to them, knowing that they do not unwind.
+
+#[inline(never)]
+extern "C" fn ask_recorder(tag: Term, id: u64, tracee: Term) -> ErlNifTerm {
+    answer(tag, || record::enabled(id, tracee))
+}
+
+#[inline(never)]
+extern "C" fn ask_receiver<'a>(
+    env: Env<'a>,
+    tag: Term,
+    state: Term<'a>,
+    tracee: Term<'a>,
+) -> ErlNifTerm {
+    answer(tag, || forward::enabled(env, state, tracee))
+}
+
+#[inline(always)]
+fn answer(tag: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
+    match catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Answer::Discard) {
+        Answer::Trace => prepared(&TRACE),
+        Answer::Gone if tag.is(atoms::trace_status()) => atoms::remove().as_c_arg(),
+        Answer::Gone | Answer::Discard => atoms::discard().as_c_arg(),
+    }
+}
+
+/// The VM does not ask `enabled` before a return event, so this looks at the recorder again.
+///
 /// # Safety
 /// The VM calls this with the calling thread's env and five live terms.
 unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTerm) -> ErlNifTerm {
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
-    let (env, arguments) = unsafe { (Env::new(env), *argv.cast::<[Term; 5]>()) };
-    let [tag, state, tracee, message, options] = arguments;
-    let event = Event { tag, tracee, message, options };
+    let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 5]>()) };
+    let Some(id) = arguments[1].small() else { return to_receiver(env, arguments) };
+    match REGISTRY.status(id as u64) {
+        Some(status) if !status.is_inert() => {
+            to_recorder(env, arguments, id as u64, status.is_suspended())
+        }
+        _ => prepared(&OK),
+    }
+}
+
+#[inline(never)]
+extern "C" fn to_recorder<'a>(
+    env: Env<'a>,
+    arguments: &[Term<'a>; 5],
+    id: u64,
+    suspended: bool,
+) -> ErlNifTerm {
+    take(arguments, |_, event| record::trace(env, id, event, suspended))
+}
+
+#[inline(never)]
+extern "C" fn to_receiver<'a>(env: Env<'a>, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
+    take(arguments, |state, event| forward::trace(env, state, event))
+}
+
+#[inline(always)]
+fn take<'a>(
+    arguments: &[Term<'a>; 5],
+    handle: impl FnOnce(Term<'a>, Event<'a>) -> Option<()>,
+) -> ErlNifTerm {
+    let &[tag, state, tracee, message, options] = arguments;
     // A panic costs this one event.
-    let _ = catch_unwind(AssertUnwindSafe(|| match state.small() {
-        Some(id) => record::trace(env, id as u64, event),
-        None => forward::trace(env, state, event),
-    }));
-    atoms::ok().as_c_arg()
+    let _ =
+        catch_unwind(AssertUnwindSafe(|| handle(state, Event { tag, tracee, message, options })));
+    prepared(&OK)
 }

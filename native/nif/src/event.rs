@@ -25,7 +25,7 @@ pub struct Options<'a> {
 
 impl<'a> Event<'a> {
     /// Looks up the likeliest keys first, and stops when all of the map is accounted for.
-    #[inline]
+    #[inline(always)]
     pub fn read_options(self, env: Env<'a>) -> Options<'a> {
         let mut left = env.map_size(self.options).unwrap_or(0);
         let mut take = |key| {

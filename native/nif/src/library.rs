@@ -15,7 +15,7 @@ use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::record::REGISTRY;
 use crate::term::{Term, tags};
-use crate::{atoms, callbacks, record, resource, walker};
+use crate::{callbacks, record, resource, walker};
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the entry is leaked.
 #[unsafe(no_mangle)]
@@ -53,7 +53,7 @@ unsafe extern "C" fn load(
         (env, rustler::Term::new(env, info))
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
-        atoms::ok();
+        callbacks::prepare()?;
         let (samples, bounds): (Vec<rustler::Term>, Vec<rustler::Term>) = info.decode().ok()?;
         let terms = |terms: Vec<_>| Vec::from_iter(terms.into_iter().map(Term::from));
         (tags::hold(&terms(samples)) && pin() && resource::register(env)).then_some(())?;

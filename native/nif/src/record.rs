@@ -42,15 +42,8 @@ pub fn enabled(id: u64, tracee: Term) -> Answer {
     }
 }
 
-/// The VM does not ask `enabled` before a return event, so this checks the recorder again.
 #[inline(always)]
-pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>) -> Option<()> {
-    let status = REGISTRY.status(id).filter(|status| !status.is_inert())?;
-    record(env, id, event, status.is_suspended())
-}
-
-#[inline(never)]
-fn record<'a>(env: Env<'a>, id: u64, event: Event<'a>, suspended: bool) -> Option<()> {
+pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, suspended: bool) -> Option<()> {
     REGISTRY.enter(id, |lane| {
         let seen = Seen::new(env, event, lane.host());
         let time = lane.now(seen.tracee);
@@ -347,7 +340,7 @@ pub fn note_firing<'a>(
 ) {
     let write_pid = |block: &mut BlockWriter| {
         block.atom("pid");
-        if tracee == 0 { block.atom("undefined") } else { block.word(tracee) }
+        if tracee == 0 { block.atom("undefined") } else { _ = block.word(tracee) }
     };
     for index in (0..lane.host().triggers.len()).filter(|index| fired >> index & 1 == 1) {
         let trigger = &lane.host().triggers[index];

@@ -36,8 +36,10 @@ pub struct Walker<'a, 'b> {
     pub block: &'b mut BlockWriter,
     redact: &'b [Term<'b>],
     minimal: bool,
-    /// The budget that remains. An element is begun only while this is positive.
-    left: isize,
+    /// The block's size at which the budget is spent. An element is begun only below it. It comes
+    /// down for whatever costs more than the bytes that it takes.
+    limit: isize,
+    symbol_limit: u32,
     ran_out: bool,
     /// On the first pass the parts so far, and on the second those still to come.
     parts: isize,
@@ -50,14 +52,15 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Writes the terms of one event. `write` may be called twice.
     #[inline(always)]
     pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
-        let (start, left) = (block.checkpoint(), vm.max_term_bytes.load(Relaxed) as isize);
-        let (redact, minimal) = (vm.redact.terms(), vm.minimal);
+        let (start, limit) =
+            (block.checkpoint(), (block.size() + vm.max_term_bytes.load(Relaxed)) as isize);
         let mut walker = Walker {
             env,
+            symbol_limit: block.symbol_limit(),
             block,
-            redact,
-            minimal,
-            left,
+            redact: vm.redact.terms(),
+            minimal: vm.minimal,
+            limit,
             ran_out: false,
             parts: 0,
             sharing: false,
@@ -69,7 +72,7 @@ impl<'a, 'b> Walker<'a, 'b> {
                 return;
             }
             walker.block.rewind(start);
-            (walker.left, walker.sharing) = (left, true);
+            (walker.limit, walker.sharing) = (limit, true);
         }
     }
 
@@ -83,11 +86,10 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline]
     pub fn part(&mut self, term: Term<'a>) {
         if self.sharing {
-            let share = self.left.max(0) / self.parts.max(1);
-            let others = self.left - share;
-            (self.left, self.parts) = (share, self.parts - 1);
+            let others = self.left() - self.left().max(0) / self.parts.max(1);
+            (self.limit, self.parts) = (self.limit - others, self.parts - 1);
             self.term(term, 0);
-            self.left += others;
+            self.limit += others;
         } else {
             self.parts += 1;
             self.term(term, 0);
@@ -96,54 +98,51 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     /// The data of one of Ferrotrace's own records, which a small budget does not spoil.
     pub fn own(&mut self, term: Term<'a>) {
-        self.left = self.left.max(2 * OUTLINE_BYTES);
+        self.set_left(self.left().max(2 * OUTLINE_BYTES));
         self.part(term);
     }
 
     /// A small term that the VM made.
     #[inline]
     pub fn outline(&mut self, term: Term<'a>) {
-        let budget = std::mem::replace(&mut self.left, OUTLINE_BYTES);
+        let budget = self.left();
+        self.set_left(OUTLINE_BYTES);
         self.term(term, 0);
-        self.left = budget;
+        self.set_left(budget);
     }
 
     #[inline(always)]
     fn term(&mut self, term: Term<'a>, depth: usize) {
         if let Some(value) = term.small() {
-            self.integer(value);
+            self.block.integer(value);
         } else if !term.is_immediate() {
             self.compound(term, depth + 1);
         } else if let Some(word) = term.word() {
-            self.block.word(word);
-            self.left -= Shape::SYMBOL_COST as isize;
-            if self.block.is_out_of_symbols() {
-                self.left = self.left.min(-(STUB_BYTES * MAX_DEPTH as isize));
+            self.limit -= Shape::SYMBOL_COST as isize - 1;
+            if self.block.word(word) >= self.symbol_limit {
+                self.set_left(self.left().min(-(STUB_BYTES * MAX_DEPTH as isize)));
             }
         } else {
             self.block.nil();
-            self.left -= 1;
         }
     }
 
     #[inline(always)]
-    fn integer(&mut self, value: i64) {
-        self.spend(|block| block.integer(value));
+    fn left(&self) -> isize {
+        self.limit - self.block.size() as isize
     }
 
     #[inline(always)]
-    fn spend(&mut self, write: impl FnOnce(&mut BlockWriter)) {
-        let before = self.block.size();
-        write(self.block);
-        self.left -= (self.block.size() - before) as isize;
+    fn set_left(&mut self, left: isize) {
+        self.limit = self.block.size() as isize + left;
     }
 
     /// Whether another element may begin. If not, this closes the container.
     #[inline(always)]
     fn goes_on(&mut self, depth: usize) -> bool {
-        let goes_on = self.left > 0 && depth <= MAX_DEPTH;
+        let goes_on = self.left() > 0 && depth <= MAX_DEPTH;
         if !goes_on {
-            self.ran_out |= self.left <= 0;
+            self.ran_out |= self.left() <= 0;
             self.block.rest();
         }
         goes_on
@@ -151,12 +150,12 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     /// Each container pays for its closing byte when it opens.
     fn compound(&mut self, term: Term<'a>, depth: usize) {
-        self.left -= 1;
+        self.limit -= 1;
         if term.is_cell() {
             return self.list(term, depth);
         }
         let Some(items) = self.env.tuple(term) else { return self.boxed(term, depth) };
-        self.spend(|block| block.tuple(items.len()));
+        self.block.tuple(items.len());
         if let &[key, _] = items
             && self.is_secret(key)
         {
@@ -172,7 +171,7 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     #[inline(always)]
     fn list(&mut self, mut list: Term<'a>, depth: usize) {
-        self.spend(BlockWriter::list);
+        self.block.list();
         while !list.is_nil() {
             if !self.goes_on(depth) {
                 return;
@@ -196,27 +195,27 @@ impl<'a, 'b> Walker<'a, 'b> {
     fn secret(&mut self, key: Term<'a>, depth: usize) {
         if self.goes_on(depth) {
             self.term(key, depth);
-            self.spend(|block| block.cut(CutKind::Redacted, b""));
+            self.block.cut(CutKind::Redacted, b"");
         }
     }
 
     #[inline(never)]
     fn boxed(&mut self, term: Term<'a>, depth: usize) {
         if self.copied && self.env.is_binary(term) {
-            return self.spend(|block| block.cut(CutKind::Term, b""));
+            return self.block.cut(CutKind::Term, b"");
         }
         match self.env.boxed(term) {
             Boxed::Binary(bytes) => {
                 self.copied = bytes.len() > COPY_BYTES && self.env.was_copied(term, bytes);
-                let left = self.left.max(0) as usize;
+                let left = self.left().max(0) as usize;
                 // One that does not fit leaves half of the room to what follows it.
                 let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };
                 self.ran_out |= kept < bytes.len();
-                self.spend(|block| block.binary(&bytes[..kept], bytes.len()));
+                self.block.binary(&bytes[..kept], bytes.len());
             }
             Boxed::Map(size) => self.map(term, size, depth),
-            Boxed::Float(value) => self.spend(|block| block.float(value)),
-            Boxed::Integer(value) => self.integer(value),
+            Boxed::Float(value) => self.block.float(value),
+            Boxed::Integer(value) => self.block.integer(value),
             Boxed::Identifier => self.external(term, CutKind::Term),
             Boxed::Fun => self.fun(term),
             Boxed::BigInteger => self.big_integer(term),
@@ -226,17 +225,17 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     #[inline(always)]
     fn map(&mut self, map: Term<'a>, size: usize, depth: usize) {
-        self.spend(|block| block.map(size));
+        self.block.map(size);
         self.env.pairs(map, |key, value| {
             if !self.goes_on(depth) {
                 return false;
             }
             // A key has to have a value, however much the key takes.
-            self.left -= STUB_BYTES;
+            self.limit -= STUB_BYTES;
             self.term(key, depth);
-            self.left += STUB_BYTES;
+            self.limit += STUB_BYTES;
             if self.is_secret(key) {
-                self.spend(|block| block.cut(CutKind::Redacted, b""));
+                self.block.cut(CutKind::Redacted, b"");
             } else {
                 self.term(value, depth);
             }
@@ -247,21 +246,23 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// One that does not fit has cost the work all the same, and so ends the budget.
     #[inline(never)]
     fn external(&mut self, term: Term<'a>, kind: CutKind) {
-        let (env, left) = (self.env, self.left);
-        let write = |bytes: &[u8]| {
-            (bytes.len() as isize <= left).then(|| self.spend(|block| block.external(bytes)))
-        };
+        let (env, left) = (self.env, self.left());
+        let write =
+            |bytes: &[u8]| (bytes.len() as isize <= left).then(|| self.block.external(bytes));
         if (left > 0).then(|| env.external(term, write)).flatten().flatten().is_none() {
             self.named(kind, b"");
-            (self.left, self.ran_out) = (self.left.min(0), true);
+            self.set_left(self.left().min(0));
+            self.ran_out = true;
         }
     }
 
     fn named(&mut self, kind: CutKind, name: &[u8]) {
-        let fits = name.len() as isize <= self.left.max(0);
+        let fits = name.len() as isize <= self.left().max(0);
         self.ran_out |= !fits;
-        self.left = if fits { self.left } else { self.left.min(0) };
-        self.spend(|block| block.cut(kind, if fits { name } else { b"" }));
+        if !fits {
+            self.set_left(self.left().min(0));
+        }
+        self.block.cut(kind, if fits { name } else { b"" });
     }
 
     #[inline(never)]
@@ -290,17 +291,17 @@ impl<'a, 'b> Walker<'a, 'b> {
         // Bitstrings come last in Erlang's order.
         let is_bitstring = matches!(BOUNDS.get().map(Constants::terms), Some(&[.., empty]) if term.compare(empty) != Less);
         let mut buffer = [0; 512];
-        if self.left <= 0 {
+        if self.left() <= 0 {
             self.ran_out = true;
             self.named(if is_bitstring { CutKind::Bitstring } else { CutKind::Record }, b"");
         } else if !is_bitstring {
             self.named(CutKind::Record, record_name(term, &mut buffer));
-            self.left -= PROBE_BYTES / 4;
+            self.limit -= PROBE_BYTES / 4;
         } else if term.text(BITSTRING_PIECES, &mut buffer).ends_with(b">>") {
             self.external(term, CutKind::Bitstring);
         } else {
             self.named(CutKind::Bitstring, b"");
-            self.left -= PROBE_BYTES;
+            self.limit -= PROBE_BYTES;
         }
     }
 }

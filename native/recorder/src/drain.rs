@@ -23,7 +23,7 @@ use crate::{Host, Notice, locked};
 /// How long an idle thread's events can wait in its lane.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// Sweeps make small blocks, so those that are asked for come no faster than this.
-const SWEEP_PAUSE: Duration = Duration::from_millis(2);
+const SWEEP_PAUSE: Duration = Duration::from_millis(1);
 /// A sweep comes after this many bytes at the latest, which bounds what a reader has to hold.
 const SWEEP_BYTES: usize = 4 << 20;
 

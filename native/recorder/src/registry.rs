@@ -38,6 +38,12 @@ impl Status {
         self.0 & flags != 0
     }
 
+    /// Whether every event is wanted, with nothing to count or look up.
+    #[inline]
+    pub fn wants_all(self) -> bool {
+        !self.has(Self::SUSPENDED | Self::METERED | Self::HIDING | Self::HELD)
+    }
+
     /// Whether the gate is closed.
     #[inline]
     pub fn is_suspended(self) -> bool {
@@ -198,14 +204,7 @@ impl<H: Host> Registry<H> {
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
     #[inline]
     pub fn wants(&self, id: u64, tracee: Word) -> Option<bool> {
-        let status = self.status(id)?;
-        let plain =
-            !status.has(Status::SUSPENDED | Status::METERED | Status::HIDING | Status::HELD);
-        Some(plain || self.wants_after_all(self.slot(id), status, tracee))
-    }
-
-    #[inline(never)]
-    fn wants_after_all(&self, slot: &Slot<H>, status: Status, tracee: Word) -> bool {
+        let (slot, status) = (self.slot(id), self.status(id)?);
         if status.has(Status::METERED) {
             let lanes = slot.lanes();
             let callbacks = &lanes[thread_number().min(lanes.len() - 1)].callbacks;
@@ -213,9 +212,11 @@ impl<H: Host> Registry<H> {
         }
         let hidden = status.has(Status::HIDING)
             && (self.own.contains(tracee) || slot.hidden.contains(tracee));
-        !hidden
-            && !status.has(Status::HELD)
-            && (!status.is_suspended() || status.has(Status::SEES_ALL))
+        Some(
+            !hidden
+                && !status.has(Status::HELD)
+                && (!status.is_suspended() || status.has(Status::SEES_ALL)),
+        )
     }
 
     /// Runs `work` in a lane of recorder `id`, if that still exists.

@@ -44,7 +44,7 @@ impl<'a> Env<'a> {
     }
 
     /// Never asks `enif_term_type`, which aborts the VM on a native record.
-    #[inline]
+    #[inline(always)]
     pub fn boxed(self, term: Term<'a>) -> Boxed<'a> {
         let (env, raw) = (self.0, term.0);
         // SAFETY: the env and the term are live, and any kind of term may be asked. A binary's
@@ -101,7 +101,7 @@ impl<'a> Env<'a> {
     }
 
     /// Shows `visit` the pairs of a map until it answers false.
-    #[inline]
+    #[inline(always)]
     pub fn pairs(self, map: Term<'a>, mut visit: impl FnMut(Term<'a>, Term<'a>) -> bool) {
         let mut iterator = MaybeUninit::<ErlNifMapIterator>::uninit();
         let (env, iterator) = (self.0, iterator.as_mut_ptr());

@@ -69,6 +69,7 @@ pub enum Receiver {
 
 /// An environment of this thread that is valid for `'a`.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Env<'a>(*mut ErlNifEnv, PhantomData<&'a ()>);
 
 /// Runs an `enif_get_*` style call, which fills its out-parameter exactly when it is nonzero.
