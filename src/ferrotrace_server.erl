@@ -231,7 +231,7 @@ conclude(#running{trace = Trace, stoppers = Stoppers, recorder = Recorder}, {ok,
     _ = [gen_server:reply(Stopper, {ok, Summary}) || Stopper <- Stoppers],
     Ended = State#state{ended = lists:sublist([{Trace, Summary} | State#state.ended], ?ENDED_KEPT)},
     case Summary of
-        #{options := #{ring := _}} ->
+        #{options := #{ring := _}, reason := Reason} when Reason =/= unloaded ->
             _ = [ferrotrace_recorder:release(Earlier) || {_, Earlier} <- [State#state.last_ring]],
             Ended#state{last_ring = {Trace, Recorder}};
         #{} ->

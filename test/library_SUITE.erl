@@ -67,7 +67,8 @@ recording_across_reloads(_) ->
         code:delete(ferrotrace_tracer),
         code:purge(ferrotrace_tracer),
         ft_subject:id(unseen),
-        ?assertMatch({ok, #{events := Events}} when Events >= 20, ferrotrace:stop(Trace)),
+        ?assertMatch({ok, #{}}, ferrotrace:stop(Trace)),
+        ?assertMatch({ok, 1, #{events := 1}}, ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id", #{})),
         ft_record:assert_clean()
     end).
 

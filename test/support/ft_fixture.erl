@@ -36,4 +36,5 @@ portable([Head | Tail]) -> [portable(Head) | portable(Tail)];
 portable(Tuple) when is_tuple(Tuple) -> list_to_tuple(portable(tuple_to_list(Tuple)));
 portable(Map) when is_map(Map) -> {map, lists:sort(portable(maps:to_list(Map)))};
 portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) -> {id, node(Id), binary_part(term_to_binary(Id), byte_size(term_to_binary(Id)), -8)};
+portable(Fun) when is_function(Fun) -> {function, erlang:fun_info_mfa(Fun)};
 portable(Other) -> Other.

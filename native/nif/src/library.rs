@@ -1,12 +1,10 @@
-//! The library's entry and its life in the VM: load, upgrade, unload.
+//! The library's entry and its life in the VM: load, upgrade, purge.
 //!
 //! `rustler::init!` has no upgrade hook, without which the module could not be reloaded.
 
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::AcqRel;
 
 use ferrotrace_recorder::Reason;
 use rustler::Nif;
@@ -26,12 +24,8 @@ extern "C" fn nif_init() -> *const ErlNifEntry {
         inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();
     let mut entry = ErlNifEntry::new(c"ferrotrace_tracer", functions.leak(), load);
     entry.upgrade = Some(upgrade);
-    entry.unload = Some(unload);
     Box::leak(Box::new(entry))
 }
-
-/// How many instances of the module, current and old, have this library.
-static INSTANCES: AtomicUsize = AtomicUsize::new(0);
 
 /// The library's private data is this function. A library that replaces this one calls it, so its
 /// signature can never change.
@@ -39,6 +33,8 @@ extern "C" fn retire() {
     let _ = catch_unwind(|| REGISTRY.end_all(Reason::Unloaded));
 }
 
+/// Recorders that are left from before the module was purged have lost their handles.
+///
 /// # Safety
 /// The VM calls this with its loading env, the place for private data, and `load_nif`'s term.
 unsafe extern "C" fn load(
@@ -46,6 +42,14 @@ unsafe extern "C" fn load(
     private: *mut *mut c_void,
     info: ErlNifTerm,
 ) -> c_int {
+    retire();
+    // SAFETY: the caller's promise.
+    unsafe { set_up(env, private, info) }
+}
+
+/// # Safety
+/// As for `load`.
+unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTerm) -> c_int {
     // SAFETY: the caller's promise.
     let (env, info) = unsafe {
         private.write(retire as *mut c_void);
@@ -60,11 +64,7 @@ unsafe extern "C" fn load(
         walker::set_bounds(terms(bounds));
         record::learn_tags(env)
     }));
-    if !matches!(loaded, Ok(Some(()))) {
-        return 1;
-    }
-    INSTANCES.fetch_add(1, AcqRel);
-    0
+    c_int::from(!matches!(loaded, Ok(Some(()))))
 }
 
 /// Reloading the same library keeps its recorders. Another library cannot reach them, so they end.
@@ -79,17 +79,11 @@ unsafe extern "C" fn upgrade(
 ) -> c_int {
     // SAFETY: the caller's promise. Every release leaves its `retire` there, and stays mapped.
     unsafe {
-        let failure = load(env, private, info);
+        let failure = set_up(env, private, info);
         if failure == 0 && *old != *private {
             transmute::<*mut c_void, Option<extern "C" fn()>>(*old).inspect(|retire| retire());
         }
         failure
-    }
-}
-
-extern "C" fn unload(_: *mut ErlNifEnv, _: *mut c_void) {
-    if INSTANCES.fetch_sub(1, AcqRel) == 1 {
-        retire();
     }
 }
 
