@@ -10,7 +10,10 @@ show = fn code ->
   Ferrotrace.stop!(trace)
 end
 
-show.(~S|Ferrotrace.calls(":sets.add_element(name, _) when is_atom(name) -> return", 4, width: 70)|)
+show.(
+  ~S|Ferrotrace.calls(":sets.add_element(name, _) when is_atom(name) -> return", 4, width: 70)|
+)
+
 show.(~S|Ferrotrace.calls(":beam_ssa_*.module/2", 5, only: {:slower_than, 0.5}, width: 40)|)
 show.(~S|Ferrotrace.calls(":beam_dict.*", 8, tree: true, detail: :minimal, budget: :infinity)|)
 

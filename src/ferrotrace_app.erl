@@ -17,8 +17,11 @@ ensure_started() ->
 
 -spec start(application:start_type(), term()) -> {ok, pid()}.
 start(_Type, _Arguments) ->
-    %% trace:session_create/3 takes only a tracer module that is loaded.
-    _ = code:ensure_loaded(ferrotrace_tracer),
+    %% Asking loads the tracer module, which trace:session_create/3 does not do.
+    case ferrotrace_tracer:loaded() of
+        ok -> ok;
+        {error, {_, Text}} -> logger:warning("~ts", [Text], #{domain => [otp, ferrotrace]})
+    end,
     {ok, Supervisor} = supervisor:start_link({local, ferrotrace_sup}, ?MODULE, []),
     case application:get_env(ferrotrace, traces, []) of
         Entries when length(Entries) >= 0 -> lists:foreach(fun boot/1, Entries);

@@ -11,6 +11,9 @@
 
 -export_type([trace/0]).
 
+%% A trace's process ends by exiting with its outcome.
+-dialyzer({no_return, handle_call/3}).
+
 -define(ENDED_KEPT, 100).
 %% A trace's process gives itself four seconds to stop.
 -define(STOP_TIMEOUT, 4900).

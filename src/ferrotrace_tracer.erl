@@ -170,8 +170,7 @@ load() ->
                 "'rebar3 compile', and ship the application's priv folder.",
                 [Why]
             )),
-            persistent_term:put(?LOAD_ERROR, Text),
-            logger:warning("~ts", [Text], #{domain => [otp, ferrotrace]})
+            persistent_term:put(?LOAD_ERROR, Text)
     end.
 
 -spec priv_dir() -> file:filename().
