@@ -16,7 +16,8 @@ run() ->
     bench:row("events of one rare function lost on that node", Lost, {at_most, 0}),
     Traced = fun() -> {Took, 0} = narrow(fun ping_pong/0), Took end,
     Narrow = bench:rounds(61, [{untraced, fun() -> element(1, calling_rare(fun ping_pong/0)) end}, {traced, Traced}]),
-    bench:row("message ping-pong beside a trace of that function", bench:ratio(traced, untraced, Narrow), {at_most, 1.05}).
+    PingPong = bench:ratio(traced, untraced, Narrow),
+    bench:row("message ping-pong beside a trace of that function", PingPong, {at_most, 1.05}).
 
 %% Keeps every scheduler busy with Work while Fun runs.
 -spec with_load(fun(() -> term()), fun((counters:counters_ref()) -> Result)) -> Result.
@@ -40,7 +41,8 @@ everything(Counter) ->
     timer:sleep(3000),
     Pace = pace(Counter, 2000),
     {ok, #{reason := Reason, muted := Muted, functions := Functions}} = ferrotrace:stop(Trace),
-    io:format("    (~b functions set in ~b ms; ~b functions or modules muted; ~w)~n", [Functions, Setup, length(Muted), Reason]),
+    Note = "    (~b functions set in ~b ms; ~b functions or modules muted; ~w)~n",
+    io:format(Note, [Functions, Setup, length(Muted), Reason]),
     Pace.
 
 %% What Fun gives, and how many of the rare calls made meanwhile were not recorded.

@@ -15,7 +15,8 @@
 -spec run() -> ok.
 run() ->
     io:format("~nRecording to a file, over the floor (detail => null). The floor is in ns a step.~n"),
-    io:format("  ~-30s ~6s ~9s ~8s ~8s ~6s ~11s ~9s~n", ["", "floor", "untraced", "discard", "empty C", "ours", "erl_tracer", "dbg file"]),
+    Columns = ["", "floor", "untraced", "discard", "empty C", "ours", "erl_tracer", "dbg file"],
+    io:format("  ~-30s ~6s ~9s ~8s ~8s ~6s ~11s ~9s~n", Columns),
     Call = {call, bench_load:argument()},
     Minimal = {Call, [call, arity], []},
     Loads = [
@@ -35,7 +36,8 @@ run() ->
     Floor = Pair(101, Run({recorder, #{detail => null}}, 1, ?STEPS), Run(empty_c, 1, ?STEPS)),
     bench:row("the floor over an empty C tracer", Floor, {at_most, 1.03}),
     Ours = to_file(minimal),
-    bench:row("an event among 1000 processes over one among 2", Pair(?ROUNDS, Run(Ours, 1000, 400), Run(Ours, 2, 200000))),
+    Many = Pair(?ROUNDS, Run(Ours, 1000, 400), Run(Ours, 2, 200000)),
+    bench:row("an event among 1000 processes over one among 2", Many),
     bench:row("an event in a run ten times as long", Pair(11, Run(Ours, 1, 10 * ?STEPS), Run(Ours, 1, ?STEPS))),
     bench:row("dbg's file over ours in size, tracing the compiler", size_ratio(), {at_least, 12}).
 
@@ -54,7 +56,8 @@ table_row({Label, Detail, Load}, Count) ->
         {erl_tracer, erl_tracer},
         {dbg_file, dbg_file}
     ],
-    Rounds = bench:rounds(?ROUNDS, [{Name, fun() -> once(Tracer, Load, Count, ?STEPS) end} || {Name, Tracer} <- Tracers]),
+    Variants = [{Name, fun() -> once(Tracer, Load, Count, ?STEPS) end} || {Name, Tracer} <- Tracers],
+    Rounds = bench:rounds(?ROUNDS, Variants),
     io:format("  ~-30s ~6b ~9.2f ~8.2f ~8.2f ~6.2f ~11.2f ~9.2f~n", [
         io_lib:format("~s, ~b", [Label, Count]),
         bench:median([Floor || #{floor := Floor} <- Rounds]) div ?STEPS

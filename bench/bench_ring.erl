@@ -13,7 +13,8 @@ run() ->
     io:format("~nThe flight recorder~n"),
     Load = {{call, bench_load:argument()}, [call], []},
     Once = fun(Options) -> fun() -> bench_record:once({recorder, Options}, Load, 1, ?STEPS) end end,
-    Destinations = bench:rounds(61, [{ring, Once(#{ring => 16 bsl 20})}, {file, Once(#{file => bench:scratch("bench.ftr")})}]),
+    Variants = [{ring, Once(#{ring => 16 bsl 20})}, {file, Once(#{file => bench:scratch("bench.ftr")})}],
+    Destinations = bench:rounds(61, Variants),
     bench:row("recording to the ring over recording to a file", bench:ratio(ring, file, Destinations), {at_most, 1.0}),
     Triggers = bench:rounds(61, [{none, fun() -> triggered([]) end}, {ten, fun() -> triggered(ten_triggers()) end}]),
     bench:row("other events beside ten triggers that do not fire", bench:ratio(ten, none, Triggers), {at_most, 1.05}),
@@ -31,7 +32,8 @@ run() ->
 -spec ten_triggers() -> [map()].
 ten_triggers() ->
     Never = "bench_ring:never/1",
-    Conditions = [{call, Never}, {call, "bench_ring:never(1)"}, {return, Never}, {exception, Never}, {exception, Never, throw},
+    Conditions = [{call, Never}, {call, "bench_ring:never(1)"}, {return, Never},
+        {exception, Never}, {exception, Never, throw},
         {slow, Never, 100}, abnormal_exit, {event, link}, {mark, never}, {mark, {not_this, either}}],
     [#{on => On, do => stop} || On <- Conditions].
 
@@ -51,7 +53,8 @@ serve(Spins) ->
     Requests = [
         begin
             erlang:send_after(Start + Burst, self(), burst, [{abs, true}]),
-            receive burst -> [element(2, spawn_monitor(?MODULE, handle, [bench_load:argument(), Spins])) || _ <- lists:seq(1, ?BURST)] end
+            receive burst -> ok end,
+            [spawn_monitor(?MODULE, handle, [bench_load:argument(), Spins]) || _ <- lists:seq(1, ?BURST)]
         end
      || Burst <- lists:seq(1, ?BURSTS)
     ],

@@ -34,7 +34,11 @@ measure(Recorder) ->
         ferrotrace_recorder:suspend(Recorder, true),
         %% The VM makes two callbacks for a call that is discarded.
         Discarded = step(x),
-        #{callback => max(10.0, (Discarded - Untraced) / 2), event => max(10.0, Small - Discarded), byte => max(0.0, (Large - Small) / 100)}
+        #{
+            callback => max(10.0, (Discarded - Untraced) / 2),
+            event => max(10.0, Small - Discarded),
+            byte => max(0.0, (Large - Small) / 100)
+        }
     after
         ferrotrace_vm:close(Vm),
         ferrotrace_recorder:finish(Recorder, stopped)

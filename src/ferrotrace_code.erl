@@ -63,7 +63,10 @@ work_out(Modules, Code) ->
 -spec work_out_module(module(), t()) -> t().
 work_out_module(Module, #code{known = Known, patterns = Patterns, counts = Counts} = Code) ->
     Rules = ferrotrace_select:covers(Code#code.rules, Module),
-    Watchers = [{Watcher, Own} || {Watcher, All} <- Code#code.watchers, [_ | _] = Own <- [ferrotrace_select:covers(All, Module)]],
+    Watchers = [
+        {Watcher, Own}
+     || {Watcher, All} <- Code#code.watchers, [_ | _] = Own <- [ferrotrace_select:covers(All, Module)]
+    ],
     IsCovered = {Rules, Watchers} =/= {[], []},
     Md5 = if IsCovered -> md5(Module); true -> other end,
     Selected = [
@@ -78,7 +81,7 @@ work_out_module(Module, #code{known = Known, patterns = Patterns, counts = Count
     Code#code{
         known = Known#{Module => Md5},
         patterns = if map_size(Own) > 0 -> Patterns#{Module => Own}; true -> maps:remove(Module, Patterns) end,
-        counts = if IsCovered -> Counts#{Module => length([Function || {Function, [_ | _]} <- Selected])}; true -> Counts end
+        counts = Counts#{Module => length([Function || {Function, [_ | _]} <- Selected])}
     }.
 
 -spec md5(module()) -> binary().
@@ -92,13 +95,20 @@ match_spec(MFA, _, _, #code{muted = Muted}) when is_map_key(MFA, Muted) ->
 match_spec({Module, Name, Arity} = MFA, Applying, Watchers, #code{muted = Muted, frameless = Frameless} = Code) ->
     Parties =
         [ferrotrace_match_spec:own(Applying) || not is_map_key({Module, '_', '_'}, Muted)] ++
-            [ferrotrace_match_spec:watching(Watcher, ferrotrace_select:applying(Rules, Name, Arity)) || {Watcher, Rules} <- Watchers],
-    Kept = if is_map_key(MFA, Frameless) -> lists:map(fun ferrotrace_match_spec:without_frames/1, Parties); true -> Parties end,
+            [
+                ferrotrace_match_spec:watching(Watcher, ferrotrace_select:applying(Rules, Name, Arity))
+             || {Watcher, Rules} <- Watchers
+            ],
+    Kept =
+        case Frameless of
+            #{MFA := _} -> lists:map(fun ferrotrace_match_spec:without_frames/1, Parties);
+            #{} -> Parties
+        end,
     try
         ferrotrace_match_spec:build(Kept, Code#code.call_tree)
     catch
         throw:too_many_patterns when Code#code.vm =:= undefined ->
-            throw({bad_spec, MFA, "too many triggers have argument patterns on this one function; join them with a guard"});
+            throw({bad_spec, MFA, "too many triggers have patterns on this function; join them with a guard"});
         throw:too_many_patterns ->
             false
     end.
@@ -113,12 +123,18 @@ poll(#code{vm = Vm, known = Known, patterns = Patterns} = Code, MayBeReload) ->
         Sample = lists:sublist(maps:keys(maps:get(Module, Patterns, #{})), Probes),
         lists:all(fun({Name, Arity}) -> ferrotrace_vm:is_set(Vm, {Module, Name, Arity}) end, Sample)
     end,
-    IsSame = fun(Module) -> case Known of #{Module := other} -> true; #{Module := Md5} -> Md5 =:= md5(Module); #{} -> false end end,
+    IsSame = fun(Module) ->
+        case Known of
+            #{Module := Md5} -> Md5 =:= other orelse Md5 =:= md5(Module);
+            #{} -> false
+        end
+    end,
     {Same, New} = lists:partition(IsSame, Loaded),
     %% Reloading clears the patterns even when the code is the same.
     Lost = [Module || Module <- Same, not IsSet(Module)],
     Gone = maps:keys(maps:without(Loaded, Known)),
-    case {lists:any(fun(Module) -> not MayBeReload orelse ferrotrace_vm:has_witness(Module) end, Lost), New ++ Lost, Gone} of
+    WasTaken = fun(Module) -> not MayBeReload orelse ferrotrace_vm:has_witness(Module) end,
+    case {lists:any(WasTaken, Lost), New ++ Lost, Gone} of
         {true, _, _} ->
             cleared;
         {false, [], []} ->
@@ -156,7 +172,9 @@ is_traced({Module, Name, Arity}, #code{patterns = Patterns}) ->
 %% Whether a trigger or `within` needs the function.
 -spec is_watched(mfa(), t()) -> boolean().
 is_watched({Module, Name, Arity}, #code{watchers = Watchers}) ->
-    Applies = fun({_, Rules}) -> ferrotrace_select:applying(ferrotrace_select:covers(Rules, Module), Name, Arity) =/= [] end,
+    Applies = fun({_, Rules}) ->
+        ferrotrace_select:applying(ferrotrace_select:covers(Rules, Module), Name, Arity) =/= []
+    end,
     lists:any(Applies, Watchers).
 
 %% The functions that can cost time and give no event.

@@ -23,7 +23,8 @@ is_elixir(Text) ->
 -spec to_erlang(string()) -> io_lib:chars().
 to_erlang(Text) ->
     Token =
-        "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS ")?\\s*{|"
+        "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|"
+        "::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS ")?\\s*{|"
         ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.\\d+(?:[eE]-?\\d+)?)?|\\?\\\\?.|"
         "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\S",
     case re:run(Text, Token, [global, unicode, ucp, {capture, first, list}]) of
@@ -46,7 +47,8 @@ respell(["[", Key | Tokens], Open) when length(Key) > 1 ->
         $: -> ["[", "{", atom(lists:droplast(Key)), "," | respell(Tokens, [pair, list | Open])];
         _ -> ["[" | respell([Key | Tokens], [other | Open])]
     end;
-respell([Token | Tokens], Open) when Token =:= "("; Token =:= "["; Token =:= "{" -> [Token | respell(Tokens, [other | Open])];
+respell([Token | Tokens], Open) when Token =:= "("; Token =:= "["; Token =:= "{" ->
+    [Token | respell(Tokens, [other | Open])];
 respell(["<<" | Tokens], Open) -> ["<<" | respell(Tokens, [binary | Open])];
 respell([Token | Tokens], [_, Outer | Open]) when Token =:= ")"; Token =:= "]"; Token =:= "}"; Token =:= ">>" ->
     [Token | respell(Tokens, [Outer | Open])];
@@ -59,7 +61,8 @@ respell([Token | Tokens], [Inside | _] = Open) ->
         {$:, map} when Token =/= ":" -> [atom(lists:droplast(Token)), ":=" | respell(Tokens, Open)];
         {$:, _} when Token =/= ":", hd(Token) =/= $? ->
             IsFirst = Inside =/= keywords andalso Inside =/= list,
-            [["[" || IsFirst], "{", atom(lists:droplast(Token)), "," | respell(Tokens, [pair | [keywords || IsFirst]] ++ Open)];
+            Deeper = [pair | [keywords || IsFirst]] ++ Open,
+            [["[" || IsFirst], "{", atom(lists:droplast(Token)), "," | respell(Tokens, Deeper)];
         {$(, _} when hd(Token) =/= $? -> [call(lists:droplast(Token)), "(" | respell(Tokens, [other | Open])];
         _ -> [single(Token, Inside) | respell(Tokens, Open)]
     end.
@@ -70,7 +73,11 @@ single("\"" ++ _ = String, Inside) ->
     if Inside =:= binary -> [String, "/utf8"]; true -> ["<<", String, "/utf8>>"] end;
 single("~c" ++ String, _) -> String;
 single("'" ++ Chars, _) -> [$", string:replace(lists:droplast(Chars), "\"", "\\\"", all), $"];
-single("::" ++ Type, _) -> case string:trim(Type) of [Digit | _] = Size when Digit =< $9 -> [":", Size]; Name -> ["/", Name] end;
+single("::" ++ Type, _) ->
+    case string:trim(Type) of
+        [Digit | _] = Size when Digit =< $9 -> [":", Size];
+        Name -> ["/", Name]
+    end;
 single(":" ++ Name, _) when Name =/= [] -> atom(Name);
 single("?" ++ Char, _) -> [$$ | Char];
 single("0x" ++ Digits, _) -> ["16#", Digits];
@@ -90,7 +97,11 @@ single([First | _] = Token, _) ->
 %% `user.name` in a guard is a lookup in a map.
 -spec variable([string()]) -> io_lib:chars().
 variable([Name | Keys]) ->
-    Variable = ["_" | [if Char > 255; Char =:= $?; Char =:= $! -> integer_to_list(Char); true -> Char end || Char <- Name]],
+    Allowed = fun
+        (Char) when Char > 255; Char =:= $?; Char =:= $! -> integer_to_list(Char);
+        (Char) -> Char
+    end,
+    Variable = ["_" | lists:map(Allowed, Name)],
     lists:foldl(fun(Key, Map) -> ["map_get(", atom(Key), ",", Map, ")"] end, Variable, Keys).
 
 -spec call(string()) -> io_lib:chars().

@@ -9,14 +9,24 @@
 format({error, Reason}) ->
     format(Reason);
 format(Reason) ->
-    [First | Rest] = unicode:characters_to_list(try text(Reason) catch error:_ -> ["tracing failed: ", term(Reason)] end),
+    Text =
+        try
+            text(Reason)
+        catch
+            error:_ -> ["tracing failed: ", term(Reason)]
+        end,
+    [First | Rest] = unicode:characters_to_list(Text),
     string:uppercase([First]) ++ Rest ++ [$. || lists:last(Rest) =/= $?].
 
 -spec text(term()) -> unicode:chardata().
 text({unknown_option, Key}) ->
     Known = lists:map(fun atom_to_binary/1, ferrotrace_options:known()),
     case [Near || is_atom(Key), Near <- nearest(atom_to_binary(Key), Known)] of
-        [Near] -> case atom_to_binary(Key) of Near -> ["the option ", Near, " does not apply to printing; leave it out"]; _ -> ["there is no option ", term(Key), "; did you mean ", Near, "?"] end;
+        [Near] ->
+            case atom_to_binary(Key) of
+                Near -> ["the option ", Near, " does not apply to printing; leave it out"];
+                _ -> ["there is no option ", term(Key), "; did you mean ", Near, "?"]
+            end;
         [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", lists:sort(Known))]
     end;
 text({bad_option, Key, Value}) ->
@@ -34,7 +44,8 @@ text({needs_sequence, Path}) ->
 text({buffer_too_small, Enough}) ->
     ["the buffer is too small for this max_term_bytes; lower that, or raise buffer to ", term(Enough)];
 text({bad_spec, {Text, Column}, Why}) when is_integer(Column), not is_atom(Text) ->
-    Place = case string:slice(Text, Column - 1, 20) of Rest when Rest =:= []; Rest =:= <<>> -> "its end"; Rest -> term(Rest) end,
+    Rest = string:slice(Text, Column - 1, 20),
+    Place = case string:is_empty(Rest) of true -> "its end"; false -> term(Rest) end,
     ["the spec ", term(Text), " goes wrong at column ", term(Column), ", at ", Place, ": ", Why];
 text({bad_spec, Where, Why}) ->
     ["the spec ", term(Where), " cannot be used: ", Why];
@@ -48,11 +59,14 @@ text({no_process, Entry}) ->
 text({name_taken, Name}) ->
     ["a running trace is named ", term(Name), " already; stop it, or choose another name"];
 text({busy, Trace}) ->
-    ["before OTP 27 only one trace can set the VM up at a time, and ", term(Trace), " has; stop it with ferrotrace:stop_all()"];
+    ["before OTP 27 only one trace can set the VM up at a time, and ", term(Trace),
+        " has; stop it with ferrotrace:stop_all()"];
 text({already_traced, {gc, Who}}) ->
-    ["garbage collection is traced already (", term(Who), "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];
+    ["garbage collection is traced already (", term(Who),
+        "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];
 text({already_traced, What}) ->
-    ["another tool traces ", term(What), ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
+    ["another tool traces ", term(What),
+        ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
 text({unknown_trace, Trace}) ->
     ["this node knows no trace ", term(Trace), "; ferrotrace:list() gives the running ones"];
 text({ended, Reason}) ->
@@ -76,7 +90,8 @@ text({not_a_trace, Path}) ->
 text({newer_version, Path, Version}) ->
     ["the file ", term(Path), " has format version ", term(Version), "; upgrade Ferrotrace to read it"];
 text(too_many_atoms) ->
-    "the trace names more atoms or functions than this node has room for; read it with the ferrotrace command, or raise +t";
+    "the trace names more atoms or functions than this node has room for; "
+    "read it with the ferrotrace command, or raise +t";
 text(too_many_traces) ->
     "there are 64 traces running, which is the most; stop one";
 text(system_limit) ->
@@ -105,7 +120,12 @@ nearest(Name, Known) ->
         {distance(binary_to_list(Name), binary_to_list(Other)), Other}
      || Other <- lists:usort(Known), abs(byte_size(Other) - byte_size(Name)) =< Most
     ],
-    [Other || {Distance, Other} <- lists:sublist(lists:sort(Scored), 1), Distance =< Most orelse lists:sort(binary_to_list(Other)) =:= lists:sort(binary_to_list(Name))].
+    Letters = fun(Text) -> lists:sort(binary_to_list(Text)) end,
+    [
+        Other
+     || {Distance, Other} <- lists:sublist(lists:sort(Scored), 1),
+        Distance =< Most orelse Letters(Other) =:= Letters(Name)
+    ].
 
 %% Levenshtein's, a row at a time.
 -spec distance(string(), string()) -> non_neg_integer().

@@ -29,14 +29,16 @@ write({{trace_ts, _, return_to, _, _}, _, _, _, _, _}, #{tree := true}) ->
 write({Event, Depth, Duration, Call, Name, Offset}, #{tree := Tree} = Style) ->
     [Kind, Who | Rest] = lists:droplast(tuple_to_list(Event)),
     Time = paint(faint, clock(element(tuple_size(Event), Event) + Offset), Style),
-    Indent = [[lists:duplicate(min(Depth, ?MAX_INDENT), "  "), [["(", integer_to_list(Depth), ") "] || Depth > ?MAX_INDENT]] || Tree],
+    Deeper = [["(", integer_to_list(Depth), ") "] || Depth > ?MAX_INDENT],
+    Indent = [[lists:duplicate(min(Depth, ?MAX_INDENT), "  "), Deeper] || Tree],
     case {Kind, Rest} of
         {trace_ts, [Tag, Message | More]} ->
             Process = [term(Who, 60, Style#{syntax := erlang}), [[" ", Name, " "] || Name =/= nil]],
             {Text, Below} = event(Tag, if Call =:= nil -> Message; true -> Call end, More, Style),
             Took = [["  ", paint(yellow, duration(Duration), Style)] || Duration =/= nil],
             Colour = if Tag =:= exception_from -> red; true -> none end,
-            [Time, " ", paint(cyan, Process, Style), " ", Indent, paint(Colour, Text, Style), Took, "\n" | below(Below, Style)];
+            Line = [Time, " ", paint(cyan, Process, Style), " ", Indent, paint(Colour, Text, Style), Took],
+            [Line, "\n" | below(Below, Style)];
         {ferrotrace, [Data]} ->
             {Text, Below} = record(Who, Data, Style),
             [Time, " ", notice(Text, Style) | below(Below, Style)];
@@ -89,12 +91,15 @@ event(Tag, Message, More, Style) ->
 -spec record(term(), term(), style()) -> {unicode:chardata(), [unicode:chardata()]}.
 record(gap, #{count := Count, cause := Cause}, _) ->
     {io_lib:format("dropped ~w event~s (~tw)", [Count, ["s" || Count =/= 1], Cause]), []};
-record(muted, #{cause := _, functions := Functions, events := Events} = Data, _) when is_list(Functions), is_list(Events) ->
+record(muted, #{cause := _, functions := Functions, events := Events} = Data, _) when
+    is_list(Functions), is_list(Events)
+->
     {muted(Data), []};
 record(reloaded, #{module := Module}, Style) ->
     {["now tracing the newly loaded ", term(Module, 100, Style)], []};
 record(trigger, #{trigger := Number, on := On, pid := Pid}, Style) ->
-    {[io_lib:format("trigger ~w fired on ~tw", [Number, On]) | [[" in ", term(Pid, 60, Style)] || Pid =/= undefined]], []};
+    Place = [[" in ", term(Pid, 60, Style)] || Pid =/= undefined],
+    {[io_lib:format("trigger ~w fired on ~tw", [Number, On]) | Place], []};
 record(stack, #{pid := Pid, stack := Stack}, Style) ->
     {["stack of ", term(Pid, 60, Style)], stack(Stack, Style)};
 record(Kind, Data, Style) ->
@@ -108,7 +113,8 @@ muted(#{cause := Cause, functions := Functions, events := Events}) ->
         (Class) -> io_lib:format("~tw events", [Class])
     end,
     {Shown, Others} = lists:split(min(8, length(Functions ++ Events)), Functions ++ Events),
-    Names = [lists:join(", ", lists:map(Name, Shown)) | [[" and ", integer_to_list(length(Others)), " more"] || Others =/= []]],
+    More = [[" and ", integer_to_list(length(Others)), " more"] || Others =/= []],
+    Names = [lists:join(", ", lists:map(Name, Shown)) | More],
     case Cause of
         return_frames -> ["no longer traces the results of ", Names, ", of which one process had 10000 pending"];
         _ -> ["muted ", Names, " to stay within the budget"]
@@ -144,16 +150,22 @@ terms(Terms, Separator, #{width := Width} = Style) ->
     Whole = [term(Term, Width, Style) || Term <- Terms],
     Lengths = lists:map(fun string:length/1, Whole),
     Share = share(lists:sort(Lengths), Width),
-    Fitted = [if Length =< Share -> Text; true -> term(Term, Share, Style) end || {Term, Text, Length} <- lists:zip3(Terms, Whole, Lengths)],
+    Fit = fun
+        ({_, Text, Length}) when Length =< Share -> Text;
+        ({Term, _, _}) -> term(Term, Share, Style)
+    end,
+    Fitted = lists:map(Fit, lists:zip3(Terms, Whole, Lengths)),
     shorten(lists:join(Separator, Fitted), 2 * Width).
 
 %% The width for each of the terms that cannot be shown whole.
 -spec share([non_neg_integer()], integer()) -> integer().
-share([Shortest | Rest] = Lengths, Width) when Shortest * length(Lengths) =< Width, Rest =/= [] -> share(Rest, Width - Shortest);
+share([Shortest | Rest] = Lengths, Width) when Shortest * length(Lengths) =< Width, Rest =/= [] ->
+    share(Rest, Width - Shortest);
 share(Lengths, Width) -> Width div max(1, length(Lengths)).
 
 -spec term(term(), integer(), style()) -> unicode:chardata().
-term(Term, Width, #{syntax := erlang, records := Records}) -> shorten(ferrotrace_term:write(Term, Width, Records), Width + 40);
+term(Term, Width, #{syntax := erlang, records := Records}) ->
+    shorten(ferrotrace_term:write(Term, Width, Records), Width + 40);
 term(Term, Width, #{syntax := elixir}) -> shorten(elixir(term, [Term, Width]), Width + 40).
 
 %% Through `apply`, as a rebar3 build has no Elixir modules.
@@ -178,7 +190,8 @@ clock(Wall) ->
 -spec duration(integer()) -> io_lib:chars().
 duration(Nanoseconds) when Nanoseconds < 1000 -> [integer_to_list(Nanoseconds), "ns"];
 duration(Nanoseconds) when Nanoseconds < 1000000 -> [integer_to_list(Nanoseconds div 1000), "us"];
-duration(Nanoseconds) when Nanoseconds < 1000000000 -> io_lib:format("~b.~bms", [Nanoseconds div 1000000, Nanoseconds div 100000 rem 10]);
+duration(Nanoseconds) when Nanoseconds < 1000000000 ->
+    io_lib:format("~b.~bms", [Nanoseconds div 1000000, Nanoseconds div 100000 rem 10]);
 duration(Nanoseconds) -> io_lib:format("~b.~2..0bs", [Nanoseconds div 1000000000, Nanoseconds div 10000000 rem 100]).
 
 %% All text passes through here, so that nothing traced can steer the terminal.

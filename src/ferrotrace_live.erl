@@ -52,7 +52,8 @@ io_chain(Name, Left) when is_atom(Name) ->
 io_chain(Pid, Left) when node(Pid) =:= node(), Left > 0 ->
     case process_info(Pid, [group_leader, links]) of
         [{_, Leader}, {_, Links}] ->
-            [Pid | lists:filter(fun is_port/1, Links)] ++ [Id || Leader =/= Pid, Id <- io_chain(Leader, Left - 1), Id =/= whereis(init)];
+            Further = [Id || Leader =/= Pid, Leader =/= whereis(init), Id <- io_chain(Leader, Left - 1)],
+            [Pid | lists:filter(fun is_port/1, Links)] ++ Further;
         undefined ->
             []
     end;
@@ -193,7 +194,8 @@ deliver(#reader{parent = Parent, source = Source, progress = Progress, sink = Si
         {ok, Later} ->
             atomics:put(Progress, ?EVENTS, Events),
             atomics:put(Progress, ?DROPPED, Dropped),
-            Updated = Reader#reader{sink = Later, ended_at = if is_integer(EndedAt) -> milliseconds(); true -> EndedAt end},
+            LastTaken = if is_integer(EndedAt) -> milliseconds(); true -> undefined end,
+            Updated = Reader#reader{sink = Later, ended_at = LastTaken},
             case Next of
                 more -> loop(Updated, 0);
                 wait -> loop(Updated, if is_integer(EndedAt) -> 1; true -> ?POLL_MS end);

@@ -87,7 +87,8 @@ is_filter(MatchSpec) ->
 -spec build([party()], CallTree :: boolean()) -> t() | false.
 build(Parties, CallTree) ->
     Options = [Ways ++ [#way{} || not is_certain(Ways)] || [_ | _] = Ways <- Parties],
-    case lists:foldl(fun(Ways, Count) -> Count * length(Ways) end, 1, Options) > ?MAX_CLAUSES andalso length(Options) > 1 of
+    Product = lists:foldl(fun(Ways, Count) -> Count * length(Ways) end, 1, Options),
+    case Product > ?MAX_CLAUSES andalso length(Options) > 1 of
         true -> throw(too_many_patterns);
         false -> ok
     end,

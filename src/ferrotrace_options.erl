@@ -2,6 +2,7 @@
 -module(ferrotrace_options).
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
+-include("ferrotrace_bits.hrl").
 
 -export([check/2, known/0, expected/1]).
 
@@ -129,7 +130,10 @@ rule(procs) ->
         is_process(Procs) orelse all(fun is_process/1, Procs)
     end};
 rule(triggers) ->
-    {"a list of up to 24 triggers", fun(Triggers) -> all(fun(_) -> true end, Triggers) andalso length(Triggers) =< 24 end};
+    {"a list of up to 24 triggers", fun
+        (Triggers) when length(Triggers) =< ?MAX_TRIGGERS -> true;
+        (_) -> false
+    end};
 rule(within) ->
     {"a spec of functions", fun(_) -> true end}.
 

@@ -17,7 +17,7 @@ compile(Spelling, Arguments, Guard) ->
     try
         length(lists:append(Parts)) =< ?MAX_LENGTH orelse throw("a pattern and its guard take at most 4096 characters"),
         Translate =
-            case Spelling =:= elixir orelse (Spelling =:= either andalso lists:any(fun ferrotrace_elixir:is_elixir/1, Parts)) of
+            case is_elixir(Spelling, Parts) of
                 true -> fun ferrotrace_elixir:to_erlang/1;
                 false -> fun(Text) -> Text end
             end,
@@ -33,12 +33,18 @@ compile(Spelling, Arguments, Guard) ->
         throw:Why -> {error, Why}
     end.
 
+-spec is_elixir(erlang | elixir | either, [string()]) -> boolean().
+is_elixir(either, Parts) -> lists:any(fun ferrotrace_elixir:is_elixir/1, Parts);
+is_elixir(Spelling, _) -> Spelling =:= elixir.
+
 %% As recon takes them: fun([N]) when N > 1 -> return_trace() end, typed in the shell.
 -spec from_shell_fun(function()) -> result().
 from_shell_fun(Fun) ->
     case erl_eval:fun_data(Fun) of
         {fun_data, Bindings, Clauses} -> try {ok, transform(Clauses, Bindings)} catch throw:Why -> {error, Why} end;
-        _ -> {error, "only a fun typed in the Erlang shell can stand for a match spec; use a string such as \"m:f(X) when X > 1\""}
+        _ ->
+            {error, "only a fun typed in the Erlang shell can stand for a match spec; "
+                "use a string such as \"m:f(X) when X > 1\""}
     end.
 
 -spec check(term()) -> ok | {error, io_lib:chars()}.
@@ -61,7 +67,9 @@ charge_for_atoms(Code) ->
     if
         New =:= 0 -> ok;
         Spent =< ?ATOM_QUOTA -> application:set_env(ferrotrace, atoms_made, Spent);
-        true -> throw("it has names that this node has never seen, and specs have made 2000 such atoms already; check its spelling")
+        true ->
+            throw("it has names that this node has never seen, and specs have made 2000 such atoms already; "
+                "check its spelling")
     end.
 
 -spec is_atom_already(string()) -> boolean().
@@ -70,12 +78,17 @@ is_atom_already(Name) ->
 
 -spec parse(string()) -> [erl_parse:abstract_clause()].
 parse(Code) ->
-    Parsed = case erl_scan:string(Code) of {ok, Tokens, _} -> erl_parse:parse_exprs(Tokens); {error, Info, _} -> {error, Info} end,
+    Parsed =
+        case erl_scan:string(Code) of
+            {ok, Tokens, _} -> erl_parse:parse_exprs(Tokens);
+            {error, Info, _} -> {error, Info}
+        end,
     case Parsed of
         {ok, [{'fun', _, {clauses, [Clause]}}]} -> [screen(Clause)];
         {ok, _} -> throw("expected patterns and a guard");
         {error, {_, Module, Why}} ->
-            throw([Module:format_error(Why), " in the pattern or guard (a guard runs to '->' or the end, and a record is written as its tuple)"])
+            throw([Module:format_error(Why), " in the pattern or guard "
+                "(a guard runs to '->' or the end, and a record is written as its tuple)"])
     end.
 
 %% Refuses what ms_transform would spend unbounded memory on or crash over, and has Elixir's guard

@@ -29,7 +29,12 @@
 new(Mode, Spec, Rules, Options) ->
     {Messages, Functions} = lists:partition(fun ferrotrace_spec:is_message_rule/1, Rules),
     Listed = maps:from_keys(maps:get(events, Options, []), true),
-    Counter = case Options of #{print := _, only := _} -> printer; #{print := _, tree := true} -> printer; #{} -> recorder end,
+    Counter =
+        case Options of
+            #{print := _, only := _} -> printer;
+            #{print := _, tree := true} -> printer;
+            #{} -> recorder
+        end,
     #{
         managed => Mode =/= open,
         spec => Spec,
@@ -83,7 +88,8 @@ seen_classes(#{classes := Classes, triggers := Triggers}) ->
 %% The tags that only the triggers see.
 -spec unselected(t()) -> [atom()].
 unselected(#{classes := Classes} = Plan) ->
-    [Tag || {Class, Tags} <- classes(), lists:member(Class, seen_classes(Plan)), not is_map_key(Class, Classes), Tag <- Tags].
+    Unrecorded = seen_classes(Plan) -- maps:keys(Classes),
+    [Tag || {Class, Tags} <- classes(), lists:member(Class, Unrecorded), Tag <- Tags].
 
 %% Whether any traced call can open a return frame.
 -spec has_frames(t()) -> boolean().

@@ -50,11 +50,17 @@ notice(Text, #printer{device = Device, style = Style}) ->
 -spec begin_live(ferrotrace_plan:t(), ferrotrace_recorder:t()) -> t().
 begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
     #{max_events := MaxEvents, max_time := MaxTime} = Options,
-    #{functions := Functions, processes := Processes} = ferrotrace_recorder:final_summary(Recorder, ferrotrace_recorder:stats(Recorder), all),
+    #{functions := Functions, processes := Processes} = ferrotrace_recorder:current_summary(Recorder),
+    Who =
+        case Options of
+            #{procs := new} -> "new processes";
+            #{procs := _} -> count(Processes, "process", "processes");
+            #{} -> "recording"
+        end,
     Matched =
         [count(Functions, "function", "functions") || map_get(rules, Plan) =/= []] ++
             [io_lib:format("~s events", [Class]) || Class <- lists:sort(maps:keys(map_get(classes, Plan)))] ++
-            [case Options of #{procs := new} -> "new processes"; #{procs := _} -> count(Processes, "process", "processes"); #{} -> "recording" end],
+            [Who],
     Ends =
         [
             case Most of
@@ -65,7 +71,8 @@ begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
         ],
     Timed = [[["after " || Ends =:= []], time(MaxTime)] || MaxTime =/= infinity],
     Printer = new(Options),
-    notice([lists:join(", ", Matched) | [["; stops ", lists:join(" or ", Ends ++ Timed)] || Ends ++ Timed =/= []]], Printer),
+    Stops = [["; stops ", lists:join(" or ", Ends ++ Timed)] || Ends ++ Timed =/= []],
+    notice([lists:join(", ", Matched) | Stops], Printer),
     Printer#printer{limit = case Limit of {printer, Own} -> Own; _ -> none end}.
 
 -spec count(non_neg_integer(), string(), string()) -> iolist().
@@ -100,7 +107,8 @@ put_items(Items, #printer{device = Device} = Printer) ->
     io:put_chars(Device, unicode:characters_to_binary(lists:reverse(Lines))),
     Outcome.
 
--spec lines([ferrotrace_line:item()], [unicode:chardata()], t()) -> {[unicode:chardata()], {ok, t()} | {limit, max_events | max_rate}}.
+-spec lines([ferrotrace_line:item()], [unicode:chardata()], t()) ->
+    {[unicode:chardata()], {ok, t()} | {limit, max_events | max_rate}}.
 lines([], Lines, Printer) ->
     {Lines, {ok, Printer}};
 lines([{Event, _, _, _, _, _} = Item | Items], Lines, #printer{limit = Limit, counted = Counted} = Printer) ->

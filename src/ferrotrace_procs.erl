@@ -56,7 +56,8 @@ flags([], #{options := #{procs := all, call_tree := false}}) ->
     [];
 flags(Classes, #{rules := Rules, watchers := Watchers, options := #{call_tree := CallTree, detail := Detail}}) ->
     Calls = {Rules, Watchers} =/= {[], []},
-    lists:map(fun flag/1, Classes) ++ [call || Calls] ++ [return_to || Calls, CallTree] ++ [arity || Calls, Detail =/= full].
+    CallFlags = [call] ++ [return_to || CallTree] ++ [arity || Detail =/= full],
+    lists:map(fun flag/1, Classes) ++ [Flag || Calls, Flag <- CallFlags].
 
 -spec flag(ferrotrace_plan:class()) -> atom().
 flag(gc) -> garbage_collection;
@@ -71,10 +72,19 @@ kind(#procs{}) -> local.
 -spec shared_gc([{tracee(), boolean()}], t()) -> [term()].
 shared_gc(Targets, #procs{flags = Flags, groups = Groups}) ->
     Spreads = Groups =/= [] orelse lists:keymember(true, 2, Targets),
-    [Who || lists:member(garbage_collection, Flags), Who <- ferrotrace_vm:gc_tracees(), Spreads orelse lists:keymember(Who, 1, Targets)].
+    [
+        Who
+     || lists:member(garbage_collection, Flags),
+        Who <- ferrotrace_vm:gc_tracees(),
+        Spreads orelse lists:keymember(Who, 1, Targets)
+    ].
 
 -spec find(term()) -> tracee() | undefined.
-find(Pid) when is_pid(Pid) -> case node(Pid) =:= node() andalso is_process_alive(Pid) of true -> Pid; false -> undefined end;
+find(Pid) when is_pid(Pid) ->
+    case node(Pid) =:= node() andalso is_process_alive(Pid) of
+        true -> Pid;
+        false -> undefined
+    end;
 find(Port) when is_port(Port) -> case erlang:port_info(Port, id) of undefined -> undefined; _ -> Port end;
 find(Name) when is_atom(Name) -> whereis(Name);
 find({supervisor, Supervisor}) -> find(Supervisor);
@@ -113,7 +123,8 @@ tree(Supervisor, Children) ->
 
 -spec set(t(), ferrotrace_vm:t()) -> t().
 set(#procs{flags = Flags, groups = Groups, targets = Targets, children = Children, entries = Entries} = Procs, Vm) ->
-    _ = [set_flags(Vm, Who, Flags, Inherit) || Flags =/= [], {Who, Inherit} <- [{Group, Children} || Group <- Groups] ++ Targets],
+    Everyone = [{Group, Children} || Group <- Groups] ++ Targets,
+    _ = [set_flags(Vm, Who, Flags, Inherit) || Flags =/= [], {Who, Inherit} <- Everyone],
     %% A flag that gives no event, to notice when another tool clears everyone's.
     Flags =:= [] orelse ferrotrace_vm:set_flags(Vm, self(), true, [arity]),
     lists:foreach(fun watch/1, Entries),
@@ -161,7 +172,7 @@ follow(Entry, Old, #procs{vm = Vm, flags = Flags, children = Children} = Procs) 
                 Targets ->
                     case [Who || Who <- shared_gc(Targets, Procs), not ferrotrace_vm:has_flags(Vm, Who)] of
                         [] -> [set_flags(Vm, Who, Flags, Inherit) || Flags =/= [], {Who, Inherit} <- Targets];
-                        _ -> ferrotrace_own:warn("does not follow ~0tp, whose garbage collections another tool traces.", [Entry])
+                        _ -> ferrotrace_own:warn("does not follow ~0tp: another tool traces its GC.", [Entry])
                     end,
                     watch({Entry, New}),
                     New
@@ -174,14 +185,21 @@ follow(Entry, Old, #procs{vm = Vm, flags = Flags, children = Children} = Procs) 
 mute(Classes, #procs{vm = Vm, flags = Flags} = Procs) ->
     Muted = lists:map(fun flag/1, Classes),
     OfPorts = [Flag || Flag <- Muted, lists:member(Flag, [ports, send, 'receive'])],
-    _ = [ferrotrace_vm:set_flags(Vm, Who, false, Muted -- [ports]) || Muted =/= [ports], Who <- [new_processes, existing_processes]],
+    OfProcesses = Muted -- [ports],
+    _ = [
+        ferrotrace_vm:set_flags(Vm, Who, false, OfProcesses)
+     || OfProcesses =/= [], Who <- [new_processes, existing_processes]
+    ],
     _ = [ferrotrace_vm:set_flags(Vm, Who, false, OfPorts) || OfPorts =/= [], Who <- [new_ports, existing_ports]],
     Procs#procs{flags = Flags -- Muted}.
 
 %% How many were there at the start.
 -spec count(t()) -> non_neg_integer().
 count(#procs{groups = Groups, targets = Targets}) ->
-    length(lists:ukeysort(1, Targets)) + lists:sum([erlang:system_info(process_count) || lists:member(existing_processes, Groups)]).
+    case lists:member(existing_processes, Groups) of
+        true -> erlang:system_info(process_count);
+        false -> length(lists:ukeysort(1, Targets))
+    end.
 
 %% False once another tool has cleared our flags.
 -spec is_intact(t()) -> boolean().

@@ -50,7 +50,10 @@ paths(Path) -> [Path].
 %% An error names a file as the user did.
 -spec as_given(Result, ferrotrace:source()) -> Result.
 as_given({error, Reason}, Source) when is_binary(element(2, Reason)) ->
-    Given = [Path || Path <- paths(Source), ferrotrace_path:is_path(Path), ferrotrace_path:native(Path) =:= element(2, Reason)],
+    Given = [
+        Path
+     || Path <- paths(Source), ferrotrace_path:is_path(Path), ferrotrace_path:native(Path) =:= element(2, Reason)
+    ],
     {error, setelement(2, Reason, hd(Given ++ [element(2, Reason)]))};
 as_given(Result, _) ->
     Result.

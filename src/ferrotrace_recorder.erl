@@ -4,7 +4,8 @@
 ?MODULEDOC(false).
 
 -export([open/1, open_probe/0, tracer/1, handle/1, is_durable/1, stats/1, report/2]).
--export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2, finish/2, abandon/1, release/1]).
+-export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2]).
+-export([finish/2, abandon/1, release/1]).
 -export([current_summary/1, final_summary/3, snapshot/2, flush/1]).
 
 -export_type([t/0, stats/0]).
@@ -80,7 +81,8 @@ file_settings(#{file := Path, overwrite := Overwrite, rotate := {Bytes, Files}})
     {Folder, Before, After} = ferrotrace_path:rotation(Path),
     #{path => Folder, overwrite => Overwrite, max_bytes => Bytes, rotation => {Before, After, Files}};
 file_settings(#{file := Path, overwrite := Overwrite, max_bytes := Bytes}) ->
-    #{path => ferrotrace_path:expand(Path, 0), overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
+    Native = ferrotrace_path:expand(Path, 0),
+    #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
 file_settings(#{}) ->
     nil.
 
@@ -88,7 +90,8 @@ file_settings(#{}) ->
 -spec spellings(term()) -> [term()].
 spellings(Key) ->
     try if is_atom(Key) -> atom_to_list(Key); true -> unicode:characters_to_list(Key) end of
-        Name when is_list(Name) -> [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
+        Name when is_list(Name) ->
+            [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
         _ -> [Key]
     catch
         error:badarg -> [Key]

@@ -84,7 +84,11 @@ module_test({below, Name}) ->
     fun(Module) -> Itself(Module) orelse Below(Module) end;
 module_test({app, Name}) ->
     HasFile = fun() -> code:where_is_file(unicode:characters_to_list([Name, ".app"])) =/= non_existing end,
-    Applications = case existing(Name) of [] -> [binary_to_atom(Name) || byte_size(Name) < 256, HasFile()]; Known -> Known end,
+    Applications =
+        case existing(Name) of
+            [] -> [binary_to_atom(Name) || byte_size(Name) < 256, HasFile()];
+            Known -> Known
+        end,
     lists:foreach(fun application:load/1, Applications),
     applications_test(Applications);
 module_test(program) ->
@@ -94,7 +98,7 @@ module_test(Name) ->
 
 -spec applications_test([atom()]) -> fun((module()) -> boolean()).
 applications_test(Applications) ->
-    Modules = [Module || Name <- Applications, {ok, Modules} <- [application:get_key(Name, modules)], Module <- Modules],
+    Modules = lists:append([Own || Name <- Applications, {ok, Own} <- [application:get_key(Name, modules)]]),
     _ = code:ensure_modules_loaded(Modules),
     Set = maps:from_keys(Modules, []),
     fun(Module) -> is_map_key(Module, Set) end.
@@ -155,7 +159,9 @@ explain(_) ->
 -spec explain_function(module(), ferrotrace_spec:name()) -> unicode:chardata().
 explain_function(Module, {name, Name}) ->
     case lists:sort([Arity || {Known, Arity} <- functions(Module), atom_to_binary(Known) =:= Name]) of
-        [] -> ["the module has no such function", suggest(Name, [atom_to_binary(Known) || {Known, _} <- functions(Module)])];
+        [] ->
+            Names = [atom_to_binary(Known) || {Known, _} <- functions(Module)],
+            ["the module has no such function", suggest(Name, Names)];
         Arities -> ["that function has arity ", lists:join(" or ", lists:map(fun integer_to_list/1, Arities))]
     end;
 explain_function(_, _) ->

@@ -33,7 +33,9 @@ parse(Spec) ->
 
 -spec rule(term(), map()) -> rule().
 rule(Source, Fields) ->
-    Plain = #{negated => false, function => any, arity => any, clauses => [{'_', [], []}], return => false, stack => false},
+    Plain = #{
+        negated => false, function => any, arity => any, clauses => [{'_', [], []}], return => false, stack => false
+    },
     maps:merge(Plain#{source => Source}, Fields).
 
 -spec is_message_rule(rule()) -> boolean().
@@ -92,15 +94,24 @@ arguments(Source, MatchSpec) when length(MatchSpec) > 0 ->
     end,
     IsReturn = fun(Action) -> Action =:= {return_trace} orelse Action =:= {exception_trace} end,
     Clauses = [{Head, Guards, [A || A <- Body, not IsReturn(A)]} || {Head, Guards, Body} <- MatchSpec],
-    _ = [refuse(Source, io_lib:format(
-        "a match spec may use message, return_trace and exception_trace, but not ~w, which outlasts the event", [Action]
-    )) || {_, Guards, Body} <- Clauses, Action <- effects(Guards ++ [case A of {message, Term} -> Term; _ -> A end || A <- Body])],
     #{
-        clauses => [{Head, Guards, lists:sublist(lists:reverse([M || {message, _} = M <- Body]), 1)} || {Head, Guards, Body} <- Clauses],
+        clauses => [plain_clause(Source, Clause) || Clause <- Clauses],
         return => lists:any(fun({_, _, Body}) -> lists:any(IsReturn, Body) end, MatchSpec)
     };
 arguments(Source, _) ->
     refuse(Source, "the third element is an arity, '_', return_trace or a match spec").
+
+%% Keeps the last `message` of the body. Refuses what would outlast the event.
+-spec plain_clause(term(), {term(), [term()], [term()]}) -> {term(), [term()], [term()]}.
+plain_clause(Source, {Head, Guards, Body}) ->
+    Messages = [Message || {message, _} = Message <- Body],
+    case effects(Guards ++ (Body -- Messages) ++ [Term || {message, Term} <- Messages]) of
+        [] ->
+            {Head, Guards, lists:sublist(lists:reverse(Messages), 1)};
+        [Action | _] ->
+            Why = "a match spec's actions can be message, return_trace and exception_trace, but not ~w here",
+            refuse(Source, io_lib:format(Why, [Action]))
+    end.
 
 %% The calls in an expression that change the VM or the event, or whose cost has no bound.
 -spec effects(term()) -> [atom()].

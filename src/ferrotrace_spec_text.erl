@@ -16,7 +16,8 @@ parse(Given) ->
     Text =
         try unicode:characters_to_list(Given) of
             Chars when length(Chars) =< ?MAX_LENGTH -> Chars;
-            Chars when is_list(Chars) -> throw({bad_spec, lists:sublist(Chars, 40), "a string of rules takes at most 65536 characters"});
+            Chars when is_list(Chars) ->
+                throw({bad_spec, lists:sublist(Chars, 40), "a string of rules takes at most 65536 characters"});
             _ -> throw({bad_spec, Given, "it is not UTF-8"})
         catch
             error:badarg -> throw({bad_spec, Given, "it mixes characters with other things"})
@@ -56,7 +57,9 @@ rules(Text, AsGiven) ->
 -spec rule(string()) -> {map(), string()}.
 rule("-" ++ Text) ->
     case rule(skip(Text)) of
-        {Fields, Rest} when not is_map_key(negated, Fields), not is_map_key(clauses, Fields), not is_map_key(return, Fields) ->
+        {Fields, Rest} when
+            not is_map_key(negated, Fields), not is_map_key(clauses, Fields), not is_map_key(return, Fields)
+        ->
             {Fields#{negated => true}, Rest};
         _ ->
             fail(Text, "a rule that takes away can have no pattern, guard or action; use a guard on the rule that adds")
@@ -85,7 +88,7 @@ target(Text) ->
         {_, {{name, <<"send">>}, Rest}} -> {either, #{modules => send}, Rest};
         {_, {{name, <<"receive">>}, Rest}} -> {either, #{modules => 'receive'}, Rest};
         {_, {{name, <<"app">>}, "(" ++ Rest}} -> application(skip(Rest));
-        {_, {_, "." ++ _ = Rest}} -> fail(Rest, "an Erlang module is written lists:seq, or in Elixir spelling :lists.seq");
+        {_, {_, "." ++ _ = Rest}} -> fail(Rest, "write lists:seq, or in Elixir's spelling :lists.seq");
         {_, {Module, Rest}} -> function(erlang, #{modules => Module}, Rest)
     end.
 
@@ -105,12 +108,14 @@ elixir_module(Text, Before) ->
     case {Next, word(Next), Rest} of
         {[Char | _], _, _} when ?IS_UPPER(Char) -> elixir_module(Next, Segments);
         {_, {"*", After}, _} -> function(elixir, #{modules => {below, Name}}, After);
-        {_, _, ":" ++ _} -> fail(Rest, "an Elixir function is written Map.get, and an Erlang module that starts in upper case is quoted");
+        {_, _, ":" ++ _} -> fail(Rest, "write Map.get for Elixir, and quote an Erlang module in upper case");
         _ -> function(elixir, #{modules => classify(Name)}, Rest)
     end.
 
 -spec function(erlang | elixir, map(), string()) -> {erlang | elixir, map(), string()}.
-function(Spelling, Target, [Separator | Text]) when {Spelling, Separator} =:= {erlang, $:}; {Spelling, Separator} =:= {elixir, $.} ->
+function(Spelling, Target, [Separator | Text]) when
+    {Spelling, Separator} =:= {erlang, $:}; {Spelling, Separator} =:= {elixir, $.}
+->
     {Function, Rest} = name(skip(Text), "a function, or _ for any"),
     arity(Spelling, Target#{function => Function}, Rest);
 function(Spelling, Target, Rest) ->
@@ -189,11 +194,13 @@ filter(Spelling, #{modules := Modules} = Target, Text) ->
                 {none, AfterArguments}
         end,
     IsMessage = Modules =:= send orelse Modules =:= 'receive',
-    Arguments =:= none orelse IsMessage orelse (is_map_key(function, Target) andalso not is_map_key(arity, Target)) orelse
+    TakesArguments = IsMessage orelse (is_map_key(function, Target) andalso not is_map_key(arity, Target)),
+    Arguments =:= none orelse TakesArguments orelse
         fail(Text, "argument patterns follow a function's name, with no arity: lists:seq(1, _)"),
     case {Arguments, Guard} =/= {none, none} andalso ferrotrace_pattern:compile(Spelling, Arguments, Guard) of
         false -> {#{}, Rest};
-        {ok, Clauses} when IsMessage -> {#{clauses => [message_clause(Modules, Clause, Text) || Clause <- Clauses]}, Rest};
+        {ok, Clauses} when IsMessage ->
+            {#{clauses => [message_clause(Modules, Clause, Text) || Clause <- Clauses]}, Rest};
         {ok, Clauses} -> {#{clauses => Clauses}, Rest};
         {error, Why} -> fail(Text, Why)
     end.

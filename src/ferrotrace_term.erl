@@ -71,7 +71,8 @@ items(Write, [Item | Items], Width) ->
 -spec is_text(maybe_improper_list()) -> boolean().
 is_text(List) ->
     IsLetter = fun(Char) -> Char bor 32 >= $a andalso Char bor 32 =< $z end,
-    List =/= [] andalso (io_lib:printable_list(List) orelse (io_lib:printable_unicode_list(List) andalso lists:any(IsLetter, List))).
+    IsWide = fun() -> io_lib:printable_unicode_list(List) andalso lists:any(IsLetter, List) end,
+    List =/= [] andalso (io_lib:printable_list(List) orelse IsWide()).
 
 -spec quote(string(), integer()) -> unicode:chardata().
 quote(Text, Width) ->
@@ -114,7 +115,12 @@ cut(map, Prefix, Size, Width, Records) when is_map(Prefix), is_integer(Size) ->
 cut(term, _, _, _, _) ->
     ?MORE;
 cut(Type, Name, _, _, _) when is_binary(Name), Name =/= <<>> ->
-    [case unicode:characters_to_list(Name) of {_, Valid, _} -> Valid; Valid -> Valid end | ["{" ?MORE "}" || Type =:= record]];
+    Text =
+        case unicode:characters_to_list(Name) of
+            {_, Valid, _} -> Valid;
+            Valid -> Valid
+        end,
+    [Text | ["{" ?MORE "}" || Type =:= record]];
 cut(Type, _, _, _, _) ->
     io_lib:format("<~tw>", [Type], [{chars_limit, 40}]).
 
@@ -141,7 +147,10 @@ learn_records(Module, Records) ->
         catch
             error:_ -> []
         end,
-    Own = [{{Name, length(Fields) + 1}, lists:map(fun field/1, Fields)} || {attribute, _, record, {Name, Fields}} <- Forms],
+    Own = [
+        {{Name, length(Fields) + 1}, lists:map(fun field/1, Fields)}
+     || {attribute, _, record, {Name, Fields}} <- Forms
+    ],
     maps:merge(Records, maps:from_list([{Module, looked} | Own])).
 
 -spec field(tuple()) -> atom().

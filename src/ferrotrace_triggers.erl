@@ -117,12 +117,13 @@ tags() ->
 %% The functions that triggers and `within` watch, with the bits that a matching call carries.
 -spec watchers(ferrotrace_options:t()) -> [ferrotrace_match_spec:watcher()].
 watchers(#{triggers := Triggers} = Options) ->
-    [#{rules => function_rules(Within), bits => ?WITHIN bor ?FRAME, stack => false} || #{within := Within} <- [Options]] ++
+    Numbered = lists:enumerate(lists:map(fun parse/1, Triggers)),
+    [#{rules => function_rules(Spec), bits => ?WITHIN bor ?FRAME, stack => false} || #{within := Spec} <- [Options]] ++
         [#{
             rules => Rules,
             bits => (1 bsl (Number - 1)) bor if element(1, On) =:= call -> 0; true -> ?FRAME end,
             stack => takes_stack_at_once(Trigger)
-        } || {Number, #{on := On, rules := [_ | _] = Rules} = Trigger} <- lists:enumerate(lists:map(fun parse/1, Triggers))].
+        } || {Number, #{on := On, rules := [_ | _] = Rules} = Trigger} <- Numbered].
 
 %% A call's match spec can take the stack at the very moment.
 -spec takes_stack_at_once(t()) -> boolean().
@@ -143,7 +144,8 @@ flags(Triggers) ->
     ])).
 
 -spec settings(t()) -> map().
-settings(#{on := On, gates := Gates, actions := Actions, skip := Skip, times := Times, cooldown := Cooldown} = Trigger) ->
+settings(Trigger) ->
+    #{on := On, gates := Gates, actions := Actions, skip := Skip, times := Times, cooldown := Cooldown} = Trigger,
     Nanoseconds = fun(Ms) -> round(Ms * 1000000) end,
     #{
         name => name(On),

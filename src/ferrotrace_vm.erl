@@ -51,9 +51,13 @@ close(#vm{id = Id, session = legacy} = Vm) ->
     set_functions(Vm, maps:map(fun(_, _) -> #{} end, functions(Vm))),
     _ = [
         erlang:trace_pattern(Event, true, [])
-     || [Event, Filter] <- ets:match(?TABLE, {{Id, messages, '$1'}, '$2'}), {match_spec, Filter} =:= erlang:trace_info(Event, match_spec)
+     || [Event, Filter] <- ets:match(?TABLE, {{Id, messages, '$1'}, '$2'}),
+        {match_spec, Filter} =:= erlang:trace_info(Event, match_spec)
     ],
-    _ = [erlang:trace_pattern(witness(Module), false, [call_count]) || [Module] <- ets:match(?TABLE, {{Id, witness, '$1'}, '_'})],
+    _ = [
+        erlang:trace_pattern(witness(Module), false, [call_count])
+     || [Module] <- ets:match(?TABLE, {{Id, witness, '$1'}, '_'})
+    ],
     ets:member(?TABLE, {Id, flags, set}) andalso clear_flags(Vm),
     forget_all(Vm);
 close(#vm{session = Session} = Vm) ->
@@ -88,14 +92,21 @@ forget(Vm, Module) ->
 %% Gives the modules just these patterns, in as few calls as it can.
 -spec set_functions(t(), #{module() => patterns()}) -> ok.
 set_functions(Vm, Changes) ->
-    Wanted = case map_size(Changes) > ?MANY_MODULES of true -> set_commonest_everywhere(Vm, Changes); false -> Changes end,
+    Wanted =
+        case map_size(Changes) > ?MANY_MODULES of
+            true -> set_commonest_everywhere(Vm, Changes);
+            false -> Changes
+        end,
     maps:foreach(fun(Module, Patterns) -> set_module(Vm, Module, Patterns) end, Wanted).
 
 %% Gives the changes that remain to be made.
 -spec set_commonest_everywhere(t(), #{module() => patterns()}) -> #{module() => patterns()}.
 set_commonest_everywhere(Vm, Changes) ->
     Wanted = maps:merge(maps:merge(maps:from_keys(erlang:loaded(), #{}), functions(Vm)), Changes),
-    Everywhere = fun(Module, Base) -> maps:from_keys([F || Base =/= false, F <- ferrotrace_select:functions(Module)], Base) end,
+    Everywhere = fun
+        (_, false) -> #{};
+        (Module, MatchSpec) -> maps:from_keys(ferrotrace_select:functions(Module), MatchSpec)
+    end,
     Uniform = [Base || {Module, Patterns} <- maps:to_list(Wanted), [Base] <- [lists:usort(settings(Module, Patterns))]],
     {Count, Base} = commonest(Uniform),
     IsShared = fun(Module) -> foreign(Vm, Module) =/= [] end,
