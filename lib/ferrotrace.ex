@@ -220,9 +220,16 @@ defmodule Ferrotrace do
   def child_spec(options) when is_list(options), do: child_spec(Keyword.pop(options, :spec, []))
 
   # Of an option that is given twice, the later one counts.
-  defp in_elixir(options) when is_list(options), do: [{:syntax, :elixir} | options]
-  defp in_elixir(options) when is_map(options), do: Map.put_new(options, :syntax, :elixir)
+  defp in_elixir(options) when is_map(options), do: in_elixir(Map.to_list(options))
+
+  defp in_elixir(options) when is_list(options),
+    do: [{:syntax, :elixir} | Enum.map(options, &device/1)]
+
   defp in_elixir(options), do: options
+
+  defp device({:print, :stdio}), do: {:print, true}
+  defp device({:print, :stderr}), do: {:print, :standard_error}
+  defp device(option), do: option
 
   defp ok!({:error, reason}), do: raise(Error, reason: reason)
   defp ok!({:ok, value}), do: value

@@ -166,11 +166,14 @@ format_error(Reason) ->
 -spec launch(ferrotrace_options:mode(), spec(), options()) ->
     {ok, trace(), ferrotrace_recorder:t()} | error().
 launch(Mode, Spec, Options) ->
-    case {ferrotrace_options:check(Mode, Options), ferrotrace_spec:parse(Spec)} of
-        {{ok, Checked}, {ok, Rules}} ->
-            ferrotrace_server:start(ferrotrace_plan:new(Mode, Spec, Rules, Checked));
-        {{error, _} = Error, _} -> Error;
-        {_, {error, _} = Error} -> Error
+    case ferrotrace_options:check(Mode, Options) of
+        {ok, Checked} ->
+            case ferrotrace_spec:parse(Spec, maps:get(syntax, Checked, erlang)) of
+                {ok, Rules} -> ferrotrace_server:start(ferrotrace_plan:new(Mode, Spec, Rules, Checked));
+                {error, _} = Error -> Error
+            end;
+        {error, _} = Error ->
+            Error
     end.
 
 -spec let_go({ok, trace(), ferrotrace_recorder:t()} | error()) -> {ok, trace()} | error().

@@ -20,8 +20,10 @@ start(_Type, _Arguments) ->
     %% Asking loads the tracer module, which trace:session_create/3 does not do.
     case ferrotrace_tracer:loaded() of
         ok -> ok;
-        {error, {_, Text}} -> logger:warning("~ts", [Text], #{domain => [otp, ferrotrace]})
+        {error, Reason} -> ferrotrace_own:warn("cannot trace. ~ts", [ferrotrace:format_error(Reason)])
     end,
+    %% Loading code sends messages, which a trace would show if that were left until it runs.
+    _ = code:ensure_modules_loaded(ferrotrace_own:modules() -- [ferrotrace_tracer]),
     {ok, Supervisor} = supervisor:start_link({local, ferrotrace_sup}, ?MODULE, []),
     case application:get_env(ferrotrace, traces, []) of
         Entries when length(Entries) >= 0 -> lists:foreach(fun boot/1, Entries);

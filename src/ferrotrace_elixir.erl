@@ -4,7 +4,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([is_elixir/1, to_erlang/1, rewrite/1]).
+-export([spelling/2, to_erlang/1, rewrite/1]).
 
 -define(STRING, "\"(?:[^\"\\\\]|\\\\.)*\"").
 -define(CHARS, "'(?:[^'\\\\]|\\\\.)*'").
@@ -14,19 +14,27 @@
 %% What an open bracket began. `pair` is one `key: value` of a keyword list.
 -type open() :: map | binary | pair | keywords | other.
 
--spec is_elixir(string()) -> boolean().
-is_elixir(Text) ->
-    Bare = re:replace(Text, ?STRING "|" ?CHARS "|\\$.", "\"", [global, unicode, {return, list}]),
-    re:run(Bare, "(?<![\\w\"]):[\\w\"]|%[\\w.]*{|\\w:\\s", [unicode, ucp]) =/= nomatch.
+%% The language that the text shows itself to be in, or else the default.
+-spec spelling(string(), erlang | elixir) -> erlang | elixir.
+spelling(Text, Default) ->
+    Without = fun(Literals) -> re:replace(Text, Literals, "\"", [global, unicode, {return, list}]) end,
+    Has = fun(Marks, Literals) -> re:run(Without(Literals), Marks, [unicode, ucp]) =/= nomatch end,
+    IsElixir = Has("(?<![\\w\"]):[\\w\"]|%[\\w.]*{|\\w:\\s", ?STRING "|" ?CHARS "|\\$."),
+    IsErlang = Has("'|#{", ?STRING),
+    if
+        IsElixir -> elixir;
+        IsErlang -> erlang;
+        true -> Default
+    end.
 
 %% Throws a sentence on what it cannot respell.
 -spec to_erlang(string()) -> io_lib:chars().
 to_erlang(Text) ->
     Token =
         "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|"
-        "::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS ")?\\s*{|"
+        "::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
         ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.\\d+(?:[eE]-?\\d+)?)?|\\?\\\\?.|"
-        "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\S",
+        "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\.\\.|\\S",
     case re:run(Text, Token, [global, unicode, ucp, {capture, first, list}]) of
         {match, Tokens} -> lists:join(" ", respell(lists:append(Tokens), [other]));
         nomatch -> []
@@ -41,6 +49,8 @@ respell([Token | _] = Tokens, [pair | Open]) when Token =:= ","; Token =:= "]"; 
 respell([Token | _] = Tokens, [keywords | Open]) when Token =:= "}"; Token =:= ")" ->
     ["]" | respell(Tokens, Open)];
 respell(["not", "in" | Tokens], Open) -> ["--" | respell(Tokens, Open)];
+respell([From, "..", To | Tokens], Open) ->
+    ["{", single(From, other), ",", single(To, other), "}" | respell(Tokens, Open)];
 respell(["[", Key | Tokens], Open) when length(Key) > 1 ->
     %% A keyword list in its brackets needs no more of them.
     case lists:last(Key) of
@@ -54,7 +64,7 @@ respell([Token | Tokens], [_, Outer | Open]) when Token =:= ")"; Token =:= "]"; 
     [Token | respell(Tokens, [Outer | Open])];
 respell(["%" ++ Struct | Tokens], Open) when Struct =/= [] ->
     Name = string:trim(lists:droplast(Struct)),
-    Field = [["'__struct__' := ", module_name(Name), ["," || hd(Tokens ++ [""]) =/= "}"]] || Name =/= []],
+    Field = [["'__struct__' := ", single(Name, map), ["," || hd(Tokens ++ [""]) =/= "}"]] || Name =/= []],
     ["#{", Field | respell(Tokens, [map | Open])];
 respell([Token | Tokens], [Inside | _] = Open) ->
     case {lists:last(Token), Inside} of
@@ -84,6 +94,8 @@ single("0x" ++ Digits, _) -> ["16#", Digits];
 single("0o" ++ Digits, _) -> ["8#", Digits];
 single("0b" ++ Digits, _) -> ["2#", Digits];
 single("<>", _) -> throw("the VM can match only a whole binary, written out in full");
+single("=", _) -> throw("the VM cannot name a part of a pattern with =; test the variable in a guard");
+single("%", _) -> throw("expected a map or struct after %");
 single("^", _) -> throw("a spec has no variables to pin; write the value out");
 single([First | _] = Name, _) when First >= $A, First =< $Z -> module_name(Name);
 single([First | _] = Token, _) ->
@@ -122,7 +134,7 @@ atom("\"" ++ Quoted) -> [$', string:replace(lists:droplast(Quoted), "'", "\\'", 
 atom(Name) -> [$', Name, $'].
 
 %% Finishes the guards that a respelling alone cannot give. `++` and `--`, which no Erlang guard
-%% may use, stand for `in` and `not in`.
+%% may use, stand for `in` and `not in`, and a pair after them for a range.
 -spec rewrite(tuple()) -> tuple().
 rewrite({call, At, {atom, _, Name}, Arguments} = Call) ->
     Guard = fun(Function, Given) -> {call, At, {atom, At, Function}, Given} end,
@@ -140,6 +152,9 @@ rewrite({call, At, {atom, _, Name}, Arguments} = Call) ->
         _ -> Call
     end;
 rewrite({op, At, '--', Term, List}) when At > 1 -> {op, At, 'not', rewrite({op, At, '++', Term, List})};
+rewrite({op, At, '++', Term, {tuple, _, [From, To]}}) when At > 1 ->
+    Between = {op, At, 'andalso', {op, At, '>=', Term, From}, {op, At, '=<', Term, To}},
+    {op, At, 'andalso', {call, At, {atom, At, is_integer}, [Term]}, Between};
 rewrite({op, At, '++', _, {nil, _}}) when At > 1 -> {atom, At, false};
 rewrite({op, At, '++', Term, {cons, _, Head, Tail}}) when At > 1 ->
     {op, At, 'orelse', {op, At, '=:=', Term, Head}, rewrite({op, At, '++', Term, Tail})};

@@ -206,8 +206,12 @@ paint(Colour, Text, #{colour := Coloured, unicode := Unicode}) ->
 -spec escape(char(), boolean()) -> char() | io_lib:chars().
 escape($…, false) ->
     "...";
-escape(Char, _) when
-    Char < $\s; Char >= 16#7F, Char =< 16#9F; Char >= 16#2028, Char =< 16#202E; Char >= 16#2066, Char =< 16#2069
+escape(Char, Unicode) when
+    Char < $\s;
+    Char >= 16#7F, Char =< 16#9F;
+    Char >= 16#2028, Char =< 16#202E;
+    Char >= 16#2066, Char =< 16#2069;
+    Char > 255, not Unicode
 ->
     io_lib:format("\\x{~.16B}", [Char]);
 escape(Char, _) ->

@@ -5,19 +5,27 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([start/1, learn/2, learn_now/1]).
+-export([start/2, learn/2, learn_now/1]).
 
 -define(AT_A_TIME, 200).
 -define(PATIENCE_MS, 200).
 
-%% Registered names are known in advance, so that even a process's first event has its name.
--spec start(ferrotrace_recorder:t()) -> ok.
-start(Recorder) ->
+%% Registered names, and all about the processes that `procs` lists, are known in advance. So even
+%% a first event has its name, and so does a process that dies at once.
+-spec start(ferrotrace_recorder:t(), ferrotrace_options:t()) -> ok.
+start(Recorder, Options) ->
     Handle = ferrotrace_recorder:handle(Recorder),
     _ = [
         ferrotrace_tracer:recorder_describe(Handle, Id, [{<<"name">>, atom_to_binary(Name)}])
      || Name <- lists:sublist(registered(), 5000), Id <- [whereis(Name)], Id =/= undefined
     ],
+    Listed = [
+        Pid
+     || ferrotrace_recorder:is_durable(Recorder), #{procs := [_ | _] = Entries} <- [Options],
+        Entry <- lists:sublist(Entries, ?AT_A_TIME),
+        Pid <- [if is_atom(Entry) -> whereis(Entry); true -> Entry end], is_pid(Pid)
+    ],
+    Listed =:= [] orelse briefly(fun() -> describe(Handle, Listed) end),
     ok.
 
 %% Starts a helper if there is anything to learn and the last one is done.
@@ -33,16 +41,24 @@ learn(Recorder, Last) ->
 -spec learn_now(ferrotrace_recorder:t()) -> ok.
 learn_now(Recorder) ->
     Handle = ferrotrace_recorder:handle(Recorder),
-    Learn = fun() ->
+    briefly(fun() ->
         try
             ferrotrace_tracer:recorder_flush(Handle, ?PATIENCE_MS),
             describe(Handle, ferrotrace_tracer:recorder_strangers(Handle, 10 * ?AT_A_TIME))
         catch
             error:badarg -> library_replaced
         end
-    end,
-    Monitor = monitor(process, ferrotrace_own:spawn(Learn, [{priority, high}])),
-    receive {'DOWN', Monitor, _, _, _} -> ok after ?PATIENCE_MS -> demonitor(Monitor, [flush]), ok end.
+    end).
+
+-spec briefly(fun(() -> term())) -> ok.
+briefly(Fun) ->
+    Monitor = monitor(process, ferrotrace_own:spawn(Fun, [{priority, high}])),
+    receive
+        {'DOWN', Monitor, _, _, _} -> ok
+    after ?PATIENCE_MS ->
+        demonitor(Monitor, [flush]),
+        ok
+    end.
 
 -spec describe(ferrotrace_tracer:handle(), [pid()]) -> ok.
 describe(Handle, Pids) ->

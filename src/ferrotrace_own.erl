@@ -29,6 +29,7 @@ modules() ->
         undefined -> []
     end.
 
+%% With no domain: OTP's default handler drops every domain but its own.
 -spec warn(string(), [term()]) -> ok.
 warn(Format, Arguments) ->
-    logger:warning("Ferrotrace " ++ Format, Arguments, #{domain => [otp, ferrotrace]}).
+    logger:warning("Ferrotrace " ++ Format, Arguments, #{application => ferrotrace}).

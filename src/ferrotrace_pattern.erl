@@ -5,13 +5,16 @@
 
 -export([compile/3, from_shell_fun/1, check/1]).
 
+-export_type([spelling/0]).
+
 -define(MAX_LENGTH, 4096).
 %% The scanner makes an atom of every name. This is how many new ones all specs together may make.
 -define(ATOM_QUOTA, 2000).
 
+-type spelling() :: erlang | elixir | {likely, erlang | elixir}.
 -type result() :: {ok, [tuple()]} | {error, io_lib:chars()}.
 
--spec compile(erlang | elixir | either, string() | none, string() | none) -> result().
+-spec compile(spelling(), string() | none, string() | none) -> result().
 compile(Spelling, Arguments, Guard) ->
     Parts = [Part || Part <- [Arguments, Guard], Part =/= none],
     try
@@ -33,8 +36,8 @@ compile(Spelling, Arguments, Guard) ->
         throw:Why -> {error, Why}
     end.
 
--spec is_elixir(erlang | elixir | either, [string()]) -> boolean().
-is_elixir(either, Parts) -> lists:any(fun ferrotrace_elixir:is_elixir/1, Parts);
+-spec is_elixir(spelling(), [string()]) -> boolean().
+is_elixir({likely, Syntax}, Parts) -> ferrotrace_elixir:spelling(lists:append(lists:join(" ", Parts)), Syntax) =:= elixir;
 is_elixir(Spelling, _) -> Spelling =:= elixir.
 
 %% As recon takes them: fun([N]) when N > 1 -> return_trace() end, typed in the shell.

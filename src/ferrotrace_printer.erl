@@ -67,13 +67,22 @@ begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
                 {Count, Ms} -> ["above ", count(Count, "event", "events"), " in ", time(Ms)];
                 _ -> ["at ", count(Most, "event", "events")]
             end
-         || Most <- [Given || {_, Given} <- [Limit]] ++ [MaxEvents], Most =/= infinity
+         || Most <- [Own || {_, Own} <- [Limit]] ++ [MaxEvents], Most =/= infinity
         ],
-    Timed = [[["after " || Ends =:= []], time(MaxTime)] || MaxTime =/= infinity],
+    Rate = case Limit of {_, Given} -> Given; none -> none end,
+    Timed = [[["after " || Ends =:= [] orelse is_tuple(Rate)], time(MaxTime)] || MaxTime =/= infinity],
     Printer = new(Options),
+    warm_up(Printer),
     Stops = [["; stops ", lists:join(" or ", Ends ++ Timed)] || Ends ++ Timed =/= []],
     notice([lists:join(", ", Matched) | Stops], Printer),
-    Printer#printer{limit = case Limit of {printer, Own} -> Own; _ -> none end}.
+    Printer#printer{limit = case Limit of {printer, _} -> Rate; _ -> none end}.
+
+%% Loading the code that writes a line sends messages, which would be the trace's first events.
+-spec warm_up(t()) -> term().
+warm_up(#printer{style = Style}) ->
+    Terms = {[a, 1.0], "a", <<"a">>, <<0>>, #{a => 1}, [{a, self()}], make_ref(), fun lists:seq/2, hd(erlang:ports() ++ [a])},
+    _ = code:ensure_modules_loaded([beam_lib, erpc, io_lib_pretty]),
+    ferrotrace_line:write({{trace_ts, self(), call, {lists, seq, [Terms]}, 0}, 0, 0, nil, nil, 0}, Style).
 
 -spec count(non_neg_integer(), string(), string()) -> iolist().
 count(1, One, _) -> ["1 ", One];

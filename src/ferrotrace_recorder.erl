@@ -232,7 +232,7 @@ as_given(Native, Options) ->
     ferrotrace_path:like(maps:get(file, Options, maps:get(ring_file, Options, "")), Native).
 
 -spec snapshot(t(), term()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
-snapshot(#{options := #{ring := _, overwrite := Overwrite}, snapshots := Snapshots} = Recorder, Path) ->
+snapshot(#{options := #{ring := _}} = Recorder, Path) ->
     case {ferrotrace_path:is_path(Path), flush(Recorder)} of
         {false, _} ->
             {error, {bad_path, Path}};
@@ -240,17 +240,25 @@ snapshot(#{options := #{ring := _, overwrite := Overwrite}, snapshots := Snapsho
             {error, timeout};
         {true, true} ->
             ferrotrace_names:learn_now(Recorder),
-            Native = ferrotrace_path:expand(Path, atomics:add_get(Snapshots, 1, 1) - 1),
-            File = ferrotrace_path:like(Path, Native),
-            case native(recorder_snapshot, Recorder, [Native, Overwrite], {error, {ended, unloaded}}) of
-                {ok, Events, Dropped, Bytes, Span} ->
-                    Counts = #{events => Events, dropped => Dropped, bytes => Bytes, ring_seconds => Span / 1.0e9},
-                    {ok, maps:merge(summary(Recorder, stats(Recorder), 0), Counts#{files => [File]})};
-                {error, {file, _, Posix}} ->
-                    {error, {file, File, Posix}};
-                {error, _} = Error ->
-                    Error
-            end
+            save(Recorder, Path)
     end;
 snapshot(_, _) ->
     {error, no_ring}.
+
+%% A numbered path passes over the files that an earlier run has left.
+-spec save(t(), ferrotrace:path()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+save(#{options := #{overwrite := Overwrite}, snapshots := Snapshots} = Recorder, Path) ->
+    Native = ferrotrace_path:expand(Path, atomics:add_get(Snapshots, 1, 1) - 1),
+    File = ferrotrace_path:like(Path, Native),
+    IsNumbered = ferrotrace_path:is_numbered(Path),
+    case native(recorder_snapshot, Recorder, [Native, Overwrite], {error, {ended, unloaded}}) of
+        {ok, Events, Dropped, Bytes, Span} ->
+            Counts = #{events => Events, dropped => Dropped, bytes => Bytes, ring_seconds => Span / 1.0e9},
+            {ok, maps:merge(summary(Recorder, stats(Recorder), 0), Counts#{files => [File]})};
+        {error, {file, _, eexist}} when IsNumbered ->
+            save(Recorder, Path);
+        {error, {file, _, Posix}} ->
+            {error, {file, File, Posix}};
+        {error, _} = Error ->
+            Error
+    end.

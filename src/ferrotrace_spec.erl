@@ -3,7 +3,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([parse/1, rule/2, is_message_rule/1]).
+-export([parse/1, parse/2, rule/2, is_message_rule/1]).
 
 -export_type([rule/0, name/0, modules/0]).
 
@@ -25,8 +25,16 @@
 
 -spec parse(term()) -> {ok, [rule()]} | ferrotrace:error().
 parse(Spec) ->
+    parse(Spec, erlang).
+
+%% `Syntax` is for the patterns of messages, where they could be either language's.
+-spec parse(term(), erlang | elixir) -> {ok, [rule()]} | ferrotrace:error().
+parse(Spec, Syntax) ->
     try
-        {ok, rules(Spec)}
+        Rules = rules(Spec, Syntax),
+        Rules =/= [] andalso lists:all(fun(#{negated := Negated}) -> Negated end, Rules) andalso
+            refuse(Spec, "it only takes away; begin with what to trace, as in \"lists, -lists:reverse\""),
+        {ok, Rules}
     catch
         throw:{bad_spec, _, _} = Reason -> {error, Reason}
     end.
@@ -42,13 +50,15 @@ rule(Source, Fields) ->
 is_message_rule(#{modules := Modules}) ->
     Modules =:= send orelse Modules =:= 'receive'.
 
+-spec rules(term(), erlang | elixir) -> [rule()].
+rules(Text, Syntax) when is_integer(hd(Text)); is_binary(Text) ->
+    ferrotrace_spec_text:parse(Text, Syntax);
+rules(Specs, Syntax) when length(Specs) >= 0 ->
+    lists:flatmap(fun(Spec) -> rules(Spec, Syntax) end, Specs);
+rules(Term, _) ->
+    rules(Term).
+
 -spec rules(term()) -> [rule()].
-rules([Char | _] = Text) when is_integer(Char) ->
-    ferrotrace_spec_text:parse(Text);
-rules(Text) when is_binary(Text) ->
-    ferrotrace_spec_text:parse(Text);
-rules(Specs) when length(Specs) >= 0 ->
-    lists:flatmap(fun rules/1, Specs);
 rules(Keyword) when Keyword =:= send; Keyword =:= 'receive'; Keyword =:= program ->
     [rule(Keyword, #{modules => Keyword})];
 rules(all) ->

@@ -6,13 +6,13 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([parse/1]).
+-export([parse/2]).
 
 -define(MAX_LENGTH, 65536).
 -define(IS_UPPER(Char), (Char >= $A andalso Char =< $Z)).
 
--spec parse(unicode:chardata()) -> [ferrotrace_spec:rule()].
-parse(Given) ->
+-spec parse(unicode:chardata(), erlang | elixir) -> [ferrotrace_spec:rule()].
+parse(Given, Syntax) ->
     Text =
         try unicode:characters_to_list(Given) of
             Chars when length(Chars) =< ?MAX_LENGTH -> Chars;
@@ -24,7 +24,7 @@ parse(Given) ->
         end,
     AsGiven = fun(Part) -> if is_binary(Given) -> unicode:characters_to_binary(Part); true -> Part end end,
     try
-        rules(skip(Text), AsGiven)
+        rules(skip(Text), Syntax, AsGiven)
     catch
         throw:{at, Rest, Why} -> throw({bad_spec, {AsGiven(Text), length(Text) - length(Rest) + 1}, lists:flatten(Why)})
     end.
@@ -42,21 +42,21 @@ skip(Rest) -> Rest.
 between(Start, Rest) ->
     string:trim(lists:sublist(Start, length(Start) - length(Rest))).
 
--spec rules(string(), fun((string()) -> term())) -> [ferrotrace_spec:rule()].
-rules([], _) ->
+-spec rules(string(), erlang | elixir, fun((string()) -> term())) -> [ferrotrace_spec:rule()].
+rules([], _, _) ->
     [];
-rules(Text, AsGiven) ->
-    {Fields, Rest} = rule(Text),
+rules(Text, Syntax, AsGiven) ->
+    {Fields, Rest} = rule(Text, Syntax),
     Rule = ferrotrace_spec:rule(AsGiven(between(Text, Rest)), Fields),
     case Rest of
         [] -> [Rule];
-        "," ++ More -> [Rule | rules(skip(More), AsGiven)];
+        "," ++ More -> [Rule | rules(skip(More), Syntax, AsGiven)];
         _ -> fail(Rest, "expected a comma before the next rule, 'when', or '->'")
     end.
 
--spec rule(string()) -> {map(), string()}.
-rule("-" ++ Text) ->
-    case rule(skip(Text)) of
+-spec rule(string(), erlang | elixir) -> {map(), string()}.
+rule("-" ++ Text, Syntax) ->
+    case rule(skip(Text), Syntax) of
         {Fields, Rest} when
             not is_map_key(negated, Fields), not is_map_key(clauses, Fields), not is_map_key(return, Fields)
         ->
@@ -64,9 +64,10 @@ rule("-" ++ Text) ->
         _ ->
             fail(Text, "a rule that takes away can have no pattern, guard or action; use a guard on the rule that adds")
     end;
-rule(Text) ->
+rule(Text, Syntax) ->
     {Spelling, Target, AfterTarget} = target(Text),
-    {Filter, AfterFilter} = filter(Spelling, Target, AfterTarget),
+    {Filter, AfterFilter} =
+        filter(if Spelling =:= either -> {likely, Syntax}; true -> Spelling end, Target, AfterTarget),
     {Actions, Rest} = actions(AfterFilter),
     Fields = maps:merge(maps:merge(Target, Filter), Actions),
     Actions =/= #{} andalso lists:member(map_get(modules, Target), [send, 'receive']) andalso
@@ -182,7 +183,7 @@ code([Char | Rest] = Text, Depth, IsEnd) ->
         _ -> code(Rest, Depth, IsEnd)
     end.
 
--spec filter(erlang | elixir | either, map(), string()) -> {map(), string()}.
+-spec filter(ferrotrace_pattern:spelling(), map(), string()) -> {map(), string()}.
 filter(Spelling, #{modules := Modules} = Target, Text) ->
     {Arguments, AfterArguments} = arguments(Text),
     {Guard, Rest} =

@@ -44,7 +44,7 @@ start(Trace, #{managed := Managed, options := Options} = Plan) ->
     Prepared = Managed andalso ferrotrace_probes:prepare(Plan),
     Recorder = case ferrotrace_recorder:open(Plan) of {ok, Opened} -> Opened; {error, Reason} -> throw(Reason) end,
     ferrotrace_server:publish(Recorder),
-    ferrotrace_names:start(Recorder),
+    ferrotrace_names:start(Recorder, Options),
     State = report(#state{
         trace = Trace,
         recorder = Recorder,

@@ -165,7 +165,7 @@ load() ->
             ok;
         {error, {_, Why}} ->
             Text = unicode:characters_to_binary(io_lib:format(
-                "Ferrotrace cannot trace, because its native library did not load (~ts). "
+                "Ferrotrace's native library did not load (~ts). "
                 "Build it for this platform with 'mix deps.compile ferrotrace --force' or "
                 "'rebar3 compile', and ship the application's priv folder.",
                 [Why]

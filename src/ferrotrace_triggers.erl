@@ -35,9 +35,14 @@ check_use(open, _, #{rules := [_ | _]}, _) ->
 check_use(_, Trigger, _, #{detail := null}) ->
     throw({bad_trigger, Trigger, "detail => null looks at no event"});
 check_use(_, _, #{actions := Actions, times := Times}, #{overwrite := Overwrite}) ->
-    [throw({needs_sequence, Path})
-        || {snapshot, Path} <- Actions, Times > 1, not Overwrite, string:find(Path, "%t") =:= nomatch,
-        not ferrotrace_path:is_numbered(Path)].
+    [check_snapshot(Path, Times > 1 andalso not Overwrite) || {snapshot, Path} <- Actions].
+
+%% Now, and not when the fault strikes.
+-spec check_snapshot(ferrotrace:path(), NeedsNames :: boolean()) -> true.
+check_snapshot(Path, NeedsNames) ->
+    Varies = ferrotrace_path:is_numbered(Path) orelse string:find(Path, "%t") =/= nomatch,
+    NeedsNames andalso not Varies andalso throw({needs_sequence, Path}),
+    filelib:is_dir(filename:dirname(ferrotrace_path:expand(Path, 0))) orelse throw({file, Path, enoent}).
 
 %% On options that are not yet checked as a whole.
 -spec take_snapshots(#{atom() => term()}) -> boolean().

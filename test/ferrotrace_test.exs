@@ -28,6 +28,25 @@ defmodule FerrotraceTest do
     assert printed([~D[2026-01-31], :next], redact: [:year]) == ["%Date{…}", ":next"]
   end
 
+  test "a huge field leaves a struct its name and its other fields" do
+    uri = %URI{authority: Enum.to_list(1..50_000), scheme: "https"}
+    assert [line] = printed([uri], width: 4000)
+    assert line =~ ~r/^%URI\{.*"https"/
+  end
+
+  test "a pattern for messages is Elixir's, unless it is plainly Erlang's" do
+    work = fn -> Enum.each([{Subject, 1}, {:other, 2}, {"text", 3}], &send(self(), &1)) end
+
+    for spec <- [
+          "send({FerrotraceTest.Subject, _})",
+          "send({_, n}) when n == 2",
+          ~S[send({"text", _})],
+          "send({'other', _})"
+        ] do
+      assert {_, %{events: 1}} = Ferrotrace.run!(work, spec)
+    end
+  end
+
   test "huge terms print short, and control characters never raw" do
     huge = [
       String.duplicate("ab", 50_000),

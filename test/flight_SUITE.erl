@@ -173,19 +173,23 @@ t_each_condition(_) ->
         ft_record:assert_clean()
     end).
 
+log(#{meta := Meta}, #{config := Pid}) -> Pid ! {logged, maps:get(application, Meta, none)}.
+
 t_actions(Config) ->
     Path = ft:path("snapshot.ftr", Config),
     ft_peer:run(fun() ->
         Self = self(),
+        %% With the default handler's filters, so that this is what a plain node would show.
+        {ok, Default} = logger:get_handler_config(default),
         logger:remove_handler(default),
-        logger:add_primary_filter(seen, {fun(#{meta := Meta}, _) -> Self ! {logged, maps:get(domain, Meta, [])}, stop end, []}),
+        ok = logger:add_handler(seen, ?MODULE, (maps:with([filters, filter_default], Default))#{config => Self}),
         Do = [stack, fun(_) -> error(broken) end, {snapshot, Path}, fun(#{file := File}) -> Self ! {saved, File} end, stop],
         Triggers = [(on(2, Do))#{delay => 200}, #{on => {slow, "ft_subject:sleep", 10}, do => stack}],
         {ok, Trace} = ferrotrace:start("ft_subject:id", #{triggers => Triggers}),
         spawn(ft_subject, sleep, [infinity]),
         ft_subject:count(1, 4),
         ?assertMatch(#{reason := stopped}, ft_record:ended(Trace)),
-        ?assertEqual([{logged, [otp, ferrotrace]}, {saved, Path}], ft:flush()),
+        ?assertEqual([{logged, ferrotrace}, {saved, Path}], ft:flush()),
         ?assertEqual([1, 2, 3, 4], ft_record:arguments(Path)),
         ?assertMatch([#{pid := Self}, #{stack := [{ft_subject, sleep, 1, _} | _]}], ft_record:records(stack, Path)),
         {0, Text} = ft_record:cli(["print", "--event", "call,trigger", "--around-trigger=1", Path]),
@@ -199,7 +203,13 @@ t_a_storm_of_crashes_writes_just_so_many_snapshots(Config) ->
         {ok, Trace} = ferrotrace:start([], #{triggers => [Trigger], budget => infinity}),
         lists:foreach(fun ft:await/1, [spawn(erlang, exit, [broken]) || _ <- lists:seq(1, 10000)]),
         ?assertMatch({ok, #{events := 10000}}, ferrotrace:stop(Trace)),
-        ?assertEqual(["crash-0.ftr", "crash-1.ftr", "crash-2.ftr"], filelib:wildcard("*", filename:dirname(Pattern)))
+        ?assertEqual(["crash-0.ftr", "crash-1.ftr", "crash-2.ftr"], filelib:wildcard("*", filename:dirname(Pattern))),
+        {ok, Next} = ferrotrace:open(#{}),
+        {ok, #{files := [Free]}} = ferrotrace:snapshot(Next, Pattern),
+        ?assertEqual("crash-3.ftr", filename:basename(Free)),
+        %% Snapshots of one trace overlap, and read as one.
+        Crashes = [Pid || {trace_ts, Pid, exit, _, _} <- ft_record:events(filelib:wildcard(filename:dirname(Pattern) ++ "/*"))],
+        ?assertEqual(lists:usort(Crashes), lists:sort(Crashes))
     end).
 
 t_bad_triggers(_) ->
@@ -211,6 +221,7 @@ t_bad_triggers(_) ->
         {#{on => abnormal_exit, do => stop, times => 0}, bad_trigger},
         {#{on => abnormal_exit, do => stop, tiems => 1}, bad_trigger},
         {#{on => abnormal_exit, do => {snapshot, "same.ftr"}, times => 2}, needs_sequence},
+        {#{on => abnormal_exit, do => {snapshot, "no/such/folder.ftr"}}, file},
         {#{on => {call, "send"}, do => stop}, bad_spec},
         {#{on => {call, "nowhere"}, do => stop}, no_match}
     ]].

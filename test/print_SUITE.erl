@@ -34,7 +34,7 @@ t_calls(_) ->
 
 t_a_rate_as_the_limit(_) ->
     Lines = printed("ft_subject:id", {3, 60000}, #{}, fun() -> ft_subject:count(1, 10) end),
-    ?assertMatch(["ferrotrace: 1 function, 1 process; stops above 3 events in 60s or 15s", _, _, _, "ferrotrace: ended (max_rate)" ++ _], Lines).
+    ?assertMatch(["ferrotrace: 1 function, 1 process; stops above 3 events in 60s or after 15s", _, _, _, "ferrotrace: ended (max_rate)" ++ _], Lines).
 
 t_only(_) ->
     Work = fun() -> [ft_subject:sleep(Ms) || Ms <- [0, 150, 0, 151, 152]], ft_subject:caught(throw) end,
@@ -81,6 +81,20 @@ t_terms(Config) ->
             || {Line, End} <- lists:zip(Cut, ["0,…262144 bytes>>)", "\",…18000 bytes>>)", ",…])", "x,…9000 elements})"])]
     end || Lines <- [Shell, ft_record:lines(element(2, ft_record:cli(["print", "--width", "90", Path])))]].
 
+t_any_term_prints_as_one_bounded_line(Config) ->
+    [Path, Log] = [ft:path(Name, Config) || Name <- ["terms.ftr", "latin1.log"]],
+    rand:seed(exsss, 7),
+    Lookalikes = [{'$ferrotrace_cut', Type, Prefix, Size}
+        || Type <- [binary, list, map, record, 1], Prefix <- [<<255>>, [a | b], x], Size <- [-1, unknown]],
+    Terms = Lookalikes ++ [ft_terms:random(N rem 5) || N <- lists:seq(1, 400)],
+    ft_record:calls(#{file => Path, max_term_bytes => 300}, [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
+    {ok, Latin1} = file:open(Log, [write]),
+    ok = ferrotrace:print(Path, #{print => Latin1}),
+    Shell = fun(Syntax) -> ft_record:output(fun(To) -> ferrotrace:print(Path, #{print => To, syntax => Syntax}) end) end,
+    Cli = fun(Syntax) -> ft_record:lines(element(2, ft_record:cli(["print", "--syntax", atom_to_list(Syntax), Path]))) end,
+    [?assertEqual({length(Terms), []}, {length(Lines), [Line || Line <- Lines, length(Line) > 480 orelse lists:min(Line) < $\s]})
+        || Print <- [Shell, Cli], Syntax <- [erlang, elixir], Lines <- [Print(Syntax)]].
+
 t_every_kind_of_event_has_a_line(Config) ->
     Path = ft:path("all.ftr", Config),
     ft_peer:run(fun() ->
@@ -101,6 +115,7 @@ t_filters(Config) ->
         Found = re:run(Text, "\"event\":\"(\\w+)\"(?:,\"module\":\"\\w+\",\"function\":\"(\\w+))?", [global, {capture, all_but_first, list}]),
         [list_to_atom(lists:last(Parts)) || {match, All} <- [Found], Parts <- All]
     end,
+    {0, <<Clock:15/binary, _/binary>>} = ft_record:cli(["print", "--only", "ft_subject:pair", Path]),
     Everything = [id, sleep, sleep, pair, send, mark],
     [?assertEqual(Expected, Events(Flags), Flags) || {Flags, Expected} <- [
         {[], Everything},
@@ -112,6 +127,7 @@ t_filters(Config) ->
         {["--match", "2.*3", "--exclude", "^send"], [pair]},
         {["--since", "300ms"], [sleep, pair, send, mark]},
         {["--until", "2000-01-01T00:00:00+01:00"], []},
+        {["--since", Clock, "--event", "call"], [pair]},
         {["--last", "2"], [send, mark]},
         {["--slower-than", "0.2s"], [sleep, mark]}
     ]].

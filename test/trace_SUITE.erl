@@ -221,6 +221,23 @@ t_names_and_supervisors_are_followed_across_restarts(_) ->
         end || Entry <- [ft_worker, {supervisor, Supervisor}]]
     end).
 
+t_starting_and_stopping_leaks_nothing(Config) ->
+    Path = ft:path("run.ftr", Config),
+    ft_peer:run(fun() ->
+        Cycle = fun(_) ->
+            Options = #{file => Path, overwrite => true, ring => 65536, subscriber => spawn(fun() -> ok end)},
+            {ok, 1, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id -> return", Options)
+        end,
+        Held = fun() ->
+            [length(filelib:wildcard("/proc/self/" ++ What ++ "/*")) || What <- ["task", "fd"]] ++
+                [erlang:system_info(process_count), ets:info(ferrotrace_vm, size)]
+        end,
+        Cycle(first),
+        Before = Held(),
+        lists:foreach(Cycle, lists:seq(1, 200)),
+        ft:until(fun() -> lists:all(fun({Now, Then}) -> Now =< Then end, lists:zip(Held(), Before)) end)
+    end).
+
 t_ports(_) ->
     {ok, Trace} = ferrotrace:start([], #{events => [ports], procs => new}),
     Port = open_port({spawn_executable, "/bin/cat"}, []),

@@ -3,6 +3,8 @@ defmodule Ferrotrace.Format do
   # Writes terms for the printer as `inspect` does, with what was cut shown as such.
   import Inspect.Algebra
 
+  @patience_ms 500
+
   @spec function(module(), atom()) :: String.t()
   def function(module, name), do: "#{inspect(module)}.#{Macro.inspect_atom(:remote_call, name)}"
 
@@ -16,14 +18,35 @@ defmodule Ferrotrace.Format do
   defp doc({:"$ferrotrace_cut", type, prefix, size}, options),
     do: cut(type, prefix, size, options)
 
-  # An implementation can fail on a struct whose fields were cut. What it would have hidden stays so.
+  # An implementation can raise on fields that were cut, or never return. Then the struct's name is
+  # all that is shown, so that what the implementation would have hidden stays so.
   defp doc(%module{} = struct, options) do
-    Inspect.inspect(struct, options)
-  catch
-    _, _ -> "%#{inspect(module)}{…}"
+    pid = :ferrotrace_own.spawn(fn -> receive do: (:go -> exit(attempt(struct, options))) end, [])
+    monitor = Process.monitor(pid)
+    send(pid, :go)
+
+    outcome =
+      receive do
+        {:DOWN, ^monitor, _, _, outcome} -> outcome
+      after
+        @patience_ms ->
+          Process.demonitor(monitor, [:flush])
+          Process.exit(pid, :kill)
+      end
+
+    case outcome do
+      {:ok, doc} -> doc
+      _ -> "%#{inspect(module)}{…}"
+    end
   end
 
   defp doc(term, options), do: Inspect.inspect(term, options)
+
+  defp attempt(struct, options) do
+    {:ok, Inspect.inspect(struct, options)}
+  catch
+    _, _ -> :failed
+  end
 
   defp cut(:binary, prefix, size, options) when is_binary(prefix) and is_integer(size) do
     text =
@@ -41,13 +64,13 @@ defmodule Ferrotrace.Format do
     "<<#{Enum.join(start ++ ["…#{size} bytes"], ", ")}>>"
   end
 
-  defp cut(:list, prefix, _, options) when is_list(prefix), do: items("[", prefix, "…]", options)
+  defp cut(:list, prefix, _, options) when length(prefix) >= 0,
+    do: items("[", prefix, "…]", options)
 
   defp cut(:tuple, prefix, size, options) when is_tuple(prefix) and is_integer(size) do
     items("{", Tuple.to_list(prefix), "…#{size} elements}", options)
   end
 
-  # The key that names a struct may itself be cut, and then its fields read as a map's.
   defp cut(:map, %{__struct__: module}, _, _) when is_atom(module), do: "%#{inspect(module)}{…}"
 
   defp cut(:map, prefix, size, options) when is_map(prefix) and is_integer(size) do

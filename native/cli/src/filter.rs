@@ -52,7 +52,7 @@ pub struct Filter {
     /// No events whose whole text matches
     #[arg(long, value_name = "REGEX")]
     exclude: Vec<Regex>,
-    /// From this offset from the start (1.5s) or RFC 3339 time
+    /// From this offset from the start (1.5s), time of day (10:49:35) or RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
     since: Option<Moment>,
     /// Up to this offset or time

@@ -71,10 +71,11 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     let mut events = input.open(arguments.follow, !io::stdout().is_terminal())?;
     let layout = Layout { arguments, colour, zone: TimeZone::system() };
     let mut around = arguments.around_trigger.map(Around::new);
-    let mut timed = false;
+    let (mut timed, mut any) = (false, false);
     select(arguments, &mut events, |chosen| {
         let Some((item, placement)) = chosen else { return Ok(out.flush()?) };
         timed |= placement.duration.is_some();
+        any = true;
         if skip > 0 {
             skip -= 1;
             return Ok(());
@@ -90,9 +91,10 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     })?;
     if around.is_some_and(|around| !around.triggered) {
         warn("no trigger fired in this trace");
-    }
-    if arguments.slower_than.is_some() && !timed {
+    } else if arguments.slower_than.is_some() && !timed {
         warn("no call was that slow; durations come from rules with '-> return'");
+    } else if !any {
+        warn("no event to show; 'ferrotrace info' says what the trace holds");
     }
     input.conclude(events)
 }

@@ -43,6 +43,8 @@ pub struct Files {
     series: Vec<(Series, State)>,
     /// The series of the last event or problem.
     current: usize,
+    /// The time and series of the last event given.
+    last: Option<(i64, usize)>,
 }
 
 impl Files {
@@ -62,7 +64,7 @@ impl Files {
         lists.extend(rotations.into_values().map(|files| files.into_values().collect()));
         lists.sort();
         let series = lists.into_iter().map(|list| (Series::new(list, follow), State::Stale));
-        Ok(Files { series: series.collect(), current: 0 })
+        Ok(Files { series: series.collect(), current: 0, last: None })
     }
 
     /// Moves on by one event. [`Step::NeedInput`] comes only when following: try again later.
@@ -70,8 +72,28 @@ impl Files {
     pub fn advance(&mut self) -> Result<Step, FileError> {
         match &mut self.series[..] {
             [(only, _)] => step(only),
-            _ => self.merge(),
+            _ => loop {
+                match self.merge()? {
+                    Step::Event if self.is_repeat() => {}
+                    step => return Ok(step),
+                }
+            },
         }
+    }
+
+    /// Whether the current event was just given from another copy of its trace, as where two
+    /// snapshots overlap.
+    fn is_repeat(&mut self) -> bool {
+        let time = self.event().map_or(0, |event| event.time);
+        let trace = |index: usize| self.series[index].0.reader.meta().header.get("trace");
+        let is_copy = |other: usize| {
+            other != self.current && trace(other).is_some() && trace(other) == trace(self.current)
+        };
+        let repeats = self.last.is_some_and(|(last, other)| last == time && is_copy(other));
+        if !repeats {
+            self.last = Some((time, self.current));
+        }
+        repeats
     }
 
     fn merge(&mut self) -> Result<Step, FileError> {

@@ -1,7 +1,8 @@
 //! Copies terms into a block, with work and bytes bounded by one budget for each event.
 //!
 //! An event's terms are first written in order. If the budget runs out, they are written again
-//! with a share each, so that one huge argument does not crowd out the others.
+//! with a share each, so that one huge argument does not crowd out the others, nor one huge field
+//! the rest of its record or struct.
 
 use std::cmp::Ordering::{Greater, Less};
 
@@ -21,6 +22,8 @@ const STUB_BYTES: isize = 12;
 const PROBE_BYTES: isize = 256;
 /// A binary that is not byte-aligned is copied whole. From this size on, that is dear.
 const COPY_BYTES: usize = 16 << 10;
+/// A tuple or map with more elements than this is a collection, and no record or struct.
+const MAX_FIELDS: usize = 100;
 /// A bitstring is kept if the VM's text for it ends within this.
 const BITSTRING_PIECES: usize = 100;
 
@@ -68,7 +71,7 @@ impl<'a, 'b> Walker<'a, 'b> {
         };
         loop {
             write(&mut walker);
-            if !walker.ran_out || walker.parts < 2 || walker.sharing || walker.copied {
+            if !walker.ran_out || walker.sharing || walker.copied {
                 return;
             }
             walker.block.rewind(start);
@@ -161,12 +164,30 @@ impl<'a, 'b> Walker<'a, 'b> {
         {
             return self.secret(key, depth);
         }
-        for &item in items {
+        for (index, &item) in items.iter().enumerate() {
             if !self.goes_on(depth) {
                 return;
             }
-            self.term(item, depth);
+            self.field(item, items.len() - 1 - index, depth);
         }
+    }
+
+    /// On the second pass, a field leaves half of the room to the few that follow it.
+    #[inline(always)]
+    fn field(&mut self, term: Term<'a>, following: usize, depth: usize) {
+        if self.sharing && (1..MAX_FIELDS).contains(&following) {
+            self.field_with_half(term, depth);
+        } else {
+            self.term(term, depth);
+        }
+    }
+
+    #[inline(never)]
+    fn field_with_half(&mut self, term: Term<'a>, depth: usize) {
+        let reserve = self.left().max(0) / 2;
+        self.limit -= reserve;
+        self.term(term, depth);
+        self.limit += reserve;
     }
 
     #[inline(always)]
@@ -226,7 +247,9 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline(always)]
     fn map(&mut self, map: Term<'a>, size: usize, depth: usize) {
         self.block.map(size);
+        let mut following = size;
         self.env.pairs(map, |key, value| {
+            following = following.saturating_sub(1);
             if !self.goes_on(depth) {
                 return false;
             }
@@ -237,7 +260,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             if self.is_secret(key) {
                 self.block.cut(CutKind::Redacted, b"");
             } else {
-                self.term(value, depth);
+                self.field(value, following, depth);
             }
             true
         });

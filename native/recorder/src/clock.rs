@@ -104,3 +104,83 @@ impl Clock {
         self.burst
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicI64, AtomicU64};
+
+    use ferrotrace_format::Namer;
+
+    use super::*;
+
+    /// Three ticks to the nanosecond, and a VM clock that takes 60 ns to read.
+    #[derive(Default)]
+    struct Machine {
+        time: AtomicI64,
+        skew: AtomicU64,
+        readings: AtomicU64,
+    }
+
+    impl Namer for Machine {
+        fn name(&self, _: Word, _: &mut Vec<u8>) {}
+    }
+
+    impl Host for Machine {
+        fn now(&self) -> i64 {
+            self.readings.fetch_add(1, Relaxed);
+            self.time.fetch_add(60, Relaxed) + 30
+        }
+
+        fn ticks(&self) -> Option<u64> {
+            Some((3 * self.time.load(Relaxed) as u64).wrapping_add(self.skew.load(Relaxed)))
+        }
+
+        fn is_process(&self, _: Word) -> bool {
+            true
+        }
+
+        fn is_alive(&self, _: Word) -> bool {
+            true
+        }
+
+        fn notify(&self, _: crate::Notice) {}
+    }
+
+    /// Reads the clock every 300 ns, and gives how often the VM's was needed.
+    fn check(events: u64, tracee: impl Fn(u64) -> Word, meddle: impl Fn(u64, &Machine)) -> u64 {
+        let (machine, mut clock) = (Machine::default(), Clock::new(0));
+        for event in 0..events {
+            meddle(event, &machine);
+            machine.time.fetch_add(300, Relaxed);
+            let time = clock.read(&machine, tracee(event));
+            let early = machine.time.load(Relaxed) - time;
+            assert!((0..=120).contains(&early), "event {event} is {early} ns early");
+        }
+        machine.readings.into_inner()
+    }
+
+    #[test]
+    fn a_burst_seldom_reads_the_vms_clock_and_is_never_ahead_of_it() {
+        assert!(check(200_000, |_| 1, |_, _| {}) < 10_000);
+    }
+
+    #[test]
+    fn each_change_of_tracee_reads_it() {
+        assert_eq!(check(50_000, |event| 1 + event % 2, |_, _| {}), 50_000);
+    }
+
+    #[test]
+    fn ticks_that_jump_as_on_another_core_do_no_harm() {
+        check(
+            200_000,
+            |_| 1,
+            |event, machine| {
+                machine.skew.store(
+                    [0, 900_000, 0u64.wrapping_sub(7_000_000)][(event / 17_001 % 3) as usize],
+                    Relaxed,
+                );
+            },
+        );
+    }
+}
