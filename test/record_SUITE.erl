@@ -251,7 +251,7 @@ t_the_fixtures_of_each_format_version_read(_) ->
     {ok, [Expected]} = file:consult(Stem ++ ".terms"),
     [begin
         {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Stem ++ End),
-        ?assertEqual(Expected, ft_fixture:portable(lists:reverse(Events)), End)
+        ft_fixture:assert_same(Expected, ft_fixture:portable(lists:reverse(Events)))
     end || End <- [".ftr", "-ring.ftr", "-snapshot.ftr"]].
 
 t_bad_options_are_explained(_) ->

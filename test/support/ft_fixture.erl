@@ -2,7 +2,7 @@
 %% The fixture of a released version is never made again.
 -module(ft_fixture).
 
--export([write/1, portable/1]).
+-export([write/1, portable/1, assert_same/2]).
 
 %% Name is "v1", say. The files are written to the current folder.
 write(Name) ->
@@ -38,3 +38,9 @@ portable(Map) when is_map(Map) -> {map, lists:sort(portable(maps:to_list(Map)))}
 portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) -> {id, node(Id), binary_part(term_to_binary(Id), byte_size(term_to_binary(Id)), -8)};
 portable(Fun) when is_function(Fun) -> {function, erlang:fun_info_mfa(Fun)};
 portable(Other) -> Other.
+
+%% The fixture's node had no name, and OTP 25 does not accept all of such a node's identifiers.
+assert_same({id, nonode@nohost, _}, {'$ferrotrace_cut', term, _, _}) -> 25 = ft:otp();
+assert_same([A | As], [B | Bs]) -> assert_same(A, B), assert_same(As, Bs);
+assert_same(A, B) when tuple_size(A) =:= tuple_size(B) -> assert_same(tuple_to_list(A), tuple_to_list(B));
+assert_same(A, B) -> A = B.

@@ -65,7 +65,7 @@ impl Wording<'_> {
     }
 
     pub fn term(self, term: &Term) -> String {
-        self.writer.term(term, self.room)
+        self.writer.fit(term, self.room)
     }
 
     fn call(self, function: String, more: &[Term]) -> Worded {

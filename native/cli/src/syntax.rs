@@ -117,7 +117,7 @@ impl Writer<'_> {
 
     /// Short terms are shown whole, and the others share the room that is left.
     pub fn terms(self, terms: &[Term], room: usize) -> Vec<String> {
-        let mut written: Vec<_> = terms.iter().map(|term| self.term(term, room)).collect();
+        let mut written: Vec<_> = terms.iter().map(|term| self.fit(term, room)).collect();
         let mut widths: Vec<_> = written.iter().map(|text| width(text)).collect();
         widths.sort_unstable();
         let (mut left, mut sharers) = (room, widths.len().max(1));
@@ -131,12 +131,21 @@ impl Writer<'_> {
             .zip(terms)
             .filter(|(text, _)| sharers > 1 && width(text) > left / sharers)
         {
-            *text = self.term(term, left / sharers);
+            *text = self.fit(term, left / sharers);
         }
         written
     }
 
-    pub fn term(self, term: &Term, room: usize) -> String {
+    /// A long atom or number can take more than its room, but not by much.
+    pub fn fit(self, term: &Term, room: usize) -> String {
+        let mut text = self.term(term, room);
+        if let Some((end, _)) = text.char_indices().nth(room + 40) {
+            text.replace_range(end.., "…");
+        }
+        text
+    }
+
+    fn term(self, term: &Term, room: usize) -> String {
         match term {
             Term::Integer(value) => value.to_string(),
             Term::Big(_, digits) if digits.len() > MAX_DIGITS.min(room) => "<integer>".into(),

@@ -97,8 +97,7 @@ pub(crate) fn atom_text(bytes: &[u8]) -> Result<Arc<str>> {
     Ok(text.into())
 }
 
-/// Appends an atom.
-pub fn write_atom(name: &str, out: &mut Vec<u8>) {
+fn write_atom(name: &str, out: &mut Vec<u8>) {
     out.push(ATOM);
     out.extend_from_slice(&(name.len() as u16).to_be_bytes());
     out.extend_from_slice(name.as_bytes());

@@ -127,6 +127,25 @@ impl Term {
         Term::Cut(Box::new(Cut { kind, prefix, size }))
     }
 
+    /// A copy in which the identifiers that `keep` rejects are cut.
+    pub fn without_ids(&self, keep: &impl Fn(&Term) -> bool) -> Term {
+        let all = |items: &[Term]| items.iter().map(|item| item.without_ids(keep)).collect();
+        match self {
+            Term::Id(_) if !keep(self) => Term::cut(CutKind::Term, Term::Binary([].into()), None),
+            Term::Tuple(items) => Term::Tuple(all(items)),
+            Term::List(items) => Term::List(all(items)),
+            Term::Improper(items) => Term::Improper(all(items)),
+            Term::Map(pairs) => Term::Map(
+                pairs
+                    .iter()
+                    .map(|(key, value)| (key.without_ids(keep), value.without_ids(keep)))
+                    .collect(),
+            ),
+            Term::Cut(cut) => Term::cut(cut.kind, cut.prefix.without_ids(keep), cut.size),
+            other => other.clone(),
+        }
+    }
+
     /// Visits this term and every term inside it.
     pub fn each(&self, visit: &mut impl FnMut(&Term)) {
         visit(self);

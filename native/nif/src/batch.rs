@@ -13,10 +13,15 @@ const MAX_NEW_EXPORTS: usize = 10_000;
 /// The file names more new atoms or exports than there is room for.
 pub struct TablesFull;
 
-fn exists(env: Env, write: impl FnOnce(&mut Vec<u8>)) -> bool {
-    let mut bytes = vec![external::VERSION];
-    write(&mut bytes);
-    env.binary_to_term(&bytes).is_some()
+fn is_new_atom(env: Env, name: &str) -> bool {
+    env.binary_to_term(&encoded(&Recorded::atom(name))).is_none()
+}
+
+fn encoded(term: &Recorded) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(256);
+    bytes.push(external::VERSION);
+    external::write(term, &mut bytes);
+    bytes
 }
 
 /// Whether the atoms that the files' blocks define fit in `room`. It makes none of them.
@@ -24,7 +29,7 @@ pub fn atoms_fit(env: Env, paths: &[PathBuf], room: usize) -> Result<bool, FileE
     let (hasher, mut seen, mut new) = (RandomState::new(), HashSet::new(), 0);
     Files::skim_atoms(paths, |name| {
         if new <= room && seen.insert(hasher.hash_one(name)) {
-            new += usize::from(!exists(env, |bytes| external::write_atom(name, bytes)));
+            new += usize::from(is_new_atom(env, name));
         }
     })?;
     Ok(new <= room)
@@ -50,9 +55,7 @@ impl Builder {
         env: Env<'a>,
         term: &Recorded,
     ) -> Result<Option<Term<'a>>, TablesFull> {
-        self.bytes.clear();
-        self.bytes.push(external::VERSION);
-        external::write(term, &mut self.bytes);
+        self.bytes = encoded(term);
         if let Some((term, _)) = env.binary_to_term(&self.bytes) {
             return Ok(Some(term));
         }
@@ -63,7 +66,12 @@ impl Builder {
             return Err(TablesFull);
         }
         // SAFETY: the bytes are our own encoding, and what they can add to the VM's tables fits.
-        Ok(unsafe { env.binary_to_term_trusted(&self.bytes) }.map(|(term, _)| term))
+        let trusted =
+            |bytes: &[u8]| unsafe { env.binary_to_term_trusted(bytes) }.map(|(term, _)| term);
+        // A node takes the identifiers of another unnamed node for its own, and one OTP release
+        // does not accept all of another's.
+        let is_accepted = |id: &Recorded| trusted(&encoded(id)).is_some();
+        Ok(trusted(&self.bytes).or_else(|| trusted(&encoded(&term.without_ids(&is_accepted)))))
     }
 
     fn count_new(env: Env, term: &Recorded) -> (usize, usize) {
@@ -77,9 +85,9 @@ impl Builder {
             }
             _ => {}
         });
-        atoms.retain(|name| !exists(env, |bytes| external::write_atom(name, bytes)));
+        atoms.retain(|name| is_new_atom(env, name));
         exports.retain(|function| {
-            !exists(env, |bytes| external::write(&Recorded::Export(function.clone()), bytes))
+            env.binary_to_term(&encoded(&Recorded::Export(function.clone()))).is_none()
         });
         (atoms.len(), exports.len())
     }
