@@ -39,8 +39,9 @@ portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) -> {id, node(Id), bi
 portable(Fun) when is_function(Fun) -> {function, erlang:fun_info_mfa(Fun)};
 portable(Other) -> Other.
 
-%% The fixture's node had no name, and OTP 25 does not accept all of such a node's identifiers.
-assert_same({id, nonode@nohost, _}, {'$ferrotrace_cut', term, _, _}) -> 25 = ft:otp();
+%% The fixture is from OTP 27, some of whose aliases and maps an earlier VM does not accept.
+assert_same({id, nonode@nohost, _}, {'$ferrotrace_cut', term, _, _}) -> true = ft:otp() < 27;
+assert_same({map, _}, {'$ferrotrace_cut', map, {map, []}, _}) -> true = ft:otp() < 27;
 assert_same([A | As], [B | Bs]) -> assert_same(A, B), assert_same(As, Bs);
 assert_same(A, B) when tuple_size(A) =:= tuple_size(B) -> assert_same(tuple_to_list(A), tuple_to_list(B));
 assert_same(A, B) -> A = B.

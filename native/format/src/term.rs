@@ -127,21 +127,27 @@ impl Term {
         Term::Cut(Box::new(Cut { kind, prefix, size }))
     }
 
-    /// A copy in which the identifiers that `keep` rejects are cut.
-    pub fn without_ids(&self, keep: &impl Fn(&Term) -> bool) -> Term {
-        let all = |items: &[Term]| items.iter().map(|item| item.without_ids(keep)).collect();
+    /// A copy in which the identifiers and maps that `accepts` rejects are cut, innermost first.
+    pub fn acceptable(&self, accepts: &impl Fn(&Term) -> bool) -> Term {
+        let all = |items: &[Term]| items.iter().map(|item| item.acceptable(accepts)).collect();
         match self {
-            Term::Id(_) if !keep(self) => Term::cut(CutKind::Term, Term::Binary([].into()), None),
+            Term::Id(_) if !accepts(self) => {
+                Term::cut(CutKind::Term, Term::Binary([].into()), None)
+            }
             Term::Tuple(items) => Term::Tuple(all(items)),
             Term::List(items) => Term::List(all(items)),
             Term::Improper(items) => Term::Improper(all(items)),
-            Term::Map(pairs) => Term::Map(
-                pairs
-                    .iter()
-                    .map(|(key, value)| (key.without_ids(keep), value.without_ids(keep)))
-                    .collect(),
-            ),
-            Term::Cut(cut) => Term::cut(cut.kind, cut.prefix.without_ids(keep), cut.size),
+            Term::Map(pairs) => {
+                let pair = |(key, value): &(Term, Term)| {
+                    (key.acceptable(accepts), value.acceptable(accepts))
+                };
+                let emptied =
+                    || Term::cut(CutKind::Map, Term::Map(Vec::new()), Some(pairs.len() as u64));
+                Some(Term::Map(pairs.iter().map(pair).collect()))
+                    .filter(accepts)
+                    .unwrap_or_else(emptied)
+            }
+            Term::Cut(cut) => Term::cut(cut.kind, cut.prefix.acceptable(accepts), cut.size),
             other => other.clone(),
         }
     }

@@ -68,10 +68,10 @@ impl Builder {
         // SAFETY: the bytes are our own encoding, and what they can add to the VM's tables fits.
         let trusted =
             |bytes: &[u8]| unsafe { env.binary_to_term_trusted(bytes) }.map(|(term, _)| term);
-        // A node takes the identifiers of another unnamed node for its own, and one OTP release
-        // does not accept all of another's.
-        let is_accepted = |id: &Recorded| trusted(&encoded(id)).is_some();
-        Ok(trusted(&self.bytes).or_else(|| trusted(&encoded(&term.without_ids(&is_accepted)))))
+        // One OTP release does not accept all of another's terms: not every identifier of an
+        // unnamed node, and before 27 no map with both 0.0 and -0.0 as keys.
+        let accepts = |part: &Recorded| trusted(&encoded(part)).is_some();
+        Ok(trusted(&self.bytes).or_else(|| trusted(&encoded(&term.acceptable(&accepts)))))
     }
 
     fn count_new(env: Env, term: &Recorded) -> (usize, usize) {
