@@ -262,7 +262,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             } else {
                 self.field(value, following, depth);
             }
-            true
+            following > 0
         });
     }
 

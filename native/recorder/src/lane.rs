@@ -270,8 +270,11 @@ fn renew<'a, H>(
     time: i64,
 ) -> Option<&'a mut Block> {
     if let Some(full) = open.take_if(|block| block.writer.is_full()) {
+        let wakes = live.pool.is_worth_waking(&full);
         live.pool.seal(full);
-        live.recorder.wake();
+        if wakes {
+            live.recorder.wake();
+        }
     }
     if open.is_none() {
         *open = live.pool.start(stream?, time);

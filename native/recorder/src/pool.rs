@@ -100,6 +100,12 @@ impl Pool {
         Some(block)
     }
 
+    /// Whether the drain should be woken for this block. Waking a thread costs the callback as
+    /// much as dozens of events do, so with plenty of blocks a few are let pile up.
+    pub fn is_worth_waking(&self, block: &Block) -> bool {
+        block.sequence.is_multiple_of((self.cells.len() as u64 / 32).clamp(1, 4))
+    }
+
     pub fn seal(&self, block: Box<Block>) {
         self.put(block, &self.full);
     }
