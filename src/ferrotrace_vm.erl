@@ -300,7 +300,11 @@ taken(Targets) ->
 %% The processes whose garbage collections any session traces. A second session on one crashes the VM.
 -spec gc_tracees() -> [who()].
 gc_tracees() ->
-    Sessions = case has_sessions() of true -> trace(session_info, [all]); false -> [] end,
+    %% The legacy tracer is listed as a session, but answers only to erlang:trace_info/2.
+    Sessions = [
+        case Session of {legacy, default} -> legacy; _ -> Session end
+     || has_sessions(), Session <- trace(session_info, [all])
+    ],
     Traces = fun(Session, Who) ->
         try
             lists:member(garbage_collection, flags(#vm{id = 1, kind = local, session = Session}, Who))

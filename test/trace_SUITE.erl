@@ -88,18 +88,25 @@ t_another_tool_clears_everything(_) ->
     end).
 
 t_gc_beside_another_gc_tracer_is_refused(_) ->
-    ft_peer:run(fun() ->
-        Collect = fun Collect() -> garbage_collect(), receive stop -> ok after 1 -> Collect() end end,
-        [Taken, Free] = [spawn_link(Collect) || _ <- [1, 2]],
-        erlang:trace(Taken, true, [garbage_collection, {tracer, spawn(fun Sink() -> receive _ -> Sink() end end)}]),
-        [begin
-            {error, {already_traced, _} = Reason} = ferrotrace:start([], Options),
-            ?assertNotEqual(nomatch, string:find(ferrotrace:format_error(Reason), pid_to_list(Taken)))
-        end || Options <- [#{events => [gc]}, #{events => [gc], procs => [Taken]}, #{triggers => [#{on => {long_gc, 1}, do => stop}]}]],
-        {ok, Trace} = ferrotrace:start([], #{events => [gc], procs => [Free]}),
-        ?assertMatch({error, _}, ferrotrace:start([], #{events => [gc], procs => [Free]})),
-        ft:until(fun() -> ft_record:events(Trace) =/= [] end)
-    end).
+    Legacy = fun(Pid, Sink) -> erlang:trace(Pid, true, [garbage_collection, {tracer, Sink}]) end,
+    Session = fun(Pid, Sink) ->
+        put(session, trace:session_create(other, Sink, [])),
+        trace:process(get(session), Pid, true, [garbage_collection])
+    end,
+    [ft_peer:run(fun() -> gc_beside(Other) end) || Other <- [Legacy | [Session || ft:otp() >= 27]]].
+
+gc_beside(Other) ->
+    Collect = fun Collect() -> garbage_collect(), receive stop -> ok after 1 -> Collect() end end,
+    [Taken, Free] = [spawn_link(Collect) || _ <- [1, 2]],
+    Other(Taken, spawn(fun Sink() -> receive _ -> Sink() end end)),
+    Asking = [#{events => [gc]}, #{events => [gc], procs => [Taken]}, #{triggers => [#{on => {long_gc, 1}, do => stop}]}],
+    [begin
+        {error, {already_traced, _} = Reason} = ferrotrace:start([], Options),
+        ?assertNotEqual(nomatch, string:find(ferrotrace:format_error(Reason), pid_to_list(Taken)))
+    end || Options <- Asking],
+    {ok, Trace} = ferrotrace:start([], #{events => [gc], procs => [Free]}),
+    ?assertMatch({error, _}, ferrotrace:start([], #{events => [gc], procs => [Free]})),
+    ft:until(fun() -> ft_record:events(Trace) =/= [] end).
 
 t_owner_killed_while_tracees_run_dirty(_) ->
     ft_peer:run(fun() ->
