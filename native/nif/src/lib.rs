@@ -2,7 +2,7 @@
 //!
 //! `callbacks` is where events enter. They leave through `forward`, or through `record` and
 //! `walker` into a recorder. `control` and `reading` are the NIFs that Ferrotrace's own Erlang
-//! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks` and `host`.
+//! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host` and `batch`.
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Ferrotrace supports 64-bit Linux and macOS");
