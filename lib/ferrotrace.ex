@@ -95,6 +95,18 @@ defmodule Ferrotrace do
   @spec run!((() -> result), spec(), options()) :: {result, summary()} when result: var
   def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
 
+  @doc """
+  Runs `fun`, and prints where it and the processes that it spawns spent their time.
+
+  The options are those of `run/3` and `top/2`, and `:spec`, which is every function by default.
+  """
+  @spec profile((() -> result), options()) :: {:ok, result} | error() when result: var
+  def profile(fun, options \\ []), do: :ferrotrace.profile(fun, in_elixir(options))
+
+  @doc "As `profile/2`, but raises, and gives the result."
+  @spec profile!((() -> result), options()) :: result when result: var
+  def profile!(fun, options \\ []), do: ok!(profile(fun, options))
+
   @doc "Ends a trace, and returns once all is written."
   @spec stop(trace_ref()) :: {:ok, summary()} | error()
   defdelegate stop(trace), to: :ferrotrace
@@ -192,6 +204,31 @@ defmodule Ferrotrace do
   @doc "As `print/2`, but raises."
   @spec print!(source(), options()) :: :ok
   def print!(source, options \\ []), do: ok!(print(source, options))
+
+  @doc """
+  A row for each function of files or a ring, with its calls and times, the most own time first.
+
+      iex> trace = Ferrotrace.start!("Process.sleep/1 -> return", procs: [self()])
+      iex> Process.sleep(5)
+      iex> Ferrotrace.stop!(trace)
+      iex> {:ok, [row], _info} = Ferrotrace.analyze(trace)
+      iex> {row.mfa, row.calls, row.total_ns > 5_000_000}
+      {{Process, :sleep, 1}, 1, true}
+  """
+  @spec analyze(source()) :: {:ok, [:ferrotrace.row()], :ferrotrace.read_info()} | error()
+  defdelegate analyze(source), to: :ferrotrace
+
+  @doc "As `analyze/1`, but raises, and gives `{rows, info}`."
+  @spec analyze!(source()) :: {[:ferrotrace.row()], :ferrotrace.read_info()}
+  def analyze!(source), do: ok!(analyze(source))
+
+  @doc "Prints where the time went. The options are `:by`, `:callers`, `:sort`, `:limit`, `:print` and `:syntax`."
+  @spec top(source(), options()) :: :ok | error()
+  def top(source, options \\ []), do: :ferrotrace.top(source, in_elixir(options))
+
+  @doc "As `top/2`, but raises."
+  @spec top!(source(), options()) :: :ok
+  def top!(source, options \\ []), do: ok!(top(source, options))
 
   @doc """
   One sentence on a reason: what is wrong, and the fix.

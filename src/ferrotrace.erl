@@ -7,12 +7,12 @@
     "milliseconds and sizes are bytes. Failure is `{error, Reason}`; see `format_error/1`."
 ).
 
--export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3]).
+-export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3, profile/1, profile/2]).
 -export([stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
--export([fold/3, print/1, print/2, format_error/1]).
+-export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
 
 -export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
--export_type([source/0, event/0, read_info/0, path/0, error/0]).
+-export_type([source/0, event/0, read_info/0, row/0, path/0, error/0]).
 
 %% Opaque to users.
 -type trace() :: ferrotrace_server:trace().
@@ -47,6 +47,16 @@
     events := non_neg_integer(),
     dropped := non_neg_integer(),
     problems := [binary()],
+    atom() => term()
+}.
+%% Waiting, running and GC are parts of `total_ns`, and those with `own_` of `own_ns`.
+-type row() :: #{
+    mfa := mfa(),
+    calls := non_neg_integer(),
+    own_ns := non_neg_integer(),
+    total_ns := non_neg_integer(),
+    wait_ns := non_neg_integer(),
+    max_ns := non_neg_integer(),
     atom() => term()
 }.
 
@@ -87,6 +97,19 @@ tracer(Trace) ->
 -spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
 run(Fun, Spec, Options) when is_function(Fun, 0) ->
     ferrotrace_run:run(Fun, Options, fun(Runner) -> launch({run, Runner}, Spec, Options) end).
+
+?DOC("As `profile/2` with no options.").
+-spec profile(fun(() -> Result)) -> {ok, Result} | error().
+profile(Fun) ->
+    profile(Fun, #{}).
+
+?DOC(
+    "Runs `Fun`, and prints where it and the processes that it spawns spent their time.\n\n"
+    "The options are those of `run/3` and `top/2`, and `spec`, which is every function by default."
+).
+-spec profile(fun(() -> Result), options()) -> {ok, Result} | error().
+profile(Fun, Options) when is_function(Fun, 0) ->
+    ferrotrace_profile:profile(Fun, Options).
 
 ?DOC("Ends a trace, and returns once all is written. The last 100 ended traces answer too.").
 -spec stop(trace_ref()) -> {ok, summary()} | error().
@@ -156,6 +179,21 @@ print(Source, Options) ->
         {ok, Checked} -> ferrotrace_printer:print(Source, Checked);
         {error, _} = Error -> Error
     end.
+
+?DOC("A row for each function of files or a ring, with its calls and times, the most own time first.").
+-spec analyze(source()) -> {ok, [row()], read_info()} | error().
+analyze(Source) ->
+    ferrotrace_profile:analyze(Source).
+
+?DOC("As `top/2` with no options.").
+-spec top(source()) -> ok | error().
+top(Source) ->
+    top(Source, #{}).
+
+?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `print` and `syntax`.").
+-spec top(source(), options()) -> ok | error().
+top(Source, Options) ->
+    ferrotrace_profile:top(Source, Options).
 
 ?DOC("One sentence on a `Reason` or `{error, Reason}`: what is wrong, and the fix.").
 -spec format_error(term()) -> string().

@@ -19,6 +19,8 @@
     rules :: [ferrotrace_select:t()],
     watchers :: [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}],
     call_tree :: boolean(),
+    %% The match spec of every function, where that holds for any module and nothing is ever muted.
+    on_load :: ferrotrace_match_spec:t() | false,
     %% A muted module keeps the functions that triggers watch. A muted function does not.
     muted = #{} :: #{muted() => []},
     frameless = #{} :: #{mfa() => []},
@@ -33,8 +35,9 @@
 
 %% Loads code and works the patterns out. Throws if the spec cannot be traced.
 -spec prepare(ferrotrace_plan:t()) -> t().
-prepare(#{rules := Rules, watchers := Watchers, options := #{call_tree := CallTree}}) ->
+prepare(#{rules := Rules, watchers := Watchers, options := #{call_tree := CallTree}} = Plan) ->
     Empty = #code{
+        on_load = everywhere(Plan),
         rules = ferrotrace_select:resolve(Rules),
         watchers = [{Watcher, ferrotrace_select:resolve(Own)} || #{rules := Own} = Watcher <- Watchers],
         call_tree = CallTree
@@ -45,9 +48,19 @@ prepare(#{rules := Rules, watchers := Watchers, options := #{call_tree := CallTr
         Taken -> throw({already_traced, lists:sort(Taken)})
     end.
 
+-spec everywhere(ferrotrace_plan:t()) -> ferrotrace_match_spec:t() | false.
+everywhere(#{rules := [#{source := Source} = Rule], watchers := [], options := Options}) when
+    map_get(call_tree, Options), map_get(budget, Options) =:= infinity
+->
+    Rule =:= ferrotrace_spec:rule(Source, #{modules => any})
+        andalso ferrotrace_match_spec:build([ferrotrace_match_spec:own([Rule])], true);
+everywhere(_) ->
+    false.
+
 -spec set(t(), ferrotrace_vm:t()) -> t().
-set(#code{patterns = Patterns} = Code, Vm) ->
-    apply_to_vm(maps:keys(Patterns), Code#code{vm = Vm}).
+set(#code{patterns = Patterns, on_load = OnLoad} = Code, Vm) ->
+    Set = apply_to_vm(maps:keys(Patterns), Code#code{vm = Vm}),
+    Set#code{on_load = OnLoad =/= false andalso ferrotrace_vm:set_on_load(Vm, OnLoad) andalso OnLoad}.
 
 -spec apply_to_vm([module()], t()) -> t().
 apply_to_vm(Modules, #code{vm = Vm, patterns = Patterns} = Code) ->
@@ -113,7 +126,7 @@ match_spec({Module, Name, Arity} = MFA, Applying, Watchers, #code{muted = Muted,
             false
     end.
 
-%% Picks up the modules that are new or were reloaded, and gives those that it traces. A lost
+%% Picks up the modules that are new or were reloaded, and gives those that it traces late. A lost
 %% pattern means a reload, unless a witness says that another tool took it.
 -spec poll(t(), MayBeReload :: boolean()) -> {ok, [module()], t()} | cleared.
 poll(#code{vm = Vm, known = Known, patterns = Patterns} = Code, MayBeReload) ->
@@ -143,7 +156,7 @@ poll(#code{vm = Vm, known = Known, patterns = Patterns} = Code, MayBeReload) ->
             _ = [ferrotrace_vm:forget(Vm, Module) || Module <- Gone ++ Fresh, not IsSet(Module)],
             Remaining = Code#code{known = maps:without(Gone, Known), patterns = maps:without(Gone, Patterns)},
             #code{patterns = Now} = Updated = apply_to_vm(Fresh, work_out(Fresh, Remaining)),
-            {ok, [Module || Module <- Fresh, is_map_key(Module, Now)], Updated}
+            {ok, [Module || Module <- Fresh, Code#code.on_load =:= false, is_map_key(Module, Now)], Updated}
     end.
 
 -spec mute([muted()], t()) -> t().

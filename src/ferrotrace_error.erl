@@ -20,14 +20,15 @@ format(Reason) ->
 
 -spec text(term()) -> unicode:chardata().
 text({unknown_option, Key}) ->
-    Known = lists:map(fun atom_to_binary/1, ferrotrace_options:known()),
+    Keys = lists:usort([spec | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
+    Known = lists:map(fun atom_to_binary/1, Keys),
     case [Near || is_atom(Key), Near <- nearest(atom_to_binary(Key), Known)] of
         [Near] ->
             case atom_to_binary(Key) of
-                Near -> ["the option ", Near, " does not apply to printing; leave it out"];
+                Near -> ["the option ", Near, " does not apply to this function; leave it out"];
                 _ -> ["there is no option ", term(Key), "; did you mean ", Near, "?"]
             end;
-        [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", lists:sort(Known))]
+        [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", Known)]
     end;
 text({bad_option, Key, Value}) ->
     ["the option ", term(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
@@ -39,6 +40,8 @@ text({not_for_open, Key}) ->
     ["the option ", term(Key), " would set something in the VM, which open does not do; use start"];
 text({needs_option, Key, Other}) ->
     ["the option ", term(Key), " needs the option ", term(Other), " beside it"];
+text({keeps_nothing, Key}) ->
+    ["the option ", term(Key), " writes records, which detail count and null do not keep; use minimal"];
 text({needs_sequence, Path}) ->
     ["several files are to be written to ", term(Path), "; put %i in the file's name, once"];
 text({buffer_too_small, Enough}) ->

@@ -3,7 +3,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([write/2, notice/2, total/3, muted/1]).
+-export([write/2, notice/2, plain/2, total/3, muted/1]).
 
 -export_type([item/0, style/0]).
 
@@ -50,6 +50,10 @@ write({Event, Depth, Duration, Call, Name, Offset}, #{tree := Tree} = Style) ->
 -spec notice(unicode:chardata(), style()) -> unicode:chardata().
 notice(Text, Style) ->
     [paint(magenta, ["ferrotrace: ", Text], Style), "\n"].
+
+-spec plain(unicode:chardata(), style()) -> unicode:chardata().
+plain(Text, Style) ->
+    [paint(none, Text, Style), "\n"].
 
 %% One of the totals of a trace that only counts.
 -spec total(mfa() | atom(), pos_integer(), style()) -> unicode:chardata().
@@ -100,6 +104,8 @@ record(reloaded, #{module := Module}, Style) ->
 record(trigger, #{trigger := Number, on := On, pid := Pid}, Style) ->
     Place = [[" in ", term(Pid, 60, Style)] || Pid =/= undefined],
     {[io_lib:format("trigger ~w fired on ~tw", [Number, On]) | Place], []};
+record(memory, #{total := Total}, _) ->
+    {io_lib:format("memory ~w bytes", [Total]), []};
 record(stack, #{pid := Pid, stack := Stack}, Style) ->
     {["stack of ", term(Pid, 60, Style)], stack(Stack, Style)};
 record(Kind, Data, Style) ->
@@ -211,6 +217,7 @@ escape(Char, Unicode) when
     Char >= 16#7F, Char =< 16#9F;
     Char >= 16#2028, Char =< 16#202E;
     Char >= 16#2066, Char =< 16#2069;
+    Char >= 16#FFFE, Char =< 16#FFFF;
     Char > 255, not Unicode
 ->
     io_lib:format("\\x{~.16B}", [Char]);

@@ -14,9 +14,8 @@
 %% a first event has its name, and so does a process that dies at once.
 -spec start(ferrotrace_recorder:t(), ferrotrace_options:t()) -> ok.
 start(Recorder, Options) ->
-    Handle = ferrotrace_recorder:handle(Recorder),
     _ = [
-        ferrotrace_tracer:recorder_describe(Handle, Id, [{<<"name">>, atom_to_binary(Name)}])
+        ferrotrace_recorder:describe(Recorder, Id, [{<<"name">>, atom_to_binary(Name)}])
      || Name <- lists:sublist(registered(), 5000), Id <- [whereis(Name)], Id =/= undefined
     ],
     Listed = [
@@ -25,29 +24,23 @@ start(Recorder, Options) ->
         Entry <- lists:sublist(Entries, ?AT_A_TIME),
         Pid <- [if is_atom(Entry) -> whereis(Entry); true -> Entry end], is_pid(Pid)
     ],
-    Listed =:= [] orelse briefly(fun() -> describe(Handle, Listed) end),
+    Listed =:= [] orelse briefly(fun() -> describe(Recorder, Listed) end),
     ok.
 
 %% Starts a helper if there is anything to learn and the last one is done.
 -spec learn(ferrotrace_recorder:t(), pid() | undefined) -> pid() | undefined.
 learn(Recorder, Last) ->
-    Handle = ferrotrace_recorder:handle(Recorder),
-    case is_pid(Last) andalso is_process_alive(Last) orelse ferrotrace_tracer:recorder_strangers(Handle, ?AT_A_TIME) of
-        [_ | _] = Strangers -> ferrotrace_own:spawn(fun() -> describe(Handle, Strangers) end, []);
+    case is_pid(Last) andalso is_process_alive(Last) orelse ferrotrace_recorder:strangers(Recorder, ?AT_A_TIME) of
+        [_ | _] = Strangers -> ferrotrace_own:spawn(fun() -> describe(Recorder, Strangers) end, []);
         _ -> Last
     end.
 
 %% Learns what it can in a short time about every process so far.
 -spec learn_now(ferrotrace_recorder:t()) -> ok.
 learn_now(Recorder) ->
-    Handle = ferrotrace_recorder:handle(Recorder),
     briefly(fun() ->
-        try
-            ferrotrace_tracer:recorder_flush(Handle, ?PATIENCE_MS),
-            describe(Handle, ferrotrace_tracer:recorder_strangers(Handle, 10 * ?AT_A_TIME))
-        catch
-            error:badarg -> library_replaced
-        end
+        _ = ferrotrace_recorder:flush(Recorder, ?PATIENCE_MS),
+        describe(Recorder, ferrotrace_recorder:strangers(Recorder, 10 * ?AT_A_TIME))
     end).
 
 -spec briefly(fun(() -> term())) -> ok.
@@ -60,10 +53,10 @@ briefly(Fun) ->
         ok
     end.
 
--spec describe(ferrotrace_tracer:handle(), [pid()]) -> ok.
-describe(Handle, Pids) ->
+-spec describe(ferrotrace_recorder:t(), [pid()]) -> ok.
+describe(Recorder, Pids) ->
     _ = [
-        ferrotrace_tracer:recorder_describe(Handle, Pid, [
+        ferrotrace_recorder:describe(Recorder, Pid, [
             {<<"initial_call">>, initial_call(Pid, Call)} | [{<<"name">>, atom_to_binary(Name)} || is_atom(Name)]
         ])
      || Pid <- Pids, [{_, Name}, {_, Call}] <- [process_info(Pid, [registered_name, initial_call])]

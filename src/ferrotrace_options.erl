@@ -4,22 +4,24 @@
 ?MODULEDOC(false).
 -include("ferrotrace_bits.hrl").
 
--export([check/2, known/0, expected/1]).
+-export([check/2, known/1, expected/1, pairs/1]).
 
 -export_type([mode/0, t/0]).
 
--type mode() :: {calls, ferrotrace:limit()} | start | {run, Runner :: pid()} | open | print.
+-type mode() :: {calls, ferrotrace:limit()} | start | {run, Runner :: pid()} | open | print | top.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
 
 -define(KiB, 1024).
 -define(MiB, (1024 * ?KiB)).
 -define(GiB, (1024 * ?MiB)).
+-define(RING, (16 * ?MiB)).
 %% Counts and times stay within what the recorder and the VM's timers take.
 -define(MAX_COUNT, (1 bsl 60)).
 -define(MAX_MS, (1 bsl 40)).
 
 -define(PRINTING, [print, syntax, tree, only, width]).
+-define(TABULATING, [print, syntax, by, callers, sort, limit]).
 %% Those that set something in the VM, which `open` does not do.
 -define(SETTING, [procs, children, events, call_tree, budget, within]).
 -define(EVENTS, [send, 'receive', procs, running, gc, ports]).
@@ -29,12 +31,12 @@ check(Mode, Options) ->
     try
         Given = maps:from_list([check_one(Mode, Option) || Option <- pairs(Options)]),
         Checked = maps:filter(fun is_on/2, maps:merge(defaults(Mode, Given), Given)),
-        Mode =:= print orelse check_together(Mode, Checked),
-        {ok, Checked}
+        {ok, if Mode =:= print; Mode =:= top -> Checked; true -> check_together(Mode, Checked) end}
     catch
         throw:Reason -> {error, Reason}
     end.
 
+%% Throws if they are no options.
 -spec pairs(term()) -> [term()].
 pairs(Options) when is_map(Options) -> lists:sort(maps:to_list(Options));
 pairs(Options) when length(Options) >= 0 -> Options;
@@ -46,19 +48,22 @@ is_on(_, _) -> true.
 
 -spec check_one(mode(), term()) -> {atom(), term()}.
 check_one(Mode, {Key, Value}) ->
-    lists:member(Key, known()) orelse throw({unknown_option, Key}),
+    lists:member(Key, known(Mode)) orelse throw({unknown_option, Key}),
     Mode =:= open andalso lists:member(Key, ?SETTING) andalso throw({not_for_open, Key}),
-    Mode =:= print andalso not lists:member(Key, ?PRINTING) andalso throw({unknown_option, Key}),
     {_, IsValid} = rule(Key),
     IsValid(Value) orelse throw({bad_option, Key, Value}),
     {Key, normal(Key, Value)};
 check_one(_, Other) ->
     throw({bad_options, Other}).
 
--spec known() -> [atom()].
-known() ->
+-spec known(mode()) -> [atom()].
+known(print) ->
+    ?PRINTING;
+known(top) ->
+    ?TABULATING;
+known(_) ->
     [file, overwrite, rotate, ring, ring_file, subscriber, detail, max_term_bytes, redact, buffer,
-        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers
+        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, sample_memory
         | ?PRINTING ++ ?SETTING].
 
 %% What the option takes, in words.
@@ -84,10 +89,18 @@ rule(max_term_bytes) ->
     {"a number of bytes up to 1 MiB", fun(Bytes) -> in(Bytes, 0, ?MiB) end};
 rule(max_bytes) ->
     {"a number of bytes from 4096, or infinity", fun(Bytes) -> up_to_infinity(Bytes, 4 * ?KiB, ?MAX_COUNT) end};
-rule(Key) when Key =:= max_events; Key =:= max_rate; Key =:= width ->
+rule(Key) when Key =:= max_events; Key =:= max_rate; Key =:= width; Key =:= limit ->
     {"a positive integer, or infinity", fun(Count) -> up_to_infinity(Count, 1, ?MAX_COUNT) end};
 rule(max_time) ->
     {"a positive number of milliseconds, or infinity", fun(Ms) -> up_to_infinity(Ms, 1, ?MAX_MS) end};
+rule(sample_memory) ->
+    {"a number of milliseconds from 10", fun(Ms) -> in(Ms, 10, ?MAX_MS) end};
+rule(by) ->
+    {"function, module or process", fun(By) -> lists:member(By, [function, module, process]) end};
+rule(sort) ->
+    {"own, running, waiting, total, calls or max", fun(Column) ->
+        lists:member(Column, [own, running, waiting, total, calls, max])
+    end};
 rule(budget) ->
     {"a percentage above 0 and up to 100, or infinity", fun(Percent) ->
         Percent =:= infinity orelse (is_number(Percent) andalso Percent > 0 andalso Percent =< 100)
@@ -134,7 +147,7 @@ rule(triggers) ->
         (Triggers) when length(Triggers) =< ?MAX_TRIGGERS -> true;
         (_) -> false
     end};
-rule(within) ->
+rule(Key) when Key =:= within; Key =:= callers ->
     {"a spec of functions", fun(_) -> true end}.
 
 -spec in(term(), integer(), integer()) -> boolean().
@@ -165,18 +178,19 @@ normal(_, Value) -> Value.
 -spec defaults(mode(), t()) -> t().
 defaults(print, _) ->
     #{print => group_leader(), syntax => erlang, tree => false, width => 200};
+defaults(top, _) ->
+    #{print => group_leader(), syntax => erlang, by => function, limit => 20};
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
     Keeps = lists:member(maps:get(detail, Given, full), [full, minimal]),
     HasOther = Prints orelse is_map_key(file, Given) orelse is_map_key(subscriber, Given),
-    NeedsRing = is_map_key(ring_file, Given) orelse ferrotrace_triggers:take_snapshots(Given),
     Base = #{
         overwrite => false, detail => full, max_term_bytes => 4096, redact => [], buffer => 32 * ?MiB,
         suspended => false, max_events => infinity, max_time => infinity, max_bytes => ?GiB,
         max_rate => infinity, owner => group_leader(), triggers => []
     },
     merge([Base] ++ [defaults(print, Given) || Prints] ++
-        [#{ring => 16 * ?MiB} || NeedsRing orelse (Keeps andalso not HasOther)]);
+        [#{ring => ?RING} || is_map_key(ring_file, Given) orelse (Keeps andalso not HasOther)]);
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
     merge([defaults(open, Given), Setting, #{call_tree => maps:get(tree, Given, false)}]);
@@ -191,11 +205,14 @@ defaults({run, Runner}, Given) ->
 merge(Layers) ->
     lists:foldl(fun(Layer, Below) -> maps:merge(Below, Layer) end, #{}, Layers).
 
--spec check_together(mode(), t()) -> ok.
+%% A trigger that takes snapshots brings a ring with it.
+-spec check_together(mode(), t()) -> t().
 check_together(Mode, Options) ->
     case Options of
         #{rotate := _, file := File} -> ferrotrace_path:is_numbered(File) orelse throw({needs_sequence, File});
         #{rotate := _} -> throw({needs_option, rotate, file});
         #{} -> ok
     end,
-    ferrotrace_triggers:check(Mode, Options).
+    is_map_key(sample_memory, Options) andalso lists:member(map_get(detail, Options), [count, null])
+        andalso throw({keeps_nothing, sample_memory}),
+    merge([#{ring => ?RING} || ferrotrace_triggers:check(Mode, Options)] ++ [Options]).

@@ -3,7 +3,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([is_path/1, is_numbered/1, expand/2, rotation/1, native/1, like/2]).
+-export([is_path/1, is_numbered/1, expand/2, rotation/1, native/1, like/2, literal/1, temporary/1]).
 
 -spec is_path(term()) -> boolean().
 is_path(Path) ->
@@ -53,6 +53,18 @@ like(Given, Native) when is_list(Given) ->
     end;
 like(_, Native) ->
     Native.
+
+%% The path that expands to just this one.
+-spec literal(ferrotrace:path()) -> binary().
+literal(Path) ->
+    binary:replace(encode(Path), <<"%">>, <<"%%">>, [global]).
+
+%% A name in the OS's folder for temporary files that nobody else has.
+-spec temporary(string()) -> string().
+temporary(Suffix) ->
+    {Random, _} = rand:uniform_s(1 bsl 56, rand:seed_s(exsss)),
+    Folder = case os:getenv("TMPDIR", "") of "" -> "/tmp"; Given -> Given end,
+    filename:join(Folder, "ferrotrace-" ++ integer_to_list(Random, 36) ++ Suffix).
 
 -spec encode(ferrotrace:path()) -> binary().
 encode(Path) when is_binary(Path) ->

@@ -29,6 +29,7 @@
 new(Mode, Spec, Rules, Options) ->
     {Messages, Functions} = lists:partition(fun ferrotrace_spec:is_message_rule/1, Rules),
     Listed = maps:from_keys(maps:get(events, Options, []), true),
+    Triggers = lists:map(fun ferrotrace_triggers:parse/1, map_get(triggers, Options)),
     Counter =
         case Options of
             #{print := _, only := _} -> printer;
@@ -39,8 +40,8 @@ new(Mode, Spec, Rules, Options) ->
         managed => Mode =/= open,
         spec => Spec,
         rules => [Rule#{return := Return orelse is_map_key(only, Options)} || #{return := Return} = Rule <- Functions],
-        watchers => ferrotrace_triggers:watchers(Options),
-        triggers => lists:map(fun ferrotrace_triggers:parse/1, map_get(triggers, Options)),
+        watchers => ferrotrace_triggers:watchers(Triggers, Options),
+        triggers => Triggers,
         classes => maps:merge(lists:foldl(fun add_message_rule/2, #{}, Messages), Listed),
         limit => case Mode of {calls, Limit} -> {Counter, Limit}; _ -> none end,
         options => Options

@@ -3,7 +3,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([print/2, view/1, begin_live/2, live/2, end_live/2]).
+-export([print/2, put_lines/3, view/1, begin_live/2, live/2, end_live/2]).
 
 -export_type([t/0]).
 
@@ -24,6 +24,13 @@ print(Source, Options) ->
         {ok, Printer, #{problems := Problems}} -> lists:foreach(fun(Problem) -> notice(Problem, Printer) end, Problems);
         {error, _} = Error -> Error
     end.
+
+%% Lines of text, and then the problems that reading met.
+-spec put_lines([binary()], [binary()], ferrotrace_options:t()) -> ok.
+put_lines(Lines, Problems, Options) ->
+    #printer{device = Device, style = Style} = Printer = new(Options#{width => infinity}),
+    io:put_chars(Device, [ferrotrace_line:plain(Line, Style) || Line <- Lines]),
+    lists:foreach(fun(Problem) -> notice(Problem, Printer) end, Problems).
 
 -spec view(ferrotrace_options:t()) -> ferrotrace_reader:view().
 view(#{only := {slower_than, Ms}}) -> {slower_than, round(Ms * 1000000)};

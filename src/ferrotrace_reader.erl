@@ -8,8 +8,8 @@
 -export_type([t/0, view/0, batch/0]).
 
 -type t() :: ferrotrace_tracer:handle().
-%% `plain` gives events. The others give ferrotrace_line:item().
--type view() :: plain | placed | {slower_than, Nanoseconds :: integer()} | exceptions.
+%% `plain` gives events. A profile is one item, at the end. The others give ferrotrace_line:item().
+-type view() :: plain | placed | {slower_than, Nanoseconds :: integer()} | exceptions | {profile, map()}.
 -type batch() :: #{next := more | wait | done, items := [term()], atom() => term()}.
 
 -spec open(ferrotrace:source(), view()) -> {ok, t()} | ferrotrace:error().

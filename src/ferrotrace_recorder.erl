@@ -5,6 +5,7 @@
 
 -export([open/1, open_probe/0, tracer/1, handle/1, is_durable/1, stats/1, report/2]).
 -export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2]).
+-export([sample/2, set_clock/1, strangers/2, describe/3, flush/2]).
 -export([finish/2, abandon/1, release/1]).
 -export([current_summary/1, final_summary/3, snapshot/2, flush/1]).
 
@@ -65,6 +66,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         taps => Taps,
         managed => Managed,
         metered => is_map_key(costs, Plan),
+        sampled => is_map_key(sample_memory, Options),
         hidden => if Managed; Taps =/= [] -> ferrotrace_live:hidden(Options); true -> nil end,
         frames => ferrotrace_plan:has_frames(Plan),
         within => is_map_key(within, Options),
@@ -155,6 +157,25 @@ suspend(Recorder, Suspended) ->
 note(Recorder, Kind, About, Data) ->
     native(recorder_note, Recorder, [Kind, About, Data], ok).
 
+-spec sample(t(), map()) -> ok.
+sample(Recorder, Memory) ->
+    native(recorder_sample, Recorder, [Memory], ok).
+
+%% The VM's time has warped.
+-spec set_clock(t()) -> ok.
+set_clock(Recorder) ->
+    Now = erlang:monotonic_time(nanosecond),
+    native(recorder_clock, Recorder, [{Now, Now + erlang:time_offset(nanosecond)}], ok).
+
+%% Some of the processes in the trace that are not described yet.
+-spec strangers(t(), pos_integer()) -> [pid()].
+strangers(Recorder, Most) ->
+    native(recorder_strangers, Recorder, [Most], []).
+
+-spec describe(t(), pid() | port(), [{binary(), binary()}]) -> ok.
+describe(Recorder, Process, Known) ->
+    native(recorder_describe, Recorder, [Process, Known], ok).
+
 -spec signal(t()) -> ok.
 signal(Recorder) ->
     native(recorder_signal, Recorder, [], ok).
@@ -187,7 +208,11 @@ release(Recorder) ->
 %% Waits until the destinations have everything so far.
 -spec flush(t()) -> boolean().
 flush(Recorder) ->
-    native(recorder_flush, Recorder, [?FLUSH_MS], true).
+    flush(Recorder, ?FLUSH_MS).
+
+-spec flush(t(), non_neg_integer()) -> boolean().
+flush(Recorder, Ms) ->
+    native(recorder_flush, Recorder, [Ms], true).
 
 %% Ends the recorder of a trace whose process is gone.
 -spec abandon(t()) -> ferrotrace:summary().
@@ -205,7 +230,7 @@ stats(Recorder) ->
 -spec current_summary(t()) -> ferrotrace:summary().
 current_summary(#{options := #{detail := Detail} = Options} = Recorder) ->
     %% Totals and the ring's span are as of the last sweep.
-    _ = (Detail =:= count orelse is_map_key(ring, Options)) andalso native(recorder_flush, Recorder, [200], true),
+    _ = (Detail =:= count orelse is_map_key(ring, Options)) andalso flush(Recorder, 200),
     #{accepted := Accepted, lost := Lost} = Stats = stats(Recorder),
     summary(Recorder, Stats, Accepted - Lost).
 

@@ -21,6 +21,7 @@
     readers = [] :: [ferrotrace_live:t()],
     actions :: ferrotrace_actions:t(),
     namer :: pid() | undefined,
+    sampler :: pid() | undefined,
     time_offset :: integer()
 }).
 
@@ -51,6 +52,7 @@ start(Trace, #{managed := Managed, options := Options} = Plan) ->
         stats = ferrotrace_recorder:stats(Recorder),
         probes = if Managed -> ferrotrace_probes:set(Prepared, Recorder); true -> undefined end,
         actions = ferrotrace_actions:new(Trace, Plan),
+        sampler = ferrotrace_sampler:start(Recorder, Options),
         time_offset = erlang:time_offset(nanosecond)
     }),
     Readers = ferrotrace_live:start(Trace, Plan, State#state.recorder),
@@ -138,8 +140,8 @@ report(#state{probes = Probes, recorder = Recorder} = State) ->
 %% Keeps the files' process names and wall clock up to date.
 -spec keep_notes(state()) -> state().
 keep_notes(#state{recorder = Recorder, namer = Namer, time_offset = Known} = State) ->
-    {Now, Offset} = {erlang:monotonic_time(nanosecond), erlang:time_offset(nanosecond)},
-    Offset =:= Known orelse ferrotrace_tracer:recorder_clock(ferrotrace_recorder:handle(Recorder), {Now, Now + Offset}),
+    Offset = erlang:time_offset(nanosecond),
+    Offset =:= Known orelse ferrotrace_recorder:set_clock(Recorder),
     Learns = ferrotrace_recorder:is_durable(Recorder),
     State#state{time_offset = Offset, namer = if Learns -> ferrotrace_names:learn(Recorder, Namer); true -> Namer end}.
 
@@ -149,6 +151,7 @@ finish(Reason, Patience, #state{recorder = Recorder, probes = Probes, readers = 
     erlang:send_after(Patience, self(), deadline),
     ferrotrace_recorder:hold(Recorder, true),
     Probes =:= undefined orelse ferrotrace_probes:clear(Probes),
+    ferrotrace_sampler:stop(State#state.sampler),
     ferrotrace_recorder:is_durable(Recorder) andalso ferrotrace_names:learn_now(Recorder),
     ferrotrace_recorder:finish(Recorder, Reason),
     ferrotrace_live:wind_down(Readers),

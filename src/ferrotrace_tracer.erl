@@ -19,7 +19,7 @@
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
     recorder_strangers/2, recorder_describe/3, recorder_snapshot/3, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_limit_terms/2,
+    recorder_limit_terms/2, recorder_sample/2,
     mark/1, loaded/0
 ]).
 
@@ -114,6 +114,10 @@ recorder_snapshot(_Handle, _Path, _Overwrite) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_note(handle(), atom(), pid() | undefined, map()) -> ok.
 recorder_note(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_sample(handle(), map()) -> ok.
+recorder_sample(_Handle, _Data) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_signal(handle()) -> ok.

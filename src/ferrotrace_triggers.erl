@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 -include("ferrotrace_bits.hrl").
 
--export([check/2, take_snapshots/1, parse/1, watchers/1, takes_stack_at_once/1, flags/1, settings/1]).
+-export([check/2, parse/1, watchers/2, takes_stack_at_once/1, flags/1, settings/1]).
 
 -export_type([t/0, action/0]).
 
@@ -23,13 +23,13 @@
 -define(GATES, [suspend, resume, toggle, suspend_this, resume_this]).
 -define(IS_MS(Ms), (is_number(Ms) andalso Ms >= 0 andalso Ms < 1 bsl 40)).
 
-%% Throws what is wrong with the `triggers` and `within` options.
--spec check(ferrotrace_options:mode(), ferrotrace_options:t()) -> ok.
+%% Throws what is wrong with the `triggers` and `within` options. True if a trigger takes snapshots.
+-spec check(ferrotrace_options:mode(), ferrotrace_options:t()) -> boolean().
 check(Mode, #{triggers := Triggers} = Options) ->
     _ = [function_rules(Within) || #{within := Within} <- [Options]],
-    lists:foreach(fun(Trigger) -> check_use(Mode, Trigger, parse(Trigger), Options) end, Triggers).
+    lists:append([check_use(Mode, Trigger, parse(Trigger), Options) || Trigger <- Triggers]) =/= [].
 
--spec check_use(ferrotrace_options:mode(), term(), t(), ferrotrace_options:t()) -> term().
+-spec check_use(ferrotrace_options:mode(), term(), t(), ferrotrace_options:t()) -> Snapshots :: [true].
 check_use(open, _, #{rules := [_ | _]}, _) ->
     throw({not_for_open, triggers});
 check_use(_, Trigger, _, #{detail := null}) ->
@@ -43,12 +43,6 @@ check_snapshot(Path, NeedsNames) ->
     Varies = ferrotrace_path:is_numbered(Path) orelse string:find(Path, "%t") =/= nomatch,
     NeedsNames andalso not Varies andalso throw({needs_sequence, Path}),
     filelib:is_dir(filename:dirname(ferrotrace_path:expand(Path, 0))) orelse throw({file, Path, enoent}).
-
-%% On options that are not yet checked as a whole.
--spec take_snapshots(#{atom() => term()}) -> boolean().
-take_snapshots(Options) ->
-    Actions = [Action || Trigger <- maps:get(triggers, Options, []), Action <- map_get(actions, parse(Trigger))],
-    lists:keymember(snapshot, 1, Actions).
 
 -spec parse(term()) -> t().
 parse(Trigger) ->
@@ -120,9 +114,9 @@ tags() ->
         [{Tag, []} || Tag <- [call, return_to, return_from, exception_from]].
 
 %% The functions that triggers and `within` watch, with the bits that a matching call carries.
--spec watchers(ferrotrace_options:t()) -> [ferrotrace_match_spec:watcher()].
-watchers(#{triggers := Triggers} = Options) ->
-    Numbered = lists:enumerate(lists:map(fun parse/1, Triggers)),
+-spec watchers([t()], ferrotrace_options:t()) -> [ferrotrace_match_spec:watcher()].
+watchers(Triggers, Options) ->
+    Numbered = lists:enumerate(Triggers),
     [#{rules => function_rules(Spec), bits => ?WITHIN bor ?FRAME, stack => false} || #{within := Spec} <- [Options]] ++
         [#{
             rules => Rules,

@@ -8,6 +8,7 @@
 
 -export([has_sessions/0, create_table/0, open/2, close/1]).
 -export([set_functions/2, functions/1, is_set/2, forget/2, taken_functions/1]).
+-export([set_on_load/2]).
 -export([set_messages/3, taken_messages/1]).
 -export([set_flags/4, has_flags/2, taken/1, gc_tracees/0]).
 -export([set_witness/2, has_witness/1]).
@@ -48,6 +49,7 @@ open({_, Id} = Tracer, Kind) ->
 
 -spec close(t()) -> ok.
 close(#vm{id = Id, session = legacy} = Vm) ->
+    _ = [clear_on_load(Vm, MatchSpec) || MatchSpec <- on_load(Vm)],
     set_functions(Vm, maps:map(fun(_, _) -> #{} end, functions(Vm))),
     _ = [
         erlang:trace_pattern(Event, true, [])
@@ -153,7 +155,27 @@ set_module(Vm, Module, Given) ->
     end,
     remember(Vm, Module, New).
 
--spec set(t(), {atom(), atom(), arity() | '_'}, ferrotrace_match_spec:t() | false) -> term().
+%% Traces every function of each module from the moment it is loaded. False if another tool does.
+-spec set_on_load(t(), ferrotrace_match_spec:t()) -> boolean().
+set_on_load(#vm{id = Id} = Vm, MatchSpec) ->
+    IsFree = info(Vm, on_load, all) =:= false,
+    _ = [{ets:insert(?TABLE, {{Id, on_load, set}, MatchSpec}), set(Vm, on_load, MatchSpec)} || IsFree],
+    IsFree.
+
+-spec on_load(t()) -> [ferrotrace_match_spec:t()].
+on_load(#vm{id = Id}) ->
+    [MatchSpec || {_, MatchSpec} <- ets:lookup(?TABLE, {Id, on_load, set})].
+
+%% Writes down the modules that have got their patterns that way, so that they are cleared too.
+-spec clear_on_load(t(), ferrotrace_match_spec:t()) -> term().
+clear_on_load(Vm, MatchSpec) ->
+    info(Vm, on_load, match_spec) =:= MatchSpec andalso set(Vm, on_load, false),
+    [
+        remember(Vm, Module, maps:from_keys(ferrotrace_select:functions(Module), MatchSpec))
+     || Module <- erlang:loaded(), info(Vm, witness(Module), match_spec) =:= MatchSpec
+    ].
+
+-spec set(t(), on_load | {atom(), atom(), arity() | '_'}, ferrotrace_match_spec:t() | false) -> term().
 set(#vm{session = legacy, kind = meta, id = Id}, Pattern, MatchSpec) when MatchSpec =/= false ->
     erlang:trace_pattern(Pattern, MatchSpec, [{meta, ferrotrace_tracer, Id}]);
 set(#vm{session = legacy, kind = Kind}, Pattern, MatchSpec) ->
@@ -177,13 +199,13 @@ is_set(#vm{kind = meta, id = Id} = Vm, Function) -> info(Vm, Function, meta) =:=
 %% The functions where setting or clearing our pattern would change another tool's.
 -spec foreign(t(), module()) -> [{atom(), arity()}].
 foreign(#vm{session = legacy, kind = Kind, id = Id} = Vm, Module) ->
-    Ours = patterns(Vm, Module),
+    {Ours, OnLoad} = {patterns(Vm, Module), on_load(Vm)},
     IsForeign = fun({Name, Arity} = Function) ->
         MFA = {Module, Name, Arity},
         case {info(Vm, MFA, traced), Kind} of
             {global, _} -> true;
             {_, meta} -> not lists:member(info(Vm, MFA, meta), [false, [], undefined, {ferrotrace_tracer, Id}]);
-            {local, local} -> maps:find(Function, Ours) =/= {ok, info(Vm, MFA, match_spec)};
+            {local, local} -> not lists:member(info(Vm, MFA, match_spec), [maps:get(Function, Ours, none) | OnLoad]);
             _ -> false
         end
     end,

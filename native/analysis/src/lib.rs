@@ -1,7 +1,38 @@
 //! Folds over the events of a trace, in bounded memory. The shell's views and the CLI's share them.
+//!
+//! A [`Replay`] rebuilds each process's call stack, by the rules in `stack`, and tells an
+//! [`Observer`] of each call's start and end. [`Profile`], [`Paths`], [`Trees`] and [`Calls`] are
+//! such observers. [`Memory`] needs no stacks.
 
 #![forbid(unsafe_code)]
 
 mod calls;
+mod caveats;
+mod memory;
+pub mod messages;
+mod node;
+mod paths;
+mod process;
+mod profile;
+mod replay;
+mod spelling;
+mod stack;
+mod survey;
+mod symbols;
+mod table;
+pub mod text;
+mod trees;
 
 pub use calls::{Calls, Only, Placement};
+pub use caveats::Caveats;
+pub use memory::{Allocator, Gauge, Memory, Series, Table};
+pub use node::{Node, What};
+pub use paths::{Leaf, Paths};
+pub use process::{Process, Spent};
+pub use profile::{By, Key, Profile, Row};
+pub use replay::{Call, Done, Observer, Replay};
+pub use spelling::{Spelling, Syntax, elixir_alias};
+pub use survey::Survey;
+pub use symbols::{FunctionId, Functions};
+pub use table::{Order, Top, process_label};
+pub use trees::Trees;

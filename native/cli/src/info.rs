@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
+use ferrotrace_analysis::text::{duration, harmless};
 use ferrotrace_format::{Kind, Meta};
 use serde_json::{Value, json};
 
 use crate::input::{Events, Input, Next};
-use crate::text::harmless;
-use crate::time::{duration, timestamp};
+use crate::json::object;
+use crate::time::timestamp;
 
 /// The most gaps, kinds of record and totals that are listed.
 const LISTED: usize = 100;
@@ -42,13 +43,8 @@ impl Census {
                 census.by_kind[item.event.kind as usize] += 1;
                 continue;
             }
-            let label = item.event.parts().ok().and_then(|parts| parts.label);
-            if let Some(kind) = label
-                .as_ref()
-                .and_then(|label| label.as_atom())
-                .filter(|_| census.records.len() < LISTED)
-            {
-                *census.records.entry(harmless(kind).into()).or_default() += 1;
+            if let Some((kind, _)) = item.event.record().filter(|_| census.records.len() < LISTED) {
+                *census.records.entry(harmless(&kind).into()).or_default() += 1;
             }
             if let Some((count, cause)) = item.event.gap() {
                 census.dropped = census.dropped.saturating_add(count);
@@ -100,10 +96,6 @@ pub fn run(Arguments { input }: &Arguments, out: &mut impl Write) -> Result<()> 
         }
     }
     input.conclude(events)
-}
-
-fn object<K: Into<String>, V: Into<Value>>(pairs: impl IntoIterator<Item = (K, V)>) -> Value {
-    Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
 }
 
 fn as_json(census: &Census, events: &Events) -> Value {

@@ -6,10 +6,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ferrotrace_analysis::text::harmless;
 use ferrotrace_format::{Event, Files, Meta, Step};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::text::harmless;
 
 const MAX_WARNINGS: usize = 20;
 
@@ -36,6 +35,10 @@ pub struct Item<'a> {
     pub meta: &'a Meta,
     /// The wall time at which the earliest of the traces began.
     pub start: i64,
+    /// Which of the files' traces it is from.
+    pub source: usize,
+    /// The node whose pids are written without its name: none, where several are merged.
+    pub home: &'a str,
 }
 
 impl Item<'_> {
@@ -56,7 +59,8 @@ pub struct Events {
     pub problems: usize,
     /// Whether to keep problems to itself, as a first pass does.
     pub quiet: bool,
-    start: Option<i64>,
+    /// Every item's `start` and `home`.
+    origin: Option<(i64, String)>,
     progress: ProgressBar,
     steps: u32,
     pausing: bool,
@@ -75,7 +79,7 @@ impl Input {
             files,
             problems: 0,
             quiet: false,
-            start: None,
+            origin: None,
             progress,
             steps: 0,
             pausing: false,
@@ -95,7 +99,7 @@ impl Events {
     #[inline]
     pub fn next(&mut self) -> Result<Next<'_>> {
         self.steps = self.steps.wrapping_add(1);
-        if self.steps.is_multiple_of(1 << 20) {
+        if self.steps.is_multiple_of(1 << 18) {
             self.progress.set_position(self.files.bytes_read());
         }
         if std::mem::take(&mut self.pausing) {
@@ -110,7 +114,7 @@ impl Events {
                     return Ok(Next::Pause);
                 }
                 Step::End => {
-                    self.progress.finish_and_clear();
+                    self.clear_progress();
                     return Ok(Next::End);
                 }
             }
@@ -118,14 +122,28 @@ impl Events {
         let Some((event, meta)) = self.files.event().zip(self.files.meta()) else {
             return Ok(Next::End);
         };
-        let start = *self.start.get_or_insert_with(|| {
-            let starts = self
-                .files
-                .traces()
-                .filter_map(|(_, meta)| Some(meta.start()?.saturating_add(meta.first_offset)));
-            starts.fold(event.time.saturating_add(meta.first_offset), i64::min)
+        let (start, home) = self.origin.get_or_insert_with(|| {
+            let metas = || self.files.traces().map(|(_, meta)| meta);
+            let starts =
+                metas().filter_map(|meta| Some(meta.start()?.saturating_add(meta.first_offset)));
+            let is_one_node = metas().all(|other| other.node() == meta.node());
+            let start = starts.fold(event.time.saturating_add(meta.first_offset), i64::min);
+            (start, if is_one_node { meta.node().into() } else { String::new() })
         });
-        Ok(Next::Item(Item { event, meta, start }))
+        Ok(Next::Item(Item { event, meta, start: *start, source: self.files.current(), home }))
+    }
+
+    /// What is known of each trace.
+    pub fn metas(&self) -> Vec<&Meta> {
+        self.files.traces().map(|(_, meta)| meta).collect()
+    }
+
+    pub fn clear_progress(&self) {
+        self.progress.finish_and_clear();
+    }
+
+    pub fn home(&self) -> &str {
+        self.origin.as_ref().map_or("", |(_, home)| home)
     }
 
     pub fn report(&mut self, problem: &dyn std::fmt::Display) {

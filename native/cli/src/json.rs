@@ -1,15 +1,34 @@
-//! One event as a JSON object. Terms are text in the chosen syntax, and an absent part has no key.
+//! The JSON that several commands share. Terms are text in the chosen syntax.
 
-use ferrotrace_analysis::Placement;
+use ferrotrace_analysis::text::harmless;
+use ferrotrace_analysis::{Caveats, Placement, Spelling};
 use ferrotrace_format::{Kind, Parts, Term};
 use serde_json::{Map, Value};
 
-use crate::input::Item;
+use crate::input::{Events, Item};
 use crate::line::Wording;
-use crate::syntax::{Syntax, Writer};
-use crate::text::harmless;
 use crate::time::timestamp;
 
+pub fn object<K: Into<String>, V: Into<Value>>(pairs: impl IntoIterator<Item = (K, V)>) -> Value {
+    Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+}
+
+/// A view's object, with what is missing from it.
+pub fn with_caveats(
+    mut view: Value,
+    caveats: &Caveats,
+    events: &Events,
+    spelling: Spelling,
+) -> Value {
+    let texts = |all: Vec<String>| all.iter().map(|text| harmless(text)).collect();
+    view["dropped"] = caveats.dropped.into();
+    view["complete"] = (events.problems == 0).into();
+    view["muted"] = texts(caveats.muted(spelling));
+    view["notes"] = texts(caveats.all(spelling));
+    view
+}
+
+/// An absent part has no key.
 pub fn event(
     item: &Item,
     parts: &Parts,
@@ -17,7 +36,7 @@ pub fn event(
     wording: Wording,
     text: &str,
 ) -> Value {
-    let Item { event, meta, start } = item;
+    let Item { event, meta, start, .. } = item;
     let text_of = |text: &str| Value::from(harmless(text));
     let term = |term: &Term| text_of(&wording.term(term));
     let label =
@@ -30,13 +49,12 @@ pub fn event(
         },
         _ => None,
     };
-    let erlang = Writer { syntax: Syntax::Erlang, ..wording.writer };
     let fields = [
         ("time", Some(timestamp(item.wall_time()).to_string().into())),
         ("offset_ns", Some(item.wall_time().saturating_sub(*start).into())),
         ("monotonic_ns", Some(event.time.into())),
         ("node", meta.header.get("node").map(|node| text_of(node))),
-        ("pid", event.tracee.map(|tracee| text_of(&erlang.id(tracee)))),
+        ("pid", event.tracee.map(|tracee| text_of(&wording.writer.process(tracee)))),
         ("name", event.tracee.and_then(|tracee| meta.process(tracee, "name")).map(text_of)),
         (
             "initial_call",

@@ -1,6 +1,6 @@
 //! Words one event. src/ferrotrace_line.erl does the same in the shell.
 
-use ferrotrace_analysis::Placement;
+use ferrotrace_analysis::{Placement, Spelling, Syntax};
 use ferrotrace_format::{Kind, Parts, Term};
 
 use crate::syntax::Writer;
@@ -16,7 +16,11 @@ pub struct Wording<'a> {
 /// The event's text, and the lines that go below it.
 pub type Worded = (String, Vec<String>);
 
-impl Wording<'_> {
+impl<'a> Wording<'a> {
+    pub fn new(syntax: Syntax, node: &'a str, room: usize, tree: bool) -> Self {
+        Wording { writer: Writer(Spelling { syntax, node }), room, tree }
+    }
+
     pub fn event(self, kind: Kind, parts: &Parts, placement: &Placement) -> Worded {
         let Parts { label, message, extra, match_result, scheduler } = parts;
         let function = || self.function(placement.call.as_ref().unwrap_or(message));
@@ -31,13 +35,8 @@ impl Wording<'_> {
             (Kind::Call, _) => return self.call(function(), &all(&[match_result, scheduler])),
             (Kind::Record, _) => return self.record(tag, message),
             (Kind::ReturnFrom, Some(value)) => format!("{} -> {}", function(), self.term(value)),
-            (Kind::ExceptionFrom, Some(Term::Tuple(raised))) if raised.len() == 2 => {
-                format!(
-                    "{} raised {} {}",
-                    function(),
-                    raised[0].as_atom().unwrap_or("…"),
-                    self.term(&raised[1])
-                )
+            (Kind::ExceptionFrom, Some(raised)) => {
+                format!("{} {}", function(), self.raised(raised))
             }
             (Kind::Send, Some(to)) => format!("send {} {}", self.term(to), self.term(message)),
             (Kind::SendToNonExistingProcess, Some(to)) => {
@@ -48,7 +47,7 @@ impl Wording<'_> {
             }
             (Kind::ReturnTo | Kind::In | Kind::Out, _) => format!("{tag} {}", function()),
             _ if tag.starts_with("gc_") => {
-                let size = |key| property(message, key).map_or("0".into(), |size| self.term(size));
+                let size = |key| message.property(key).map_or("0".into(), |size| self.term(size));
                 format!(
                     "{tag} heap {}, old heap {} words",
                     size("heap_size"),
@@ -66,6 +65,15 @@ impl Wording<'_> {
 
     pub fn term(self, term: &Term) -> String {
         self.writer.fit(term, self.room)
+    }
+
+    pub fn raised(self, exception: &Term) -> String {
+        match exception.fields() {
+            [class, reason] => {
+                format!("raised {} {}", class.as_atom().unwrap_or("…"), self.term(reason))
+            }
+            _ => format!("raised {}", self.term(exception)),
+        }
     }
 
     fn call(self, function: String, more: &[Term]) -> Worded {
@@ -89,7 +97,7 @@ impl Wording<'_> {
         }
     }
 
-    fn function(self, term: &Term) -> String {
+    pub fn function(self, term: &Term) -> String {
         let Term::Tuple(items) = term else { return self.term(term) };
         match &items[..] {
             [Term::Atom(module), Term::Atom(name), Term::Integer(arity), ..] => {
@@ -109,12 +117,12 @@ impl Wording<'_> {
     fn stack(self, stack: &Term) -> Vec<String> {
         let place = |frame: &Term| {
             let Term::Tuple(items) = frame else { return None };
-            let Term::List(file) = property(items.get(3)?, "file")? else { return None };
+            let Term::List(file) = items.get(3)?.property("file")? else { return None };
             let character = |code: &Term| {
                 if let Term::Integer(code) = code { char::from_u32(*code as u32) } else { None }
             };
             let file: String = file.iter().filter_map(character).collect();
-            Some(format!(" ({file}:{})", self.term(property(&items[3], "line")?)))
+            Some(format!(" ({file}:{})", self.term(items[3].property("line")?)))
         };
         match stack {
             Term::List(frames) => frames
@@ -151,6 +159,7 @@ impl Wording<'_> {
                     place.unwrap_or_default()
                 ))
             }
+            "memory" => Some(format!("memory {} bytes", field("total")?)),
             "stack" => Some(format!("stack of {}", field("pid")?)),
             _ => None,
         };
@@ -183,12 +192,4 @@ impl Wording<'_> {
             _ => format!("muted {names} to stay within the budget"),
         })
     }
-}
-
-fn property<'a>(list: &'a Term, key: &str) -> Option<&'a Term> {
-    let Term::List(items) = list else { return None };
-    items.iter().find_map(|item| match item {
-        Term::Tuple(pair) if pair.len() == 2 && pair[0].as_atom() == Some(key) => Some(&pair[1]),
-        _ => None,
-    })
 }

@@ -2,36 +2,77 @@
 
 #![forbid(unsafe_code)]
 
+mod export;
 mod filter;
 mod info;
 mod input;
 mod json;
 mod line;
+mod memory;
+mod output;
 mod print;
+mod scope;
 mod syntax;
-mod text;
 mod time;
+mod top;
+mod tree;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-const EXAMPLES: &str = "Reads the trace files that Ferrotrace records in an Erlang VM.
-
-Examples:
-  ferrotrace info run.ftr
-  ferrotrace print run.ftr --only 'shop:*' --slower-than 20ms
-  ferrotrace print crash-*.ftr --around-trigger
-  ferrotrace print --follow run-0.ftr";
-
+/// Reads the trace files that Ferrotrace records in an Erlang VM
 #[derive(Parser)]
-#[command(name = "ferrotrace", version, about = EXAMPLES)]
+#[command(
+    name = "ferrotrace",
+    version,
+    before_help = "Examples:
+  ferrotrace print run.ftr --tree --slower-than 20ms
+  ferrotrace top run.ftr
+  ferrotrace flame run.ftr -o run.svg
+  ferrotrace memory run.ftr
+  ferrotrace export run.ftr --to perfetto -o run.pftrace"
+)]
 enum Command {
     /// What a trace holds: its origin, time span, counts, gaps, and how it ended
+    #[command(before_help = "Examples:
+  ferrotrace info run.ftr
+  ferrotrace info --json --strict run-*.ftr")]
     Info(info::Arguments),
-    /// The events, in time order
+    /// The events, in time order or as call trees
+    #[command(before_help = "Examples:
+  ferrotrace print run.ftr --only 'shop:*' --slower-than 20ms
+  ferrotrace print run.ftr --tree --slower-than 20ms
+  ferrotrace print crash-*.ftr --around-trigger
+  ferrotrace print --follow run-0.ftr")]
     Print(Box<print::Arguments>),
+    /// Where the time went, as a table
+    #[command(before_help = "Examples:
+  ferrotrace top run.ftr
+  ferrotrace top run.ftr --by process
+  ferrotrace top run.ftr --callers 'lists:keyfind/3'")]
+    Top(top::Arguments),
+    /// Where the time went, as a flame graph in SVG
+    #[command(before_help = "Examples:
+  ferrotrace flame run.ftr -o run.svg
+  ferrotrace flame run.ftr -o pricer.svg --pid pricer --running")]
+    Flame(export::Job),
+    /// What grew: memory by kind, allocator, ETS table and process
+    #[command(before_help = "Examples:
+  ferrotrace memory run.ftr
+  ferrotrace memory run.ftr --interval 5s -o memory.svg")]
+    Memory(memory::Arguments),
+    /// A file for another viewer
+    #[command(before_help = "Examples:
+  ferrotrace export run.ftr --to perfetto -o run.pftrace
+  ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s")]
+    Export(export::Arguments),
+    /// A script that completes this command's words in a shell
+    #[command(before_help = "Examples:
+  ferrotrace completions bash > ~/.local/share/bash-completion/completions/ferrotrace
+  ferrotrace completions fish > ~/.config/fish/completions/ferrotrace.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -41,6 +82,15 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Info(arguments) => info::run(&arguments, &mut out),
         Command::Print(arguments) => print::run(&arguments, colour, &mut out),
+        Command::Top(arguments) => top::run(&arguments, &mut out),
+        Command::Flame(job) => export::flame(&job, &mut out),
+        Command::Memory(arguments) => memory::run(&arguments, &mut out),
+        Command::Export(arguments) => export::run(&arguments, &mut out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);
+            out.write_all(&script).map_err(Into::into)
+        }
     };
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {

@@ -6,16 +6,15 @@ use std::io::{self, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::{Calls, Only, Placement};
+use ferrotrace_analysis::text::{duration, harmless};
+use ferrotrace_analysis::{Calls, Only, Placement, Survey, Syntax};
 use ferrotrace_format::{Kind, Malformed, Parts, Term};
 use jiff::tz::TimeZone;
 
 use crate::filter::Filter;
 use crate::input::{Events, Input, Item, Next, warn};
 use crate::line::Wording;
-use crate::syntax::{Syntax, Writer};
-use crate::text::harmless;
-use crate::{json, time};
+use crate::{json, syntax, time, tree};
 
 const MAX_INDENT: usize = 30;
 /// The room for terms that stands for no limit.
@@ -24,24 +23,24 @@ const WHOLE: usize = 16 << 20;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
-    /// Indent by call depth
+    pub input: Input,
+    /// Draw each call with the calls inside it, and a server's work under its caller
     #[arg(long)]
     tree: bool,
     /// Wait for more, also across a rotation, until the trace ends
     #[arg(short, long)]
     follow: bool,
     /// How to write terms
-    #[arg(long, value_enum, default_value = "erlang")]
+    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
     syntax: Syntax,
-    /// Shorten a line's terms to about this many characters; 0 for never [default: 200, with --json 0]
+    /// Shorten a line's terms to about this many characters; 0 for never [default: 200; in trees 72; with --json 0]
     #[arg(long, value_name = "N")]
     width: Option<usize>,
     #[command(flatten)]
-    filter: Filter,
-    /// Only results of calls that took longer than this (20ms), with their arguments
+    pub filter: Filter,
+    /// Only calls that took longer than this (20ms), with their arguments
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
-    slower_than: Option<i64>,
+    pub slower_than: Option<i64>,
     /// Only the N events before and after each trigger [default: 20]
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "20",
         value_parser = clap::value_parser!(u32).range(..=100_000))]
@@ -53,6 +52,10 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<()> {
     let input = &arguments.input;
+    let layout = Layout { arguments, colour, zone: TimeZone::system() };
+    if arguments.draws_trees() {
+        return tree::run(&layout, out);
+    }
     let mut skip = 0;
     if let Some(last) = arguments.last {
         let mut events = input.open(false, true)?;
@@ -69,7 +72,6 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     }
 
     let mut events = input.open(arguments.follow, !io::stdout().is_terminal())?;
-    let layout = Layout { arguments, colour, zone: TimeZone::system() };
     let mut around = arguments.around_trigger.map(Around::new);
     let (mut timed, mut any) = (false, false);
     select(arguments, &mut events, |chosen| {
@@ -100,11 +102,27 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
 }
 
 impl Arguments {
-    fn wording<'a>(&self, item: &Item<'a>) -> Wording<'a> {
-        let node = item.meta.header.get("node").map_or("", String::as_str);
-        let width = self.width.unwrap_or(if self.input.json { 0 } else { 200 });
+    /// With a flag that is about single events, `--tree` only indents them.
+    fn draws_trees(&self) -> bool {
+        let counts = self.around_trigger.is_some() || self.last.is_some();
+        self.tree && !(self.input.json || self.follow || self.filter.is_by_event() || counts)
+    }
+
+    pub fn wording<'a>(&self, node: &'a str) -> Wording<'a> {
+        let usual = if self.draws_trees() { 72 } else { 200 };
+        let width = self.width.unwrap_or(if self.input.json { 0 } else { usual });
         let room = if width == 0 { WHOLE } else { width.min(WHOLE) };
-        Wording { writer: Writer { syntax: self.syntax, node }, room, tree: self.tree }
+        Wording::new(self.syntax, node, room, self.tree)
+    }
+
+    pub fn admits(&self, item: &Item, placement: &Placement) -> bool {
+        let whole_text = || {
+            let wording = Wording { room: WHOLE, ..self.wording(item.meta.node()) };
+            let worded =
+                item.event.parts().map(|parts| wording.event(item.event.kind, &parts, placement));
+            worded.map(|(text, _)| text).unwrap_or_default()
+        };
+        self.filter.admits(item) && self.filter.admits_text(whole_text)
     }
 }
 
@@ -114,11 +132,11 @@ fn select(
     events: &mut Events,
     mut take: impl FnMut(Option<(&Item, &Placement)>) -> Result<()>,
 ) -> Result<()> {
-    let mut calls = Calls::new(arguments.slower_than.map(Only::SlowerThan));
-    calls.learn_from(&arguments.input.files)?;
+    let survey = Survey::of(&arguments.input.files)?;
+    let mut calls = Calls::new(arguments.slower_than.map(Only::SlowerThan), survey);
     loop {
         let item = match events.next()? {
-            Next::Item(item) if !arguments.filter.is_past(&item) => item,
+            Next::Item(item) if !arguments.filter.scope.is_past(&item) => item,
             Next::Pause => {
                 take(None)?;
                 continue;
@@ -126,19 +144,8 @@ fn select(
             Next::Item(_) | Next::End => return Ok(()),
         };
         let Some(placement) = calls.place(&item.event, item.meta) else { continue };
-        let wording = arguments.wording(&item);
-        let whole_text = || {
-            let parts = item.event.parts().ok();
-            let worded = parts.map(|parts| {
-                Wording { room: WHOLE, ..wording }.event(item.event.kind, &parts, &placement)
-            });
-            worded.map(|(text, _)| text).unwrap_or_default()
-        };
         let is_hidden = arguments.tree && item.event.kind == Kind::ReturnTo;
-        if !is_hidden
-            && arguments.filter.admits(&item, wording.writer)
-            && arguments.filter.admits_text(whole_text)
-        {
+        if !is_hidden && arguments.admits(&item, &placement) {
             match take(Some((&item, &placement))) {
                 Err(error) if error.is::<Malformed>() => {
                     events.report(&"skipped an event that does not follow the format")
@@ -149,31 +156,41 @@ fn select(
     }
 }
 
-struct Layout<'a> {
-    arguments: &'a Arguments,
+pub struct Layout<'a> {
+    pub arguments: &'a Arguments,
     colour: bool,
     zone: TimeZone,
 }
 
 impl Layout<'_> {
-    fn paint(&self, style: Style, text: &str, out: &mut String) {
+    pub fn clock(&self, wall: i64) -> String {
+        format!("{:.6}", self.zone.to_datetime(time::timestamp(wall)).time())
+    }
+
+    pub fn paint(&self, style: Style, text: &str, out: &mut String) {
         let style = if self.colour { style } else { Style::new() };
         let _ = write!(out, "{style}{}{style:#}", harmless(text));
     }
 
     fn render(&self, item: &Item, parts: &Parts, placement: &Placement) -> String {
-        let (event, wording) = (&item.event, self.arguments.wording(item));
+        let (event, wording) = (
+            &item.event,
+            self.arguments.wording(if self.arguments.input.json {
+                item.meta.node()
+            } else {
+                item.home
+            }),
+        );
         let (text, below) = wording.event(event.kind, parts, placement);
         if self.arguments.input.json {
             return json::event(item, parts, placement, wording, &text).to_string() + "\n";
         }
         let (mut out, faint) = (String::new(), Style::new().dimmed());
-        let time = self.zone.to_datetime(time::timestamp(item.wall_time())).time();
-        self.paint(faint, &format!("{time:.6}"), &mut out);
+        self.paint(faint, &self.clock(item.wall_time()), &mut out);
         out.push(' ');
         if let Some(tracee) = event.tracee.filter(|_| event.kind != Kind::Record) {
             let name = item.meta.process(tracee, "name").map(|name| format!(" {name} "));
-            let id = Writer { syntax: Syntax::Erlang, ..wording.writer }.id(tracee);
+            let id = wording.writer.process(tracee);
             self.paint(AnsiColor::Cyan.on_default(), &(id + &name.unwrap_or_default()), &mut out);
             let depth = if wording.tree { placement.depth } else { 0 };
             out += &" ".repeat(1 + 2 * depth.min(MAX_INDENT));
@@ -187,9 +204,9 @@ impl Layout<'_> {
             _ => Style::new(),
         };
         self.paint(style, &text, &mut out);
-        if let Some(duration) = placement.duration {
+        if let Some(took) = placement.duration {
             out += "  ";
-            self.paint(AnsiColor::Yellow.on_default(), &time::duration(duration), &mut out);
+            self.paint(AnsiColor::Yellow.on_default(), &duration(took), &mut out);
         }
         for line in below {
             out += "\n                    ";

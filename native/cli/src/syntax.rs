@@ -1,45 +1,29 @@
 //! Writes terms in Erlang's or Elixir's syntax, on one line and within a width.
 
-use ferrotrace_format::{Cut, CutKind, Function, Id, IdKind, Term};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ferrotrace_analysis::text::{is_harmful, width};
+use ferrotrace_analysis::{Spelling, Syntax, elixir_alias};
+use ferrotrace_format::{Cut, CutKind, Term};
 use num_bigint::{BigInt, Sign};
 
-use crate::text::{is_harmful, quoted, width};
-
-const RESERVED: [&str; 29] = [
-    "after", "and", "andalso", "band", "begin", "bnot", "bor", "bsl", "bsr", "bxor", "case",
-    "catch", "cond", "div", "else", "end", "fun", "if", "let", "maybe", "not", "of", "or",
-    "orelse", "receive", "rem", "try", "when", "xor",
-];
 /// Writing an integer in decimal takes quadratic time. No recorder keeps one as big as this.
 const MAX_DIGITS: usize = 8192;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Syntax {
-    Erlang,
-    Elixir,
+/// Reads `--syntax`.
+pub fn parser() -> impl TypedValueParser<Value = Syntax> {
+    PossibleValuesParser::new(["erlang", "elixir"])
+        .map(|name| if name == "elixir" { Syntax::Elixir } else { Syntax::Erlang })
 }
 
 #[derive(Clone, Copy)]
-pub struct Writer<'a> {
-    pub syntax: Syntax,
-    /// The traced node, whose pids are written as it writes them.
-    pub node: &'a str,
-}
+pub struct Writer<'a>(pub Spelling<'a>);
 
-fn is_elixir_name(name: &str) -> bool {
-    let stem = name.strip_suffix(['?', '!']).unwrap_or(name);
-    stem.starts_with(|first: char| first.is_alphabetic() || first == '_')
-        && stem.chars().all(|character| character.is_alphanumeric() || character == '_')
-}
+impl<'a> std::ops::Deref for Writer<'a> {
+    type Target = Spelling<'a>;
 
-fn elixir_alias(name: &str) -> Option<&str> {
-    let is_segment = |segment: &str| {
-        segment.starts_with(|first: char| first.is_ascii_uppercase())
-            && segment
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || character == '_')
-    };
-    name.strip_prefix("Elixir.").filter(|alias| alias.split('.').all(is_segment))
+    fn deref(&self) -> &Spelling<'a> {
+        &self.0
+    }
 }
 
 fn is_printable(character: char) -> bool {
@@ -47,74 +31,6 @@ fn is_printable(character: char) -> bool {
 }
 
 impl Writer<'_> {
-    fn either<T>(self, erlang: T, elixir: T) -> T {
-        if self.syntax == Syntax::Erlang { erlang } else { elixir }
-    }
-
-    fn quote(self, text: impl IntoIterator<Item = char>, quote: char) -> String {
-        let mut out = String::new();
-        quoted(text, quote, &mut out);
-        if self.syntax == Syntax::Elixir { out.replace("#{", "\\#{") } else { out }
-    }
-
-    /// A function's or a key's name.
-    fn name(self, name: &str) -> String {
-        let is_latin = |character: char| {
-            character <= 'ÿ' && (character.is_alphanumeric() || "_@".contains(character))
-        };
-        let is_bare = match self.syntax {
-            Syntax::Erlang => {
-                name.starts_with(char::is_lowercase)
-                    && name.chars().all(is_latin)
-                    && !RESERVED.contains(&name)
-            }
-            Syntax::Elixir => is_elixir_name(name),
-        };
-        if is_bare { name.into() } else { self.quote(name.chars(), self.either('\'', '"')) }
-    }
-
-    pub fn atom(self, name: &str) -> String {
-        match (self.syntax, elixir_alias(name)) {
-            (Syntax::Erlang, _) => self.name(name),
-            (_, Some(alias)) => alias.into(),
-            _ if matches!(name, "nil" | "true" | "false") => name.into(),
-            _ => format!(":{}", self.name(name)),
-        }
-    }
-
-    /// Without the arity.
-    pub fn function(self, module: &str, name: &str) -> String {
-        format!("{}{}{}", self.atom(module), self.either(':', '.'), self.name(name))
-    }
-
-    pub fn mfa(self, function: &Function) -> String {
-        format!("{}/{}", self.function(&function.module, &function.name), function.arity)
-    }
-
-    pub fn id(self, id: &Id) -> String {
-        let node =
-            if *id.node == *self.node || &*id.node == "nonode@nohost" { "0" } else { &id.node };
-        let dotted = |words: &mut dyn Iterator<Item = &u32>| {
-            words.map(|word| format!(".{word}")).collect::<String>()
-        };
-        match id.kind {
-            IdKind::Pid => {
-                format!("{}<{node}{}>", self.either("", "#PID"), dotted(&mut id.words.iter()))
-            }
-            IdKind::Port => format!(
-                "#Port<{node}.{}>",
-                id.words.iter().fold(0, |high, &low| high << 32 | u64::from(low))
-            ),
-            IdKind::Reference => {
-                format!(
-                    "{}<{node}{}>",
-                    self.either("#Ref", "#Reference"),
-                    dotted(&mut id.words.iter().rev().take(5))
-                )
-            }
-        }
-    }
-
     /// Short terms are shown whole, and the others share the room that is left.
     pub fn terms(self, terms: &[Term], room: usize) -> Vec<String> {
         let mut written: Vec<_> = terms.iter().map(|term| self.fit(term, room)).collect();

@@ -58,14 +58,3 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
 pub fn timestamp(wall: i64) -> Timestamp {
     Timestamp::from_nanosecond(wall.into()).unwrap_or_default()
 }
-
-pub fn duration(nanoseconds: i64) -> String {
-    match nanoseconds {
-        ..1_000 => format!("{nanoseconds}ns"),
-        1_000..1_000_000 => format!("{}us", nanoseconds / 1_000),
-        1_000_000..1_000_000_000 => {
-            format!("{}.{}ms", nanoseconds / 1_000_000, nanoseconds / 100_000 % 10)
-        }
-        _ => format!("{}.{:02}s", nanoseconds / 1_000_000_000, nanoseconds / 10_000_000 % 100),
-    }
-}

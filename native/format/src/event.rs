@@ -197,10 +197,19 @@ impl<'a> Event<'a> {
         Ok(Term::Tuple(items))
     }
 
+    /// The kind and data, if this is one of Ferrotrace's own records.
+    #[inline]
+    pub fn record(&self) -> Option<(Arc<str>, Term)> {
+        match (self.kind == Kind::Record).then(|| self.parts())? {
+            Ok(Parts { label: Some(Term::Atom(kind)), message, .. }) => Some((kind, message)),
+            _ => None,
+        }
+    }
+
     /// How many events are missing here and why, if this is a gap record.
     pub fn gap(&self) -> Option<(u64, Arc<str>)> {
-        let parts = (self.kind == Kind::Record).then(|| self.parts())?.ok()?;
-        match (parts.label?.as_atom()?, parts.message.get("count")?, parts.message.get("cause")?) {
+        let (kind, data) = self.record()?;
+        match (&*kind, data.get("count")?, data.get("cause")?) {
             ("gap", Term::Integer(count), Term::Atom(cause)) => {
                 Some(((*count).try_into().ok()?, cause.clone()))
             }

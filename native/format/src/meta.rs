@@ -49,13 +49,26 @@ pub struct Meta {
     pub first_offset: i64,
     /// The same, by the latest clock frame.
     pub offset: Option<i64>,
+    /// The header's `trace`, which is the same in every file and snapshot of one trace.
+    pub identity: u64,
+    /// Whether the header has a `spec`: Ferrotrace set the VM up, and not its user.
+    pub managed: bool,
+    /// Whether the header has `call_tree`.
+    pub call_tree: bool,
     names: HashMap<Arc<Id>, Keyed>,
 }
 
 impl Meta {
     pub(crate) fn absorb(&mut self, kind: FrameKind, payload: &[u8]) -> Result<()> {
         match kind {
-            FrameKind::Header => self.header = decode(payload)?,
+            FrameKind::Header => {
+                self.header = decode(payload)?;
+                let trace = self.header.get("trace");
+                self.identity =
+                    trace.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0);
+                self.managed = self.header.contains_key("spec");
+                self.call_tree = self.header.contains_key("call_tree");
+            }
             FrameKind::End => self.end = Some(decode(payload)?),
             FrameKind::Totals => self.totals = decode(payload)?,
             FrameKind::Names => self.learn(decode(payload)?)?,
@@ -96,6 +109,11 @@ impl Meta {
     /// The monotonic time at which the trace began.
     pub fn start(&self) -> Option<i64> {
         self.header.get("start")?.parse().ok()
+    }
+
+    /// The traced node.
+    pub fn node(&self) -> &str {
+        self.header.get("node").map_or("", String::as_str)
     }
 
     /// Why the latest file ends; `continued` if a rotation goes on in another.

@@ -119,8 +119,42 @@ impl Term {
 
     /// The value under an atom key, if this is a map that has it.
     pub fn get(&self, key: &str) -> Option<&Term> {
+        if let Term::Cut(cut) = self {
+            return cut.prefix.get(key);
+        }
         let Term::Map(pairs) = self else { return None };
         pairs.iter().find(|(candidate, _)| candidate.as_atom() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// The number, if this is an integer that is not big.
+    pub fn as_integer(&self) -> Option<i64> {
+        if let Term::Integer(value) = self { Some(*value) } else { None }
+    }
+
+    /// The elements of a tuple, as far as they were recorded. Empty for any other term.
+    pub fn fields(&self) -> &[Term] {
+        match self {
+            Term::Tuple(items) => items,
+            Term::Cut(cut) => cut.prefix.fields(),
+            _ => &[],
+        }
+    }
+
+    /// The elements of a list, as far as they were recorded. Empty for any other term.
+    pub fn items(&self) -> &[Term] {
+        match self {
+            Term::List(items) | Term::Improper(items) => items,
+            Term::Cut(cut) => cut.prefix.items(),
+            _ => &[],
+        }
+    }
+
+    /// The value under an atom key, if this is a list of pairs that has it.
+    pub fn property(&self, key: &str) -> Option<&Term> {
+        self.items().iter().find_map(|item| match item.fields() {
+            [name, value] if name.as_atom() == Some(key) => Some(value),
+            _ => None,
+        })
     }
 
     pub(crate) fn cut(kind: CutKind, prefix: Term, size: Option<u64>) -> Self {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferrotrace_format::{Kind, Word};
+use ferrotrace_format::{Fields, Kind, Word};
 use ferrotrace_recorder::{Counted, Lane, OpenError, Reason, Recorder, Sighting};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
@@ -13,6 +13,7 @@ use crate::posix::{self, NativePath};
 use crate::record::{self, REGISTRY, note_firing};
 use crate::resource::Resource;
 use crate::settings::Settings;
+use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
 use crate::{atoms, term};
 
 /// Ends its recorder when Erlang has let go of it, so that not even killing every process of
@@ -213,9 +214,27 @@ fn recorder_note<'a>(
     let kind = kind.atom_to_string()?;
     Ok(in_lane(handle.recorder().id(), |lane, time| {
         record::note(env.into(), lane, (tracee(about), time), &kind, |walker| {
-            walker.own(data.into())
+            walker.own(data.into(), RECORD_BYTES)
         });
     }))
+}
+
+/// The first and the last sample are taken while the trace is held.
+#[rustler::nif]
+fn recorder_sample<'a>(env: Env<'a>, handle: Handle, data: Term<'a>) -> Atom {
+    let recorder = handle.recorder();
+    if recorder.host.sampled {
+        REGISTRY.enter(recorder.id(), |lane| {
+            let time = lane.now(0);
+            lane.note_often(time, |block, vm| {
+                block.begin(Kind::Record, 0, time, Fields::default());
+                block.atom("memory");
+                Walker::run(env.into(), block, vm, |walker| walker.own(data.into(), SAMPLE_BYTES));
+                block.finish();
+            })
+        });
+    }
+    atoms::ok()
 }
 
 #[rustler::nif]

@@ -35,6 +35,8 @@ pub struct Vm {
     /// Whether the match specs are Ferrotrace's, whose results start with bits for the recorder.
     pub managed: bool,
     pub minimal: bool,
+    /// Whether its blocks have room for a sample of memory.
+    pub sampled: bool,
     /// Lowered for a moment while the budget mutes modules, and never above the option.
     pub max_term_bytes: AtomicUsize,
     pub redact: Constants,

@@ -2,17 +2,15 @@
 
 use std::sync::{Arc, Mutex};
 
-use ferrotrace_analysis::{Calls, Only};
-use ferrotrace_format::{
-    Cause, Event, FileError, Files, Kind, Meta, Problem, ReadError, Reader, Step,
-};
+use ferrotrace_analysis::{Calls, Only, Profile, Replay, Survey};
+use ferrotrace_format::{Kind, Meta, Problem, Step};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
 
 use crate::atoms;
 use crate::batch::{self, Builder, TablesFull};
-use crate::control::Handle;
-use crate::posix::{self, NativePath};
+use crate::profiling::Report;
 use crate::resource::Resource;
+use crate::source::{Origin, Source, failure};
 
 /// A batch ends at this many terms or bytes, or after this many events that were not shown.
 const BATCH_TERMS: usize = 1000;
@@ -20,15 +18,8 @@ const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 100_000;
 const MAX_PROBLEMS: usize = 20;
 
-#[derive(NifTaggedEnum)]
-#[rustler(decode)]
-enum Origin {
-    Files(Vec<NativePath>),
-    Ring(Handle),
-    Tap(Handle, usize),
-}
-
-/// `Plain` gives events as they are. The others give what printing needs as well.
+/// `Plain` gives events as they are, and `Profile` only its result at the end. The others give
+/// events with what printing needs.
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 enum View {
@@ -36,54 +27,18 @@ enum View {
     Placed,
     SlowerThan(i64),
     Exceptions,
+    Profile(Report),
 }
 
-type Pull = Box<dyn FnMut() -> Option<Vec<u8>> + Send>;
-
-enum Source {
-    Files(Files),
-    Bytes(Box<Reader>, Pull),
-}
-
-impl Source {
-    fn advance(&mut self) -> Result<Step, FileError> {
-        let (reader, pull) = match self {
-            Source::Files(files) => return files.advance(),
-            Source::Bytes(reader, pull) => (reader, pull),
-        };
-        loop {
-            match reader
-                .advance()
-                .map_err(|error| FileError { path: "".into(), cause: error.into() })?
-            {
-                Step::NeedInput if reader.meta().end.is_some() => reader.finish(),
-                Step::NeedInput => match pull() {
-                    Some(bytes) => reader.feed(&bytes),
-                    None => return Ok(Step::NeedInput),
-                },
-                step => return Ok(step),
-            }
-        }
-    }
-
-    fn current(&self) -> Option<(Event<'_>, &Meta)> {
-        match self {
-            Source::Files(files) => files.event().zip(files.meta()),
-            Source::Bytes(reader, _) => Some((reader.event()?, reader.meta())),
-        }
-    }
-
-    fn metas(&self) -> Vec<&Meta> {
-        match self {
-            Source::Files(files) => files.traces().map(|(_, meta)| meta).collect(),
-            Source::Bytes(reader, _) => vec![reader.meta()],
-        }
-    }
+enum Fold {
+    Plain,
+    Calls(Calls),
+    Profile(Replay<Profile>, Report),
 }
 
 struct Reading {
     source: Source,
-    calls: Option<Calls>,
+    fold: Fold,
     builder: Builder,
     events: u64,
     dropped: u64,
@@ -111,66 +66,10 @@ struct Batch<'a> {
 
 type Pairs = Vec<(String, String)>;
 
-fn failure<'a>(env: Env<'a>, FileError { path, cause }: FileError) -> Term<'a> {
-    match cause {
-        Cause::Io(error) => posix::file_error(env, &path, &error),
-        Cause::Read(ReadError::NotATrace) => {
-            env.error_tuple((atoms::not_a_trace(), NativePath(path)))
-        }
-        Cause::Read(ReadError::NewerVersion(version)) => {
-            env.error_tuple((atoms::newer_version(), NativePath(path), version))
-        }
-    }
-}
-
-fn open<'a>(
-    env: Env<'a>,
-    origin: Origin,
-    calls: &mut Option<Calls>,
-    atom_room: usize,
-) -> Result<Source, Term<'a>> {
-    let pull: Pull = match origin {
-        Origin::Files(paths) => {
-            let paths: Vec<_> = paths.into_iter().map(|path| path.0).collect();
-            if !batch::atoms_fit(env, &paths, atom_room).map_err(|error| failure(env, error))? {
-                return Err(env.error_tuple(atoms::too_many_atoms()));
-            }
-            let learnt = calls.as_mut().map_or(Ok(()), |calls| calls.learn_from(&paths));
-            let files = learnt.and_then(|()| Files::open(&paths, false));
-            return files.map(Source::Files).map_err(|error| failure(env, error));
-        }
-        Origin::Ring(handle) => {
-            let mut snapshot =
-                handle.recorder().snapshot().ok_or(env.error_tuple(atoms::no_ring()))?;
-            Box::new(move || snapshot.next())
-        }
-        Origin::Tap(handle, tap) => {
-            let recorder = handle.recorder().clone();
-            Box::new(move || recorder.pull(tap))
-        }
-    };
-    Ok(Source::Bytes(Box::default(), pull))
-}
-
 #[rustler::nif(schedule = "DirtyIo")]
 fn reader_open<'a>(env: Env<'a>, origin: Origin, view: View, atom_room: usize) -> Term<'a> {
-    let mut calls = match view {
-        View::Plain => None,
-        View::Placed => Some(Calls::new(None)),
-        View::SlowerThan(limit) => Some(Calls::new(Some(Only::SlowerThan(limit)))),
-        View::Exceptions => Some(Calls::new(Some(Only::Exceptions))),
-    };
-    let opened = open(env, origin, &mut calls, atom_room).map(|source| {
-        let reading = Reading {
-            source,
-            calls,
-            builder: Builder::default(),
-            events: 0,
-            dropped: 0,
-            problems: vec![],
-        };
-        (atoms::ok(), Resource(Arc::new(Mutex::new(Some(reading))))).encode(env)
-    });
+    let opened = Reading::open(env, origin, view, atom_room)
+        .map(|reading| (atoms::ok(), Resource(Arc::new(Mutex::new(Some(reading))))).encode(env));
     opened.unwrap_or_else(|error| error)
 }
 
@@ -189,6 +88,35 @@ fn reader_close(handle: ReaderHandle) -> Atom {
 }
 
 impl Reading {
+    fn open<'a>(
+        env: Env<'a>,
+        origin: Origin,
+        view: View,
+        atom_room: usize,
+    ) -> Result<Self, Term<'a>> {
+        let (paths, failed) = (origin.paths(), |error| failure(env, error));
+        // Events are refused before the first is given, and not halfway.
+        if !matches!(view, View::Profile(_))
+            && !batch::atoms_fit(env, &paths, atom_room).map_err(failed)?
+        {
+            return Err(env.error_tuple(atoms::too_many_atoms()));
+        }
+        let survey = || Survey::of(&paths).map_err(failed);
+        let fold = match view {
+            View::Plain => Fold::Plain,
+            View::Placed => Fold::Calls(Calls::new(None, survey()?)),
+            View::SlowerThan(limit) => {
+                Fold::Calls(Calls::new(Some(Only::SlowerThan(limit)), survey()?))
+            }
+            View::Exceptions => Fold::Calls(Calls::new(Some(Only::Exceptions), survey()?)),
+            View::Profile(report) => {
+                Fold::Profile(Replay::new(report.profile(), survey()?), report)
+            }
+        };
+        let (builder, problems) = Default::default();
+        Ok(Reading { source: origin.open(env)?, fold, builder, events: 0, dropped: 0, problems })
+    }
+
     fn batch<'a>(&mut self, env: Env<'a>) -> Result<Batch<'a>, Term<'a>> {
         let (mut next, mut items, mut bytes) = (atoms::more(), Vec::new(), 0);
         for _ in 0..BATCH_STEPS {
@@ -207,6 +135,10 @@ impl Reading {
             if next != atoms::more() || items.len() == BATCH_TERMS || bytes >= BATCH_BYTES {
                 break;
             }
+        }
+        if let (Fold::Profile(replay, report), true) = (&mut self.fold, next == atoms::done()) {
+            let result = report.result(env, replay, &self.source.metas(), &mut self.builder);
+            items.push(result.map_err(|TablesFull| env.error_tuple(atoms::too_many_atoms()))?);
         }
         let ends = |meta: &Meta| {
             (
@@ -239,9 +171,16 @@ impl Reading {
         let Some((event, meta)) = self.source.current() else { return Ok(None) };
         self.events += u64::from(event.kind != Kind::Record);
         self.dropped = self.dropped.saturating_add(event.gap().map_or(0, |(count, _)| count));
-        let placement = match self.calls.as_mut().map(|calls| calls.place(&event, meta)) {
-            Some(None) => return Ok(None),
-            placement => placement.flatten(),
+        let placement = match &mut self.fold {
+            Fold::Plain => None,
+            Fold::Calls(calls) => match calls.place(&event, meta) {
+                None => return Ok(None),
+                shown => shown,
+            },
+            Fold::Profile(replay, _) => {
+                replay.take(&event, meta);
+                return Ok(None);
+            }
         };
         let call = placement.as_ref().and_then(|placement| placement.call.as_ref());
         let call = call.map(|call| self.builder.build(env, call)).transpose()?.flatten();

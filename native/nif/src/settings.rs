@@ -8,6 +8,7 @@ use crate::host::{Test, TriggerTerms, Vm};
 use crate::posix::NativePath;
 use crate::record::kind_of;
 use crate::term::{self, Constants};
+use crate::walker::SAMPLE_BYTES;
 
 #[derive(NifMap)]
 #[rustler(decode)]
@@ -29,6 +30,7 @@ pub struct Settings<'a> {
     taps: Vec<usize>,
     managed: bool,
     metered: bool,
+    sampled: bool,
     hidden: Option<Vec<Term<'a>>>,
     frames: bool,
     within: bool,
@@ -143,7 +145,7 @@ impl Settings<'_> {
                 DetailName::Null => Detail::Null,
             },
             buffer: self.buffer,
-            max_term_bytes: self.max_term_bytes,
+            max_term_bytes: self.max_term_bytes.max(if self.sampled { SAMPLE_BYTES } else { 0 }),
             held: self.managed,
             suspended: self.suspended,
             max_events: self.max_events,
@@ -174,6 +176,7 @@ impl Settings<'_> {
         let vm = Vm {
             process,
             managed: self.managed,
+            sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,
             max_term_bytes: self.max_term_bytes.into(),
             redact: Constants::new(self.redact.into_iter().map(Into::into)),

@@ -16,6 +16,9 @@ use crate::term::{Boxed, Constants, Env, Term};
 
 /// The allowance, outside the budget, for a part that the VM made, such as a list of heap sizes.
 const OUTLINE_BYTES: isize = 512;
+/// The allowances for one of Ferrotrace's own records, and for a sample of memory.
+pub const RECORD_BYTES: usize = 1024;
+pub const SAMPLE_BYTES: usize = 8192;
 /// The most that a term takes once the budget is spent: its tag, its size, and a closing byte.
 const STUB_BYTES: isize = 12;
 /// What a look at a bitstring or an unknown term costs, in bytes of about the same work.
@@ -99,9 +102,10 @@ impl<'a, 'b> Walker<'a, 'b> {
         }
     }
 
-    /// The data of one of Ferrotrace's own records, which a small budget does not spoil.
-    pub fn own(&mut self, term: Term<'a>) {
-        self.set_left(self.left().max(2 * OUTLINE_BYTES));
+    /// The data of one of Ferrotrace's own records, which neither a small budget nor `redact` spoils.
+    pub fn own(&mut self, term: Term<'a>, allowance: usize) {
+        self.redact = &[];
+        self.set_left(self.left().max(allowance as isize));
         self.part(term);
     }
 

@@ -228,12 +228,15 @@ impl<H: Host> Lane<H> {
     /// Writes one of Ferrotrace's own records, which pass every gate.
     /// With no room, the record counts as a dropped event.
     pub fn note(&mut self, time: i64, write: impl Fn(&mut BlockWriter, &H)) {
-        if self.make_room(time)
-            && let Some(block) = &mut self.block
-        {
-            write(&mut block.writer, &self.live.recorder.host);
+        if self.note_often(time, &write) {
             self.keep_rare(time, write);
         }
+    }
+
+    /// The same for a kind of record that would crowd the rare ones out. False if there is no room.
+    pub fn note_often(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
+        let block = self.make_room(time).then_some(self.block.as_mut()).flatten();
+        block.map(|block| write(&mut block.writer, &self.live.recorder.host)).is_some()
     }
 
     /// Writes a second copy of an event, which busy ones cannot push out of the ring.

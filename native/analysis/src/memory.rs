@@ -1,0 +1,253 @@
+//! Follows memory over time: the node's from `memory` records, and each process's from its GCs.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ferrotrace_format::{Event, Id, Kind, Meta, Term};
+
+/// A series keeps at most this many points, unless it has an interval of the user's.
+const POINTS: usize = 512;
+const MAX_POINTS: usize = 100_000;
+/// The most kinds, allocators, tables and processes. Past them, those that grew least are dropped.
+const MAX_KINDS: usize = 32;
+const MAX_TABLES: usize = 1000;
+const MAX_PROCESSES: usize = 100_000;
+
+/// Some readings of one quantity.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Gauge {
+    pub first: i64,
+    pub last: i64,
+    pub min: i64,
+    pub max: i64,
+    pub samples: u64,
+}
+
+impl Gauge {
+    fn of(value: i64) -> Self {
+        Gauge { first: value, last: value, min: value, max: value, samples: 1 }
+    }
+
+    fn then(&mut self, later: Gauge) {
+        let earlier = if self.samples == 0 { Gauge { samples: 0, ..later } } else { *self };
+        let (min, max) = (earlier.min.min(later.min), earlier.max.max(later.max));
+        *self = Gauge {
+            first: earlier.first,
+            last: later.last,
+            min,
+            max,
+            samples: earlier.samples + later.samples,
+        };
+    }
+
+    /// From the first reading to the last.
+    pub fn growth(&self) -> i64 {
+        self.last - self.first
+    }
+}
+
+/// Readings over time.
+#[derive(Debug, Default, Clone)]
+pub struct Series {
+    /// All of them.
+    pub whole: Gauge,
+    /// Those of each stretch, which begins that many nanoseconds into the trace.
+    pub points: Vec<(i64, Gauge)>,
+    width: i64,
+}
+
+impl Series {
+    fn add(&mut self, offset: i64, value: i64, interval: Option<i64>) {
+        self.whole.then(Gauge::of(value));
+        self.width = self.width.max(interval.unwrap_or(1));
+        self.put(offset, Gauge::of(value));
+        while self.points.len() > interval.map_or(POINTS, |_| MAX_POINTS) {
+            *self = self.by(self.width.saturating_mul(if interval.is_some() { 2 } else { 10 }));
+        }
+    }
+
+    fn put(&mut self, offset: i64, gauge: Gauge) {
+        let start = offset - offset % self.width;
+        match self.points.last_mut() {
+            Some((last, known)) if *last >= start => known.then(gauge),
+            _ => self.points.push((start, gauge)),
+        }
+    }
+
+    /// The same in stretches of `width` nanoseconds, or of its own if those are wider.
+    pub fn by(&self, width: i64) -> Series {
+        let mut series =
+            Series { whole: self.whole, points: Vec::new(), width: width.max(self.width).max(1) };
+        self.points.iter().for_each(|&(offset, gauge)| series.put(offset, gauge));
+        series
+    }
+
+    /// The nanoseconds in a stretch.
+    pub fn width(&self) -> i64 {
+        self.width
+    }
+}
+
+/// One of the VM's allocators, over all its instances.
+#[derive(Debug, Default, Clone)]
+#[allow(missing_docs)]
+pub struct Allocator {
+    pub blocks: Gauge,
+    pub block_bytes: Gauge,
+    pub carriers: Gauge,
+    pub carrier_bytes: Gauge,
+    /// These count from the VM's start, so their growth is what happened in the trace.
+    pub allocs: Gauge,
+    pub frees: Gauge,
+    pub reallocs: Gauge,
+}
+
+/// An ETS table.
+#[derive(Debug, Default, Clone)]
+pub struct Table {
+    /// Its name, which others may have too.
+    pub name: Option<Term>,
+    /// Its owner.
+    pub owner: Option<Arc<Id>>,
+    /// Its objects.
+    pub rows: Gauge,
+    /// The bytes of the binaries that it keeps alive.
+    pub binaries: Gauge,
+    /// Those, and its own.
+    pub bytes: Series,
+    /// How the binaries were last measured: `exact`, `estimated` or `unknown`.
+    pub measure: Option<Arc<str>>,
+}
+
+/// One trace's memory.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct Memory {
+    /// As `erlang:memory/0` names them.
+    pub kinds: HashMap<Arc<str>, Series>,
+    pub allocators: HashMap<Arc<str>, Allocator>,
+    pub tables: HashMap<Arc<Id>, Table>,
+    /// The bytes of each process's heaps, and of the binaries that it refers to, after a GC.
+    pub processes: HashMap<Arc<Id>, [Gauge; 2]>,
+    interval: Option<i64>,
+}
+
+/// A size or a count. No real one is beyond this range, and sums of a few stay within `i64`.
+fn number(term: Option<&Term>) -> i64 {
+    term.and_then(Term::as_integer).unwrap_or(0).clamp(0, 1 << 56)
+}
+
+fn place<'a, K: Hash + Eq + Clone, V: Default>(
+    all: &'a mut HashMap<K, V>,
+    key: &K,
+    most: usize,
+    growth: impl Fn(&V) -> i64,
+) -> &'a mut V {
+    if all.len() >= most && !all.contains_key(key) {
+        let mut ranked = Vec::from_iter(all.drain());
+        ranked.sort_by_key(|(_, value)| growth(value));
+        all.extend(ranked.split_off(most / 2));
+    }
+    all.entry(key.clone()).or_default()
+}
+
+impl Memory {
+    /// With `interval`, the kinds are kept in stretches of that many nanoseconds.
+    pub fn new(interval: Option<i64>) -> Self {
+        Memory { interval, ..Memory::default() }
+    }
+
+    /// Takes the next event, which is `offset` nanoseconds into the trace.
+    pub fn take(&mut self, event: &Event, meta: &Meta, offset: i64) {
+        match (event.kind, event.tracee, event.record()) {
+            (Kind::GcMinorEnd | Kind::GcMajorEnd, Some(process), _) => {
+                let Ok(parts) = event.parts() else { return };
+                let word = meta
+                    .header
+                    .get("word_size")
+                    .and_then(|size| size.parse::<u8>().ok())
+                    .unwrap_or(8);
+                let bytes = |keys: &[&str]| {
+                    let words: i64 =
+                        keys.iter().map(|key| number(parts.message.property(key))).sum();
+                    Gauge::of(words * i64::from(word.min(8)))
+                };
+                let growth = |[heap, binaries]: &[Gauge; 2]| heap.growth() + binaries.growth();
+                let [heap, binaries] = place(&mut self.processes, process, MAX_PROCESSES, growth);
+                heap.then(bytes(&["heap_block_size", "old_heap_block_size", "mbuf_size"]));
+                binaries.then(bytes(&["bin_vheap_size", "bin_old_vheap_size"]));
+            }
+            (Kind::Exit, Some(process), _) => _ = self.processes.remove(process),
+            (.., Some((kind, data))) if &*kind == "memory" => self.sample(&data, offset.max(0)),
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, data: &Term, offset: i64) {
+        let Term::Map(pairs) = (if let Term::Cut(cut) = data { &cut.prefix } else { data }) else {
+            return;
+        };
+        for (kind, value) in pairs {
+            if let (Term::Atom(kind), Term::Integer(_)) = (kind, value) {
+                let series =
+                    place(&mut self.kinds, kind, MAX_KINDS, |series| series.whole.growth());
+                series.add(offset, number(Some(value)), self.interval);
+            }
+        }
+        let list = |key| data.get(key).map_or(&[][..], Term::items);
+        for entry in list("allocators") {
+            let Some(Term::Atom(name)) = entry.get("name") else { continue };
+            let Allocator { blocks, block_bytes, carriers, carrier_bytes, allocs, frees, reallocs } =
+                place(&mut self.allocators, name, MAX_KINDS, |known| known.block_bytes.growth());
+            let keys = [
+                "blocks",
+                "block_bytes",
+                "carriers",
+                "carrier_bytes",
+                "allocs",
+                "frees",
+                "reallocs",
+            ];
+            for (gauge, key) in
+                [blocks, block_bytes, carriers, carrier_bytes, allocs, frees, reallocs]
+                    .into_iter()
+                    .zip(keys)
+            {
+                gauge.then(Gauge::of(number(entry.get(key))));
+            }
+        }
+        list("tables").iter().for_each(|entry| self.table(entry, offset));
+    }
+
+    fn table(&mut self, entry: &Term, offset: i64) {
+        let Some(Term::Id(id)) = entry.get("id") else { return };
+        let is_news = self.kinds.values().any(|series| series.whole.samples > 1);
+        let table = place(&mut self.tables, id, MAX_TABLES, |table| table.bytes.whole.growth());
+        let mut read = |entry: &Term| {
+            let binaries = number(entry.get("binaries"));
+            table.rows.then(Gauge::of(number(entry.get("rows"))));
+            table.binaries.then(Gauge::of(binaries));
+            table.bytes.add(offset, number(entry.get("bytes")) + binaries, None);
+        };
+        // A table that has only now become one of the largest says what it was a sample earlier.
+        entry
+            .get("before")
+            .filter(|_| is_news && table.name.is_none())
+            .into_iter()
+            .for_each(&mut read);
+        read(entry);
+        table.name = Some(
+            entry
+                .get("name")
+                .filter(|name| name.as_atom().is_some())
+                .cloned()
+                .unwrap_or(Term::Id(id.clone())),
+        );
+        table.owner = entry
+            .get("owner")
+            .and_then(|owner| if let Term::Id(id) = owner { Some(id.clone()) } else { None });
+        table.measure = entry.get("measure").and_then(Term::as_atom).map(Arc::from);
+    }
+}

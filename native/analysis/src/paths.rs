@@ -1,0 +1,121 @@
+//! Adds up own time by call stack, for flame graphs.
+
+use rustc_hash::FxHashMap;
+
+use crate::process::Spent;
+use crate::replay::{Call, Done, Observer, Replay};
+use crate::symbols::FunctionId;
+
+/// Past this many stacks, a new one's time goes to the nearest that is known.
+const MAX_PATHS: usize = 500_000;
+/// Past this depth, a function that is on the stack already takes up its earlier place.
+const FOLD_DEPTH: u32 = 64;
+
+struct Path {
+    parent: Option<u32>,
+    function: FunctionId,
+    depth: u32,
+    own: Spent,
+}
+
+/// What a stack's last function was doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Leaf {
+    Running,
+    Waiting,
+    Gc,
+}
+
+/// Every distinct stack.
+#[derive(Default)]
+pub struct Paths {
+    all: Vec<Path>,
+    steps: FxHashMap<(Option<u32>, FunctionId), u32>,
+    overflowed: bool,
+}
+
+impl Paths {
+    fn ancestry(&self, path: Option<u32>) -> impl Iterator<Item = u32> {
+        std::iter::successors(path, |&path| self.all[path as usize].parent)
+    }
+
+    #[cold]
+    fn add(&mut self, parent: Option<u32>, function: FunctionId) -> u32 {
+        let depth = parent.map_or(0, |parent| self.all[parent as usize].depth + 1);
+        if let Some(parent) =
+            parent.filter(|_| self.steps.len() >= MAX_PATHS || depth > 16 * FOLD_DEPTH)
+        {
+            self.overflowed = true;
+            return parent;
+        }
+        let reach = if depth > FOLD_DEPTH { usize::MAX } else { 1 };
+        let is_same = |&path: &u32| self.all[path as usize].function == function;
+        let earlier = self.ancestry(parent).take(reach).find(is_same);
+        let path = earlier.unwrap_or_else(|| {
+            self.all.push(Path { parent, function, depth, own: Spent::default() });
+            self.all.len() as u32 - 1
+        });
+        self.steps.insert((parent, function), path);
+        path
+    }
+
+    /// Shows `visit` each stack, outermost function first, with its nanoseconds. A stack that with
+    /// all above it takes less than `least` of the whole counts as part of the one below.
+    pub fn each<E>(
+        &self,
+        leaves: &[Leaf],
+        least: f64,
+        mut visit: impl FnMut(&[FunctionId], Leaf, i64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let part = |spent: Spent, leaf| match leaf {
+            Leaf::Running => spent.running(),
+            Leaf::Waiting => spent.waiting,
+            Leaf::Gc => spent.gc,
+        };
+        let weight =
+            |spent: Spent| leaves.iter().map(|&leaf| part(spent, leaf) as f64).sum::<f64>();
+        let mut own = Vec::from_iter(self.all.iter().map(|path| path.own));
+        let mut total = Vec::from_iter(own.iter().map(|&spent| weight(spent)));
+        let least = least * total.iter().sum::<f64>();
+        // A path comes after its parent.
+        for (at, path) in self.all.iter().enumerate().rev() {
+            let Some(parent) = path.parent.map(|parent| parent as usize) else { continue };
+            total[parent] += total[at];
+            if total[at] < least {
+                let moved = std::mem::take(&mut own[at]);
+                own[parent] += moved;
+            }
+        }
+        for (at, &spent) in own.iter().enumerate().filter(|(_, spent)| spent.wall > 0) {
+            let functions =
+                self.ancestry(Some(at as u32)).map(|path| self.all[path as usize].function);
+            let mut stack = Vec::from_iter(functions);
+            stack.reverse();
+            for &leaf in leaves.iter().filter(|&&leaf| part(spent, leaf) > 0) {
+                visit(&stack, leaf, part(spent, leaf))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the replay.
+    pub fn finish(replay: &mut Replay<Self>, metas: &[&ferrotrace_format::Meta]) {
+        replay.finish(metas.iter().copied());
+        replay.caveats.overflowed |= replay.observer.overflowed;
+    }
+}
+
+impl Observer for Paths {
+    #[inline]
+    fn enter(&mut self, call: &Call) -> u32 {
+        let parent = call.parent.map(|(_, token)| token);
+        let known = self.steps.get(&(parent, call.function)).copied();
+        known.unwrap_or_else(|| self.add(parent, call.function))
+    }
+
+    #[inline]
+    fn leave(&mut self, done: &Done) {
+        self.all[done.token as usize].own += done.own;
+    }
+}

@@ -1,0 +1,253 @@
+//! Adds up calls and their times.
+//!
+//! A call's own time is its total less its children's, so own times add up to the roots' totals.
+//! A call inside another of the same row adds nothing to that row's total, maximum or percentiles.
+
+use std::sync::Arc;
+
+use ferrotrace_format::{Function, Id, Meta};
+use hdrhistogram::Histogram;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::process::{Process, Spent};
+use crate::replay::{Call, Done, Observer, Replay};
+use crate::symbols::{FunctionId, entry};
+
+/// Past these, keys share a row, and rows have no percentiles.
+const MAX_ROWS: usize = 100_000;
+const MAX_HISTOGRAMS: usize = 20_000;
+/// In a token, beside the row: no call of the same function or module is open below.
+const OUTERMOST: u32 = 1 << 31;
+
+/// What a row is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum By {
+    Function,
+    Module,
+    Process,
+    /// A function and its caller.
+    Edge,
+}
+
+/// Whose row it is.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Key {
+    Function(Arc<Function>),
+    Module(Arc<str>),
+    /// With the identity of its trace.
+    Process(u64, Arc<Id>),
+    /// The caller is the nearest traced one, or else the function that was returned to.
+    Edge {
+        caller: Option<Arc<Function>>,
+        callee: Arc<Function>,
+    },
+    /// Whatever found no room.
+    Others,
+}
+
+/// The calls of one key.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Row {
+    pub key: Key,
+    pub calls: u64,
+    /// For a process, both are from its first event to its last.
+    pub own: Spent,
+    pub total: Spent,
+    /// The longest call, finished or not.
+    pub max: i64,
+    pub unfinished: u64,
+    /// For a process: the first function that it called.
+    pub first: Option<Arc<Function>>,
+    /// What counts as the same function or module.
+    family: u32,
+    durations: Option<Box<Histogram<u64>>>,
+}
+
+impl Row {
+    /// Every number, by its name in `ferrotrace:analyze/1` and in JSON.
+    pub fn figures(&self) -> [(&'static str, Option<i64>); 14] {
+        let Row { own, total, .. } = self;
+        [
+            ("calls", Some(self.calls.min(i64::MAX as u64) as i64)),
+            ("own_ns", Some(own.wall)),
+            ("own_run_ns", Some(own.running())),
+            ("own_wait_ns", Some(own.waiting)),
+            ("own_gc_ns", Some(own.gc)),
+            ("total_ns", Some(total.wall)),
+            ("run_ns", Some(total.running())),
+            ("wait_ns", Some(total.waiting)),
+            ("gc_ns", Some(total.gc)),
+            ("p50_ns", self.percentile(0.5)),
+            ("p90_ns", self.percentile(0.9)),
+            ("p99_ns", self.percentile(0.99)),
+            ("max_ns", Some(self.max)),
+            ("unfinished", Some(self.unfinished as i64)),
+        ]
+    }
+
+    /// The duration that this fraction of the finished calls kept within, at most a sixteenth high.
+    pub fn percentile(&self, fraction: f64) -> Option<i64> {
+        let durations = self.durations.as_ref()?;
+        Some(durations.value_at_quantile(fraction).min(self.max as u64) as i64)
+    }
+}
+
+/// A row for each key.
+pub struct Profile {
+    /// What the rows are for.
+    pub by: By,
+    /// In order of first call.
+    pub rows: Vec<Row>,
+    numbers: FxHashMap<Key, u32>,
+    /// The row of each function or slot, and of each pair of functions.
+    cache: Vec<Option<u32>>,
+    edges: FxHashMap<(Option<FunctionId>, FunctionId), u32>,
+    /// The slots and families that have a call open.
+    open: FxHashSet<(u32, u32)>,
+    histograms: usize,
+}
+
+impl Profile {
+    /// With no rows.
+    pub fn new(by: By) -> Self {
+        let (rows, numbers, cache, edges, open) = Default::default();
+        Profile { by, rows, numbers, cache, edges, open, histograms: 0 }
+    }
+
+    fn number(&mut self, key: Key, family: Option<FunctionId>) -> u32 {
+        let fits = self.rows.len() < MAX_ROWS || self.numbers.contains_key(&key);
+        *self.numbers.entry(if fits { key } else { Key::Others }).or_insert_with_key(|key| {
+            let number = self.rows.len() as u32;
+            let (calls, own, total, max, unfinished, first, durations) = Default::default();
+            let (key, family) = (key.clone(), family.map_or(number, |function| function.0));
+            self.rows.push(Row {
+                key,
+                calls,
+                own,
+                total,
+                max,
+                unfinished,
+                first,
+                family,
+                durations,
+            });
+            number
+        })
+    }
+
+    #[inline]
+    fn cached(&mut self, index: usize, key: impl FnOnce() -> Key) -> u32 {
+        entry(&mut self.cache, index).unwrap_or_else(|| {
+            let number = self.number(key(), None);
+            *self.cache[index].insert(number)
+        })
+    }
+
+    fn of_process(&mut self, process: &Process) -> u32 {
+        self.cached(process.slot, || Key::Process(process.trace, process.id.clone()))
+    }
+
+    /// Counts the call, and gives its row.
+    #[inline]
+    fn tally(&mut self, call: &Call) -> u32 {
+        let (index, function) =
+            (call.function.0 as usize, || call.functions[call.function].clone());
+        let number = match self.by {
+            By::Function => self.cached(index, || Key::Function(function())),
+            By::Module => self.cached(index, || Key::Module(function().module.clone())),
+            By::Process => {
+                let number = self.of_process(call.process);
+                let first = &mut self.rows[number as usize].first;
+                if first.as_ref().is_none_or(|first| &*first.name == "apply") {
+                    *first = Some(function());
+                }
+                number
+            }
+            By::Edge => {
+                let edge =
+                    (call.parent.map(|(parent, _)| parent).or(call.returns_to), call.function);
+                self.edges.get(&edge).copied().unwrap_or_else(|| {
+                    let caller = edge.0.map(|caller| call.functions[caller].clone());
+                    let number =
+                        self.number(Key::Edge { caller, callee: function() }, Some(edge.1));
+                    self.edges.extend((self.edges.len() < MAX_ROWS).then_some((edge, number)));
+                    number
+                })
+            }
+        };
+        self.rows[number as usize].calls += 1;
+        number
+    }
+
+    /// Ends the replay, and adds the counts of traces that kept totals only.
+    pub fn finish(replay: &mut Replay<Self>, metas: &[&Meta]) {
+        replay.finish(metas.iter().copied());
+        let profile = &mut replay.observer;
+        for (module, name, arity, count) in metas.iter().flat_map(|meta| &meta.totals) {
+            let Some(module) = module.as_deref().map(Arc::<str>::from) else { continue };
+            let key = match profile.by {
+                By::Function => {
+                    Key::Function(Function { module, name: (**name).into(), arity: *arity }.into())
+                }
+                By::Module => Key::Module(module),
+                By::Process | By::Edge => continue,
+            };
+            let number = profile.number(key, None) as usize;
+            profile.rows[number].calls = profile.rows[number].calls.saturating_add(*count);
+            replay.caveats.untimed = replay.caveats.untimed.saturating_add(*count);
+        }
+        replay.caveats.overflowed |= profile.rows.len() > MAX_ROWS;
+    }
+}
+
+impl Observer for Profile {
+    #[inline]
+    fn enter(&mut self, call: &Call) -> u32 {
+        let number = self.tally(call);
+        let is_first =
+            self.open.insert((call.process.slot as u32, self.rows[number as usize].family));
+        number | if is_first { OUTERMOST } else { 0 }
+    }
+
+    #[inline]
+    fn count(&mut self, call: &Call) {
+        self.tally(call);
+    }
+
+    #[inline]
+    fn leave(&mut self, done: &Done) {
+        let row = &mut self.rows[(done.token & !OUTERMOST) as usize];
+        if self.by != By::Process {
+            row.own += done.own;
+        }
+        row.unfinished += u64::from(!done.finished);
+        if done.token & OUTERMOST == 0 {
+            return;
+        }
+        self.open.remove(&(done.process.slot as u32, row.family));
+        if self.by != By::Process {
+            row.total += done.total;
+        }
+        row.max = row.max.max(done.total.wall);
+        if done.finished && row.durations.is_none() && self.histograms < MAX_HISTOGRAMS {
+            self.histograms += 1;
+            row.durations = Histogram::new(1).ok().map(Box::new);
+        }
+        if let Some(durations) = row.durations.as_mut().filter(|_| done.finished) {
+            // It grows to fit, up to a range that no trace has.
+            let _ = durations.record(done.total.wall as u64);
+        }
+    }
+
+    fn retire(&mut self, process: &Process) {
+        if self.by == By::Process {
+            let number = self.of_process(process) as usize;
+            self.rows[number].own += process.clock;
+            self.rows[number].total += process.clock;
+            self.cache[process.slot] = None;
+        }
+    }
+}

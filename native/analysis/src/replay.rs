@@ -1,0 +1,412 @@
+//! Plays a trace's events back onto the stacks and clocks of its processes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ferrotrace_format::{Event, Function, Id, Kind, Meta};
+
+use crate::caveats::Caveats;
+use crate::process::{Process, Spent};
+use crate::stack::{self, Caller, Entry, Frame};
+use crate::survey::Survey;
+use crate::symbols::{Cache, FunctionId, Functions};
+
+/// Past these, the stack that is being added to is given up, or every process.
+const MAX_FRAMES: usize = 400_000;
+const MAX_PROCESSES: usize = 200_000;
+/// From this many on, processes that are in no call are retired.
+const IDLE_PROCESSES: usize = 30_000;
+/// Times are kept within this, so that no difference overflows.
+const MAX_TIME: i64 = i64::MAX / 2;
+
+/// A call as it begins.
+pub struct Call<'a> {
+    /// Who makes it.
+    pub process: &'a Process,
+    /// What is called.
+    pub function: FunctionId,
+    /// The call that it happens in, and that one's token.
+    pub parent: Option<(FunctionId, u32)>,
+    /// The function that it returns to, traced or not.
+    pub returns_to: Option<FunctionId>,
+    /// How many frames the VM has below it.
+    pub depth: u32,
+    /// Whether a result may come for it.
+    pub pending: bool,
+    /// Its event.
+    pub event: &'a Event<'a>,
+    /// Its trace.
+    pub meta: &'a Meta,
+    /// The names of the functions.
+    pub functions: &'a Functions,
+}
+
+/// A call as it ends.
+pub struct Done<'a> {
+    /// Who made it.
+    pub process: &'a Process,
+    /// What [`Observer::enter`] gave.
+    pub token: u32,
+    /// From its start to now.
+    pub total: Spent,
+    /// The same, less its children's.
+    pub own: Spent,
+    /// Whether its end was seen.
+    pub finished: bool,
+    /// Whether it was in no other call.
+    pub is_root: bool,
+}
+
+/// Hears of every call. For one process, calls end in the reverse order of their starts.
+#[allow(unused_variables)]
+pub trait Observer {
+    /// Whether a function that calls itself, or loops, stays in one frame.
+    const FOLDS: bool = true;
+    /// Whether to open a frame for a call of which it is not known yet if a result will come.
+    const GUESSES: bool = false;
+
+    /// A call opens a frame. Gives a token for it.
+    fn enter(&mut self, call: &Call) -> u32;
+    /// A call opens none: it is folded, or the trace does not have its end.
+    fn count(&mut self, call: &Call) {}
+    /// The top frame closes.
+    fn leave(&mut self, done: &Done);
+    /// The top frame gets its result, `total` after its start. It closes then or soon after.
+    fn result(&mut self, process: &Process, event: &Event, meta: &Meta, depth: u32, total: Spent) {}
+    /// Any other event, at this depth.
+    fn see(&mut self, process: Option<&Process>, event: &Event, meta: &Meta, depth: u32) {}
+    /// The process is forgotten, with no frame open. It may come back as a new one.
+    fn retire(&mut self, process: &Process) {}
+}
+
+struct Track {
+    process: Process,
+    frames: Vec<Frame>,
+}
+
+/// The stacks of all processes.
+pub struct Replay<O> {
+    /// Who hears of them.
+    pub observer: O,
+    /// The functions so far.
+    pub functions: Functions,
+    /// What is missing so far.
+    pub caveats: Caveats,
+    /// Which kinds of event there have been, as bits.
+    seen: u64,
+    survey: Survey,
+    tracks: Vec<Option<Track>>,
+    free: Vec<usize>,
+    slots: HashMap<(u64, Arc<Id>), u32>,
+    cache: Cache<Id>,
+    retire_at: usize,
+    frames: usize,
+    /// Each trace's identity and latest time, the last heard from last.
+    ends: Vec<(u64, i64)>,
+}
+
+impl<O: Observer> Replay<O> {
+    /// Before the first event.
+    pub fn new(observer: O, survey: Survey) -> Self {
+        let (functions, caveats, tracks, free, slots, cache, ends) = Default::default();
+        let (seen, retire_at, frames) = (0, IDLE_PROCESSES, 0);
+        Replay {
+            observer,
+            functions,
+            caveats,
+            seen,
+            survey,
+            tracks,
+            free,
+            slots,
+            cache,
+            retire_at,
+            frames,
+            ends,
+        }
+    }
+
+    /// Whether there has been an event of this kind.
+    pub fn has_seen(&self, kind: Kind) -> bool {
+        self.seen >> kind as u8 & 1 == 1
+    }
+
+    /// Lets an event go by, and learns only that the trace has come this far. Gives its wall time.
+    #[inline]
+    pub fn pass(&mut self, event: &Event, meta: &Meta) -> i64 {
+        let time = event.time.saturating_add(meta.first_offset).clamp(-MAX_TIME, MAX_TIME);
+        self.seen |= 1 << event.kind as u8;
+        match self.ends.last_mut() {
+            Some((trace, end)) if *trace == meta.identity => *end = time,
+            _ => {
+                self.ends.retain(|(trace, _)| *trace != meta.identity);
+                self.ends.push((meta.identity, time));
+            }
+        }
+        time
+    }
+
+    /// Takes the next event.
+    #[inline]
+    pub fn take(&mut self, event: &Event, meta: &Meta) {
+        let time = self.pass(event, meta);
+        if !meta.managed {
+            self.survey.learn(event);
+        }
+        if let Some((kind, data)) = event.record() {
+            self.caveats.note(&kind, &data);
+            if &*kind == "gap" {
+                self.abandon(|process| process.trace == meta.identity, time);
+            }
+        }
+        let Some(tracee) = event.tracee else { return self.observer.see(None, event, meta, 0) };
+        let slot = self.slot(tracee, meta.identity, time);
+        let tree = meta.call_tree || !meta.managed && self.survey.has_return_to;
+        let Some(track) = &mut self.tracks[slot] else { return };
+        track.process.step(event.kind, time);
+        let (before, observer) = (track.frames.len(), &mut self.observer);
+        let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree };
+        match (event.kind, event.function()) {
+            (Kind::Call, Some(function)) => {
+                let returns =
+                    event.returns() || !meta.managed && self.survey.returning.contains(function);
+                if self.frames >= MAX_FRAMES && !turn.track.frames.is_empty() {
+                    turn.caveats.overflowed = true;
+                    turn.unwind(0, false);
+                }
+                turn.call(event, meta, function, returns, &mut self.functions);
+            }
+            (Kind::ReturnFrom | Kind::ExceptionFrom, Some(function)) => {
+                turn.result(event, meta, self.functions.id(function));
+            }
+            (Kind::ReturnTo, resumed) => {
+                turn.resume(caller(resumed, &mut self.functions));
+                turn.see(event, meta);
+            }
+            (kind, function) => {
+                turn.see(event, meta);
+                if kind == Kind::Exit || kind == Kind::Out && function.is_some_and(hibernates) {
+                    turn.unwind(0, true);
+                }
+            }
+        }
+        self.frames = self.frames + track.frames.len() - before;
+    }
+
+    #[inline]
+    fn slot(&mut self, id: &Arc<Id>, trace: u64, time: i64) -> usize {
+        if self.slots.len() >= self.retire_at {
+            self.make_room(time);
+        }
+        let make = || {
+            *self.slots.entry((trace, id.clone())).or_insert_with(|| {
+                let slot = self.free.pop().unwrap_or(self.tracks.len());
+                let process = Process::new(slot, id.clone(), trace, time);
+                *crate::symbols::entry(&mut self.tracks, slot) =
+                    Some(Track { process, frames: Vec::new() });
+                slot as u32
+            })
+        };
+        self.cache.get_or(id, make) as usize
+    }
+
+    #[cold]
+    fn make_room(&mut self, time: i64) {
+        if self.slots.len() >= MAX_PROCESSES {
+            self.caveats.overflowed = true;
+            self.abandon(|_| true, time);
+        }
+        self.retire_idle();
+        self.retire_at = (self.slots.len() + IDLE_PROCESSES).min(MAX_PROCESSES);
+    }
+
+    fn retire_idle(&mut self) {
+        for place in &mut self.tracks {
+            if let Some(Track { process, .. }) = place.take_if(|track| track.frames.is_empty()) {
+                self.observer.retire(&process);
+                self.free.push(process.slot);
+                self.slots.remove(&(process.trace, process.id));
+            }
+        }
+        self.cache = Cache::default();
+    }
+
+    /// Closes every frame of the chosen processes.
+    ///
+    /// A call lasts until `time` if its process is known to be still in it. Else it lasts until the
+    /// process's last event, since a death need not show in the trace.
+    pub(crate) fn abandon(&mut self, is_chosen: impl Fn(&Process) -> bool, time: i64) {
+        let shows_exits = self.has_seen(Kind::Exit) || self.has_seen(Kind::Spawn);
+        for track in self.tracks.iter_mut().flatten().filter(|track| is_chosen(&track.process)) {
+            let is_in_call = |top: &Frame| shows_exits || top.pending && !top.tentative;
+            if track.process.out || track.frames.last().is_some_and(is_in_call) {
+                track.process.advance(time);
+            }
+            track.process.forget_state();
+            self.frames -= track.frames.len();
+            let (observer, caveats) = (&mut self.observer, &mut self.caveats);
+            Turn { track, observer, caveats, tree: false }.unwind(0, false);
+        }
+    }
+
+    /// Closes what is open, and retires everyone.
+    pub fn finish<'a>(&mut self, metas: impl IntoIterator<Item = &'a Meta>) {
+        for (trace, end) in std::mem::take(&mut self.ends) {
+            self.abandon(|process| process.trace == trace, end);
+        }
+        self.retire_idle();
+        self.caveats.overflowed |= self.functions.overflowed();
+        metas.into_iter().for_each(|meta| self.caveats.conclude(meta));
+    }
+}
+
+#[inline]
+fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Caller {
+    function.map_or(Caller::Bottom, |function| Caller::Function(functions.id(function)))
+}
+
+fn is(function: &Function, module: &str, name: &str) -> bool {
+    function.arity == 3 && &*function.name == name && &*function.module == module
+}
+
+fn hibernates(function: &Arc<Function>) -> bool {
+    is(function, "erlang", "hibernate")
+}
+
+/// One event's work on one process.
+struct Turn<'a, O> {
+    track: &'a mut Track,
+    observer: &'a mut O,
+    caveats: &'a mut Caveats,
+    /// Whether the trace has `return_to` events.
+    tree: bool,
+}
+
+impl<O: Observer> Turn<'_, O> {
+    #[inline]
+    fn call(
+        &mut self,
+        event: &Event,
+        meta: &Meta,
+        called: &Arc<Function>,
+        returns: bool,
+        functions: &mut Functions,
+    ) {
+        let (function, from) = (functions.id(called), event.caller());
+        let caller = from.map_or(Caller::Unrecorded, |from| caller(from, functions));
+        let frames = &self.track.frames;
+        let (kept, entry) = match self.tree.then(|| stack::call(frames, function, caller)) {
+            // It is the bottom of the stack of a `proc_lib` process that has hibernated.
+            Some((_, Entry::Body))
+                if from.flatten().is_some_and(|from| is(from, "proc_lib", "wake_up")) =>
+            {
+                (0, Entry::Body)
+            }
+            planned => planned.unwrap_or((frames.len(), Entry::Body)),
+        };
+        self.unwind(kept, true);
+        let folded = O::FOLDS && !returns && matches!(entry, Entry::Recursion | Entry::Loop);
+        let (mut tail, mut depth) = (false, 0);
+        if let Some(top) = self.track.frames.last_mut() {
+            (tail, depth) = match entry {
+                Entry::Body | Entry::Recursion => (false, top.inner()),
+                Entry::Tail => (true, top.depth),
+                Entry::Loop => (top.tail, top.depth),
+            };
+            match entry {
+                Entry::Body => {}
+                Entry::Recursion => top.repeats = top.repeats.saturating_add(folded.into()),
+                Entry::Tail | Entry::Loop => top.repeats = 0,
+            }
+        }
+        if entry == Entry::Loop && !folded {
+            self.unwind(kept - 1, true);
+        }
+        let tentative = !self.tree && !returns;
+        let Track { process, frames } = &mut *self.track;
+        let pending = returns || tentative;
+        let call = Call {
+            process,
+            function,
+            parent: frames.last().map(|top| (top.function, top.token)),
+            returns_to: if let Caller::Function(id) = caller { Some(id) } else { None },
+            depth,
+            pending,
+            event,
+            meta,
+            functions,
+        };
+        if folded || tentative && (meta.managed || !O::GUESSES) {
+            self.caveats.untimed += u64::from(tentative);
+            return self.observer.count(&call);
+        }
+        let (token, start, children) =
+            (self.observer.enter(&call), process.clock, Spent::default());
+        frames.push(Frame {
+            function,
+            caller,
+            tail,
+            pending,
+            tentative,
+            repeats: 0,
+            depth,
+            token,
+            start,
+            children,
+        });
+        if hibernates(called) {
+            self.unwind(0, true);
+        }
+    }
+
+    /// In a call tree the frame stays for the `return_to` that follows.
+    fn result(&mut self, event: &Event, meta: &Meta, function: FunctionId) {
+        let Some(at) = stack::awaiting(&self.track.frames, function) else {
+            return self.see(event, meta);
+        };
+        self.unwind(at + 1, true);
+        let Track { process, frames } = &mut *self.track;
+        frames[at].pending = false;
+        self.observer.result(
+            process,
+            event,
+            meta,
+            frames[at].depth,
+            process.clock - frames[at].start,
+        );
+        self.unwind(at + usize::from(self.tree), true);
+    }
+
+    #[inline]
+    fn resume(&mut self, resumed: Caller) {
+        match (stack::resume(&self.track.frames, resumed), self.track.frames.last_mut()) {
+            (None, Some(top)) => top.repeats -= 1,
+            (kept, _) => self.unwind(kept.unwrap_or(0), true),
+        }
+    }
+
+    #[inline]
+    fn see(&mut self, event: &Event, meta: &Meta) {
+        let depth = self.track.frames.last().map_or(0, Frame::inner);
+        self.observer.see(Some(&self.track.process), event, meta, depth);
+    }
+
+    #[inline]
+    fn unwind(&mut self, length: usize, finished: bool) {
+        let Track { process, frames } = &mut *self.track;
+        while frames.len() > length
+            && let Some(Frame { token, start, children, .. }) = frames.pop()
+        {
+            let total = process.clock - start;
+            if let Some(parent) = frames.last_mut() {
+                parent.children += total;
+            }
+            self.caveats.unfinished += u64::from(!finished);
+            let (own, is_root) = (total - children, frames.is_empty());
+            self.observer.leave(&Done { process, token, total, own, finished, is_root });
+        }
+        if frames.capacity() > 8 * frames.len() + 64 {
+            frames.shrink_to(2 * frames.len());
+        }
+    }
+}

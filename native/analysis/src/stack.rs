@@ -1,0 +1,163 @@
+//! What a call or a `return_to` does to a process's stack.
+//!
+//! With `call_tree`, a call names the function that it will return to, and `return_to` names the
+//! function that goes on. A call that returns to where its predecessor does is a tail call. It
+//! stays inside that predecessor, as the source reads, and the whole chain ends at one `return_to`.
+//! A chain that comes round to one of its functions is a loop, and does not grow.
+//!
+//! ```text
+//! call a, returns to top      a
+//! call b, returns to a        a (b)        a body call
+//! call c, returns to a        a (b c)      a tail call
+//! call b, returns to a        a (b)        a loop
+//! return_to a                 a
+//! ```
+//!
+//! The VM's events leave two things open. In a function that was called by itself, a tail call
+//! looks like a body call, and counts as one. And an exception that an untraced function catches
+//! does not say how far it went, so it counts as the shortest way. Either guess can leave frames
+//! behind, which go as soon as an event names a function below them.
+
+use crate::process::Spent;
+use crate::symbols::FunctionId;
+
+/// How far down a call looks for its caller, and how long a chain of tail calls gets.
+const NEAR: usize = 48;
+const MAX_CHAIN: usize = 256;
+/// How far a return looks for its call.
+const FAR: usize = 20_000;
+
+/// Where a call returns to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Function(FunctionId),
+    /// The VM's `undefined`: the stack has nothing below.
+    Bottom,
+    Unrecorded,
+}
+
+pub struct Frame {
+    pub function: FunctionId,
+    pub caller: Caller,
+    /// It took the place of the frame below.
+    pub tail: bool,
+    /// A result may still come for it.
+    pub pending: bool,
+    /// What follows is not known to happen inside it.
+    pub tentative: bool,
+    /// Calls to itself that have no frames of their own.
+    pub repeats: u32,
+    /// How many frames the VM has below it.
+    pub depth: u32,
+    /// The observer's.
+    pub token: u32,
+    /// The process's clock at the call.
+    pub start: Spent,
+    pub children: Spent,
+}
+
+impl Frame {
+    fn is(&self, caller: Caller) -> bool {
+        caller == Caller::Function(self.function)
+    }
+
+    /// The depth of what happens inside it.
+    pub fn inner(&self) -> u32 {
+        self.depth + u32::from(!self.tentative)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry {
+    Body,
+    Tail,
+    /// The frame that is left on top calls itself and waits for the result.
+    Recursion,
+    /// The frame that is left on top starts over.
+    Loop,
+}
+
+/// How many frames a call leaves standing, and how it joins them.
+#[inline]
+pub fn call(frames: &[Frame], function: FunctionId, caller: Caller) -> (usize, Entry) {
+    let body = |length: usize| match frames[..length].last() {
+        Some(top) if top.function == function && !top.pending => (length, Entry::Recursion),
+        _ => (length, Entry::Body),
+    };
+    if caller == Caller::Unrecorded {
+        return body(frames.len());
+    }
+    // Whether every frame passed so far may have been left behind by a guess.
+    let mut doubtful = true;
+    for (top, frame) in chains(frames).take(NEAR) {
+        if frame.is(caller) {
+            return body(top + 1);
+        } else if frame.caller == caller && doubtful {
+            return tail(&frames[..=top], function);
+        } else if frame.pending {
+            break;
+        }
+        doubtful &= frame.is(frame.caller);
+    }
+    match caller {
+        // Hibernation has dropped the stack, without an event.
+        Caller::Bottom => (0, Entry::Body),
+        _ => (frames.len(), Entry::Body),
+    }
+}
+
+fn tail(frames: &[Frame], function: FunctionId) -> (usize, Entry) {
+    for (at, frame) in frames.iter().enumerate().rev().take_while(|(_, frame)| !frame.pending) {
+        if frame.function == function {
+            return (at + 1, Entry::Loop);
+        } else if !frame.tail {
+            break;
+        } else if frames.len() - at == MAX_CHAIN {
+            return (frames.len() - 1, Entry::Tail);
+        }
+    }
+    (frames.len(), Entry::Tail)
+}
+
+/// The last frame of each chain of tail calls, from the top. These are the ones that the VM has.
+#[inline]
+fn chains(frames: &[Frame]) -> impl Iterator<Item = (usize, &Frame)> {
+    let is_last = |&(at, _): &(usize, &Frame)| frames.get(at + 1).is_none_or(|above| !above.tail);
+    frames.iter().enumerate().rev().filter(is_last)
+}
+
+#[inline]
+fn chain_start(frames: &[Frame], top: usize) -> usize {
+    frames[..=top].iter().rposition(|frame| !frame.tail).unwrap_or(0)
+}
+
+/// How many frames a `return_to` leaves standing. `None` if one of the top frame's repeats ends.
+#[inline]
+pub fn resume(frames: &[Frame], resumed: Caller) -> Option<usize> {
+    // The highest place where an untraced function stands between the frames.
+    let mut hole = None;
+    for (top, frame) in chains(frames) {
+        if frame.is(resumed) && top + 1 < frames.len() {
+            return Some(top + 1);
+        } else if frame.is(resumed) && frame.repeats > 0 {
+            return None;
+        }
+        let start = chain_start(frames, top);
+        if frame.caller == resumed {
+            return Some(start);
+        } else if hole.is_some() && frames.len() - top > FAR / 20 {
+            break;
+        }
+        let is_direct = frames[..start].last().is_some_and(|below| below.is(frame.caller));
+        if !is_direct && frame.caller != Caller::Unrecorded {
+            hole.get_or_insert(start);
+        }
+    }
+    Some(hole.filter(|_| resumed != Caller::Bottom).unwrap_or(0))
+}
+
+/// The frame that a result is for.
+pub fn awaiting(frames: &[Frame], function: FunctionId) -> Option<usize> {
+    let is_it = |frame: &Frame| frame.pending && frame.function == function;
+    Some(frames.len() - 1 - frames.iter().rev().take(FAR).position(is_it)?)
+}

@@ -1,0 +1,82 @@
+//! Numbers functions, so that an event costs no comparison of names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ferrotrace_format::Function;
+
+/// Past this many, functions share one number.
+const MAX_FUNCTIONS: usize = 100_000;
+const CACHE_BITS: u32 = 13;
+
+/// Remembers a number for a block's symbol by the symbol's address. Holding on to the symbol keeps
+/// that address from being used for another.
+pub struct Cache<T>(Vec<Option<(Arc<T>, u32)>>);
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Cache((0..1 << CACHE_BITS).map(|_| None).collect())
+    }
+}
+
+impl<T> Cache<T> {
+    #[inline]
+    pub fn get_or(&mut self, symbol: &Arc<T>, number: impl FnOnce() -> u32) -> u32 {
+        let hash = (Arc::as_ptr(symbol).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        match &mut self.0[(hash >> (64 - CACHE_BITS)) as usize] {
+            Some((known, number)) if Arc::ptr_eq(known, symbol) => *number,
+            place => place.insert((symbol.clone(), number())).1,
+        }
+    }
+}
+
+/// A function's place in [`Functions`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub u32);
+
+/// The functions that events have named.
+#[derive(Default)]
+pub struct Functions {
+    all: Vec<Arc<Function>>,
+    numbers: HashMap<Arc<Function>, u32>,
+    cache: Cache<Function>,
+}
+
+impl Functions {
+    #[inline]
+    pub(crate) fn id(&mut self, function: &Arc<Function>) -> FunctionId {
+        FunctionId(self.cache.get_or(function, || {
+            if let Some(&number) = self.numbers.get(function) {
+                return number;
+            }
+            if self.all.len() < MAX_FUNCTIONS {
+                self.numbers.insert(function.clone(), self.all.len() as u32);
+                self.all.push(function.clone());
+            } else if self.all.len() == MAX_FUNCTIONS {
+                self.all.push(Function { module: "_".into(), name: "_".into(), arity: 0 }.into());
+            }
+            self.all.len() as u32 - 1
+        }))
+    }
+
+    pub(crate) fn overflowed(&self) -> bool {
+        self.all.len() > MAX_FUNCTIONS
+    }
+}
+
+impl std::ops::Index<FunctionId> for Functions {
+    type Output = Arc<Function>;
+
+    fn index(&self, id: FunctionId) -> &Arc<Function> {
+        &self.all[id.0 as usize]
+    }
+}
+
+/// The entry at `index`, in a table that grows as it is used.
+#[inline]
+pub fn entry<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= table.len() {
+        table.resize_with(index + 1, T::default);
+    }
+    &mut table[index]
+}

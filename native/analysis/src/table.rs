@@ -1,0 +1,166 @@
+//! A profile as a table, the same in the shell and in the CLI.
+
+use std::cmp::Reverse;
+
+use ferrotrace_format::{Function, Id, Kind, Meta};
+
+use crate::profile::{By, Key, Profile, Row};
+use crate::replay::Replay;
+use crate::spelling::{Spelling, Syntax};
+use crate::text::{columns, duration, harmless};
+
+/// What the rows are sorted by, the greatest first. Running and waiting are parts of own time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Order {
+    Own,
+    Running,
+    Waiting,
+    Total,
+    Calls,
+    Max,
+}
+
+/// A view of a finished [`Profile`].
+pub struct Top<'a> {
+    /// After [`Profile::finish`].
+    pub replay: &'a Replay<Profile>,
+    /// The traces that it is of.
+    pub metas: &'a [&'a Meta],
+    /// How to write names.
+    pub syntax: Syntax,
+    /// By default own time, or for processes running time and for callers total time.
+    pub order: Option<Order>,
+    /// For a profile by edge: the functions whose callers are wanted.
+    pub callee: &'a dyn Fn(&Function) -> bool,
+}
+
+/// A process's pid, and its name or initial call. Among several nodes, the pid names its own.
+pub fn process_label(id: &Id, trace: u64, metas: &[&Meta]) -> (String, Option<String>) {
+    let is_one_node = metas.windows(2).all(|pair| pair[0].node() == pair[1].node());
+    let node = if is_one_node { &*id.node } else { "" };
+    let known = |key| {
+        let own = metas.iter().filter(|meta| meta.identity == trace);
+        own.clone().find_map(|meta| meta.process(id, key))
+    };
+    let name =
+        known("name").or_else(|| known("initial_call").filter(|&call| call != "erlang:apply/2"));
+    (Spelling { syntax: Syntax::Erlang, node }.id(id), name.map(String::from))
+}
+
+impl<'a> Top<'a> {
+    /// How it writes functions.
+    pub fn spelling(&self) -> Spelling<'static> {
+        Spelling { syntax: self.syntax, node: "" }
+    }
+
+    /// In order.
+    pub fn rows(&self) -> Vec<&'a Row> {
+        let profile = &self.replay.observer;
+        let order = self.order.unwrap_or(match profile.by {
+            By::Function | By::Module => Order::Own,
+            By::Process => Order::Running,
+            By::Edge => Order::Total,
+        });
+        let measure = |row: &Row| match order {
+            Order::Own => row.own.wall,
+            Order::Running => row.own.running(),
+            Order::Waiting => row.own.waiting,
+            Order::Total => row.total.wall,
+            Order::Calls => 0,
+            Order::Max => row.max,
+        };
+        let is_wanted = |row: &&Row| match &row.key {
+            Key::Edge { callee, .. } => (self.callee)(callee),
+            _ => true,
+        };
+        let mut rows = Vec::from_iter(profile.rows.iter().filter(is_wanted));
+        rows.sort_by_key(|row| (Reverse((measure(row), row.calls)), &row.key));
+        rows
+    }
+
+    /// Whether some of the row's calls are missing because they were muted.
+    pub fn is_muted(&self, row: &Row) -> bool {
+        let caveats = &self.replay.caveats;
+        match &row.key {
+            Key::Function(function) | Key::Edge { callee: function, .. } => {
+                caveats.is_muted(function)
+            }
+            Key::Module(module) => {
+                caveats.muted_modules.contains(module)
+                    || caveats.muted_functions.iter().any(|function| function.module == *module)
+            }
+            Key::Process(..) | Key::Others => false,
+        }
+    }
+
+    /// Whose row it is.
+    pub fn label(&self, row: &Row) -> String {
+        let spelling = self.spelling();
+        match &row.key {
+            Key::Function(function) => spelling.mfa(function),
+            Key::Module(module) => spelling.atom(module),
+            Key::Process(trace, id) => {
+                let (pid, name) = process_label(id, *trace, self.metas);
+                let name = name.or_else(|| row.first.as_ref().map(|first| spelling.mfa(first)));
+                name.into_iter().fold(pid, |pid, name| format!("{pid} {name}"))
+            }
+            Key::Edge { caller, callee } => {
+                let caller = caller.as_ref().map_or("(none)".into(), |caller| spelling.mfa(caller));
+                format!("{caller} -> {}", spelling.mfa(callee))
+            }
+            Key::Others => "(others)".into(),
+        }
+    }
+
+    /// The first `limit` rows, under a heading and over what is missing. A column for which the
+    /// trace has no events is left out.
+    pub fn lines(&self, limit: usize) -> Vec<String> {
+        let (rows, by) = (self.rows(), self.replay.observer.by);
+        let own = rows.iter().fold(0i64, |sum, row| sum.saturating_add(row.own.wall));
+        let calls = rows.iter().fold(0u64, |sum, row| sum.saturating_add(row.calls));
+        let (timed, seen) = (own > 0, |kind| self.replay.has_seen(kind));
+        let waits = timed && (seen(Kind::In) || seen(Kind::Out));
+        let collects = timed && (seen(Kind::GcMinorStart) || seen(Kind::GcMajorStart));
+        let lasts = rows.iter().any(|row| row.max > 0);
+        let time =
+            |nanoseconds: i64| if nanoseconds == 0 { "-".into() } else { duration(nanoseconds) };
+        let percentile = |row: &Row, fraction| time(row.percentile(fraction).unwrap_or(0));
+        let (one, many) = match by {
+            By::Function => ("function", "functions"),
+            By::Module => ("module", "modules"),
+            By::Process => ("process", "processes"),
+            By::Edge => ("caller", "callers"),
+        };
+        type Cell<'a> = &'a dyn Fn(&Row) -> String;
+        let all: [(bool, &str, Cell); 11] = [
+            (true, "calls", &|row| row.calls.to_string()),
+            (timed && by != By::Process, "own", &|row| time(row.own.wall)),
+            (timed && by != By::Process, "%", &|row| {
+                format!("{:.1}", 100.0 * row.own.wall as f64 / own as f64)
+            }),
+            (waits, "running", &|row| time(row.own.running())),
+            (waits, "waiting", &|row| time(row.own.waiting)),
+            (collects, "gc", &|row| time(row.own.gc)),
+            (timed, "total", &|row| time(row.total.wall)),
+            (lasts, "p50", &|row| percentile(row, 0.5)),
+            (lasts, "p99", &|row| percentile(row, 0.99)),
+            (lasts, "max", &|row| time(row.max)),
+            (true, one, &|row| self.label(row) + if self.is_muted(row) { " [muted]" } else { "" }),
+        ];
+        let shown = || all.iter().filter(|(shown, ..)| *shown);
+        let mut table = vec![shown().map(|(_, name, _)| name.to_string()).collect()];
+        table.extend(
+            rows.iter().take(limit).map(|row| shown().map(|(.., cell)| cell(row)).collect()),
+        );
+        let mut sum =
+            format!("{calls} calls, {} {}", rows.len(), if rows.len() == 1 { one } else { many });
+        sum.extend((rows.len() > limit).then(|| format!(" ({limit} shown)")));
+        sum.extend(
+            (timed && by != By::Process).then(|| format!(", {} of own time", duration(own))),
+        );
+        let notes = self.replay.caveats.all(self.spelling());
+        let notes = notes.iter().map(|note| format!("note: {}", harmless(note)));
+        columns(&table).into_iter().chain([sum]).chain(notes).collect()
+    }
+}

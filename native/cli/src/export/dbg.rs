@@ -1,0 +1,114 @@
+//! The file of `dbg:trace_port(file, …)`: each event's tuple, with `erlang:now/0` as its time.
+//!
+//! `fprof` gives up at the first tuple that it does not know. So a trace with a call tree is
+//! written for it, unless every event is asked for.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ferrotrace_analysis::Caveats;
+use ferrotrace_format::{Id, IdKind, Kind, Parts, Term, external};
+
+use super::{Job, Written};
+use crate::input::{Item, warn};
+
+const TUPLE: u8 = 0;
+const DROPPED: u8 = 1;
+
+fn now(wall: i64) -> Term {
+    let micro = wall.max(0) / 1000;
+    let parts = [micro / 1_000_000_000_000, micro / 1_000_000 % 1_000_000, micro % 1_000_000];
+    Term::Tuple(parts.map(Term::Integer).into())
+}
+
+/// `fprof` also wants `in` only after `out`, and the end of a GC only after its start.
+#[derive(Default)]
+struct Fprof {
+    /// The processes that are out, or in a GC.
+    paused: HashMap<Arc<Id>, Vec<Kind>>,
+    /// Someone to stand as the sender of Ferrotrace's own records.
+    last: Option<Arc<Id>>,
+}
+
+impl Fprof {
+    /// The tuple without its time, if `fprof` takes it.
+    fn tuple(&mut self, item: &Item, parts: Parts) -> Option<Vec<Term>> {
+        use Kind::*;
+        let (mut kind, Parts { label, mut message, mut extra, .. }) = (item.event.kind, parts);
+        let tracee =
+            item.event.tracee.or(self.last.as_ref()).filter(|id| id.kind == IdKind::Pid)?.clone();
+        self.last = Some(tracee.clone());
+        match kind {
+            Call => {
+                let caller = item
+                    .event
+                    .caller()
+                    .flatten()
+                    .map_or(Term::atom("undefined"), |caller| caller.to_term());
+                extra = Some(Term::Tuple(vec![Term::atom("cp"), caller]));
+            }
+            Record => {
+                message = Term::Tuple(vec![Term::atom("ferrotrace"), label?, message]);
+                (kind, extra) = (Send, Some(Term::atom("ferrotrace")));
+            }
+            Out => self.paused.entry(tracee.clone()).or_default().push(In),
+            GcMinorStart => self.paused.entry(tracee.clone()).or_default().push(GcMinorEnd),
+            GcMajorStart => self.paused.entry(tracee.clone()).or_default().push(GcMajorEnd),
+            In | GcMinorEnd | GcMajorEnd => {
+                _ = self.paused.get_mut(&tracee)?.pop_if(|awaited| *awaited == kind)?
+            }
+            ReturnTo | Send | SendToNonExistingProcess | Receive | Spawn | Spawned | Exit => {}
+            Link | Unlink | GettingLinked | GettingUnlinked | Register | Unregister => {}
+            _ => return None,
+        }
+        if matches!(kind, Call | ReturnTo | Exit)
+            || self.paused.get(&tracee).is_some_and(Vec::is_empty)
+        {
+            self.paused.remove(&tracee);
+        }
+        Some(
+            [Term::atom("trace_ts"), Term::Id(tracee), Term::atom(kind.name()), message]
+                .into_iter()
+                .chain(extra)
+                .collect(),
+        )
+    }
+}
+
+pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Written> {
+    let (mut fprof, mut caveats, mut left_out) = (Fprof::default(), Caveats::default(), 0);
+    let mut bytes = Vec::new();
+    let events = job.scope.read(&job.input, |item @ Item { event, meta, .. }, admitted| {
+        let Some(parts) = admitted.then(|| event.parts().ok()).flatten() else { return Ok(()) };
+        event.record().inspect(|(kind, data)| caveats.note(kind, data));
+        let tuple = if meta.call_tree && !every_event {
+            fprof.tuple(item, parts)
+        } else if let Some((count, _)) = event.gap() {
+            out.write_all(&[DROPPED])?;
+            return Ok(out.write_all(&u32::try_from(count).unwrap_or(u32::MAX).to_be_bytes())?);
+        } else {
+            event.to_term()?.fields().split_last().map(|(_, untimed)| untimed.to_vec())
+        };
+        let Some(mut tuple) = tuple else {
+            left_out +=
+                u64::from(!matches!(event.kind, Kind::In | Kind::GcMinorEnd | Kind::GcMajorEnd));
+            return Ok(());
+        };
+        // By one clock, so that time never runs backwards.
+        tuple.push(now(event.time.saturating_add(meta.first_offset)));
+        bytes.clear();
+        bytes.push(external::VERSION);
+        external::write(&Term::Tuple(tuple), &mut bytes);
+        out.write_all(&[TUPLE])?;
+        out.write_all(&(bytes.len() as u32).to_be_bytes())?;
+        Ok(out.write_all(&bytes)?)
+    })?;
+    if left_out > 0 {
+        warn(&format!(
+            "left out {left_out} events that fprof refuses, such as results; --every-event keeps them"
+        ));
+    }
+    Ok(Written { caveats, events })
+}

@@ -1,0 +1,125 @@
+//! `ferrotrace export` and `ferrotrace flame`: a trace as a file for another viewer.
+
+mod callgrind;
+mod dbg;
+mod flame;
+mod mermaid;
+mod perfetto;
+mod protos;
+mod speedscope;
+mod stacks;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ferrotrace_analysis::text::harmless;
+use ferrotrace_analysis::{Caveats, Spelling, Syntax};
+use serde_json::json;
+
+use self::stacks::Stacks;
+use crate::input::{Events, Input, warn};
+use crate::output::Output;
+use crate::scope::Scope;
+use crate::{json, syntax};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A timeline for the Perfetto UI
+    Perfetto,
+    /// Stacks for speedscope
+    Speedscope,
+    /// Stacks, a line each, in nanoseconds
+    Folded,
+    /// A call graph for KCachegrind and callgrind_annotate
+    Callgrind,
+    /// A sequence diagram of the messages
+    Mermaid,
+    /// The file that dbg:trace_client/3 and fprof:profile/1 read
+    Dbg,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to write
+    #[arg(long, value_name = "FORMAT", value_enum)]
+    to: Format,
+    /// For dbg: keep the events that fprof refuses
+    #[arg(long)]
+    every_event: bool,
+    #[command(flatten)]
+    job: Job,
+}
+
+#[derive(clap::Args)]
+pub struct Job {
+    #[command(flatten)]
+    pub input: Input,
+    /// The file to write; - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// In stacks, leave out the time spent waiting
+    #[arg(long)]
+    pub running: bool,
+    /// How to write names and terms
+    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    syntax: Syntax,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+/// What a finished export has to report.
+pub struct Written {
+    pub caveats: Caveats,
+    pub events: Events,
+}
+
+impl Job {
+    pub fn spelling(&self) -> Spelling<'static> {
+        Spelling { syntax: self.syntax, node: "" }
+    }
+
+    fn title(&self) -> String {
+        let first = self.input.files[0].file_name().unwrap_or_default().to_string_lossy();
+        format!(
+            "{}{}",
+            harmless(&first),
+            if self.input.files.len() > 1 { " and others" } else { "" }
+        )
+    }
+
+    fn run(
+        &self,
+        write: impl FnOnce(&mut Output) -> Result<Written>,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let mut output = Output::new(&self.output, &self.input.files)?;
+        let Written { caveats, events } = write(&mut output)?;
+        output.flush()?;
+        if self.input.json {
+            let report = json!({"file": harmless(&self.output.to_string_lossy())});
+            writeln!(out, "{:#}", json::with_caveats(report, &caveats, &events, self.spelling()))?;
+        } else {
+            caveats.all(self.spelling()).iter().for_each(|note| warn(note));
+        }
+        self.input.conclude(events)
+    }
+}
+
+pub fn flame(job: &Job, out: &mut impl Write) -> Result<()> {
+    job.run(|output| flame::write(job, output), out)
+}
+
+pub fn run(Arguments { to, every_event, job }: &Arguments, out: &mut impl Write) -> Result<()> {
+    let write = |output: &mut Output| match to {
+        Format::Perfetto => perfetto::write(job, output),
+        Format::Speedscope => speedscope::write(job, output),
+        Format::Folded => {
+            Stacks::read(job).and_then(|stacks| stacks.fold(0.0, output).map(|()| stacks.written()))
+        }
+        Format::Callgrind => callgrind::write(job, output),
+        Format::Mermaid => mermaid::write(job, output),
+        Format::Dbg => dbg::write(job, *every_event, output),
+    };
+    job.run(write, out)
+}

@@ -1,0 +1,143 @@
+//! A memory report as tables, with the likeliest culprits first.
+
+use std::io::Write;
+
+use anyhow::Result;
+use ferrotrace_analysis::Gauge;
+use ferrotrace_analysis::text::{bytes, columns, duration, harmless};
+
+use super::Report;
+
+const KINDS: [&str; 6] = ["total", "processes", "binary", "ets", "code", "atom"];
+const CULPRITS: usize = 5;
+
+type Rows = Vec<Vec<String>>;
+
+fn growth(count: i64) -> String {
+    format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
+}
+
+fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Rows {
+    [heading.iter().map(|name| name.to_string()).collect()].into_iter().chain(rows).collect()
+}
+
+fn culprits(report: &Report) -> Rows {
+    let tables = report.tables.iter().map(|(name, owner, table)| {
+        let (rows, binaries) = (table.rows.growth(), growth(table.binaries.growth()));
+        (
+            table.bytes.whole.growth(),
+            format!("ETS table {name} of {owner}: {rows:+} rows, {binaries} in binaries"),
+        )
+    });
+    let processes = report.processes.iter().map(|(name, [heap, binaries])| {
+        let (heap, binaries) = (heap.growth(), binaries.growth());
+        (
+            heap + binaries,
+            format!("process {name}: {} of heap, {} in binaries", growth(heap), growth(binaries)),
+        )
+    });
+    let mut all = Vec::from_iter(tables.chain(processes).filter(|(grown, _)| *grown > 0));
+    all.sort_by_key(|(grown, _)| -grown);
+    table(
+        &["growth", "grew most"],
+        all.into_iter().take(CULPRITS).map(|(grown, text)| vec![growth(grown), text]),
+    )
+}
+
+fn sections(report: &Report) -> [Rows; 6] {
+    let spread = |gauge: &Gauge| {
+        vec![growth(gauge.growth()), bytes(gauge.last), bytes(gauge.min), bytes(gauge.max)]
+    };
+    let kinds = report
+        .kinds
+        .iter()
+        .map(|(kind, series)| [spread(&series.whole), vec![kind.to_string()]].concat());
+    let intervals = report.intervals(&KINDS).into_iter().map(|(offset, gauges)| {
+        let total = [gauges[0].last, gauges[0].min, gauges[0].max];
+        let cells = total.into_iter().chain(gauges[1..].iter().map(|gauge| gauge.last)).map(bytes);
+        [if offset == 0 { "0".into() } else { duration(offset) }]
+            .into_iter()
+            .chain(cells)
+            .chain([String::new()])
+            .collect()
+    });
+    let allocators = report.allocators.iter().map(|(name, one)| {
+        let used = format!(
+            "{}%",
+            i128::from(one.block_bytes.last) * 100 / i128::from(one.carrier_bytes.last.max(1))
+        );
+        let sizes = [
+            growth(one.block_bytes.growth()),
+            one.blocks.last.to_string(),
+            bytes(one.block_bytes.last),
+        ];
+        let carriers = [one.carriers.last.to_string(), bytes(one.carrier_bytes.last), used];
+        [
+            sizes,
+            carriers,
+            [one.allocs, one.frees, one.reallocs].map(|calls| calls.growth().to_string()),
+        ]
+        .concat()
+        .into_iter()
+        .chain([name.to_string()])
+        .collect()
+    });
+    let tables = report.tables.iter().map(|(name, owner, table)| {
+        let binaries = match table.measure.as_deref() {
+            Some("exact") => bytes(table.binaries.last),
+            Some("estimated") => format!("~{}", bytes(table.binaries.last)),
+            _ => "?".into(),
+        };
+        [
+            spread(&table.bytes.whole),
+            vec![binaries, table.rows.last.to_string(), format!("{name} of {owner}")],
+        ]
+        .concat()
+    });
+    let processes = report.processes.iter().map(|(name, [heap, binaries])| {
+        let sizes = [heap.last, heap.max, binaries.last].map(bytes);
+        [
+            &[growth(heap.growth() + binaries.growth())],
+            &sizes[..],
+            &[heap.samples.to_string(), name.clone()],
+        ]
+        .concat()
+    });
+    [
+        culprits(report),
+        table(&["growth", "last", "min", "max", "kind"], kinds),
+        table(&[&["from", "total", "min", "max"], &KINDS[1..], &[""]].concat(), intervals),
+        table(&["growth", "last", "min", "max", "binaries", "rows", "table"], tables),
+        table(&["growth", "heap", "max", "binaries", "GCs", "process"], processes),
+        table(
+            &[
+                "growth",
+                "blocks",
+                "bytes",
+                "carriers",
+                "bytes",
+                "used",
+                "allocs",
+                "frees",
+                "reallocs",
+                "allocator",
+            ],
+            allocators,
+        ),
+    ]
+}
+
+pub fn write(reports: &[Report], notes: &[String], out: &mut impl Write) -> Result<()> {
+    notes.iter().try_for_each(|note| writeln!(out, "note: {}", harmless(note)))?;
+    for (index, report) in reports.iter().enumerate() {
+        let total = report.kind("total").map_or("no samples".into(), |series| {
+            let Gauge { first, last, samples, .. } = series.whole;
+            format!("{} to {} in {samples} samples", bytes(first), bytes(last))
+        });
+        writeln!(out, "{}{}: {total}", if index > 0 { "\n" } else { "" }, harmless(report.node))?;
+        for rows in sections(report).iter().filter(|rows| rows.len() > 1) {
+            writeln!(out, "\n{}", columns(rows).join("\n"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Memory over time, as SVG: for each trace a chart of the kinds, and one of the tables.
+
+use anyhow::{Result, ensure};
+use ferrotrace_analysis::Series;
+use ferrotrace_analysis::text::{bytes, harmless};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use super::Report;
+
+const CHART: (u32, u32) = (1000, 340);
+const NOTE_HEIGHT: u32 = 20;
+const FONT: &str = "sans-serif";
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(40, 40, 40),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+];
+
+type Lines<'a> = Vec<(&'a str, &'a Series)>;
+
+pub fn draw(reports: &[Report], notes: &[String]) -> Result<String> {
+    let mut charts = Vec::<(String, Lines)>::new();
+    for report in reports {
+        let kinds = ["total", "binary", "processes", "ets", "code", "atom"].into_iter();
+        let tables = report.tables.iter().map(|(name, _, table)| (&**name, &table.bytes));
+        charts.push((
+            format!("{}: memory by kind", report.node),
+            kinds.filter_map(|kind| Some((kind, report.kind(kind)?))).collect(),
+        ));
+        charts.push((
+            format!("{}: ETS tables, with their binaries", report.node),
+            tables.take(COLOURS.len()).collect(),
+        ));
+    }
+    charts.retain(|(_, lines)| !lines.is_empty());
+    ensure!(!charts.is_empty(), "there is nothing to plot; record with sample_memory => 1000");
+    let (mut svg, top) = (String::new(), NOTE_HEIGHT * notes.len() as u32);
+    let size = (CHART.0, top + CHART.1 * charts.len() as u32);
+    let whole = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+    whole.fill(&WHITE)?;
+    for (line, note) in (0..).zip(notes) {
+        whole.draw_text(
+            &harmless(note),
+            &(FONT, 16).into_font().color(&RED),
+            (12, 4 + line * NOTE_HEIGHT as i32),
+        )?;
+    }
+    for (area, (title, lines)) in
+        whole.split_vertically(top).1.split_evenly((charts.len(), 1)).iter().zip(&charts)
+    {
+        chart(area, title, lines)?;
+    }
+    whole.present()?;
+    drop(whole);
+    Ok(svg)
+}
+
+fn chart(area: &DrawingArea<SVGBackend, Shift>, title: &str, lines: &Lines) -> Result<()> {
+    let all = || lines.iter().flat_map(|(_, series)| &series.points);
+    let seconds = |offset: i64| offset as f64 / 1e9;
+    let offsets = || all().map(|(offset, _)| *offset);
+    let (from, to) = (seconds(offsets().min().unwrap_or(0)), seconds(offsets().max().unwrap_or(0)));
+    let most = all().map(|(_, gauge)| gauge.max).max().unwrap_or(0).max(1024);
+    // In whole units, so that the axis has round numbers.
+    let unit = 1024f64.powi(most.ilog(1024) as i32);
+    let mut chart = ChartBuilder::on(area)
+        .caption(harmless(title), (FONT, 20))
+        .margin(14)
+        .x_label_area_size(40)
+        .y_label_area_size(80)
+        .build_cartesian_2d(from..to + (to / 1000.0).max(0.001), 0.0..1.05 * most as f64 / unit)?;
+    let axis = |units: &f64| bytes((units * unit) as i64);
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .label_style((FONT, 15))
+        .x_desc("seconds")
+        .y_label_formatter(&axis)
+        .draw()?;
+    for ((name, series), colour) in lines.iter().zip(COLOURS) {
+        let points =
+            series.points.iter().map(|(offset, gauge)| (seconds(*offset), gauge.max as f64 / unit));
+        let (style, grown) = (colour.stroke_width(2), series.whole.growth());
+        chart
+            .draw_series(LineSeries::new(points, style))?
+            .label(format!(
+                "{} ({}{})",
+                harmless(name),
+                if grown > 0 { "+" } else { "" },
+                bytes(grown)
+            ))
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+    }
+    let mut legend = chart.configure_series_labels();
+    Ok(legend
+        .position(SeriesLabelPosition::UpperLeft)
+        .label_font((FONT, 15))
+        .background_style(WHITE.mix(0.85))
+        .draw()?)
+}

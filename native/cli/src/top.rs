@@ -1,0 +1,110 @@
+//! `ferrotrace top`.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ferrotrace_analysis::text::harmless;
+use ferrotrace_analysis::{By, Key, Order, Profile, Row, Syntax, Top, process_label};
+use ferrotrace_format::Function;
+use globset::GlobMatcher;
+use serde_json::{Value, json};
+
+use crate::input::Input;
+use crate::scope::Scope;
+use crate::{filter, json, syntax};
+
+const BY: [(&str, By); 3] =
+    [("function", By::Function), ("module", By::Module), ("process", By::Process)];
+const ORDERS: [(&str, Order); 6] = [
+    ("own", Order::Own),
+    ("running", Order::Running),
+    ("waiting", Order::Waiting),
+    ("total", Order::Total),
+    ("calls", Order::Calls),
+    ("max", Order::Max),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// What a row is for
+    #[arg(long, default_value = "function", value_parser = one_of(&BY))]
+    by: By,
+    /// A row for each caller of these functions: shop:price/1, 'MyApp.Repo.*'
+    #[arg(long, value_name = "GLOB", value_parser = filter::glob, conflicts_with = "by")]
+    callers: Vec<GlobMatcher>,
+    /// The column to sort by [default: own; running for processes; total for callers]
+    #[arg(long, value_parser = one_of(&ORDERS))]
+    sort: Option<Order>,
+    /// How many rows; 0 for all [default: 20, with --json 0]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    /// How to write names
+    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    syntax: Syntax,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+fn one_of<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+    let value = |given: String| {
+        all.iter().find(|(name, _)| *name == given).map_or(all[0].1, |(_, value)| *value)
+    };
+    PossibleValuesParser::new(all.iter().map(|(name, _)| *name)).map(value)
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let Arguments { input, by, callers, sort, limit, syntax, scope } = arguments;
+    let profile = Profile::new(if callers.is_empty() { *by } else { By::Edge });
+    let (mut replay, events) = scope.replay(input, profile, |_| Ok(()))?;
+    let metas = events.metas();
+    Profile::finish(&mut replay, &metas);
+    let callee = |function: &Function| filter::names(callers, function);
+    let top =
+        Top { replay: &replay, metas: &metas, syntax: *syntax, order: *sort, callee: &callee };
+    ensure!(
+        callers.is_empty() || !top.rows().is_empty(),
+        "no function of that name is called in this trace; 'ferrotrace top' lists those that are"
+    );
+    let limit = Some(limit.unwrap_or(if input.json { 0 } else { 20 }))
+        .filter(|&limit| limit > 0)
+        .unwrap_or(usize::MAX);
+    if input.json {
+        let rows =
+            Value::from_iter(top.rows().into_iter().take(limit).map(|row| as_json(&top, row)));
+        writeln!(
+            out,
+            "{:#}",
+            json::with_caveats(json!({"rows": rows}), &replay.caveats, &events, top.spelling())
+        )?;
+    } else {
+        top.lines(limit).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    }
+    input.conclude(events)
+}
+
+fn as_json(top: &Top, row: &Row) -> Value {
+    let mut object = json!({"name": harmless(&top.label(row)), "muted": top.is_muted(row)});
+    for (key, value) in row.figures() {
+        object[key] = value.into();
+    }
+    match &row.key {
+        Key::Function(function) | Key::Edge { callee: function, .. } => {
+            object["module"] = harmless(&function.module).into();
+            object["function"] = harmless(&function.name).into();
+            object["arity"] = function.arity.into();
+        }
+        Key::Module(module) => object["module"] = harmless(module).into(),
+        Key::Process(trace, id) => {
+            object["pid"] = harmless(&process_label(id, *trace, top.metas).0).into()
+        }
+        Key::Others => {}
+    }
+    if let Key::Edge { caller, .. } = &row.key {
+        object["caller"] =
+            caller.as_ref().map(|caller| harmless(&top.spelling().mfa(caller)).into_owned()).into();
+    }
+    object
+}
