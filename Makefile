@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install lint bench bench-rust clean
+.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -19,6 +19,9 @@ test-beam:
 
 test-install:
 	$(BEAM) scripts/test-install
+
+test-exports:
+	$(BEAM) scripts/test-exports
 
 lint:
 	$(BEAM) scripts/lint

@@ -13,7 +13,7 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(["forward", "record", "terms", "budget", "ring"]);
+    main(["forward", "record", "terms", "budget", "ring", "profile"]);
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)
@@ -46,7 +46,7 @@ row(Label, Value) ->
 
 -spec row(iodata(), number(), target()) -> ok.
 row(Label, Value, Target) ->
-    io:format("  ~-66ts ~9.2f  ~s~n", [Label, float(Value), verdict(Value, Target)]).
+    io:format("  ~-72ts ~9.2f  ~s~n", [Label, float(Value), verdict(Value, Target)]).
 
 -spec verdict(number(), target()) -> iodata().
 verdict(_, none) -> "";

@@ -159,7 +159,7 @@ set_module(Vm, Module, Given) ->
 -spec set_on_load(t(), ferrotrace_match_spec:t()) -> boolean().
 set_on_load(#vm{id = Id} = Vm, MatchSpec) ->
     IsFree = info(Vm, on_load, all) =:= false,
-    _ = [{ets:insert(?TABLE, {{Id, on_load, set}, MatchSpec}), set(Vm, on_load, MatchSpec)} || IsFree],
+    _ = IsFree andalso ets:insert(?TABLE, {{Id, on_load, set}, MatchSpec}) andalso set(Vm, on_load, MatchSpec),
     IsFree.
 
 -spec on_load(t()) -> [ferrotrace_match_spec:t()].

@@ -55,11 +55,11 @@ t_trees_match_known_stacks(Config) ->
         "ft_subject:nothing()"
     ],
     ?assertEqual(Tree, lists:droplast(tl(printed("ft_subject", 100, #{tree => true, file => Path}, Work)))),
-    ?assertEqual(Tree, from_file(Path, #{tree => true}, ["--tree"])),
+    ?assertEqual(Tree, from_file(Path, #{tree => true}, ["--tree", "--follow"])),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:outer(1) end, "ft_subject:outer -> return, ft_subject:id", #{file => Path, overwrite => true}),
     ?assertEqual(
         ["ft_subject:outer(1)", "  ft_subject:id(1)", "  ft_subject:id(2)", "ft_subject:outer/1 -> [{1},{2}]  "],
-        from_file(Path, #{tree => true}, ["--tree"])
+        from_file(Path, #{tree => true}, ["--tree", "--follow"])
     ).
 
 t_terms(Config) ->

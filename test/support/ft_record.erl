@@ -2,7 +2,7 @@
 -module(ft_record).
 
 -export([calls/2, calls/3, workers/3, events/1, records/2, arguments/1, gaps/1, ended/1]).
--export([assert_clean/0, settings/0, output/1, lines/1, cli/1]).
+-export([assert_clean/0, settings/0, output/1, lines/1, cli/1, cli/2, text/1]).
 
 -include_lib("stdlib/include/assert.hrl").
 
@@ -90,8 +90,16 @@ lines(Text) ->
 
 %% The exit status and the output of the ferrotrace command.
 cli(Arguments) ->
-    Program = os:getenv("FERROTRACE_CLI"),
-    cli_output(open_port({spawn_executable, Program}, [{args, Arguments}, exit_status, binary, stderr_to_stdout]), <<>>).
+    cli(Arguments, []).
+
+cli(Arguments, Env) ->
+    Options = [{args, Arguments}, {env, Env}, exit_status, binary, stderr_to_stdout],
+    cli_output(open_port({spawn_executable, os:getenv("FERROTRACE_CLI")}, Options), <<>>).
+
+%% The lines of a command that has to succeed.
+text(Arguments) ->
+    {0, Text} = cli(Arguments),
+    string:lexemes(unicode:characters_to_list(Text), "\n").
 
 cli_output(Port, Text) ->
     receive

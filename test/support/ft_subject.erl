@@ -2,7 +2,7 @@
 -module(ft_subject).
 
 -export([id/1, pair/2, nothing/0, outer/1, fail/1, caught/1, wait/0, repeat/2, count/2]).
--export([loop/1, around/1, sleep/1, tail/1, body/1, point/1]).
+-export([attempt/1, loop/1, around/1, sleep/1, tail/1, body/1, point/1]).
 
 -record(point, {x, y}).
 
@@ -22,6 +22,9 @@ fail(error) -> error(wrong).
 
 caught(Class) ->
     try fail(Class) catch Class:Reason -> Reason end.
+
+attempt(Fun) ->
+    try ft_subject:around(Fun) catch _:Reason -> Reason end.
 
 wait() ->
     receive stop -> ok end.

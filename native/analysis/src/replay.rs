@@ -304,6 +304,9 @@ impl<O: Observer> Turn<'_, O> {
             }
             planned => planned.unwrap_or((frames.len(), Entry::Body)),
         };
+        if matches!(entry, Entry::Tail | Entry::Loop) {
+            stack::doubt(&mut self.track.frames);
+        }
         self.unwind(kept, true);
         let folded = O::FOLDS && !returns && matches!(entry, Entry::Recursion | Entry::Loop);
         let (mut tail, mut depth) = (false, 0);
@@ -349,6 +352,7 @@ impl<O: Observer> Turn<'_, O> {
             pending,
             tentative,
             repeats: 0,
+            ghosts: 0,
             depth,
             token,
             start,

@@ -13,10 +13,14 @@
 //! return_to a                 a
 //! ```
 //!
-//! The VM's events leave two things open. In a function that was called by itself, a tail call
-//! looks like a body call, and counts as one. And an exception that an untraced function catches
-//! does not say how far it went, so it counts as the shortest way. Either guess can leave frames
-//! behind, which go as soon as an event names a function below them.
+//! The VM's events leave three things open.
+//!
+//! - In a function that was called by itself, a tail call looks like a body call, and counts as one.
+//! - An exception that an untraced function catches counts as going the shortest way. Like the
+//!   first guess, this can leave frames behind, which go when an event names a function below them.
+//! - Where an untraced function such as `lists:map/2` runs inside its own fun, the inner fun looks
+//!   like a tail call, and counts as one. The outer fun then ends early, and its later events are
+//!   known by their names, so that they close no other frame.
 
 use crate::process::Spent;
 use crate::symbols::FunctionId;
@@ -36,6 +40,12 @@ pub enum Caller {
     Unrecorded,
 }
 
+impl Caller {
+    fn bit(self) -> u128 {
+        if let Caller::Function(id) = self { 1 << (id.0 % u128::BITS) } else { 0 }
+    }
+}
+
 pub struct Frame {
     pub function: FunctionId,
     pub caller: Caller,
@@ -47,6 +57,8 @@ pub struct Frame {
     pub tentative: bool,
     /// Calls to itself that have no frames of their own.
     pub repeats: u32,
+    /// A bit for each function that may still run inside it, although its frame has ended.
+    pub ghosts: u128,
     /// How many frames the VM has below it.
     pub depth: u32,
     /// The observer's.
@@ -59,6 +71,10 @@ pub struct Frame {
 impl Frame {
     fn is(&self, caller: Caller) -> bool {
         caller == Caller::Function(self.function)
+    }
+
+    fn is_haunted_by(&self, caller: Caller) -> bool {
+        self.ghosts & caller.bit() != 0 && !self.is(self.caller)
     }
 
     /// The depth of what happens inside it.
@@ -94,7 +110,7 @@ pub fn call(frames: &[Frame], function: FunctionId, caller: Caller) -> (usize, E
             return body(top + 1);
         } else if frame.caller == caller && doubtful {
             return tail(&frames[..=top], function);
-        } else if frame.pending {
+        } else if frame.pending || frame.is_haunted_by(caller) {
             break;
         }
         doubtful &= frame.is(frame.caller);
@@ -117,6 +133,16 @@ fn tail(frames: &[Frame], function: FunctionId) -> (usize, Entry) {
         }
     }
     (frames.len(), Entry::Tail)
+}
+
+/// Notes that the top frame is taken to make a tail call.
+#[inline]
+pub fn doubt(frames: &mut [Frame]) {
+    let Some(&Frame { function, caller, .. }) = frames.last() else { return };
+    let start = chain_start(frames, frames.len() - 1);
+    if let Some(below) = frames[..start].last_mut().filter(|below| !below.is(caller)) {
+        below.ghosts |= caller.bit() | Caller::Function(function).bit();
+    }
 }
 
 /// The last frame of each chain of tail calls, from the top. These are the ones that the VM has.
@@ -144,7 +170,14 @@ pub fn resume(frames: &[Frame], resumed: Caller) -> Option<usize> {
         }
         let start = chain_start(frames, top);
         if frame.caller == resumed {
-            return Some(start);
+            // A call whose result is still to come has made no tail call.
+            let waits = frames[start..top]
+                .iter()
+                .rposition(|frame| frame.pending)
+                .filter(|_| !frame.pending);
+            return Some(waits.map_or(start, |at| start + at + 1));
+        } else if frame.is_haunted_by(resumed) {
+            return Some(top + 1);
         } else if hole.is_some() && frames.len() - top > FAR / 20 {
             break;
         }

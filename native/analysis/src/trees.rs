@@ -37,8 +37,8 @@ struct Open {
     shown: bool,
     /// It is a server's loop, whose length says nothing.
     serves: bool,
-    /// It is a server's work on something other than a call.
-    aside: bool,
+    /// It is a server's work on one message.
+    handles: bool,
     /// It is a BIF, which can send a request and return at once.
     built_in: bool,
 }
@@ -380,7 +380,8 @@ impl Observer for Trees {
         let Some(node) = has_room.then(|| self.event_node(call.event, call.meta)).flatten() else {
             return 0;
         };
-        let aside = matches!(&*function.name, "handle_cast" | "handle_info" | "handle_continue");
+        let mut handles =
+            matches!(&*function.name, "handle_cast" | "handle_info" | "handle_continue");
         if let (Some(server), What::Event { parts, .. }) =
             (self.servers.get_mut(&process.id), &node.what)
         {
@@ -393,7 +394,8 @@ impl Observer for Trees {
                 request.map(|request| request.began = Some(node.start)).is_some()
             };
             let next = arguments.iter().filter_map(messages::from).find(begins).cloned();
-            if next.is_some() || aside {
+            handles |= next.is_some();
+            if handles {
                 self.turn(process.slot, next, node.start);
             }
         }
@@ -402,7 +404,7 @@ impl Observer for Trees {
             node,
             shown: false,
             serves: false,
-            aside,
+            handles,
             built_in,
         });
         1
@@ -424,16 +426,16 @@ impl Observer for Trees {
         let (depth, built_in) = (open.len(), top.built_in);
         self.settle(process, |_, asked_at, replied| replied || asked_at >= depth && !built_in);
         let track = &mut self.tracks[process.slot];
-        let Some(Open { mut node, shown, serves, aside, .. }) = track.open.pop() else { return };
+        let Some(Open { mut node, shown, serves, handles, .. }) = track.open.pop() else { return };
         (node.duration, node.own, node.finished) = (Some(done.total.wall), done.own, done.finished);
-        if aside {
-            track.free_since = Some(process.now());
-        }
         if shown && node.children.is_empty() {
         } else if self.slower_than.is_some() && (serves || shown) {
             node.children.into_iter().for_each(|child| self.attach(process, child));
         } else {
             self.attach(process, node);
+        }
+        if handles {
+            self.turn(process.slot, None, process.now());
         }
     }
 

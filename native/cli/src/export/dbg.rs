@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ferrotrace_analysis::Caveats;
-use ferrotrace_format::{Id, IdKind, Kind, Parts, Term, external};
+use ferrotrace_format::{Event, Id, IdKind, Kind, Parts, Term, external};
 
 use super::{Job, Written};
 use crate::input::{Item, warn};
@@ -23,23 +23,44 @@ fn now(wall: i64) -> Term {
     Term::Tuple(parts.map(Term::Integer).into())
 }
 
-/// `fprof` also wants `in` only after `out`, and the end of a GC only after its start.
+/// `fprof` also wants each `out`, spawn and start of a GC followed by its end, and no other ends.
 #[derive(Default)]
 struct Fprof {
     /// The processes that are out, or in a GC.
     paused: HashMap<Arc<Id>, Vec<Kind>>,
-    /// Someone to stand as the sender of Ferrotrace's own records.
-    last: Option<Arc<Id>>,
 }
 
 impl Fprof {
+    /// The ends that are missing before this event.
+    fn overdue(&mut self, event: &Event) -> Vec<Vec<Term>> {
+        let runs = matches!(event.kind, Kind::Call | Kind::ReturnTo | Kind::Exit);
+        let paused =
+            event.tracee.filter(|_| runs).and_then(|tracee| self.paused.remove_entry(tracee));
+        let Some((tracee, ends)) = paused else { return Vec::new() };
+        let tuple = |end: &Kind| {
+            vec![
+                Term::atom("trace_ts"),
+                Term::Id(tracee.clone()),
+                Term::atom(end.name()),
+                Term::Integer(0),
+            ]
+        };
+        ends.iter().rev().map(tuple).collect()
+    }
+
     /// The tuple without its time, if `fprof` takes it.
     fn tuple(&mut self, item: &Item, parts: Parts) -> Option<Vec<Term>> {
         use Kind::*;
         let (mut kind, Parts { label, mut message, mut extra, .. }) = (item.event.kind, parts);
-        let tracee =
-            item.event.tracee.or(self.last.as_ref()).filter(|id| id.kind == IdKind::Pid)?.clone();
-        self.last = Some(tracee.clone());
+        // `<0.0.0>` stands as the sender of a record that is about no process.
+        let init = || Id {
+            kind: IdKind::Pid,
+            node: item.meta.node().into(),
+            creation: 0,
+            words: [0, 0].into(),
+        };
+        let tracee = item.event.tracee.cloned().or_else(|| (kind == Record).then(|| init().into()));
+        let tracee = tracee.filter(|id| id.kind == IdKind::Pid)?;
         match kind {
             Call => {
                 let caller = item
@@ -59,13 +80,18 @@ impl Fprof {
             In | GcMinorEnd | GcMajorEnd => {
                 _ = self.paused.get_mut(&tracee)?.pop_if(|awaited| *awaited == kind)?
             }
-            ReturnTo | Send | SendToNonExistingProcess | Receive | Spawn | Spawned | Exit => {}
+            Spawn | Spawned => {
+                let child = match (kind, &message) {
+                    (Spawn, Term::Id(child)) => child,
+                    _ => &tracee,
+                };
+                self.paused.insert(child.clone(), vec![In]);
+            }
+            ReturnTo | Send | SendToNonExistingProcess | Receive | Exit => {}
             Link | Unlink | GettingLinked | GettingUnlinked | Register | Unregister => {}
             _ => return None,
         }
-        if matches!(kind, Call | ReturnTo | Exit)
-            || self.paused.get(&tracee).is_some_and(Vec::is_empty)
-        {
+        if self.paused.get(&tracee).is_some_and(Vec::is_empty) {
             self.paused.remove(&tracee);
         }
         Some(
@@ -83,6 +109,7 @@ pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Writt
     let events = job.scope.read(&job.input, |item @ Item { event, meta, .. }, admitted| {
         let Some(parts) = admitted.then(|| event.parts().ok()).flatten() else { return Ok(()) };
         event.record().inspect(|(kind, data)| caveats.note(kind, data));
+        let overdue = fprof.overdue(event);
         let tuple = if meta.call_tree && !every_event {
             fprof.tuple(item, parts)
         } else if let Some((count, _)) = event.gap() {
@@ -91,19 +118,22 @@ pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Writt
         } else {
             event.to_term()?.fields().split_last().map(|(_, untimed)| untimed.to_vec())
         };
-        let Some(mut tuple) = tuple else {
+        let Some(tuple) = tuple else {
             left_out +=
                 u64::from(!matches!(event.kind, Kind::In | Kind::GcMinorEnd | Kind::GcMajorEnd));
             return Ok(());
         };
-        // By one clock, so that time never runs backwards.
-        tuple.push(now(event.time.saturating_add(meta.first_offset)));
-        bytes.clear();
-        bytes.push(external::VERSION);
-        external::write(&Term::Tuple(tuple), &mut bytes);
-        out.write_all(&[TUPLE])?;
-        out.write_all(&(bytes.len() as u32).to_be_bytes())?;
-        Ok(out.write_all(&bytes)?)
+        for mut tuple in overdue.into_iter().chain([tuple]) {
+            // By one clock, so that time never runs backwards.
+            tuple.push(now(event.time.saturating_add(meta.first_offset)));
+            bytes.clear();
+            bytes.push(external::VERSION);
+            external::write(&Term::Tuple(tuple), &mut bytes);
+            out.write_all(&[TUPLE])?;
+            out.write_all(&(bytes.len() as u32).to_be_bytes())?;
+            out.write_all(&bytes)?;
+        }
+        Ok(())
     })?;
     if left_out > 0 {
         warn(&format!(

@@ -10,7 +10,7 @@ use super::stacks::Stacks;
 use super::{Job, Written};
 
 /// A frame that is narrower than this part of the whole is drawn as part of the one below.
-const LEAST: f64 = 0.0002;
+const LEAST: f64 = 0.0005;
 
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (stacks, mut folded) = (Stacks::read(job)?, Vec::new());

@@ -92,7 +92,13 @@ impl Timeline {
     }
 
     fn other(&mut self, meta: &Meta, name: String, counts: bool) -> Option<u64> {
-        let key = (self.node(meta), name);
+        // In a group of their own, or they would stand below every process.
+        let group = (self.node(meta), String::new());
+        let group = self.others.get(&group).copied().unwrap_or_else(|| {
+            let track = self.child(0, &format!("{}: memory and notices", meta.node()), None);
+            *self.others.entry(group).or_insert(track)
+        });
+        let key = (group, name);
         if !self.others.contains_key(&key)
             && (!counts || self.others.len() < MAX_COUNTERS * self.nodes.len())
         {
