@@ -3,8 +3,6 @@
 
 -export([run/0]).
 
--define(AS_FPROF, #{call_tree => true, detail => minimal, events => [running, gc, procs], overwrite => true}).
-
 -spec run() -> ok.
 run() ->
     io:format("~nAnalysis~n"),
@@ -17,7 +15,7 @@ run() ->
 against_fprof() ->
     [Ours, Theirs] = [bench:scratch(Name) || Name <- ["profile.ftr", "fprof.trace"]],
     Timed = fun(Fun) -> fun() -> bench:timed(Fun) end end,
-    Record = fun() -> {ok, _, #{dropped := 0}} = ferrotrace:run(fun bench_load:compile/0, all, ?AS_FPROF#{file => Ours}) end,
+    Record = fun() -> {ok, _, #{dropped := 0}} = ferrotrace:run(fun bench_load:compile/0, all, as_fprof(Ours)) end,
     Analyse = fun() -> {ok, [_ | _], _} = ferrotrace:analyze(Ours) end,
     Apply = fun() -> fprof:apply(fun bench_load:compile/0, [], [{file, Theirs}]) end,
     Profile = fun() -> quietly(fun() -> ok = fprof:profile(file, Theirs), fprof:stop() end) end,
@@ -27,6 +25,10 @@ against_fprof() ->
     bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 40}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),
     lists:foreach(fun file:delete/1, [Ours, Theirs]).
+
+-spec as_fprof(file:filename()) -> map().
+as_fprof(Path) ->
+    #{file => Path, overwrite => true, call_tree => true, detail => minimal, events => [running, gc, procs]}.
 
 -spec quietly(fun(() -> term())) -> term().
 quietly(Fun) ->
@@ -51,8 +53,8 @@ record(Millions) ->
         bench_load:compile(),
         map_get(reason, ferrotrace:info(long)) =:= running andalso Compile()
     end,
-    Limits = #{file => Path, name => long, max_events => Millions * 1000000, max_bytes => infinity},
-    {ok, _, #{reason := max_events}} = ferrotrace:run(Compile, all, maps:merge(?AS_FPROF, Limits)),
+    Limits = #{name => long, max_events => Millions * 1000000, max_bytes => infinity},
+    {ok, _, #{reason := max_events}} = ferrotrace:run(Compile, all, maps:merge(as_fprof(Path), Limits)),
     Path.
 
 %% The most kilobytes that it had resident, as Linux tells.
