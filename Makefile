@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust clean
+.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -33,5 +33,8 @@ bench:
 bench-rust:
 	cargo bench --locked --package ferrotrace-format --package ferrotrace-recorder --bench '*'
 
+dist:
+	@scripts/dist dist
+
 clean:
-	rm -rf _build priv target
+	rm -rf _build dist priv target

@@ -32,6 +32,12 @@ defmodule Ferrotrace.MixProject do
       elixir: "~> 1.14",
       compilers: [:ferrotrace_nif | Mix.compilers()],
       erlc_options: [:debug_info],
+      package: [
+        links: %{},
+        files: Enum.map(@app[:files], &to_string/1),
+        licenses: Enum.map(@app[:licenses], &to_string/1),
+        build_tools: Enum.map(@app[:build_tools], &to_string/1)
+      ],
       deps: []
     ]
   end

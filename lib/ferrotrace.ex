@@ -20,7 +20,7 @@ defmodule Ferrotrace do
       children = [{Ferrotrace, spec: "MyApp.Orders.place/2 -> return", ring: 16_000_000, name: :orders}]
   """
 
-  alias Ferrotrace.Error
+  import Ferrotrace.Call
 
   @type trace :: :ferrotrace.trace()
   @typedoc "A trace, or its `:name`."
@@ -255,21 +255,4 @@ defmodule Ferrotrace do
   end
 
   def child_spec(options) when is_list(options), do: child_spec(Keyword.pop(options, :spec, []))
-
-  # Of an option that is given twice, the later one counts.
-  defp in_elixir(options) when is_map(options), do: in_elixir(Map.to_list(options))
-
-  defp in_elixir(options) when is_list(options),
-    do: [{:syntax, :elixir} | Enum.map(options, &device/1)]
-
-  defp in_elixir(options), do: options
-
-  defp device({:print, :stdio}), do: {:print, true}
-  defp device({:print, :stderr}), do: {:print, :standard_error}
-  defp device(option), do: option
-
-  defp ok!({:error, reason}), do: raise(Error, reason: reason)
-  defp ok!({:ok, value}), do: value
-  defp ok!({:ok, value, about}), do: {value, about}
-  defp ok!(value), do: value
 end

@@ -71,7 +71,7 @@ calls(Spec, Limit) ->
 ).
 -spec calls(spec(), limit(), options()) -> {ok, trace()} | error().
 calls(Spec, Limit, Options) ->
-    let_go(launch({calls, Limit}, Spec, Options)).
+    ferrotrace_launch:start({calls, Limit}, Spec, Options, 0).
 
 ?DOC("As `start/2` with no options.").
 -spec start(spec()) -> {ok, trace()} | error().
@@ -81,12 +81,12 @@ start(Spec) ->
 ?DOC("Records the events that `Spec` selects. With no destination, it keeps a 16 MiB ring.").
 -spec start(spec(), options()) -> {ok, trace()} | error().
 start(Spec, Options) ->
-    let_go(launch(start, Spec, Options)).
+    ferrotrace_launch:start(start, Spec, Options, 0).
 
 ?DOC("Starts a recorder that sets nothing in the VM. Give its `tracer/1` to `erlang:trace/3`.").
 -spec open(options()) -> {ok, trace()} | error().
 open(Options) ->
-    let_go(launch(open, [], Options)).
+    ferrotrace_launch:start(open, [], Options, 0).
 
 ?DOC("The tracer module and state that lead to a trace's recorder.").
 -spec tracer(trace_ref()) -> {ferrotrace_tracer, State :: term()} | error().
@@ -96,7 +96,7 @@ tracer(Trace) ->
 ?DOC("Traces `Fun` and the processes that it spawns. What it raises is raised again afterwards.").
 -spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
 run(Fun, Spec, Options) when is_function(Fun, 0) ->
-    ferrotrace_run:run(Fun, Options, fun(Runner) -> launch({run, Runner}, Spec, Options) end).
+    ferrotrace_run:run(Fun, Options, fun(Runner) -> ferrotrace_launch:held({run, Runner}, Spec, Options, 0) end).
 
 ?DOC("As `profile/2` with no options.").
 -spec profile(fun(() -> Result)) -> {ok, Result} | error().
@@ -199,27 +199,6 @@ top(Source, Options) ->
 -spec format_error(term()) -> string().
 format_error(Reason) ->
     ferrotrace_error:format(Reason).
-
-%% The trace is set up but held, so that it does not record its own start.
--spec launch(ferrotrace_options:mode(), spec(), options()) ->
-    {ok, trace(), ferrotrace_recorder:t()} | error().
-launch(Mode, Spec, Options) ->
-    case ferrotrace_options:check(Mode, Options) of
-        {ok, Checked} ->
-            case ferrotrace_spec:parse(Spec, maps:get(syntax, Checked, erlang)) of
-                {ok, Rules} -> ferrotrace_server:start(ferrotrace_plan:new(Mode, Spec, Rules, Checked));
-                {error, _} = Error -> Error
-            end;
-        {error, _} = Error ->
-            Error
-    end.
-
--spec let_go({ok, trace(), ferrotrace_recorder:t()} | error()) -> {ok, trace()} | error().
-let_go({ok, Trace, Recorder}) ->
-    ferrotrace_recorder:hold(Recorder, false),
-    {ok, Trace};
-let_go({error, _} = Error) ->
-    Error.
 
 -spec while_running(trace_ref(), fun((ferrotrace_recorder:t()) -> Result)) -> Result | error().
 while_running(Trace, Fun) ->

@@ -20,7 +20,7 @@ format(Reason) ->
 
 -spec text(term()) -> unicode:chardata().
 text({unknown_option, Key}) ->
-    Keys = lists:usort([spec | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
+    Keys = lists:usort([spec, load, timeout | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
     Known = lists:map(fun atom_to_binary/1, Keys),
     case [Near || is_atom(Key), Near <- nearest(atom_to_binary(Key), Known)] of
         [Near] ->
@@ -30,6 +30,10 @@ text({unknown_option, Key}) ->
             end;
         [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", Known)]
     end;
+text({bad_option, load, Value}) ->
+    ["the option load takes true or false, not ", term(Value)];
+text({bad_option, timeout, Value}) ->
+    ["the option timeout takes a positive number of milliseconds, not ", term(Value)];
 text({bad_option, Key, Value}) ->
     ["the option ", term(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
 text({bad_options, Options}) ->
@@ -100,11 +104,53 @@ text(too_many_traces) ->
 text(system_limit) ->
     "the OS has no memory or thread to give; lower buffer, or stop another trace";
 text(timeout) ->
-    "a destination or a supervisor did not answer in time; try again";
+    "a node, a destination or a supervisor did not answer in time; try again";
 text({nif_not_loaded, Text}) ->
     string:trim(Text, trailing, ".");
 text({not_started, Reason}) ->
-    ["the ferrotrace application did not start: ", term(Reason)].
+    ["the ferrotrace application did not start: ", term(Reason)];
+text({bad_nodes, Nodes}) ->
+    ["the nodes are a list of names such as 'app@host', not ", term(Nodes)];
+text({nodes, Reasons}) ->
+    %% Only the node itself could say why a rule selects nothing.
+    There = fun({no_match, Rule}) -> ["the rule ", term(Rule), " selects nothing"]; (Reason) -> text(Reason) end,
+    lists:join(". ", [["On ", atom_to_list(Node), ", ", There(Reason)] || {Node, Reason} <- maps:to_list(Reasons)]);
+text(not_distributed) ->
+    "this node has no name, and so cannot connect to others; start it with -sname or -name";
+text({name_domain, shortnames}) ->
+    "that is a long name, and short names are in use here; the two kinds cannot connect, so use -name on both";
+text({name_domain, longnames}) ->
+    "that is a short name, and long names are in use here; the two kinds cannot connect, so use -sname on both";
+text({unknown_host, Host}) ->
+    ["the host ", term(Host), " is unknown; check the name after the @"];
+text({no_epmd, Host}) ->
+    ["no node was found on ", term(Host), ", as no epmd answers there; check the host, and that the node is running"];
+text({unknown_node, Others}) ->
+    ["no node of that name is running on the host", [[", which has ", lists:join(", ", Others)] || Others =/= []],
+        "; check the name before the @"];
+text({unreachable, Port, Posix}) ->
+    ["the node's port ", term(Port), " cannot be reached (", term(Posix), "); check firewalls and inet_dist_use_interface"];
+text({other_name, Name}) ->
+    ["the node calls itself ", term(Name), "; give just that name, as long and short names do not mix"];
+text(bad_cookie) ->
+    "the node refused the cookie; give the one that it was started with";
+text(refused) ->
+    "the node refused the connection; it may want TLS, or allow only some nodes";
+text(noconnection) ->
+    "the connection to the node was lost; it may have died";
+text(not_installed) ->
+    "Ferrotrace is not on the node; add it to the release, or have it copied there with load => true or --load";
+text({other_version, Version}) ->
+    ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
+text({cannot_load, otp, Ours, Theirs}) ->
+    ["the node runs OTP ", term(Theirs), ", and the code to load was compiled by OTP ", term(Ours),
+        "; connect from the node's release or an earlier one, from 25 on"];
+text({cannot_load, platform, Ours, Theirs}) ->
+    ["the node runs on ", Theirs, ", and the library to load is for ", Ours, "; name the right one in FERROTRACE_NIF"];
+text({choose_trace, []}) ->
+    "no trace with a ring is running on the node; start one there, or record instead";
+text({choose_trace, Names}) ->
+    ["several traces with a ring are running on the node; name one of ", lists:join(", ", Names)].
 
 -spec term(term()) -> unicode:chardata().
 term(Text) when is_binary(Text) ->

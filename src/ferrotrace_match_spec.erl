@@ -55,11 +55,9 @@ watching(#{bits := Bits, stack := Stack}, Rules) ->
     ]).
 
 -spec stack() -> {current_stacktrace | caller}.
--if(?OTP_RELEASE >= 26).
-stack() -> {current_stacktrace}.
--else.
-stack() -> {caller}.
--endif.
+stack() ->
+    %% Not as compiled: the code may have been loaded into a later release.
+    case erlang:system_info(otp_release) of "25" -> {caller}; _ -> {current_stacktrace} end.
 
 -spec reachable([#way{}]) -> [#way{}].
 reachable([#way{head = '_', guards = []} = Way | _]) -> [Way];

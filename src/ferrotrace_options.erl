@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 -include("ferrotrace_bits.hrl").
 
--export([check/2, known/1, expected/1, pairs/1]).
+-export([check/2, known/1, expected/1, is_valid/2, as_map/1]).
 
 -export_type([mode/0, t/0]).
 
@@ -36,7 +36,11 @@ check(Mode, Options) ->
         throw:Reason -> {error, Reason}
     end.
 
-%% Throws if they are no options.
+%% Unchecked. Throws if they are no options at all.
+-spec as_map(term()) -> map().
+as_map(Options) ->
+    maps:from_list([case Pair of {_, _} -> Pair; _ -> throw({bad_options, Pair}) end || Pair <- pairs(Options)]).
+
 -spec pairs(term()) -> [term()].
 pairs(Options) when is_map(Options) -> lists:sort(maps:to_list(Options));
 pairs(Options) when length(Options) >= 0 -> Options;
@@ -50,8 +54,7 @@ is_on(_, _) -> true.
 check_one(Mode, {Key, Value}) ->
     lists:member(Key, known(Mode)) orelse throw({unknown_option, Key}),
     Mode =:= open andalso lists:member(Key, ?SETTING) andalso throw({not_for_open, Key}),
-    {_, IsValid} = rule(Key),
-    IsValid(Value) orelse throw({bad_option, Key, Value}),
+    is_valid(Key, Value) orelse throw({bad_option, Key, Value}),
     {Key, normal(Key, Value)};
 check_one(_, Other) ->
     throw({bad_options, Other}).
@@ -70,6 +73,10 @@ known(_) ->
 -spec expected(atom()) -> string().
 expected(Key) ->
     element(1, rule(Key)).
+
+-spec is_valid(atom(), term()) -> boolean().
+is_valid(Key, Value) ->
+    (element(2, rule(Key)))(Value).
 
 -spec rule(atom()) -> {string(), fun((term()) -> boolean())}.
 rule(Key) when Key =:= file; Key =:= ring_file ->

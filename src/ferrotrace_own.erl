@@ -17,9 +17,10 @@ spawn(Fun, Options) ->
 
 -spec hide(pid()) -> ok.
 hide(Pid) ->
-    case ferrotrace_tracer:loaded() of
+    %% A node that only controls others has no need of the library.
+    case erlang:module_loaded(ferrotrace_tracer) andalso ferrotrace_tracer:loaded() of
         ok -> ferrotrace_tracer:hide(Pid);
-        {error, _} -> ok
+        _ -> ok
     end.
 
 -spec modules() -> [module()].

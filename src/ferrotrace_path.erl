@@ -63,8 +63,7 @@ literal(Path) ->
 -spec temporary(string()) -> string().
 temporary(Suffix) ->
     {Random, _} = rand:uniform_s(1 bsl 56, rand:seed_s(exsss)),
-    Folder = case os:getenv("TMPDIR", "") of "" -> "/tmp"; Given -> Given end,
-    filename:join(Folder, "ferrotrace-" ++ integer_to_list(Random, 36) ++ Suffix).
+    ferrotrace_loader:temporary(Random) ++ Suffix.
 
 -spec encode(ferrotrace:path()) -> binary().
 encode(Path) when is_binary(Path) ->

@@ -21,6 +21,8 @@
     %% The limit of `calls`: the recorder's where each event is a line, and else the printer's.
     limit := {recorder | printer, ferrotrace:limit()} | none,
     options := ferrotrace_options:t(),
+    %% What to add to this node's wall time, to get that of the node that started the trace.
+    skew := integer(),
     %% For the budget.
     costs => ferrotrace_calibration:costs()
 }.
@@ -44,7 +46,8 @@ new(Mode, Spec, Rules, Options) ->
         triggers => Triggers,
         classes => maps:merge(lists:foldl(fun add_message_rule/2, #{}, Messages), Listed),
         limit => case Mode of {calls, Limit} -> {Counter, Limit}; _ -> none end,
-        options => Options
+        options => Options,
+        skew => 0
     }.
 
 -spec add_message_rule(ferrotrace_spec:rule(), #{class() => true | [tuple()]}) -> #{class() => true | [tuple()]}.

@@ -58,11 +58,8 @@ read(Source, Report) ->
 -spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
 profile(Fun, Options) ->
     try
-        IsForTable = fun(Option) -> lists:member(element(1, Option), ferrotrace_options:known(top)) end,
-        Pairs = ferrotrace_options:pairs(Options),
-        _ = [throw({bad_options, Other}) || Other <- Pairs, not is_tuple(Other) orelse tuple_size(Other) =/= 2],
-        {ForTable, ForRun} = lists:partition(IsForTable, Pairs),
-        {table(ForTable), maps:from_list(ForRun)}
+        {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top)},
+        {table(maps:with(ForTable, All)), maps:without(ForTable, All)}
     of
         {Print, #{file := _} = Given} -> run(Fun, Given, Print);
         {Print, Given} ->

@@ -5,7 +5,7 @@
 
 -export([open/1, open_probe/0, tracer/1, handle/1, is_durable/1, stats/1, report/2]).
 -export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2]).
--export([sample/2, set_clock/1, strangers/2, describe/3, flush/2]).
+-export([sample/2, set_clock/1, with_skew/3, strangers/2, describe/3, flush/2]).
 -export([finish/2, abandon/1, release/1]).
 -export([current_summary/1, final_summary/3, snapshot/2, flush/1]).
 
@@ -17,19 +17,24 @@
     options := ferrotrace_options:t(),
     %% The part of the summary that the trace's process knows.
     report := #{atom() => term()},
-    snapshots := atomics:atomics_ref()
+    %% The snapshots so far, and the skew of the wall clock.
+    numbers := atomics:atomics_ref()
 }.
 -type stats() :: #{atom() => term()}.
 
+-define(SNAPSHOTS, 1).
+-define(SKEW, 2).
 -define(FLUSH_MS, 2000).
 -define(MAX_PRINTER_BYTES, (1 bsl 20)).
 
 -spec open(ferrotrace_plan:t()) -> {ok, t()} | ferrotrace:error().
-open(#{options := Options} = Plan) ->
+open(#{options := Options, skew := Skew} = Plan) ->
     case ferrotrace_tracer:recorder_open(settings(Plan)) of
         {ok, Id, Handle} ->
             Report = #{functions => 0, processes => 0, muted => [], muted_events => []},
-            {ok, #{id => Id, handle => Handle, options => Options, report => Report, snapshots => atomics:new(1, [])}};
+            Numbers = atomics:new(2, []),
+            atomics:put(Numbers, ?SKEW, Skew),
+            {ok, #{id => Id, handle => Handle, options => Options, report => Report, numbers => Numbers}};
         {error, {file, Path, Posix}} ->
             {error, {file, as_given(Path, Options), Posix}};
         {error, _} = Error ->
@@ -52,7 +57,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
     (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
         header => header(Plan, Now),
-        clock => {Now, Now + erlang:time_offset(nanosecond)},
+        clock => clock(Now, map_get(skew, Plan)),
         redact => lists:usort(lists:flatmap(fun spellings/1, map_get(redact, Options))),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
@@ -100,7 +105,7 @@ spellings(Key) ->
     end.
 
 -spec header(ferrotrace_plan:t(), integer()) -> [{binary(), binary()}].
-header(#{managed := Managed, spec := Spec, options := Options}, Now) ->
+header(#{managed := Managed, spec := Spec, options := Options, skew := Skew}, Now) ->
     Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 2000}]) end,
     {ok, Host} = inet:gethostname(),
     {ok, Version} = application:get_key(ferrotrace, vsn),
@@ -119,6 +124,7 @@ header(#{managed := Managed, spec := Spec, options := Options}, Now) ->
             {options, Written(Options)}
         ] ++
             [{spec, Written(Spec)} || Managed] ++
+            [{clock_offset, integer_to_list(Skew)} || Skew =/= 0] ++
             [{call_tree, "true"} || maps:get(call_tree, Options, false)],
     [{atom_to_binary(Key), unicode:characters_to_binary(Text)} || {Key, Text} <- Pairs].
 
@@ -161,11 +167,21 @@ note(Recorder, Kind, About, Data) ->
 sample(Recorder, Memory) ->
     native(recorder_sample, Recorder, [Memory], ok).
 
+-spec clock(integer(), integer()) -> {Monotonic :: integer(), Wall :: integer()}.
+clock(Now, Skew) ->
+    {Now, Now + erlang:time_offset(nanosecond) + Skew}.
+
 %% The VM's time has warped.
 -spec set_clock(t()) -> ok.
-set_clock(Recorder) ->
-    Now = erlang:monotonic_time(nanosecond),
-    native(recorder_clock, Recorder, [{Now, Now + erlang:time_offset(nanosecond)}], ok).
+set_clock(#{numbers := Numbers} = Recorder) ->
+    native(recorder_clock, Recorder, [clock(erlang:monotonic_time(nanosecond), atomics:get(Numbers, ?SKEW))], ok).
+
+%% Runs the fun with the wall clock set to another node's.
+-spec with_skew(t(), integer(), fun(() -> Result)) -> Result.
+with_skew(#{numbers := Numbers} = Recorder, Skew, Fun) ->
+    Own = atomics:exchange(Numbers, ?SKEW, Skew),
+    set_clock(Recorder),
+    try Fun() after atomics:put(Numbers, ?SKEW, Own), set_clock(Recorder) end.
 
 %% Some of the processes in the trace that are not described yet.
 -spec strangers(t(), pos_integer()) -> [pid()].
@@ -272,8 +288,8 @@ snapshot(_, _) ->
 
 %% A numbered path passes over the files that an earlier run has left.
 -spec save(t(), ferrotrace:path()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
-save(#{options := #{overwrite := Overwrite}, snapshots := Snapshots} = Recorder, Path) ->
-    Native = ferrotrace_path:expand(Path, atomics:add_get(Snapshots, 1, 1) - 1),
+save(#{options := #{overwrite := Overwrite}, numbers := Numbers} = Recorder, Path) ->
+    Native = ferrotrace_path:expand(Path, atomics:add_get(Numbers, ?SNAPSHOTS, 1) - 1),
     File = ferrotrace_path:like(Path, Native),
     IsNumbered = ferrotrace_path:is_numbered(Path),
     case native(recorder_snapshot, Recorder, [Native, Overwrite], {error, {ended, unloaded}}) of

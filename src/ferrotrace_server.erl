@@ -5,7 +5,7 @@
 
 -behaviour(gen_server).
 
--export([start_link/0, start/1, stop/1, stop_all/0, lookup/1, ring/1, list/0]).
+-export([start_link/0, start/1, stop/1, stop/2, stop_all/0, lookup/1, ring/1, list/0]).
 -export([publish/1, publish_vm/1, signal/0]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 
@@ -57,9 +57,15 @@ start(Plan) ->
 %% A trace that was started over RPC can be stopped from where its handle is.
 -spec stop(ferrotrace:trace_ref()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 stop(Trace) ->
+    stop(Trace, stopped).
+
+-spec stop(ferrotrace:trace_ref(), stopped | owner_down) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+stop(Trace, Reason) ->
     Node = case Trace of {ferrotrace, Home, _} when Home =/= nonode@nohost -> Home; _ -> node() end,
     Unknown = {error, {unknown_trace, Trace}},
-    call(if node() =:= nonode@nohost -> node(); true -> Node end, {stop, Trace}, ?STOP_TIMEOUT, Unknown).
+    %% Another node may run another release, which knows only the first form.
+    Request = if Reason =:= stopped -> {stop, Trace}; true -> {stop, Trace, Reason} end,
+    call(if node() =:= nonode@nohost -> node(); true -> Node end, Request, ?STOP_TIMEOUT, Unknown).
 
 -spec stop_all() -> ok.
 stop_all() ->
@@ -127,9 +133,11 @@ handle_call({start, Plan}, From, #state{running = Running} = State) ->
             {reply, Error, State}
     end;
 handle_call({stop, Trace}, From, State) ->
+    handle_call({stop, Trace, stopped}, From, State);
+handle_call({stop, Trace, Reason}, From, State) ->
     case find(Trace, State) of
         {running, Pid, #running{stoppers = Stoppers} = Running} ->
-            ferrotrace_trace:stop(Pid, stopped),
+            ferrotrace_trace:stop(Pid, Reason),
             {noreply, store(Pid, Running#running{stoppers = [From | Stoppers]}, State)};
         {ended, Summary, _} ->
             {reply, {ok, Summary}, State};

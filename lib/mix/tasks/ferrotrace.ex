@@ -1,5 +1,5 @@
 defmodule Mix.Tasks.Ferrotrace do
-  @shortdoc "Reads Ferrotrace's trace files"
+  @shortdoc "Records running nodes, and reads Ferrotrace's trace files"
 
   @moduledoc """
   Runs the `ferrotrace` command, which is built with Cargo on first use.
@@ -17,18 +17,37 @@ defmodule Mix.Tasks.Ferrotrace do
     target = Path.join(Mix.Project.build_path(), "ferrotrace_cargo")
     folder = Path.join(target, "bin")
 
+    {arguments, env} = take_cookie(arguments, [])
+
     # What the build says goes to stderr, so that the command's output can be piped.
-    with 0 <- execute("/bin/sh", ["-c", ~S(sh "$@" >&2), "sh", @script, "cli", folder, target]),
-         0 <- execute(Path.join(folder, "ferrotrace"), arguments) do
+    with 0 <-
+           execute("/bin/sh", ["-c", ~S(sh "$@" >&2), "sh", @script, "cli", folder, target], []),
+         0 <- execute(Path.join(folder, "ferrotrace"), arguments, env) do
       :ok
     else
       status -> exit({:shutdown, status})
     end
   end
 
+  # Arguments show in the process list.
+  defp take_cookie(["--cookie", cookie | rest], front),
+    do: {Enum.reverse(front, rest), [{~c"FERROTRACE_COOKIE", to_charlist(cookie)}]}
+
+  defp take_cookie(["--cookie=" <> cookie | rest], front),
+    do: take_cookie(["--cookie", cookie | rest], front)
+
+  defp take_cookie([other | rest], front), do: take_cookie(rest, [other | front])
+  defp take_cookie([], front), do: {Enum.reverse(front), []}
+
   # The program gets the terminal itself, for its colours and progress.
-  defp execute(program, arguments) do
-    port = Port.open({:spawn_executable, program}, [:nouse_stdio, :exit_status, args: arguments])
+  defp execute(program, arguments, env) do
+    port =
+      Port.open({:spawn_executable, program}, [
+        :nouse_stdio,
+        :exit_status,
+        args: arguments,
+        env: env
+      ])
 
     receive do
       {^port, {:exit_status, status}} -> status

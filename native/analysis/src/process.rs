@@ -1,6 +1,6 @@
 //! A traced process or port, and the clock that says how it spends its time.
 
-use std::ops::{AddAssign, Sub};
+use std::ops::{Add, AddAssign, Sub};
 use std::sync::Arc;
 
 use ferrotrace_format::{Id, Kind};
@@ -23,6 +23,21 @@ impl Spent {
     }
 }
 
+/// For times of one process's clock, which cannot overflow.
+impl Add for Spent {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Spent {
+            wall: self.wall + other.wall,
+            waiting: self.waiting + other.waiting,
+            gc: self.gc + other.gc,
+        }
+    }
+}
+
+/// For sums over many.
 impl AddAssign for Spent {
     #[inline]
     fn add_assign(&mut self, other: Self) {

@@ -16,6 +16,7 @@ use crate::symbols::{FunctionId, entry};
 /// Past these, keys share a row, and rows have no percentiles.
 const MAX_ROWS: usize = 100_000;
 const MAX_HISTOGRAMS: usize = 20_000;
+const BATCH: usize = 1024;
 /// In a token, beside the row: no call of the same function or module is open below.
 const OUTERMOST: u32 = 1 << 31;
 
@@ -61,8 +62,11 @@ pub struct Row {
     pub unfinished: u64,
     /// For a process: the first function that it called.
     pub first: Option<Arc<Function>>,
-    /// What counts as the same function or module.
+    /// The row that stands for all those of its function or module.
     family: u32,
+    /// A slot that has a call of this family open. Any others are in `Profile::open`.
+    holder: Option<u32>,
+    others: u32,
     durations: Option<Box<Histogram<u64>>>,
 }
 
@@ -105,16 +109,21 @@ pub struct Profile {
     /// The row of each function or slot, and of each pair of functions.
     cache: Vec<Option<u32>>,
     edges: FxHashMap<(Option<FunctionId>, FunctionId), u32>,
-    /// The slots and families that have a call open.
+    /// For edges: the first row of each function.
+    families: FxHashMap<FunctionId, u32>,
+    /// Slots and families that have a call open.
     open: FxHashSet<(u32, u32)>,
+    /// Rows and durations for the histograms, which are too big for the CPU's cache. Done together,
+    /// their misses overlap.
+    unrecorded: Vec<(u32, u64)>,
     histograms: usize,
 }
 
 impl Profile {
     /// With no rows.
     pub fn new(by: By) -> Self {
-        let (rows, numbers, cache, edges, open) = Default::default();
-        Profile { by, rows, numbers, cache, edges, open, histograms: 0 }
+        let (rows, numbers, cache, edges, families, open, unrecorded) = Default::default();
+        Profile { by, rows, numbers, cache, edges, families, open, unrecorded, histograms: 0 }
     }
 
     fn number(&mut self, key: Key, family: Option<FunctionId>) -> u32 {
@@ -122,7 +131,10 @@ impl Profile {
         *self.numbers.entry(if fits { key } else { Key::Others }).or_insert_with_key(|key| {
             let number = self.rows.len() as u32;
             let (calls, own, total, max, unfinished, first, durations) = Default::default();
-            let (key, family) = (key.clone(), family.map_or(number, |function| function.0));
+            let (key, family) = (
+                key.clone(),
+                family.map_or(number, |function| *self.families.entry(function).or_insert(number)),
+            );
             self.rows.push(Row {
                 key,
                 calls,
@@ -132,6 +144,8 @@ impl Profile {
                 unfinished,
                 first,
                 family,
+                holder: None,
+                others: 0,
                 durations,
             });
             number
@@ -151,11 +165,22 @@ impl Profile {
     }
 
     /// Counts the call, and gives its row.
-    #[inline]
+    #[inline(always)]
     fn tally(&mut self, call: &Call) -> u32 {
+        let known = self
+            .cache
+            .get(call.function.0 as usize)
+            .filter(|_| matches!(self.by, By::Function | By::Module));
+        let number = known.copied().flatten().unwrap_or_else(|| self.row_of(call));
+        self.rows[number as usize].calls += 1;
+        number
+    }
+
+    #[inline(never)]
+    fn row_of(&mut self, call: &Call) -> u32 {
         let (index, function) =
             (call.function.0 as usize, || call.functions[call.function].clone());
-        let number = match self.by {
+        match self.by {
             By::Function => self.cached(index, || Key::Function(function())),
             By::Module => self.cached(index, || Key::Module(function().module.clone())),
             By::Process => {
@@ -177,15 +202,30 @@ impl Profile {
                     number
                 })
             }
-        };
-        self.rows[number as usize].calls += 1;
-        number
+        }
+    }
+
+    #[inline(never)]
+    fn record(&mut self) {
+        for (number, duration) in self.unrecorded.drain(..) {
+            match &mut self.rows[number as usize].durations {
+                // It grows to fit, up to a range that no trace has.
+                Some(durations) => _ = durations.record(duration),
+                place if self.histograms < MAX_HISTOGRAMS => {
+                    self.histograms += 1;
+                    *place = Histogram::new(1).ok().map(Box::new);
+                    place.as_mut().map(|durations| durations.record(duration));
+                }
+                None => {}
+            }
+        }
     }
 
     /// Ends the replay, and adds the counts of traces that kept totals only.
     pub fn finish(replay: &mut Replay<Self>, metas: &[&Meta]) {
         replay.finish(metas.iter().copied());
         let profile = &mut replay.observer;
+        profile.record();
         for (module, name, arity, count) in metas.iter().flat_map(|meta| &meta.totals) {
             let Some(module) = module.as_deref().map(Arc::<str>::from) else { continue };
             let key = match profile.by {
@@ -204,11 +244,18 @@ impl Profile {
 }
 
 impl Observer for Profile {
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, call: &Call) -> u32 {
         let number = self.tally(call);
+        let (slot, family) = (call.process.slot as u32, self.rows[number as usize].family);
+        let row = &mut self.rows[family as usize];
         let is_first =
-            self.open.insert((call.process.slot as u32, self.rows[number as usize].family));
+            row.holder != Some(slot) && (row.others == 0 || !self.open.contains(&(slot, family)));
+        if is_first && row.holder.is_none() {
+            row.holder = Some(slot);
+        } else if is_first {
+            row.others += u32::from(self.open.insert((slot, family)));
+        }
         number | if is_first { OUTERMOST } else { 0 }
     }
 
@@ -227,18 +274,20 @@ impl Observer for Profile {
         if done.token & OUTERMOST == 0 {
             return;
         }
-        self.open.remove(&(done.process.slot as u32, row.family));
         if self.by != By::Process {
             row.total += done.total;
         }
         row.max = row.max.max(done.total.wall);
-        if done.finished && row.durations.is_none() && self.histograms < MAX_HISTOGRAMS {
-            self.histograms += 1;
-            row.durations = Histogram::new(1).ok().map(Box::new);
+        let (slot, family) = (done.process.slot as u32, row.family);
+        let row = &mut self.rows[family as usize];
+        if row.holder.take_if(|holder| *holder == slot).is_none() {
+            row.others -= u32::from(self.open.remove(&(slot, family)));
         }
-        if let Some(durations) = row.durations.as_mut().filter(|_| done.finished) {
-            // It grows to fit, up to a range that no trace has.
-            let _ = durations.record(done.total.wall as u64);
+        if done.finished {
+            self.unrecorded.push((done.token & !OUTERMOST, done.total.wall as u64));
+            if self.unrecorded.len() == BATCH {
+                self.record();
+            }
         }
     }
 

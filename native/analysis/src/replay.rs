@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Function, Id, Kind, Meta};
+use ferrotrace_format::{Called, Event, Function, Id, Kind, Meta};
 
 use crate::caveats::Caveats;
 use crate::process::{Process, Spent};
@@ -99,6 +99,8 @@ pub struct Replay<O> {
     free: Vec<usize>,
     slots: HashMap<(u64, Arc<Id>), u32>,
     cache: Cache<Id>,
+    /// The last event's process, and its slot.
+    latest: Option<(Arc<Id>, usize)>,
     retire_at: usize,
     frames: usize,
     /// Each trace's identity and latest time, the last heard from last.
@@ -108,7 +110,7 @@ pub struct Replay<O> {
 impl<O: Observer> Replay<O> {
     /// Before the first event.
     pub fn new(observer: O, survey: Survey) -> Self {
-        let (functions, caveats, tracks, free, slots, cache, ends) = Default::default();
+        let (functions, caveats, tracks, free, slots, cache, latest, ends) = Default::default();
         let (seen, retire_at, frames) = (0, IDLE_PROCESSES, 0);
         Replay {
             observer,
@@ -120,6 +122,7 @@ impl<O: Observer> Replay<O> {
             free,
             slots,
             cache,
+            latest,
             retire_at,
             frames,
             ends,
@@ -134,7 +137,7 @@ impl<O: Observer> Replay<O> {
     /// Lets an event go by, and learns only that the trace has come this far. Gives its wall time.
     #[inline]
     pub fn pass(&mut self, event: &Event, meta: &Meta) -> i64 {
-        let time = event.time.saturating_add(meta.first_offset).clamp(-MAX_TIME, MAX_TIME);
+        let time = wall_time(event, meta);
         self.seen |= 1 << event.kind as u8;
         match self.ends.last_mut() {
             Some((trace, end)) if *trace == meta.identity => *end = time,
@@ -147,8 +150,38 @@ impl<O: Observer> Replay<O> {
     }
 
     /// Takes the next event.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, event: &Event, meta: &Meta) {
+        // Nearly every event of a big trace is a step in the call tree of the same process.
+        if let (Kind::Call | Kind::ReturnTo, Some(tracee), Some((latest, slot))) =
+            (event.kind, event.tracee, &self.latest)
+            && Arc::ptr_eq(tracee, latest)
+            && meta.call_tree
+            && meta.managed
+            && self.frames < MAX_FRAMES
+            && let (Some(Some(track)), Some(called)) = (self.tracks.get_mut(*slot), event.called())
+            && let Some((_, end)) =
+                self.ends.last_mut().filter(|(trace, _)| *trace == meta.identity)
+        {
+            *end = wall_time(event, meta);
+            self.seen |= 1 << event.kind as u8;
+            track.process.step(Kind::Call, *end);
+            let (before, observer) = (track.frames.len(), &mut self.observer);
+            let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree: true };
+            if event.kind == Kind::Call {
+                turn.call(event, meta, called, &mut self.functions);
+            } else {
+                turn.resume(Caller::Function(self.functions.id(called.function)));
+                turn.see(event, meta);
+            }
+            self.frames = self.frames + track.frames.len() - before;
+        } else {
+            self.take_any(event, meta);
+        }
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, event: &Event, meta: &Meta) {
         let time = self.pass(event, meta);
         if !meta.managed {
             self.survey.learn(event);
@@ -166,26 +199,28 @@ impl<O: Observer> Replay<O> {
         track.process.step(event.kind, time);
         let (before, observer) = (track.frames.len(), &mut self.observer);
         let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree };
-        match (event.kind, event.function()) {
-            (Kind::Call, Some(function)) => {
-                let returns =
-                    event.returns() || !meta.managed && self.survey.returning.contains(function);
+        match (event.kind, event.called()) {
+            (Kind::Call, Some(mut called)) => {
+                called.returns |= !meta.managed && self.survey.returning.contains(called.function);
                 if self.frames >= MAX_FRAMES && !turn.track.frames.is_empty() {
                     turn.caveats.overflowed = true;
                     turn.unwind(0, false);
                 }
-                turn.call(event, meta, function, returns, &mut self.functions);
+                turn.call(event, meta, called, &mut self.functions);
             }
-            (Kind::ReturnFrom | Kind::ExceptionFrom, Some(function)) => {
+            (Kind::ReturnFrom | Kind::ExceptionFrom, Some(Called { function, .. })) => {
                 turn.result(event, meta, self.functions.id(function));
             }
-            (Kind::ReturnTo, resumed) => {
-                turn.resume(caller(resumed, &mut self.functions));
+            (Kind::ReturnTo, named) => {
+                turn.resume(caller(named.map(|named| named.function), &mut self.functions));
                 turn.see(event, meta);
             }
-            (kind, function) => {
+            (kind, named) => {
                 turn.see(event, meta);
-                if kind == Kind::Exit || kind == Kind::Out && function.is_some_and(hibernates) {
+                let hibernates = |named: Called| {
+                    Some(self.functions.id(named.function)) == self.functions.hibernate
+                };
+                if kind == Kind::Exit || kind == Kind::Out && named.is_some_and(hibernates) {
                     turn.unwind(0, true);
                 }
             }
@@ -195,6 +230,15 @@ impl<O: Observer> Replay<O> {
 
     #[inline]
     fn slot(&mut self, id: &Arc<Id>, trace: u64, time: i64) -> usize {
+        if let Some((_, slot)) = self.latest.as_ref().filter(|(latest, _)| Arc::ptr_eq(latest, id))
+        {
+            return *slot;
+        }
+        self.latest = Some((id.clone(), self.look_up(id, trace, time)));
+        self.latest.as_ref().map_or(0, |(_, slot)| *slot)
+    }
+
+    fn look_up(&mut self, id: &Arc<Id>, trace: u64, time: i64) -> usize {
         if self.slots.len() >= self.retire_at {
             self.make_room(time);
         }
@@ -228,7 +272,7 @@ impl<O: Observer> Replay<O> {
                 self.slots.remove(&(process.trace, process.id));
             }
         }
-        self.cache = Cache::default();
+        (self.cache, self.latest) = Default::default();
     }
 
     /// Closes every frame of the chosen processes.
@@ -238,8 +282,8 @@ impl<O: Observer> Replay<O> {
     pub(crate) fn abandon(&mut self, is_chosen: impl Fn(&Process) -> bool, time: i64) {
         let shows_exits = self.has_seen(Kind::Exit) || self.has_seen(Kind::Spawn);
         for track in self.tracks.iter_mut().flatten().filter(|track| is_chosen(&track.process)) {
-            let is_in_call = |top: &Frame| shows_exits || top.pending && !top.tentative;
-            if track.process.out || track.frames.last().is_some_and(is_in_call) {
+            let is_in_call = |frame: &Frame| shows_exits || frame.pending && !frame.tentative;
+            if track.process.out || track.frames.iter().any(is_in_call) {
                 track.process.advance(time);
             }
             track.process.forget_state();
@@ -260,17 +304,18 @@ impl<O: Observer> Replay<O> {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn wall_time(event: &Event, meta: &Meta) -> i64 {
+    event.time.wrapping_add(meta.first_offset).clamp(-MAX_TIME, MAX_TIME)
+}
+
+#[inline(always)]
 fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Caller {
-    function.map_or(Caller::Bottom, |function| Caller::Function(functions.id(function)))
-}
-
-fn is(function: &Function, module: &str, name: &str) -> bool {
-    function.arity == 3 && &*function.name == name && &*function.module == module
-}
-
-fn hibernates(function: &Arc<Function>) -> bool {
-    is(function, "erlang", "hibernate")
+    if let Some(function) = function {
+        Caller::Function(functions.id(function))
+    } else {
+        Caller::Bottom
+    }
 }
 
 /// One event's work on one process.
@@ -283,23 +328,16 @@ struct Turn<'a, O> {
 }
 
 impl<O: Observer> Turn<'_, O> {
-    #[inline]
-    fn call(
-        &mut self,
-        event: &Event,
-        meta: &Meta,
-        called: &Arc<Function>,
-        returns: bool,
-        functions: &mut Functions,
-    ) {
-        let (function, from) = (functions.id(called), event.caller());
-        let caller = from.map_or(Caller::Unrecorded, |from| caller(from, functions));
+    #[inline(always)]
+    fn call(&mut self, event: &Event, meta: &Meta, called: Called, functions: &mut Functions) {
+        let Called { function: called, caller: from, returns } = called;
+        let function = functions.id(called);
+        let caller =
+            if let Some(from) = from { caller(from, functions) } else { Caller::Unrecorded };
         let frames = &self.track.frames;
         let (kept, entry) = match self.tree.then(|| stack::call(frames, function, caller)) {
             // It is the bottom of the stack of a `proc_lib` process that has hibernated.
-            Some((_, Entry::Body))
-                if from.flatten().is_some_and(|from| is(from, "proc_lib", "wake_up")) =>
-            {
+            Some((_, Entry::Body)) if functions.wake_up.map(Caller::Function) == Some(caller) => {
                 (0, Entry::Body)
             }
             planned => planned.unwrap_or((frames.len(), Entry::Body)),
@@ -358,7 +396,7 @@ impl<O: Observer> Turn<'_, O> {
             start,
             children,
         });
-        if hibernates(called) {
+        if functions.hibernate == Some(function) {
             self.unwind(0, true);
         }
     }
@@ -381,7 +419,7 @@ impl<O: Observer> Turn<'_, O> {
         self.unwind(at + usize::from(self.tree), true);
     }
 
-    #[inline]
+    #[inline(always)]
     fn resume(&mut self, resumed: Caller) {
         match (stack::resume(&self.track.frames, resumed), self.track.frames.last_mut()) {
             (None, Some(top)) => top.repeats -= 1,
@@ -395,15 +433,21 @@ impl<O: Observer> Turn<'_, O> {
         self.observer.see(Some(&self.track.process), event, meta, depth);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unwind(&mut self, length: usize, finished: bool) {
+        if self.track.frames.len() > length {
+            self.pop_to(length, finished);
+        }
+    }
+
+    fn pop_to(&mut self, length: usize, finished: bool) {
         let Track { process, frames } = &mut *self.track;
         while frames.len() > length
             && let Some(Frame { token, start, children, .. }) = frames.pop()
         {
             let total = process.clock - start;
             if let Some(parent) = frames.last_mut() {
-                parent.children += total;
+                parent.children = total + parent.children;
             }
             self.caveats.unfinished += u64::from(!finished);
             let (own, is_root) = (total - children, frames.is_empty());

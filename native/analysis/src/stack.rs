@@ -94,13 +94,13 @@ pub enum Entry {
 }
 
 /// How many frames a call leaves standing, and how it joins them.
-#[inline]
+#[inline(always)]
 pub fn call(frames: &[Frame], function: FunctionId, caller: Caller) -> (usize, Entry) {
     let body = |length: usize| match frames[..length].last() {
         Some(top) if top.function == function && !top.pending => (length, Entry::Recursion),
         _ => (length, Entry::Body),
     };
-    if caller == Caller::Unrecorded {
+    if caller == Caller::Unrecorded || frames.last().is_some_and(|top| top.is(caller)) {
         return body(frames.len());
     }
     // Whether every frame passed so far may have been left behind by a guess.
@@ -160,6 +160,15 @@ fn chain_start(frames: &[Frame], top: usize) -> usize {
 /// How many frames a `return_to` leaves standing. `None` if one of the top frame's repeats ends.
 #[inline]
 pub fn resume(frames: &[Frame], resumed: Caller) -> Option<usize> {
+    match frames {
+        [.., top] if top.caller == resumed && !top.tail && top.repeats == 0 => {
+            Some(frames.len() - 1)
+        }
+        _ => resume_far(frames, resumed),
+    }
+}
+
+fn resume_far(frames: &[Frame], resumed: Caller) -> Option<usize> {
     // The highest place where an untraced function stands between the frames.
     let mut hole = None;
     for (top, frame) in chains(frames) {
@@ -192,5 +201,5 @@ pub fn resume(frames: &[Frame], resumed: Caller) -> Option<usize> {
 /// The frame that a result is for.
 pub fn awaiting(frames: &[Frame], function: FunctionId) -> Option<usize> {
     let is_it = |frame: &Frame| frame.pending && frame.function == function;
-    Some(frames.len() - 1 - frames.iter().rev().take(FAR).position(is_it)?)
+    frames.iter().rev().take(FAR).position(is_it).map(|above| frames.len() - 1 - above)
 }

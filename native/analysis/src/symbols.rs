@@ -7,7 +7,7 @@ use ferrotrace_format::Function;
 
 /// Past this many, functions share one number.
 const MAX_FUNCTIONS: usize = 100_000;
-const CACHE_BITS: u32 = 13;
+const CACHE_BITS: u32 = 14;
 
 /// Remembers a number for a block's symbol by the symbol's address. Holding on to the symbol keeps
 /// that address from being used for another.
@@ -20,12 +20,20 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    #[inline]
+    #[inline(always)]
     pub fn get_or(&mut self, symbol: &Arc<T>, number: impl FnOnce() -> u32) -> u32 {
+        #[cold]
+        fn learn<T>(
+            place: &mut Option<(Arc<T>, u32)>,
+            symbol: &Arc<T>,
+            number: impl FnOnce() -> u32,
+        ) -> u32 {
+            place.insert((symbol.clone(), number())).1
+        }
         let hash = (Arc::as_ptr(symbol).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         match &mut self.0[(hash >> (64 - CACHE_BITS)) as usize] {
             Some((known, number)) if Arc::ptr_eq(known, symbol) => *number,
-            place => place.insert((symbol.clone(), number())).1,
+            place => learn(place, symbol, number),
         }
     }
 }
@@ -40,16 +48,25 @@ pub struct Functions {
     all: Vec<Arc<Function>>,
     numbers: HashMap<Arc<Function>, u32>,
     cache: Cache<Function>,
+    /// `erlang:hibernate/3` and `proc_lib:wake_up/3`, once they are named.
+    pub(crate) hibernate: Option<FunctionId>,
+    pub(crate) wake_up: Option<FunctionId>,
 }
 
 impl Functions {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&mut self, function: &Arc<Function>) -> FunctionId {
         FunctionId(self.cache.get_or(function, || {
             if let Some(&number) = self.numbers.get(function) {
                 return number;
             }
             if self.all.len() < MAX_FUNCTIONS {
+                let id = Some(FunctionId(self.all.len() as u32));
+                match (&*function.module, &*function.name, function.arity) {
+                    ("erlang", "hibernate", 3) => self.hibernate = id,
+                    ("proc_lib", "wake_up", 3) => self.wake_up = id,
+                    _ => {}
+                }
                 self.numbers.insert(function.clone(), self.all.len() as u32);
                 self.all.push(function.clone());
             } else if self.all.len() == MAX_FUNCTIONS {

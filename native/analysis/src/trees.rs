@@ -87,7 +87,7 @@ pub struct Trees {
 impl Trees {
     /// With a limit, only slower trees are given, and their quick parts are folded.
     pub fn new(slower_than: Option<i64>) -> Self {
-        Trees { slower_than, ..Trees::default() }
+        Trees { slower_than, chosen: true, ..Trees::default() }
     }
 
     /// Says whether the next event's row is wanted. It comes with all below it.

@@ -1,6 +1,6 @@
 //! What holds for any events, and for more of them than the analysis has room for.
 
-use ferrotrace_analysis::{By, Leaf, Observer, Paths, Profile, Replay, Survey, Trees};
+use ferrotrace_analysis::{By, Leaf, Node, Observer, Paths, Profile, Replay, Survey, Trees, What};
 use ferrotrace_format::synthetic::{Builder, function};
 use ferrotrace_format::{Fields, Frame, FrameKind, Keyed, Kind, Reader, Step};
 use proptest::prelude::*;
@@ -16,9 +16,12 @@ fn file(moves: impl IntoIterator<Item = Move>) -> Vec<u8> {
     let mut moves = (1..).zip(moves).peekable();
     while moves.peek().is_some() {
         builder.block(0, |block| {
-            while let Some((time, (kind, process, named, caller))) = moves.next_if(|_| !block.is_full()) {
+            while let Some((time, (kind, process, named, caller))) =
+                moves.next_if(|_| !block.is_full())
+            {
                 let named = block.function(function(named));
-                let caller = (kind == Kind::Call).then(|| caller.checked_sub(1).map(|n| block.function(function(n))));
+                let caller = (kind == Kind::Call)
+                    .then(|| caller.checked_sub(1).map(|n| block.function(function(n))));
                 let returns = kind == Kind::Call && time % 5 == 0 && process == 1;
                 block.begin(kind, process, time, Fields { caller, returns, ..Fields::default() });
                 block.symbol(named);
@@ -40,9 +43,32 @@ fn replay<O: Observer>(bytes: &[u8], observer: O) -> Replay<O> {
     replay
 }
 
+/// Checks on the way that children fit in their parent.
+fn calls_in(node: &Node) -> u64 {
+    assert!(
+        node.children.iter().filter_map(|child| child.duration).sum::<i64>()
+            <= node.duration.unwrap_or(0)
+    );
+    let own = u64::from(matches!(node.what, What::Event { kind: Kind::Call, .. }));
+    own + node.children.iter().map(calls_in).sum::<u64>()
+}
+
 fn any_move() -> impl Strategy<Value = Move> {
     use Kind::*;
-    let kinds = [Call, Call, Call, Call, ReturnTo, ReturnTo, ReturnFrom, In, Out, GcMinorStart, GcMinorEnd, Exit];
+    let kinds = [
+        Call,
+        Call,
+        Call,
+        Call,
+        ReturnTo,
+        ReturnTo,
+        ReturnFrom,
+        In,
+        Out,
+        GcMinorStart,
+        GcMinorEnd,
+        Exit,
+    ];
     (proptest::sample::select(kinds.to_vec()), 1..3u64, 0..5u64, 0..7u64)
 }
 
@@ -68,14 +94,19 @@ proptest! {
             prop_assert!(by != By::Module || rows.iter().all(|row| row.total.wall == in_stacks));
         }
         let roots = replay(&bytes, Trees::new(None)).observer.ready;
-        prop_assert_eq!(roots.iter().filter_map(|root| root.duration).sum::<i64>(), in_stacks);
+        prop_assert_eq!(roots.iter().map(calls_in).sum::<u64>(), calls);
     }
 }
 
 #[test]
 fn recursion_past_the_limit_is_owned_up_to_and_still_counted() {
     let depth = 500_000;
-    let calls = |functions: u64| file((0..depth).map(move |n| (Kind::Call, 2, n % functions, 1 + (n + functions - 1) % functions)));
+    let calls = |functions: u64| {
+        file(
+            (0..depth)
+                .map(move |n| (Kind::Call, 2, n % functions, 1 + (n + functions - 1) % functions)),
+        )
+    };
     for (functions, overflows) in [(1, false), (2, true)] {
         let replay = replay(&calls(functions), Profile::new(By::Module));
         assert_eq!((replay.observer.rows[0].calls, replay.caveats.overflowed), (depth, overflows));

@@ -99,7 +99,7 @@ impl Events {
     #[inline]
     pub fn next(&mut self) -> Result<Next<'_>> {
         self.steps = self.steps.wrapping_add(1);
-        if self.steps.is_multiple_of(1 << 18) {
+        if self.steps.is_multiple_of(1 << 8) {
             self.progress.set_position(self.files.bytes_read());
         }
         if std::mem::take(&mut self.pausing) {

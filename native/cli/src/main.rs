@@ -11,6 +11,7 @@ mod line;
 mod memory;
 mod output;
 mod print;
+mod remote;
 mod scope;
 mod syntax;
 mod time;
@@ -22,12 +23,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-/// Reads the trace files that Ferrotrace records in an Erlang VM
+/// Traces running Erlang nodes, and explains the recordings
 #[derive(Parser)]
 #[command(
     name = "ferrotrace",
     version,
     before_help = "Examples:
+  ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms
   ferrotrace top run.ftr
   ferrotrace flame run.ftr -o run.svg
@@ -68,6 +70,22 @@ enum Command {
   ferrotrace export run.ftr --to perfetto -o run.pftrace
   ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s")]
     Export(export::Arguments),
+    /// Traces running nodes, and brings the files back
+    #[command(before_help = "Examples:
+  ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
+  ferrotrace record --node a@one.example --node b@two.example 'app(shop)' --call-tree -o traces/
+  ferrotrace record --node shop@host --load --sample-memory 1s --max-time 1m -o memory.ftr")]
+    Record(Box<remote::Record>),
+    /// Brings back the ring of a trace that is running on nodes
+    #[command(before_help = "Examples:
+  ferrotrace snapshot --node shop@host -o now.ftr
+  ferrotrace snapshot --node a@one --node b@two orders -o traces/")]
+    Snapshot(remote::Snapshot),
+    /// The traces that are running on nodes
+    #[command(before_help = "Examples:
+  ferrotrace status --node shop@host
+  RELEASE_COOKIE=$(cat releases/COOKIE) ferrotrace status --node shop --json")]
+    Status(remote::Nodes),
     /// A script that completes this command's words in a shell
     #[command(before_help = "Examples:
   ferrotrace completions bash > ~/.local/share/bash-completion/completions/ferrotrace
@@ -86,6 +104,9 @@ fn main() -> ExitCode {
         Command::Flame(job) => export::flame(&job, &mut out),
         Command::Memory(arguments) => memory::run(&arguments, &mut out),
         Command::Export(arguments) => export::run(&arguments, &mut out),
+        Command::Record(arguments) => remote::record(&arguments, &mut out),
+        Command::Snapshot(arguments) => remote::snapshot(&arguments, &mut out),
+        Command::Status(nodes) => remote::status(&nodes, &mut out),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);

@@ -78,7 +78,7 @@ impl Scope {
         Ok(events)
     }
 
-    /// Plays the scope's events to an observer, and calls `after` each. The replay is not finished.
+    /// Plays the scope's events to an observer, and calls `after` every so often. The replay is not finished.
     pub fn replay<O: Observer>(
         &self,
         input: &Input,
@@ -86,14 +86,24 @@ impl Scope {
         mut after: impl FnMut(&mut O) -> Result<()>,
     ) -> Result<(Replay<O>, Events)> {
         let mut replay = Replay::new(observer, Survey::of(&input.files)?);
-        let events = self.read(input, |item, admitted| {
-            if admitted {
+        let is_everything = self.pid.is_empty() && self.since.or(self.until).is_none();
+        let mut events = input.open(false, true)?;
+        while let Next::Item(item) = events.next()?
+            && !self.is_past(&item)
+        {
+            if self.admits(&item) {
                 replay.take(&item.event, item.meta);
             } else {
                 replay.pass(&item.event, item.meta);
             }
-            after(&mut replay.observer)
-        })?;
+            if is_everything
+                && let Err(problem) = events.files.run(|event, meta| replay.take(event, meta))
+            {
+                events.report(&problem);
+            }
+            after(&mut replay.observer)?;
+        }
+        events.clear_progress();
         Ok((replay, events))
     }
 }

@@ -83,8 +83,21 @@ impl<'a> Input<'a> {
         Ok(times)
     }
 
-    #[inline]
+    /// Numbers of one and of two bytes come in no order, so they share a path with no branch.
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64> {
+        if let [first, second, ..] = *self.0
+            && first & second < 0x80
+        {
+            let more = u64::from(first >> 7);
+            self.0 = &self.0[1 + more as usize..];
+            return Ok(u64::from(first & 0x7f) | ((u64::from(second) << 7) * more));
+        }
+        self.long_varint()
+    }
+
+    #[inline]
+    fn long_varint(&mut self) -> Result<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;

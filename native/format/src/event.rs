@@ -90,6 +90,17 @@ pub(crate) enum Body<'a> {
     Long(&'a [u8]),
 }
 
+/// See [`Event::called`].
+#[derive(Clone, Copy)]
+pub struct Called<'a> {
+    /// As [`Event::function`] gives it.
+    pub function: &'a Arc<Function>,
+    /// As [`Event::caller`] gives it.
+    pub caller: Option<Option<&'a Arc<Function>>>,
+    /// Whether the writer knew that the result will be traced.
+    pub returns: bool,
+}
+
 /// The terms of an event, named as `erl_tracer` names them.
 #[derive(Debug, Clone, PartialEq)]
 #[allow(missing_docs)]
@@ -109,7 +120,11 @@ impl<'a> Event<'a> {
         if let Body::Short(function) = self.body {
             return Some(function);
         }
-        let (_, _, mut input) = self.preamble().ok()?;
+        self.named(self.preamble().ok()?.2)
+    }
+
+    #[inline(always)]
+    fn named(&self, mut input: Input) -> Option<&'a Arc<Function>> {
         let index = match input.byte().ok()? {
             byte @ tag::SMALL_SYMBOL..tag::SMALL_TUPLE => (byte - tag::SMALL_SYMBOL).into(),
             tag::SYMBOL | tag::CALL => input.index().ok()?,
@@ -122,17 +137,26 @@ impl<'a> Event<'a> {
     /// VM's `undefined`.
     #[inline]
     pub fn caller(&self) -> Option<Option<&'a Arc<Function>>> {
-        let (_, caller, _) = self.preamble().ok()?;
-        Some(caller?.checked_sub(1).and_then(|index| Symbol::function(self.symbols, index)))
+        self.preamble().ok()?.1.map(|caller| self.returned_to(caller))
     }
 
-    /// Whether the writer knew that this call's result will be traced.
-    #[inline]
-    pub fn returns(&self) -> bool {
-        self.preamble().is_ok_and(|(fields, ..)| fields & field::RETURNS != 0)
+    #[inline(always)]
+    fn returned_to(&self, caller: usize) -> Option<&'a Arc<Function>> {
+        Symbol::function(self.symbols, caller.wrapping_sub(1))
     }
 
-    #[inline]
+    /// What a call has beside its terms, decoded in one go.
+    #[inline(always)]
+    pub fn called(&self) -> Option<Called<'a>> {
+        if let Body::Short(function) = self.body {
+            return Some(Called { function, caller: None, returns: false });
+        }
+        let (fields, caller, input) = self.preamble().ok()?;
+        let caller = caller.map(|caller| self.returned_to(caller));
+        Some(Called { function: self.named(input)?, caller, returns: fields & field::RETURNS != 0 })
+    }
+
+    #[inline(always)]
     fn preamble(&self) -> Result<(u8, Option<usize>, Input<'a>)> {
         let Body::Long(bytes) = self.body else { return Err(Malformed) };
         let mut input = Input(bytes);
@@ -198,7 +222,7 @@ impl<'a> Event<'a> {
     }
 
     /// The kind and data, if this is one of Ferrotrace's own records.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self) -> Option<(Arc<str>, Term)> {
         match (self.kind == Kind::Record).then(|| self.parts())? {
             Ok(Parts { label: Some(Term::Atom(kind)), message, .. }) => Some((kind, message)),
@@ -207,6 +231,7 @@ impl<'a> Event<'a> {
     }
 
     /// How many events are missing here and why, if this is a gap record.
+    #[inline]
     pub fn gap(&self) -> Option<(u64, Arc<str>)> {
         let (kind, data) = self.record()?;
         match (&*kind, data.get("count")?, data.get("cause")?) {

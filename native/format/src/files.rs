@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::event::Event;
 use crate::meta::Meta;
-use crate::reader::{ReadError, Step};
+use crate::reader::{Problem, ReadError, Step};
 use crate::series::{Series, identify};
 
 /// A file that cannot be read at all.
@@ -79,6 +79,12 @@ impl Files {
                 }
             },
         }
+    }
+
+    /// As [`crate::Reader::run`]. Among several traces, no event is at hand.
+    #[inline(always)]
+    pub fn run(&mut self, take: impl FnMut(&Event, &Meta)) -> Result<(), Problem> {
+        if let [(only, _)] = &mut self.series[..] { only.reader.run(take) } else { Ok(()) }
     }
 
     /// Whether the current event was just given from another copy of its trace, as where two

@@ -27,7 +27,7 @@ mod wire;
 
 pub use block_writer::{BlockWriter, Checkpoint, Fields, FunctionKey, Namer, Shape, Word};
 pub use bytes::Malformed;
-pub use event::{Event, Kind, Parts};
+pub use event::{Called, Event, Kind, Parts};
 pub use files::{Cause, FileError, Files};
 pub use frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};
 pub use meta::{Keyed, Meta, Names, Totals};

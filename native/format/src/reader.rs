@@ -1,6 +1,6 @@
 //! The incremental reader: feed it bytes, take events in time order.
 
-use crate::block::Block;
+use crate::block::{Block, Known};
 use crate::bytes::{Input, Malformed};
 use crate::deframer::{Deframer, Piece};
 use crate::event::Event;
@@ -66,6 +66,7 @@ enum Supply {
 pub struct Reader {
     deframer: Deframer,
     timeline: Timeline,
+    known: Known,
     meta: Meta,
     supply: Supply,
     garbage_seen: bool,
@@ -114,6 +115,13 @@ impl Reader {
         }
     }
 
+    /// After a [`Step::Event`], gives those that follow at hand: none, or up to the rest of a block.
+    /// That is much quicker than advancing to each.
+    #[inline(always)]
+    pub fn run(&mut self, mut take: impl FnMut(&Event, &Meta)) -> Result<(), Problem> {
+        self.timeline.run(|event| take(event, &self.meta)).or(Err(Problem::Malformed))
+    }
+
     /// Reads on without giving events, and shows `visit` each atom that a block defines.
     pub(crate) fn skim(&mut self, visit: &mut dyn FnMut(&str)) -> Result<Step, ReadError> {
         loop {
@@ -145,7 +153,9 @@ impl Reader {
         };
         let timeline = &mut self.timeline;
         let absorbed = match head.kind {
-            Some(FrameKind::Block) => Block::parse(payload).and_then(|block| take(timeline, block)),
+            Some(FrameKind::Block) => {
+                Block::parse(payload, &mut self.known).and_then(|block| take(timeline, block))
+            }
             Some(FrameKind::Watermark) => {
                 Input(&payload).times().map(|[time]| timeline.watermark = Some(time))
             }

@@ -93,6 +93,25 @@ impl Timeline {
         Ok(self.take_oldest())
     }
 
+    /// Gives the events that follow in the current block, for as long as they are clearly next.
+    #[inline(always)]
+    pub fn run(&mut self, mut take: impl FnMut(&Event)) -> Result<()> {
+        let Some(Waiting(block)) =
+            self.current.as_mut().filter(|current| current.0.stream != RARE_STREAM)
+        else {
+            return Ok(());
+        };
+        let other = self.waiting.peek().map_or(i64::MAX, |other| other.0.time.saturating_sub(1));
+        let ceiling = self.window.map_or(i64::MAX, |(_, ceiling)| ceiling);
+        let last = self.watermark.unwrap_or(i64::MIN).min(other).min(ceiling);
+        loop {
+            match block.advance() {
+                Ok(true) if block.time <= last && last > i64::MIN => take(&block.event()),
+                more => return self.put_back(more),
+            }
+        }
+    }
+
     fn put_back(&mut self, more: Result<bool>) -> Result<()> {
         match self.current.take() {
             Some(current) if more == Ok(true) => self.waiting.push(current),

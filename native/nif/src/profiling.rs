@@ -1,9 +1,10 @@
 //! A finished profile, as the rows of `ferrotrace:analyze/1` or the lines of `ferrotrace:top/2`.
 
-use ferrotrace_analysis::{By, Key, Order, Profile, Replay, Row, Syntax, Top};
-use ferrotrace_format::{Function, Meta, Term as Recorded};
-use rustler::{Encoder, Env, NifMap, NifUnitEnum, Term};
+use ferrotrace_analysis::{By, Key, Order, Profile, Replay, Syntax, Top};
+use ferrotrace_format::{Function, Meta};
+use rustler::{Atom, Encoder, Env, NifMap, NifUnitEnum, Term};
 
+use crate::atoms;
 use crate::batch::{Builder, TablesFull};
 
 #[derive(NifUnitEnum, Clone, Copy)]
@@ -77,28 +78,26 @@ impl Report {
         if let Some(limit) = self.limit {
             return Ok(top.lines(limit).encode(env));
         }
-        let rows = top
-            .rows()
-            .into_iter()
-            .filter_map(|row| builder.build(env, &map(&top, row)).transpose());
-        Ok((rows.collect::<Result<Vec<_>, _>>()?, replay.caveats.all(top.spelling())).encode(env))
+        let (mut keys, mut rows) = (Vec::new(), Vec::new());
+        for row in top.rows() {
+            let mfa = match &row.key {
+                Key::Function(function) => function.to_term(),
+                _ => Function { module: "_".into(), name: "_".into(), arity: 0 }.to_term(),
+            };
+            let Some(mfa) = builder.build(env, &mfa)? else { continue };
+            let figures = row.figures();
+            if keys.is_empty() {
+                let names = ["mfa", "muted"].into_iter().chain(figures.map(|(name, _)| name));
+                keys.extend(
+                    names.filter_map(|name| Some(Atom::from_str(env, name).ok()?.encode(env))),
+                );
+            }
+            let numbers = figures.map(|(_, value)| {
+                value.map_or(atoms::undefined().encode(env), |value| value.encode(env))
+            });
+            let values = [&[mfa, top.is_muted(row).encode(env)], &numbers[..]].concat();
+            rows.extend(Term::map_from_term_arrays(env, &keys, &values));
+        }
+        Ok((rows, replay.caveats.all(top.spelling())).encode(env))
     }
-}
-
-fn map(top: &Top, row: &Row) -> Recorded {
-    let mfa = match &row.key {
-        Key::Function(function) => function.to_term(),
-        _ => Function { module: "_".into(), name: "_".into(), arity: 0 }.to_term(),
-    };
-    let numbers = row
-        .figures()
-        .map(|(key, value)| (key, value.map_or(Recorded::atom("undefined"), Recorded::Integer)));
-    let others = [("mfa", mfa), ("muted", Recorded::atom(&top.is_muted(row).to_string()))];
-    Recorded::Map(
-        numbers
-            .into_iter()
-            .chain(others)
-            .map(|(key, value)| (Recorded::atom(key), value))
-            .collect(),
-    )
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ferrotrace_analysis::{Calls, Only, Profile, Replay, Survey};
-use ferrotrace_format::{Kind, Meta, Problem, Step};
+use ferrotrace_format::{Event, Kind, Meta, Problem, Step};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
 
 use crate::atoms;
@@ -119,8 +119,11 @@ impl Reading {
 
     fn batch<'a>(&mut self, env: Env<'a>) -> Result<Batch<'a>, Term<'a>> {
         let (mut next, mut items, mut bytes) = (atoms::more(), Vec::new(), 0);
-        for _ in 0..BATCH_STEPS {
+        let mut steps = 0;
+        while steps < BATCH_STEPS {
+            steps += 1;
             match self.source.advance().map_err(|error| failure(env, error))? {
+                Step::Event if matches!(self.fold, Fold::Profile(..)) => steps += self.replay(),
                 Step::Event => {
                     let item = self
                         .item(env)
@@ -160,6 +163,23 @@ impl Reading {
         })
     }
 
+    /// Takes the current event and those at hand, and says how many they were.
+    fn replay(&mut self) -> usize {
+        let Fold::Profile(replay, _) = &mut self.fold else { return 0 };
+        let (mut taken, mut records) = (0, 0);
+        let mut take = |event: &Event, meta: &Meta| {
+            replay.take(event, meta);
+            taken += 1;
+            records += usize::from(event.kind == Kind::Record);
+        };
+        self.source.current().inspect(|(event, meta)| take(event, meta));
+        let run = self.source.run(take);
+        (self.events, self.dropped) =
+            (self.events + (taken - records) as u64, replay.caveats.dropped);
+        run.unwrap_or_else(|problem| self.report(problem));
+        taken
+    }
+
     fn report(&mut self, problem: Problem) {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.push(problem);
@@ -172,15 +192,11 @@ impl Reading {
         self.events += u64::from(event.kind != Kind::Record);
         self.dropped = self.dropped.saturating_add(event.gap().map_or(0, |(count, _)| count));
         let placement = match &mut self.fold {
-            Fold::Plain => None,
+            Fold::Plain | Fold::Profile(..) => None,
             Fold::Calls(calls) => match calls.place(&event, meta) {
                 None => return Ok(None),
                 shown => shown,
             },
-            Fold::Profile(replay, _) => {
-                replay.take(&event, meta);
-                return Ok(None);
-            }
         };
         let call = placement.as_ref().and_then(|placement| placement.call.as_ref());
         let call = call.map(|call| self.builder.build(env, call)).transpose()?.flatten();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrotrace_format::{Cause, Event, FileError, Files, Meta, ReadError, Reader, Step};
+use ferrotrace_format::{Cause, Event, FileError, Files, Meta, Problem, ReadError, Reader, Step};
 use rustler::{Env, NifTaggedEnum, Term};
 
 use crate::atoms;
@@ -53,6 +53,7 @@ pub enum Source {
 }
 
 impl Source {
+    #[inline]
     pub fn advance(&mut self) -> Result<Step, FileError> {
         let (reader, pull) = match self {
             Source::Files(files) => return files.advance(),
@@ -70,6 +71,14 @@ impl Source {
                 },
                 step => return Ok(step),
             }
+        }
+    }
+
+    /// See [`Reader::run`].
+    pub fn run(&mut self, mut take: impl FnMut(&Event, &Meta)) -> Result<(), Problem> {
+        match self {
+            Source::Files(files) => files.run(&mut take),
+            Source::Bytes(reader, _) => reader.run(&mut take),
         }
     }
 

@@ -1,0 +1,178 @@
+//! `ferrotrace record`, `snapshot` and `status`: the commands that connect to running nodes.
+
+mod controller;
+mod cookie;
+mod options;
+mod report;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use ferrotrace_format::Term;
+
+use self::controller::list;
+use self::report::Report;
+
+#[derive(clap::Args)]
+pub struct Nodes {
+    /// A node: name@host, name@host.domain, or a name on this host. Can be repeated
+    #[arg(long, required = true, value_delimiter = ',', value_parser = node)]
+    node: Vec<String>,
+    #[command(flatten)]
+    cookie: cookie::Cookie,
+    /// How long a node may stay silent
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = options::milliseconds)]
+    timeout: i64,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// What to trace, as for ferrotrace:start/2: 'shop:request/1 -> return'
+    #[arg(required_unless_present_any = ["events", "sample_memory"])]
+    spec: Vec<String>,
+    #[command(flatten)]
+    nodes: Nodes,
+    /// The file, or a folder/. Several nodes' files get their names, in place of %n or at the end
+    #[arg(short, long, value_name = "FILE", required_unless_present = "print")]
+    output: Option<PathBuf>,
+    /// Replace files that exist
+    #[arg(long)]
+    overwrite: bool,
+    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
+    #[arg(long)]
+    load: bool,
+    #[command(flatten)]
+    options: options::Options,
+}
+
+#[derive(clap::Args)]
+pub struct Snapshot {
+    /// The trace's name or number, as status gives it [default: the only one with a ring]
+    trace: Option<String>,
+    #[command(flatten)]
+    nodes: Nodes,
+    /// The file, or a folder/. Several nodes' files get their names, in place of %n or at the end
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace files that exist
+    #[arg(long)]
+    overwrite: bool,
+}
+
+fn host() -> String {
+    gethostname::gethostname().to_string_lossy().split('.').next().unwrap_or_default().into()
+}
+
+/// Also as Erlang and Elixir write it: `'app@host'`, `:"app@host"`.
+fn node(text: &str) -> Result<String, String> {
+    let bare = text.trim().trim_start_matches(':').trim_matches(['\'', '"']);
+    let (name, host) =
+        bare.split_once('@').map_or((bare, host()), |(name, host)| (name, host.into()));
+    let is_word = |part: &str| {
+        !part.is_empty()
+            && !part
+                .contains(|one: char| one.is_whitespace() || one.is_control() || "@/".contains(one))
+    };
+    let is_name = is_word(name) && is_word(&host) && name.len() + host.len() < 255;
+    is_name
+        .then(|| format!("{name}@{host}"))
+        .ok_or("expected a node's name, such as app@host".into())
+}
+
+/// Where a node's file goes. What would go wrong with it goes wrong now, and not after the trace.
+fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<PathBuf> {
+    let text = output.to_string_lossy();
+    let path = if output.is_dir() || text.ends_with('/') {
+        std::fs::create_dir_all(output).map_err(|error| anyhow!("{text}: {error}"))?;
+        output.join(format!("{node}.ftr"))
+    } else if text.contains("%n") {
+        text.replace("%n", node).into()
+    } else if is_alone {
+        output.into()
+    } else {
+        format!("{}-{node}.ftr", text.trim_end_matches(".ftr")).into()
+    };
+    if let Ok(existing) = path.metadata() {
+        ensure!(existing.is_file(), "{} is not a regular file", path.display());
+        ensure!(overwrite, "{} exists; choose another path, or pass --overwrite", path.display());
+    }
+    let folder = std::path::absolute(&path)?.with_file_name("");
+    tempfile::tempfile_in(&folder)
+        .map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
+    Ok(path)
+}
+
+impl Nodes {
+    fn run(
+        &self,
+        mut request: Vec<(&'static str, Term)>,
+        output: Option<(&PathBuf, bool)>,
+        load: bool,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        let (cookie, nodes) =
+            (self.cookie.read()?, BTreeSet::from_iter(self.node.iter().map(String::as_str)));
+        let is_long = |node: &&&str| node.rsplit('@').next().is_some_and(|host| host.contains('.'));
+        let long = nodes.iter().find(is_long);
+        if let Some((long, short)) = long.zip(nodes.iter().find(|node| !is_long(node))) {
+            bail!(
+                "{long} is a long name and {short} a short one, which cannot be mixed; run the command for each kind"
+            );
+        }
+        let paths = output.into_iter().flat_map(|(output, overwrite)| {
+            let is_alone = nodes.len() == 1;
+            nodes.iter().map(move |node| place(output, node, is_alone, overwrite))
+        });
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let bytes = |path: &PathBuf| Term::Binary(path.as_os_str().as_encoded_bytes().into());
+        request.extend([
+            ("nodes", Term::List(nodes.iter().map(|node| Term::atom(node)).collect())),
+            ("paths", Term::List(paths.iter().map(bytes).collect())),
+            ("host", list(&host())),
+            ("long", Term::atom(&long.is_some().to_string())),
+            ("cookie", Term::Binary(cookie)),
+            ("timeout", Term::Integer(self.timeout)),
+        ]);
+        let places = nodes.iter().enumerate().map(|(index, &node)| (node, paths.get(index)));
+        let mut report =
+            Report { paths: places.collect(), json: self.json, results: Default::default() };
+        // With nobody to read what is printed, the files are still wanted.
+        controller::run(request, load, |fields, line| {
+            report.take(fields, out).unwrap_or_else(|_| line.stop())
+        })?;
+        report.conclude(out)
+    }
+}
+
+pub fn record(
+    Record { spec, nodes, output, overwrite, load, options }: &Record,
+    out: &mut impl Write,
+) -> Result<()> {
+    let request = vec![
+        ("command", Term::atom("record")),
+        ("spec", Term::List(spec.iter().map(|rules| list(rules)).collect())),
+        ("options", options.term(output.is_some())),
+    ];
+    nodes.run(request, output.as_ref().map(|output| (output, *overwrite)), *load, out)
+}
+
+pub fn snapshot(
+    Snapshot { trace, nodes, output, overwrite }: &Snapshot,
+    out: &mut impl Write,
+) -> Result<()> {
+    let name = |name: &String| Term::Binary(name.trim().trim_start_matches(':').as_bytes().into());
+    let request = vec![
+        ("command", Term::atom("snapshot")),
+        ("trace", trace.as_ref().map_or(Term::atom("any"), name)),
+    ];
+    nodes.run(request, Some((output, *overwrite)), false, out)
+}
+
+pub fn status(nodes: &Nodes, out: &mut impl Write) -> Result<()> {
+    nodes.run(vec![("command", Term::atom("status"))], None, false, out)
+}

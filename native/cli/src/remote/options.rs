@@ -1,0 +1,132 @@
+//! The flags of `record` that are options of `ferrotrace:start/2`.
+
+use clap::builder::PossibleValuesParser;
+use ferrotrace_analysis::Syntax;
+use ferrotrace_format::Term;
+
+use super::controller::map;
+use crate::{syntax, time};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to record")]
+pub struct Options {
+    /// Print events as they happen
+    #[arg(long)]
+    print: bool,
+    /// Record enough to rebuild call stacks, for top, flame and print --tree
+    #[arg(long)]
+    call_tree: bool,
+    /// Events beside the spec's
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(["send", "receive", "procs", "running", "gc", "ports"]))]
+    events: Vec<String>,
+    /// Only the processes with these registered names; or new, or existing
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
+    procs: Vec<String>,
+    /// Follow what those processes spawn
+    #[arg(long)]
+    children: bool,
+    /// How much of an event to keep [default: full]
+    #[arg(long, value_parser = ["full", "minimal", "count"])]
+    detail: Option<String>,
+    /// Never record the values under these keys
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    redact: Vec<String>,
+    /// Sample memory this often (1s)
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    sample_memory: Option<i64>,
+    /// Keep only the latest events, in this much of the node's memory (16MiB), and not in a file there
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    ring: Option<i64>,
+    /// How to read message patterns and print terms
+    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    syntax: Syntax,
+    /// End after this long (30s)
+    #[arg(long, help_heading = "Limits, for each node", value_name = "DURATION", value_parser = milliseconds)]
+    max_time: Option<i64>,
+    /// End after this many events
+    #[arg(long, help_heading = "Limits, for each node", value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    max_events: Option<i64>,
+    /// End when the file is this big
+    #[arg(long, help_heading = "Limits, for each node", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    max_bytes: i64,
+    /// Drop events above this many a second
+    #[arg(long, help_heading = "Limits, for each node", value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    max_rate: Option<i64>,
+    /// Cut an event's terms at this size [default: 4KiB]
+    #[arg(long, help_heading = "Limits, for each node", value_name = "SIZE", value_parser = size)]
+    max_term_bytes: Option<i64>,
+    /// The percent of the node's CPU that tracing may take, or infinity [default: 5]
+    #[arg(long, help_heading = "Limits, for each node", value_name = "PERCENT", value_parser = percent)]
+    budget: Option<f64>,
+}
+
+pub fn milliseconds(text: &str) -> Result<i64, String> {
+    Some(time::parse_duration(text)? / 1_000_000)
+        .filter(|ms| (1..1 << 32).contains(ms))
+        .ok_or("expected from 1ms to 49 days".into())
+}
+
+fn size(text: &str) -> Result<i64, String> {
+    let bytes = parse_size::parse_size(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("expected a size, such as 4096 or 64MiB".into())
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number
+        .filter(|number: &f64| *number > 0.0)
+        .ok_or("expected a percentage above 0, or infinity".into())
+}
+
+/// `MyApp.Repo` is an Elixir alias, and `:name` or `'Name'` an atom as it stands.
+fn name(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_alias =
+        text.starts_with(|first: char| first.is_ascii_uppercase()) && !text.starts_with("Elixir.");
+    let name =
+        if is_alias { format!("Elixir.{text}") } else { text.trim_matches([':', '\'']).into() };
+    Some(name)
+        .filter(|name| (1..=255).contains(&name.chars().count()))
+        .ok_or("expected a registered name".into())
+}
+
+impl Options {
+    /// With `keeps`, the events are kept on the node until they are fetched.
+    pub fn term(&self, keeps: bool) -> Term {
+        let flag = |on: bool| on.then(|| Term::atom("true"));
+        let atoms =
+            |names: &[String]| Term::List(names.iter().map(|name| Term::atom(name)).collect());
+        let procs = match &self.procs[..] {
+            [] => None,
+            [group] if matches!(&**group, "all" | "new" | "existing") => Some(Term::atom(group)),
+            names => Some(atoms(names)),
+        };
+        let secrets = self
+            .redact
+            .iter()
+            .map(|key| Term::Binary(key.trim().trim_start_matches(':').as_bytes().into()));
+        let budget = |percent: f64| {
+            if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
+        };
+        let options = [
+            ("file", (keeps && self.ring.is_none()).then(|| Term::atom("ferrotrace_spool"))),
+            ("ring", self.ring.filter(|_| keeps).map(Term::Integer)),
+            ("print", flag(self.print)),
+            ("call_tree", flag(self.call_tree)),
+            ("children", flag(self.children)),
+            ("events", Some(atoms(&self.events))),
+            ("procs", procs),
+            ("detail", self.detail.as_deref().map(Term::atom)),
+            ("redact", Some(Term::List(secrets.collect()))),
+            ("sample_memory", self.sample_memory.map(Term::Integer)),
+            ("syntax", (self.syntax == Syntax::Elixir).then(|| Term::atom("elixir"))),
+            ("max_time", self.max_time.map(Term::Integer)),
+            ("max_events", self.max_events.map(Term::Integer)),
+            ("max_bytes", Some(Term::Integer(self.max_bytes))),
+            ("max_rate", self.max_rate.map(Term::Integer)),
+            ("max_term_bytes", self.max_term_bytes.map(Term::Integer)),
+            ("budget", self.budget.map(budget)),
+        ];
+        map(options.into_iter().filter_map(|(key, value)| Some((key, value?))))
+    }
+}

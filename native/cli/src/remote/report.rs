@@ -1,0 +1,126 @@
+//! Turns what the controller says into text, or into one JSON object.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use ferrotrace_analysis::text::{bytes, columns, harmless};
+use serde_json::{Value, json};
+
+use crate::input::warn;
+use crate::json::object;
+
+pub struct Report<'a> {
+    /// Each node, and where its file goes.
+    pub paths: BTreeMap<&'a str, Option<&'a PathBuf>>,
+    pub json: bool,
+    pub results: BTreeMap<String, Value>,
+}
+
+fn figures(fields: &[&str]) -> Value {
+    let [reason, destinations, counts @ ..] = fields else { return json!({}) };
+    let counts = ["muted", "events", "dropped", "bytes", "functions"].into_iter().zip(counts);
+    let mut figures = object(counts.map(|(key, count)| (key, count.parse::<u64>().ok())));
+    figures["reason"] = harmless(reason).into();
+    figures["destinations"] = destinations.split_terminator(',').collect();
+    figures
+}
+
+impl Report<'_> {
+    pub fn take(&mut self, fields: &[&str], out: &mut impl Write) -> io::Result<()> {
+        match *fields {
+            ["line", node, line] if self.json => warn(&format!("{node}: {line}")),
+            ["line", node, line] => {
+                let prefix = if self.paths.len() > 1 { format!("{node} ") } else { String::new() };
+                writeln!(out, "{}", harmless(&(prefix + line)))?;
+                out.flush()?;
+            }
+            ["started", node, functions] => {
+                warn(&format!(
+                    "recording on {node} ({functions} function{}); Ctrl-C stops",
+                    if functions == "1" { "" } else { "s" }
+                ));
+            }
+            ["error", node, text] => {
+                warn(&format!("{node}: {text}"));
+                self.results.insert(node.into(), json!({"error": harmless(text)}));
+            }
+            ["node", node] => _ = self.results.insert(node.into(), json!({"traces": []})),
+            ["trace", node, name, ref rest @ ..] => {
+                let mut trace = figures(rest);
+                trace["name"] = harmless(name).into();
+                self.results
+                    .get_mut(node)
+                    .and_then(|result| result["traces"].as_array_mut())
+                    .into_iter()
+                    .for_each(|all| all.push(trace.take()));
+            }
+            ["done", node, files, ref rest @ ..] => {
+                let mut done = figures(rest);
+                let path = self.paths.get(node).copied().flatten().filter(|_| files != "0");
+                done["file"] =
+                    path.map(|path| harmless(&path.to_string_lossy()).into_owned()).into();
+                self.results.insert(node.into(), done);
+            }
+            _ => warn(&fields.join(" ")),
+        }
+        Ok(())
+    }
+
+    fn text(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        for (node, result) in &self.results {
+            if let Some(file) = result["file"].as_str() {
+                let [events, dropped, muted, reason] =
+                    ["events", "dropped", "muted", "reason"].map(|key| text(&result[key]));
+                lines.push(format!("{file}: {events} events from {node} ({reason}), {dropped} dropped, {muted} muted"));
+            } else if let Some(traces) = result["traces"].as_array() {
+                lines.push(format!(
+                    "{node}: {} running",
+                    match traces.len() {
+                        1 => "1 trace".into(),
+                        count => format!("{count} traces"),
+                    }
+                ));
+                let heading = ["functions", "events", "dropped", "muted", "size", "to", "trace"]
+                    .map(String::from);
+                let rows = traces.iter().map(|trace| {
+                    let counts = heading[..4].iter().map(|key| text(&trace[key]));
+                    let to = Vec::from_iter(
+                        trace["destinations"].as_array().into_iter().flatten().map(text),
+                    )
+                    .join(",");
+                    counts
+                        .chain([
+                            bytes(trace["bytes"].as_i64().unwrap_or(0)),
+                            to,
+                            text(&trace["name"]),
+                        ])
+                        .collect()
+                });
+                let table = Vec::from_iter([heading.to_vec()].into_iter().chain(rows));
+                lines.extend(columns(&table).into_iter().filter(|_| !traces.is_empty()));
+            }
+        }
+        lines
+    }
+
+    /// Fails if any node did.
+    pub fn conclude(self, out: &mut impl Write) -> Result<()> {
+        let written = if self.json {
+            writeln!(out, "{:#}", json!({"nodes": object(self.results.clone())}))
+        } else {
+            self.text().iter().try_for_each(|line| writeln!(out, "{}", harmless(line)))
+        };
+        let failed = Vec::from_iter(
+            self.results
+                .iter()
+                .filter(|(_, result)| result["error"].is_string())
+                .map(|(node, _)| &**node),
+        );
+        ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
+        Ok(written?)
+    }
+}

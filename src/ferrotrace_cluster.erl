@@ -1,0 +1,89 @@
+-module(ferrotrace_cluster).
+-include("ferrotrace_doc.hrl").
+?MODULEDOC(
+    "Traces several nodes at once, and brings their files back.\n\n"
+    "    {ok, C} = ferrotrace_cluster:start(nodes(), \"shop:request/1\", #{}),\n"
+    "    {ok, Results} = ferrotrace_cluster:stop(C, \"traces\").\n\n"
+    "Each node records locally under its own limits, and ends its trace if it loses the owner."
+).
+
+-export([start/2, start/3, snapshot/2, stop/2]).
+
+-export_type([cluster/0, results/0]).
+
+-define(TIMEOUT_MS, 10000).
+
+-opaque cluster() :: {?MODULE, Timeout :: pos_integer(), #{node() => pid()}}.
+-type results() :: #{node() => {ok, ferrotrace:summary()} | ferrotrace:error()}.
+
+?DOC("As `start/3` with no options.").
+-spec start([node()], ferrotrace:spec()) -> {ok, cluster()} | ferrotrace:error().
+start(Nodes, Spec) ->
+    start(Nodes, Spec, #{}).
+
+?DOC(
+    "Starts the trace on every node, or on none.\n\n"
+    "Beside the options of `ferrotrace:start/2`, `load` copies Ferrotrace to nodes that lack it, and\n"
+    "`timeout` says how long a node may stay silent. A failure is `{error, {nodes, #{Node => Reason}}}`."
+).
+-spec start([node()], ferrotrace:spec(), ferrotrace:options()) -> {ok, cluster()} | ferrotrace:error().
+start(Nodes, Spec, Options) ->
+    try check(Nodes, Options) of
+        #{load := Load, timeout := Timeout} = Checked ->
+            Payload = if Load -> fun ferrotrace_payload:own/0; true -> none end,
+            ForNode = fun(_) -> maps:without([load, timeout], Checked) end,
+            case ferrotrace_remote:start(lists:usort(Nodes), Spec, ForNode, Payload, Timeout) of
+                {ok, Agents} -> {ok, {?MODULE, Timeout, maps:map(fun(_, {Agent, _}) -> Agent end, Agents)}};
+                {error, Failures} -> {error, {nodes, maps:map(fun(_, {Reason, _}) -> Reason end, Failures)}}
+            end
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
+-spec check(term(), term()) -> #{atom() => term()}.
+check(Nodes, Options) ->
+    IsNode = fun(Node) -> is_atom(Node) andalso length(string:lexemes(atom_to_list(Node), "@")) =:= 2 end,
+    case Nodes of
+        [_ | _] when length(Nodes) > 0 -> lists:all(IsNode, Nodes);
+        _ -> false
+    end orelse throw({bad_nodes, Nodes}),
+    Defaults = #{load => false, timeout => ?TIMEOUT_MS, owner => group_leader()},
+    #{load := Load, timeout := Timeout} = Checked = maps:merge(Defaults, ferrotrace_options:as_map(Options)),
+    is_boolean(Load) orelse throw({bad_option, load, Load}),
+    is_integer(Timeout) andalso Timeout > 0 andalso Timeout < 1 bsl 32 orelse throw({bad_option, timeout, Timeout}),
+    Checked.
+
+?DOC("Fetches each node's ring into the folder, while recording goes on.").
+-spec snapshot(cluster(), ferrotrace:path()) -> {ok, results()} | ferrotrace:error().
+snapshot(Cluster, Folder) ->
+    fetch(Cluster, snapshot, Folder).
+
+?DOC("Ends the traces, and fetches each node's files, or else its ring, into the folder.").
+-spec stop(cluster(), ferrotrace:path()) -> {ok, results()} | ferrotrace:error().
+stop(Cluster, Folder) ->
+    fetch(Cluster, stop, Folder).
+
+-spec fetch(cluster(), snapshot | stop, ferrotrace:path()) -> {ok, results()} | ferrotrace:error().
+fetch({?MODULE, Timeout, Agents}, How, Folder) ->
+    case ferrotrace_path:is_path(Folder) andalso filelib:ensure_path(Folder) of
+        ok ->
+            Fetch = fun(Node, Tick) ->
+                Place = fun() -> ferrotrace_path:like(Folder, ferrotrace_path:native(free_name(Folder, Node, 0))) end,
+                ferrotrace_remote:fetch(map_get(Node, Agents), How, Place, Tick)
+            end,
+            Plain = fun(_, {error, Reason, _}) -> {error, Reason}; (_, Done) -> Done end,
+            {ok, maps:map(Plain, ferrotrace_remote:each(maps:keys(Agents), Timeout, Fetch))};
+        false ->
+            {error, {bad_path, Folder}};
+        {error, Posix} ->
+            {error, {file, Folder, Posix}}
+    end.
+
+-spec free_name(ferrotrace:path(), node(), non_neg_integer()) -> file:filename_all().
+free_name(Folder, Node, Number) ->
+    Suffix = lists:append([[$- | integer_to_list(Number)] || Number > 0]),
+    Path = filename:join(Folder, string:join(string:lexemes(atom_to_list(Node), "/"), "_") ++ Suffix ++ ".ftr"),
+    case filelib:is_file(Path) of
+        true -> free_name(Folder, Node, Number + 1);
+        false -> Path
+    end.
