@@ -20,7 +20,7 @@ against_fprof() ->
     Apply = fun() -> fprof:apply(fun bench_load:compile/0, [], [{file, Theirs}]) end,
     Profile = fun() -> quietly(fun() -> ok = fprof:profile(file, Theirs), fprof:stop() end) end,
     _ = {Record(), Apply()},
-    Rounds = bench:rounds(3, [{record, Timed(Record)}, {analyse, Timed(Analyse)}, {apply, Timed(Apply)}, {profile, Timed(Profile)}]),
+    Rounds = bench:rounds(5, [{record, Timed(Record)}, {analyse, Timed(Analyse)}, {apply, Timed(Apply)}, {profile, Timed(Profile)}]),
     Whole = [#{ours => R + A, fprof => T + P} || #{record := R, analyse := A, apply := T, profile := P} <- Rounds],
     bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 40}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),

@@ -7,19 +7,19 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([main/1]).
+-export([main/2]).
 
 -define(POLL_MS, 100).
 
 -type request() :: #{atom() => term()}.
 
-%% `Compile` gives every module of Ferrotrace, for a node that is to be loaded.
--spec main(Compile :: fun(() -> [{module(), binary()}])) -> no_return().
-main(Compile) ->
+%% `Compile` gives every module of Ferrotrace, from the sources in a folder of the command's.
+-spec main(file:filename(), Compile :: fun(() -> [{module(), binary()}])) -> no_return().
+main(Folder, Compile) ->
     ok = io:setopts([{encoding, unicode}]),
     ok = logger:set_primary_config(level, none),
     Main = self(),
-    spawn_link(fun() -> listen(open_port({fd, 0, 0}, [in, binary, eof, {packet, 4}]), Main) end),
+    spawn_link(fun() -> listen(open_port({fd, 0, 0}, [in, binary, eof, {packet, 4}]), Main, Folder) end),
     Request = receive {input, Bytes} -> binary_to_term(Bytes) end,
     #{command := Command, cookie := Cookie, host := Host, long := IsLong} = Request,
     Name = list_to_atom(lists:concat(["ferrotrace_", os:getpid(), "@", Host | [".invalid" || IsLong]])),
@@ -29,11 +29,11 @@ main(Compile) ->
     maps:foreach(fun report/2, run(Command, Request, Compile)),
     halt().
 
--spec listen(port(), pid()) -> no_return().
-listen(Port, Main) ->
+-spec listen(port(), pid(), file:filename()) -> no_return().
+listen(Port, Main, Folder) ->
     receive
-        {Port, {data, Bytes}} -> Main ! {input, Bytes}, listen(Port, Main);
-        {Port, eof} -> halt(1)
+        {Port, {data, Bytes}} -> Main ! {input, Bytes}, listen(Port, Main, Folder);
+        {Port, eof} -> _ = file:del_dir_r(Folder), halt(1)
     end.
 
 -spec run(record | snapshot | status, request(), fun(() -> [{module(), binary()}])) -> #{node() => term()}.

@@ -144,7 +144,7 @@ text({other_version, Version}) ->
     ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
 text({cannot_load, otp, Ours, Theirs}) ->
     ["the node runs OTP ", term(Theirs), ", and the code to load was compiled by OTP ", term(Ours),
-        "; connect from the node's release or an earlier one, from 25 on"];
+        "; connect from the node's release, or one or two before it"];
 text({cannot_load, platform, Ours, Theirs}) ->
     ["the node runs on ", Theirs, ", and the library to load is for ", Ours, "; name the right one in FERROTRACE_NIF"];
 text({choose_trace, []}) ->

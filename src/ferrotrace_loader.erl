@@ -40,12 +40,17 @@ temporary(Number) ->
 load(#{version := Version, modules := Modules, library := Library}) ->
     Folder = make_folder(erlang:phash2({os:getpid(), erlang:system_info(start_time), erlang:md5(Library)}, 1 bsl 32)),
     [Ebin, Path] = [filename:join([Folder, "ferrotrace" | Parts]) || Parts <- [["ebin"], ["priv", "ferrotrace_nif.so"]]],
-    Loadable = [Entry || {Module, _} = Entry <- Modules, Module =/= 'Elixir.Ferrotrace.Format' orelse code:which(elixir) =/= non_existing],
-    try
+    HasElixir = code:which(elixir) =/= non_existing,
+    Loadable = [Entry || {Module, _} = Entry <- Modules, HasElixir orelse Module =/= 'Elixir.Ferrotrace.Format'],
+    [] = try
         Steps = fun() -> [filelib:ensure_path(Ebin), filelib:ensure_dir(Path), file:write_file(Path, Library, [raw])] end,
         _ = [throw({file, Folder, Posix}) || {error, Posix} <- [file:change_mode(Folder, 8#700) | Steps()]],
         true = code:add_pathz(Ebin),
-        _ = [{module, _} = code:load_binary(Module, "loaded by Ferrotrace", Code) || {Module, Code} <- Loadable]
+        [
+            throw(Why)
+         || {Module, Code} <- Loadable, {error, Why} <- [code:load_binary(Module, "loaded by Ferrotrace", Code)],
+            Module =/= 'Elixir.Ferrotrace.Format'
+        ]
     after
         _ = code:del_path(Ebin),
         file:del_dir_r(Folder)

@@ -37,11 +37,13 @@ rotation(Path) ->
 %% The absolute path as it stands.
 -spec native(ferrotrace:path()) -> binary().
 native(Path) ->
-    case encode(Path) of
-        <<"/", _/binary>> = Absolute -> Absolute;
-        Relative ->
+    Bytes = encode(Path),
+    case filename:pathtype(Bytes) of
+        absolute ->
+            Bytes;
+        _ ->
             {ok, Folder} = file:get_cwd(),
-            <<(encode(Folder))/binary, "/", Relative/binary>>
+            <<(encode(Folder))/binary, "/", Bytes/binary>>
     end.
 
 %% A native path as a string or binary, whichever the user gave.

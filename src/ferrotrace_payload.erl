@@ -7,6 +7,9 @@
 
 -export_type([t/0]).
 
+%% Only a controller needs these.
+-define(LEFT_OUT, [ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote]).
+
 -type t() :: #{version := string(), modules := [{module(), binary()}], library := binary()}.
 
 %% From this node's own files.
@@ -21,8 +24,11 @@ own() ->
 -spec new(string(), [{module(), binary()}], file:filename_all()) -> t().
 new(Version, Modules, Library) ->
     case file:read_file(Library) of
-        {ok, Bytes} -> #{version => Version, modules => Modules, library => Bytes};
-        {error, Posix} -> throw({file, Library, Posix})
+        {ok, Bytes} ->
+            Sent = [Entry || {Module, _} = Entry <- Modules, not lists:member(Module, ?LEFT_OUT)],
+            #{version => Version, modules => Sent, library => Bytes};
+        {error, Posix} ->
+            throw({file, Library, Posix})
     end.
 
 %% Throws what does not match. It stays until the caller and every agent are gone.
@@ -31,15 +37,17 @@ install(Node, #{modules := Modules, library := Library} = Payload, Tick) ->
     [Otp, Architecture] = [erpc:call(Node, erlang, system_info, [Item]) || Item <- [otp_release, system_architecture]],
     {Ours, Theirs} = {built_for(Library), runs_on(Architecture)},
     Ours =:= Theirs orelse throw({cannot_load, platform, Ours, Theirs}),
-    list_to_integer(Otp) >= ?OTP_RELEASE orelse throw({cannot_load, otp, ?OTP_RELEASE, list_to_integer(Otp)}),
+    Mismatch = {cannot_load, otp, ?OTP_RELEASE, list_to_integer(Otp)},
+    list_to_integer(Otp) >= ?OTP_RELEASE orelse throw(Mismatch),
     {_, Loader} = lists:keyfind(ferrotrace_loader, 1, Modules),
-    case erpc:call(Node, code, load_binary, [ferrotrace_loader, "ferrotrace_loader.beam", Loader]) of
+    case erpc:call(Node, code, load_binary, [ferrotrace_loader, "loaded by Ferrotrace", Loader]) of
         {module, _} -> Tick();
-        {error, _} -> throw({cannot_load, otp, ?OTP_RELEASE, list_to_integer(Otp)})
+        {error, _} -> throw(Mismatch)
     end,
     Others = Payload#{modules := lists:keydelete(ferrotrace_loader, 1, Modules)},
     case erpc:call(Node, ferrotrace_loader, start, [Others, self()]) of
         ok -> ok;
+        {error, badfile} -> throw(Mismatch);
         {error, Reason} -> throw(Reason)
     end.
 

@@ -9,6 +9,7 @@ init(_) -> {ok, none}.
 
 handle_call({sleep, Ms}, _, State) -> {reply, ft_subject:sleep(Ms), State};
 handle_call({via, Server, Request}, _, State) -> {reply, gen_server:call(Server, Request), State};
+handle_call({apply, M, F, Arguments}, _, State) -> {reply, apply(M, F, Arguments), State};
 handle_call(later, From, _) -> ft_subject:id(first), {noreply, From};
 handle_call(stuck, _, State) -> {reply, ft_subject:wait(), State}.
 

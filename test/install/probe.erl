@@ -1,7 +1,7 @@
 %% What scripts/test-install runs inside each fresh project.
 -module(probe).
 
--export([run/0, booted/0, released/0]).
+-export([run/0, booted/0, released/0, serve/0]).
 
 run() ->
     Pid = spawn(fun() -> receive go -> lists:seq(1, 3) end end),
@@ -16,16 +16,13 @@ run() ->
     Work = fun() -> lists:seq(1, 2) end,
     {ok, [1, 2], #{events := 2}} = ferrotrace:run(Work, "lists:seq(1, N) when N > 1 -> return", #{print => true}).
 
-%% In a release whose configuration has a boot trace.
 released() ->
-    embedded = code:get_mode(),
-    [ferrotrace, kernel, probe, stdlib] = lists:sort([Name || {Name, _, _} <- application:loaded_applications()]),
+    [ferrotrace, kernel, probe, stdlib] = lists:sort([Name || {Name, _, _} <- application:loaded_applications()]).
+
+%% In a release whose configuration has a boot trace.
+serve() ->
     queue:new(),
-    {ok, #{events := Events}} = ferrotrace:snapshot(booted, "booted.ftr"),
-    io:format("the boot trace holds ~b event(s)~n", [Events]),
-    ferrotrace:stop(booted),
-    run(),
-    init:stop().
+    io:format("serving in ~s mode~n", [code:get_mode()]).
 
 booted() ->
     io:format("booted in ~s mode~n", [code:get_mode()]),

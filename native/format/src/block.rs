@@ -127,12 +127,12 @@ impl Block {
                 };
             }
             self.time = self.time.checked_add_unsigned(input.varint()?).ok_or(Malformed)?;
-            let number = input.index()?;
             if first & head::SHORT != 0 {
+                let number = input.symbol()?;
                 ensure(Symbol::function(&self.symbols, number).is_some())?;
                 self.function = Some(number);
             } else {
-                input.take(number)?;
+                let number = input.sized()?.len();
                 let end = self.bytes.len() - input.0.len();
                 (self.function, self.body) = (None, end - number..end);
             }

@@ -83,21 +83,21 @@ impl<'a> Input<'a> {
         Ok(times)
     }
 
-    /// Numbers of one and of two bytes come in no order, so they share a path with no branch.
+    /// A symbol's number. Those of one and of two bytes come in no order, so this does not branch.
     #[inline(always)]
-    pub fn varint(&mut self) -> Result<u64> {
+    pub fn symbol(&mut self) -> Result<usize> {
         if let [first, second, ..] = *self.0
             && first & second < 0x80
         {
-            let more = u64::from(first >> 7);
-            self.0 = &self.0[1 + more as usize..];
-            return Ok(u64::from(first & 0x7f) | ((u64::from(second) << 7) * more));
+            let more = usize::from(first >> 7);
+            self.0 = &self.0[1 + more..];
+            return Ok(usize::from(first & 0x7f) | ((usize::from(second) << 7) * more));
         }
-        self.long_varint()
+        self.index()
     }
 
     #[inline]
-    fn long_varint(&mut self) -> Result<u64> {
+    pub fn varint(&mut self) -> Result<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;

@@ -127,7 +127,7 @@ impl<'a> Event<'a> {
     fn named(&self, mut input: Input) -> Option<&'a Arc<Function>> {
         let index = match input.byte().ok()? {
             byte @ tag::SMALL_SYMBOL..tag::SMALL_TUPLE => (byte - tag::SMALL_SYMBOL).into(),
-            tag::SYMBOL | tag::CALL => input.index().ok()?,
+            tag::SYMBOL | tag::CALL => input.symbol().ok()?,
             _ => return None,
         };
         Symbol::function(self.symbols, index)
@@ -161,7 +161,7 @@ impl<'a> Event<'a> {
         let Body::Long(bytes) = self.body else { return Err(Malformed) };
         let mut input = Input(bytes);
         let fields = input.byte()?;
-        let caller = (fields & field::CALLER != 0).then(|| input.index()).transpose()?;
+        let caller = (fields & field::CALLER != 0).then(|| input.symbol()).transpose()?;
         Ok((fields, caller, input))
     }
 

@@ -16,6 +16,8 @@ use crate::source::{Origin, Source, failure};
 const BATCH_TERMS: usize = 1000;
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 100_000;
+/// So many events of a run that is only added up take about as long as one step.
+const RUN_STEP: usize = 16;
 const MAX_PROBLEMS: usize = 20;
 
 /// `Plain` gives events as they are, and `Profile` only its result at the end. The others give
@@ -123,7 +125,9 @@ impl Reading {
         while steps < BATCH_STEPS {
             steps += 1;
             match self.source.advance().map_err(|error| failure(env, error))? {
-                Step::Event if matches!(self.fold, Fold::Profile(..)) => steps += self.replay(),
+                Step::Event if matches!(self.fold, Fold::Profile(..)) => {
+                    steps += self.replay() / RUN_STEP
+                }
                 Step::Event => {
                     let item = self
                         .item(env)

@@ -17,7 +17,7 @@ use crate::input::warn;
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ferrotrace_nif.so"));
 
-/// Compiles modules side by side. Unoptimised, that takes half as long.
+/// Compiles modules side by side. Unoptimised, that is much quicker.
 const BOOT: &str = r#"
     [Folder] = init:get_plain_arguments(),
     One = fun(Source) -> {ok, Module, Code} = compile:file(Source, [binary, no_ssa_opt]), {Module, Code} end,
@@ -28,7 +28,7 @@ const BOOT: &str = r#"
     list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
         begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
     [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("ferrotrace_{command,connect,error,own,path,payload,remote}.erl")],
-    ferrotrace_command:main(fun() -> Compile("*.erl") end).
+    ferrotrace_command:main(Folder, fun() -> Compile("*.erl") end).
 "#;
 
 pub fn list(text: &str) -> Term {
@@ -88,10 +88,9 @@ pub fn run(
     external::write(&map(request), &mut bytes);
     line.send(&bytes);
 
-    let (interrupted, sources, mut stopping) = (line.clone(), folder.path().to_owned(), false);
+    let (interrupted, mut stopping) = (line.clone(), false);
     ctrlc::set_handler(move || {
         if std::mem::replace(&mut stopping, true) {
-            let _ = fs::remove_dir_all(&sources);
             std::process::exit(1);
         }
         warn("stopping; interrupt again to leave without the files");

@@ -1,0 +1,122 @@
+%% Traces on other nodes, started from a node.
+-module(cluster_SUITE).
+-compile([export_all, nowarn_export_all]).
+-include_lib("stdlib/include/assert.hrl").
+
+-import(ft_cluster, [name/1, node/3]).
+-import(ft_peer, [call/2]).
+
+all() -> ft:cases(?MODULE).
+
+init_per_testcase(_, Config) -> ft_cluster:start(Config).
+end_per_testcase(_, Config) -> ft_cluster:stop(Config).
+
+start(Controller, Names, Spec, Options) ->
+    call(Controller, fun() -> ferrotrace_cluster:start(lists:map(fun ft_cluster:name/1, Names), Spec, Options) end).
+
+temporary_files(Config) ->
+    element(2, file:list_dir(proplists:get_value(temporary, Config))).
+
+t_a_request_across_three_nodes(Config) ->
+    Folder = ft:path("größe", Config),
+    [Controller | Peers] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {b, {later, 1}}, {c, {later, 2}}]],
+    ct:pal("OTP ~p", [[call(Peer, fun ft:otp/0) || Peer <- Peers]]),
+    [call(Peer, fun() -> {ok, _} = gen_server:start({local, request_SUITE}, request_SUITE, [], []), ft_cluster:relay([]) end) || Peer <- Peers],
+    Relay = fun() -> call(hd(Peers), fun() -> [done = ft_cluster:relay([name(b), name(c)]) || _ <- lists:seq(1, 50)] end) end,
+    Relay(),
+    {ok, Cluster} = start(Controller, [a, b, c], "ft_cluster:relay -> return", #{load => true, events => [send, 'receive'], budget => infinity}),
+    Relay(),
+    {ok, Snapshots} = call(Controller, fun() -> ferrotrace_cluster:snapshot(Cluster, Folder) end),
+    {ok, Results} = call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end),
+    [begin
+        Files = [File || {ok, #{files := [File]}} <- maps:values(Fetched)],
+        Order = [{node(Pid), Tag} || {trace_ts, Pid, Tag, {ft_cluster, relay, _}, _} <- ft_record:events(Files)] ,
+        ?assertEqual(lists:append(lists:duplicate(50, [{name(Name), call} || Name <- [a, b, c]])), Order),
+        ?assertEqual(lists:append(lists:duplicate(50, [name(Name) || Name <- [c, b, a]])),
+            [node(Pid) || {trace_ts, Pid, return_from, _, _, _} <- ft_record:events(Files)]),
+        Tree = lists:join("\n", ft_record:text(["print", "--tree", "--only", "ft_cluster:relay" | Files])),
+        {match, Whole} = re:run(Tree, "<a@.*\n.*└ call .*\n.*└ ft_cluster:relay.*<b@.*\n.*└ call .*\n.*└ ft_cluster:relay\\(\\[\\]\\).*<c@", [global, unicode]),
+        ?assertEqual(50, length(Whole))
+    end || Fetched <- [Snapshots, Results]],
+    lists:foreach(fun ft_cluster:await_bare/1, tl(Peers)),
+    ?assertEqual([], temporary_files(Config)),
+    ?assertMatch({ok, #{'a@127.0.0.1' := {error, {ended, stopped}}}}, call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)).
+
+%% The node's clock is taken to be an hour ahead.
+t_files_have_the_controllers_time(Config) ->
+    Folder = ft:path("traces", Config),
+    [Controller, Peer] = [node(Name, with, Config) || Name <- [hub, a]],
+    Hour = 3600000000000,
+    Path = call(Controller, fun() ->
+        Tick = fun() -> ok end,
+        Agent = ferrotrace_remote:attach(name(a), none, Tick),
+        ferrotrace_remote:ask(Agent, {start, [], #{owner => self(), file => ferrotrace_spool}, -Hour}),
+        ok = erpc:call(name(a), ferrotrace, mark, [now]),
+        {ok, #{files := [File]}} = ferrotrace_remote:fetch(Agent, stop, fun() -> Folder end, Tick),
+        File
+    end),
+    {match, [Time]} = re:run(ft_record:text(["print", "--json", Path]), "\"time\":\"([^\"]+)", [{capture, [1], list}]),
+    ?assert(abs(calendar:rfc3339_to_system_time(Time) + 3600 - os:system_time(second)) < 300),
+    ?assertEqual([], call(Peer, fun ferrotrace:list/0) ++ temporary_files(Config)).
+
+t_a_killed_and_a_frozen_node(Config) ->
+    Folder = ft:path("traces", Config),
+    [Controller, A, Killed, Frozen] = [node(Name, with, Config) || Name <- [hub, a, b, c]],
+    Options = #{file => Folder ++ "-%n-%i.ftr", rotate => {2000000, 5}, timeout => 3000, budget => infinity},
+    {ok, Cluster} = start(Controller, [a, b, c], "ft_subject:id", Options),
+    call(A, fun() -> [ft_subject:id(rand:bytes(3000)) || _ <- lists:seq(1, 1000)], ok end),
+    [KilledPid, FrozenPid] = [call(Peer, fun os:getpid/0) || Peer <- [Killed, Frozen]],
+    ft_cluster:signal("KILL", KilledPid),
+    ft_cluster:signal("STOP", FrozenPid),
+    Stop = fun() -> call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end) end,
+    {ok, Results} = try Stop() after ft_cluster:signal("CONT", FrozenPid) end,
+    #{'a@127.0.0.1' := {ok, #{files := [_, _] = Files}}, 'b@127.0.0.1' := {error, noconnection}, 'c@127.0.0.1' := {error, timeout}} = Results,
+    ?assertEqual({[Folder], 1000}, {lists:usort(lists:map(fun filename:dirname/1, Files)), length(ft_record:arguments(Files))}),
+    ?assertMatch({ok, #{'c@127.0.0.1' := {ok, #{files := [_]}}}}, Stop()).
+
+t_a_killed_controller_leaves_nothing(Config) ->
+    [Controller, With, Bare] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {b, bare}]],
+    {ok, _} = start(Controller, [a, b], "ft_subject", #{load => true, events => [procs]}),
+    [Trace] = call(With, fun ferrotrace:list/0),
+    ?assertNot(call(Bare, fun ft_cluster:is_bare/0)),
+    ft_cluster:signal("KILL", call(Controller, fun os:getpid/0)),
+    ?assertMatch(#{reason := owner_down}, call(With, fun() -> ft_record:ended(Trace) end)),
+    call(With, fun ft_record:assert_clean/0),
+    ft_cluster:await_bare(Bare).
+
+t_loading_again_maps_no_second_library(Config) ->
+    Folder = ft:path("traces", Config),
+    [Controller, Bare] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, bare}]],
+    Mappings = [begin
+        {ok, Cluster} = start(Controller, [a], "ft_subject:id", #{load => true}),
+        call(Bare, fun() -> ft_subject:id(Round) end),
+        ?assertMatch({ok, #{'a@127.0.0.1' := {ok, #{events := 1}}}}, call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)),
+        ft_cluster:await_bare(Bare),
+        call(Bare, fun() -> os:cmd("grep -c ferrotrace_nif /proc/" ++ os:getpid() ++ "/maps") end)
+    end || Round <- [1, 2, 3]],
+    ?assertMatch([Same, Same, Same], Mappings),
+    ?assertEqual(3, length(filelib:wildcard("*.ftr", Folder))).
+
+t_every_refusal_names_its_cause(Config) ->
+    [Controller, A, Bare, Other, _] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {bare, bare}, {other, with}, {short, short}]],
+    call(Other, fun() -> erlang:set_cookie(another) end),
+    Arm = ft:path("arm.so", Config),
+    ok = file:write_file(Arm, <<127, "ELF", 0:112, 183:16/little>>),
+    call(Controller, fun() -> os:putenv("FERROTRACE_NIF", Arm) end),
+    [begin
+        {error, {nodes, Reasons} = Reason} = call(Controller, fun() -> ferrotrace_cluster:start([name(a), Node], "lists:seq", Options) end),
+        ?assertEqual([Node], maps:keys(Reasons)),
+        ?assertMatch({match, _}, re:run(ferrotrace:format_error(Reason), ["^On ", atom_to_list(Node), ", .*", Words]), Reason),
+        ?assertEqual([], call(A, fun ferrotrace:list/0))
+    end || {Node, Options, Words} <- [
+        {name(other), #{}, "refused the cookie"},
+        {name(nobody), #{}, "no node of that name .* a, bare, hub, other, short"},
+        {short@localhost, #{}, "that is a short name"},
+        {name(short), #{}, "calls itself \"short@localhost\""},
+        {name(bare), #{}, "load => true"},
+        {name(bare), #{load => true}, "library to load is for aarch64-linux-musl"}
+    ]],
+    ?assert(call(Bare, fun ft_cluster:is_bare/0)),
+    ?assertEqual({error, {nodes, #{name(a) => {no_match, "lists:sqe"}}}}, start(Controller, [a], "lists:sqe", #{})),
+    ?assertEqual({error, {bad_nodes, a@b}}, ferrotrace_cluster:start(a@b, "lists")),
+    ?assertEqual({error, {nodes, #{a@b => not_distributed}}}, ft_peer:run(fun() -> ferrotrace_cluster:start([a@b], "lists") end)).
