@@ -3,7 +3,8 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust dist clean
+.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust
+.PHONY: fuzz-reader fuzz-specs soak valgrind dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -32,6 +33,20 @@ bench:
 
 bench-rust:
 	cargo bench --locked --package ferrotrace-format --package ferrotrace-recorder --bench '*'
+
+# These three take SECONDS, and the last two a SEED.
+fuzz-reader:
+	scripts/fuzz-reader $(or $(SECONDS),600)
+
+fuzz-specs:
+	$(BEAM) scripts/torture ft_fuzz $(or $(SECONDS),600) $(SEED)
+
+soak:
+	$(BEAM) scripts/torture ft_soak $(or $(SECONDS),1200) $(SEED)
+
+valgrind:
+	cargo test --locked --package ferrotrace-recorder --test recording --config \
+		'target."cfg(all())".runner = "valgrind --quiet --error-exitcode=1 --fair-sched=yes --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite"'
 
 dist:
 	@scripts/dist dist

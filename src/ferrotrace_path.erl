@@ -74,7 +74,7 @@ encode(Path) when is_list(Path) ->
     %% In a Latin-1 locale, the VM's own file names are bytes, and a name beyond them is UTF-8.
     case unicode:characters_to_binary(Path, unicode, file:native_name_encoding()) of
         Bytes when is_binary(Bytes) -> Bytes;
-        _ -> <<_/binary>> = unicode:characters_to_binary(Path)
+        _ -> iolist_to_binary(unicode:characters_to_binary(Path))
     end.
 
 -spec pieces(binary()) -> [binary()].

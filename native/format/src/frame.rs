@@ -151,7 +151,7 @@ impl Head {
         let number = u64::from_le_bytes(input.array()?);
         let mut word = || input.array().map(u32::from_le_bytes);
         let (stored, size, checksum) = (word()? as usize, word()? as usize, word()?);
-        ensure(word()? == crc32fast::hash(&bytes[..HEAD_BYTES - 4]))?;
+        verify(&bytes[..HEAD_BYTES - 4], word()?)?;
         ensure(version > VERSION || stored.max(size) <= MAX_PAYLOAD)?;
         let kind = FrameKind::from_code(kind);
         Ok(Head { version, kind, codec, series, number, stored, size, checksum })
@@ -164,7 +164,7 @@ impl Head {
     }
 
     pub fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>> {
-        ensure(crc32fast::hash(stored) == self.checksum)?;
+        verify(stored, self.checksum)?;
         let payload = match self.codec {
             STORED => stored.to_vec(),
             // LZ4 cannot expand by more than this.
@@ -175,4 +175,9 @@ impl Head {
         };
         ensure(payload.len() == self.size).map(|()| payload)
     }
+}
+
+/// A fuzzer would get no further than this.
+fn verify(bytes: &[u8], checksum: u32) -> Result<()> {
+    ensure(cfg!(fuzzing) || crc32fast::hash(bytes) == checksum)
 }

@@ -2,7 +2,6 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,17 +52,13 @@ pub fn start<H: Host>(
 
     // Half of the blocks can be open, which leaves the others to be written meanwhile.
     let writers = slot.lanes().len().min(blocks / 2);
-    slot.writers.store(writers, Relaxed);
-    slot.hidden.update(|_| false, config.hidden.as_deref().unwrap_or_default());
-    each_lane(slot, |index, lane| {
-        *lane = Some(Lane::new(live.clone(), index, index < writers, start))
-    });
+    slot.fill(id, writers, |index| Lane::new(live.clone(), index, index < writers, start));
     drop(live);
     slot.publish(id, flags(&config));
 
     if thread::Builder::new().name("ferrotrace".into()).spawn(|| drain.run()).is_err() {
         recorder.end(Reason::Crashed);
-        each_lane(slot, |_, lane| *lane = None);
+        slot.empty(drop);
         return Err(OpenError::Resources);
     }
     Ok(recorder)
@@ -79,22 +74,6 @@ fn flags(config: &Config) -> u64 {
         (config.metered || config.within || !config.triggers.is_empty(), Status::SEES_ALL),
     ];
     flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum()
-}
-
-/// Holds each lane in turn. This side may wait, for as long as one callback takes.
-fn each_lane<H>(slot: &Slot<H>, mut visit: impl FnMut(usize, &mut Option<Lane<H>>)) {
-    for (index, cell) in slot.lanes().iter().enumerate() {
-        for attempt in 0.. {
-            match cell.lane.try_lock() {
-                Some(mut lane) => {
-                    visit(index, &mut lane);
-                    break;
-                }
-                None if attempt < 200 => std::hint::spin_loop(),
-                None => thread::sleep(Duration::from_micros(50)),
-            }
-        }
-    }
 }
 
 struct Drain<H: 'static> {
@@ -148,7 +127,7 @@ impl<H: Host> Drain<H> {
         if catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
             recorder.end(Reason::Crashed);
         }
-        each_lane(recorder.slot, |_, lane| *lane = None);
+        recorder.slot.empty(drop);
         drop(self);
         recorder.slot.release();
         recorder.finish_sweep(u64::MAX);
@@ -190,16 +169,15 @@ impl<H: Host> Drain<H> {
         let recorder = &*self.recorder.clone();
         let number = recorder.begin_sweep();
         let (mut watermark, mut harvest) = (self.watermark, Harvest::default());
-        let latest = |watermark: i64, lane: &Option<Lane<H>>| {
-            lane.iter().map(Lane::last_time).fold(watermark, i64::max)
-        };
-        each_lane(recorder.slot, |_, lane| watermark = latest(watermark, lane));
-        each_lane(recorder.slot, |_, lane| {
-            lane.iter_mut().for_each(|lane| lane.sweep(&mut harvest));
-            if last {
-                watermark = latest(watermark, &lane.take());
-            }
-        });
+        recorder.slot.each(|lane| watermark = watermark.max(lane.last_time()));
+        if last {
+            recorder.slot.empty(|mut lane| {
+                lane.sweep(&mut harvest);
+                watermark = watermark.max(lane.last_time());
+            });
+        } else {
+            recorder.slot.each(|lane| lane.sweep(&mut harvest));
+        }
         harvest.notices.into_iter().for_each(|notice| recorder.host.notify(notice));
         let tags = Kind::ALL
             .into_iter()

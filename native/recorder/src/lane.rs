@@ -62,7 +62,6 @@ pub enum Admission<'a, H> {
 
 /// Held by one thread at a time, for one event.
 pub struct Lane<H: 'static> {
-    id: u64,
     live: Arc<Live<H>>,
     counters: Arc<Counters>,
     /// `None` for a lane that may not hold blocks.
@@ -87,7 +86,6 @@ pub struct Harvest {
 impl<H: Host> Lane<H> {
     pub(crate) fn new(live: Arc<Live<H>>, index: usize, writes: bool, start: i64) -> Self {
         Lane {
-            id: live.recorder.id(),
             counters: live.recorder.counters[index].clone(),
             stream: writes.then_some(index as u32),
             clock: Clock::new(start),
@@ -98,11 +96,6 @@ impl<H: Host> Lane<H> {
             notices: Vec::with_capacity(if live.watch.is_some() { MAX_NOTICES } else { 0 }),
             live,
         }
-    }
-
-    #[inline]
-    pub(crate) fn id(&self) -> u64 {
-        self.id
     }
 
     /// The VM's side of the trace.

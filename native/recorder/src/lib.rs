@@ -28,6 +28,8 @@ mod recorder;
 mod registry;
 mod ring;
 mod ring_file;
+mod slot;
+mod sync;
 mod tap;
 mod triggers;
 mod watch;

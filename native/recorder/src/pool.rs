@@ -4,11 +4,11 @@
 //! bit owns the cell, so no operation ever waits for another thread.
 
 use std::collections::TryReserveError;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use ferrotrace_format::{BlockWriter, Shape};
-use try_lock::TryLock;
+
+use crate::sync::{AtomicU64, TryLock};
 
 pub struct Block {
     pub writer: BlockWriter,

@@ -194,7 +194,7 @@ impl<H> Recorder<H> {
 
     #[inline]
     pub(crate) fn is_suspended(&self) -> bool {
-        self.slot.status(self.id).is_none_or(Status::is_suspended)
+        self.slot.flags(self.id).map(Status).is_none_or(Status::is_suspended)
     }
 
     /// Opens or closes the gate, given whether it was closed.

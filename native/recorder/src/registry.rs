@@ -1,27 +1,26 @@
 //! The table behind a tracer state: a recorder's id names a slot, and which use of it is meant.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::SystemTime;
 
 use ferrotrace_format::Word;
-use try_lock::{Locked, TryLock};
 
 use crate::config::{Config, OpenError};
 use crate::lane::Lane;
 use crate::recorder::{Reason, Recorder};
 use crate::word_set::WordSet;
-use crate::{Host, drain, locked};
+use crate::{Host, drain, locked, slot};
 
 const SLOTS: usize = 64;
 /// Lanes beyond the VM's threads, for the drain and for threads that nobody expected.
 const SPARE_LANES: usize = 8;
 
-/// A recorder's id above eight bits of flags. Zero while the slot takes no events.
+/// A running recorder's flags.
 #[derive(Clone, Copy)]
-pub struct Status(u64);
+pub struct Status(pub(crate) u64);
 
 impl Status {
     pub(crate) const SUSPENDED: u64 = 1;
@@ -57,24 +56,7 @@ impl Status {
     }
 }
 
-/// On a cache line of its own.
-#[repr(align(128))]
-pub struct LaneCell<H: 'static> {
-    pub lane: TryLock<Option<Lane<H>>>,
-    /// Never reset. Threads that share a cell can lose a count, which an estimate can bear.
-    pub callbacks: AtomicU64,
-}
-
-pub struct Slot<H: 'static> {
-    status: AtomicU64,
-    /// From `open` until the drain has emptied every lane.
-    taken: AtomicBool,
-    lanes: OnceLock<Box<[LaneCell<H>]>>,
-    /// How many of the lanes may hold blocks. The others only count what they drop.
-    pub writers: AtomicUsize,
-    pub hidden: WordSet<32>,
-    recorder: Mutex<Weak<Recorder<H>>>,
-}
+pub type Slot<H> = slot::Slot<Lane<H>>;
 
 /// Numbers threads from zero, in order of their first event.
 #[inline(always)]
@@ -89,51 +71,12 @@ fn thread_number() -> usize {
     })
 }
 
-impl<H> Slot<H> {
-    #[inline]
-    pub fn lanes(&self) -> &[LaneCell<H>] {
-        self.lanes.get().map_or(&[], |lanes| lanes)
-    }
-
-    #[inline]
-    pub fn status(&self, id: u64) -> Option<Status> {
-        let status = self.status.load(Acquire);
-        (status >> 8 == id && status != 0).then_some(Status(status))
-    }
-
-    /// Changes the status, unless recorder `id` has ended.
-    pub fn update(&self, id: u64, change: impl Fn(u64) -> u64) {
-        let _ =
-            self.status.fetch_update(AcqRel, Acquire, |old| (old >> 8 == id).then(|| change(old)));
-    }
-
-    pub fn publish(&self, id: u64, flags: u64) {
-        self.status.store(id << 8 | flags, Release);
-    }
-
-    pub fn release(&self) {
-        self.taken.store(false, Release);
-    }
-
-    /// There are more lanes than threads and a thread holds one at most, so one is free.
-    #[inline(always)]
-    fn take_lane(&self) -> Option<Locked<'_, Option<Lane<H>>>> {
-        let (lanes, writers) = (self.lanes(), self.writers.load(Relaxed));
-        let number = thread_number();
-        let own = if number < writers { number } else { number % writers.max(1) };
-        lanes.get(own)?.lane.try_lock().or_else(|| self.take_other_lane(own))
-    }
-
-    #[cold]
-    fn take_other_lane(&self, own: usize) -> Option<Locked<'_, Option<Lane<H>>>> {
-        let lanes = self.lanes();
-        lanes[..own].iter().rev().chain(lanes.iter().cycle()).find_map(|cell| cell.lane.try_lock())
-    }
-}
-
 /// Every recorder of one VM.
 pub struct Registry<H: 'static> {
     slots: [Slot<H>; SLOTS],
+    /// For each slot: who is not traced, and its recorder.
+    hidden: [WordSet<32>; SLOTS],
+    recorders: [Mutex<Weak<Recorder<H>>>; SLOTS],
     /// A bit for each slot that was ever used.
     used: AtomicU64,
     generation: AtomicU64,
@@ -150,12 +93,12 @@ impl<H: Host> Registry<H> {
                 taken: AtomicBool::new(false),
                 lanes: OnceLock::new(),
                 writers: AtomicUsize::new(0),
-                hidden: WordSet::new(),
-                recorder: Mutex::new(Weak::new()),
             }
         }; SLOTS];
         Registry {
             slots,
+            hidden: [const { WordSet::new() }; SLOTS],
+            recorders: [const { Mutex::new(Weak::new()) }; SLOTS],
             used: AtomicU64::new(0),
             generation: AtomicU64::new(0),
             own: WordSet::new(),
@@ -169,16 +112,15 @@ impl<H: Host> Registry<H> {
         threads: usize,
         host: H,
     ) -> Result<Arc<Recorder<H>>, OpenError> {
-        let is_free = |slot: &Slot<H>| !slot.taken.swap(true, AcqRel);
-        let index = self.slots.iter().position(is_free).ok_or(OpenError::TooMany)?;
+        let claims = |slot: &Slot<H>| slot.claim(threads + SPARE_LANES);
+        let index = self.slots.iter().position(claims).ok_or(OpenError::TooMany)?;
         let slot = &self.slots[index];
-        let cell = |_| LaneCell { lane: TryLock::new(None), callbacks: AtomicU64::new(0) };
-        slot.lanes.get_or_init(|| (0..threads + SPARE_LANES).map(cell).collect());
+        self.hidden[index].update(|_| false, config.hidden.as_deref().unwrap_or_default());
         self.used.fetch_or(1 << index, AcqRel);
         let id = self.next_generation() * SLOTS as u64 + index as u64;
         let recorder =
             drain::start(slot, id, config, threads, host).inspect_err(|_| slot.release())?;
-        *locked(&slot.recorder) = Arc::downgrade(&recorder);
+        *locked(&self.recorders[index]) = Arc::downgrade(&recorder);
         Ok(recorder)
     }
 
@@ -198,7 +140,7 @@ impl<H: Host> Registry<H> {
     /// `None` if there is no such recorder, or it has ended.
     #[inline]
     pub fn status(&self, id: u64) -> Option<Status> {
-        self.slot(id).status(id)
+        self.slot(id).flags(id).map(Status)
     }
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
@@ -211,7 +153,7 @@ impl<H: Host> Registry<H> {
             callbacks.store(callbacks.load(Relaxed) + 1, Relaxed);
         }
         let hidden = status.has(Status::HIDING)
-            && (self.own.contains(tracee) || slot.hidden.contains(tracee));
+            && (self.own.contains(tracee) || self.hidden[id as usize % SLOTS].contains(tracee));
         Some(
             !hidden
                 && !status.has(Status::HELD)
@@ -222,13 +164,13 @@ impl<H: Host> Registry<H> {
     /// Runs `work` in a lane of recorder `id`, if that still exists.
     #[inline(always)]
     pub fn enter<T>(&self, id: u64, work: impl FnOnce(&mut Lane<H>) -> T) -> Option<T> {
-        self.slot(id).take_lane()?.as_mut().filter(|lane| lane.id() == id).map(work)
+        self.slot(id).enter(id, thread_number(), work)
     }
 
     /// The ids of the recorders that take events. With none ever started, this is one load.
     pub fn running(&self) -> impl Iterator<Item = u64> {
         let used = (u64::BITS - self.used.load(Acquire).leading_zeros()) as usize;
-        self.slots[..used].iter().map(|slot| slot.status.load(Acquire) >> 8).filter(|&id| id != 0)
+        self.slots[..used].iter().filter_map(Slot::running)
     }
 
     /// Adds one of Ferrotrace's own processes, which no hiding recorder sees.
@@ -238,7 +180,7 @@ impl<H: Host> Registry<H> {
 
     /// Ends every recorder.
     pub fn end_all(&self, reason: Reason) {
-        let recorders = self.slots.iter().filter_map(|slot| locked(&slot.recorder).upgrade());
+        let recorders = self.recorders.iter().filter_map(|recorder| locked(recorder).upgrade());
         recorders.for_each(|recorder| recorder.end(reason));
     }
 }

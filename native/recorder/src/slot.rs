@@ -1,0 +1,115 @@
+//! A place for one recorder after another, which callbacks can enter without waiting.
+//!
+//! A callback may hold an id from long ago, and may come at any point of this cycle:
+//!
+//! ```text
+//! claim → fill → publish → update to zero → empty → release
+//! ```
+//!
+//! It works only while it holds a lane that carries its id, and `empty` takes every lane. So none
+//! is left inside after that, and none ever works in another recorder's lane.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Locked, TryLock, pause};
+
+/// On a cache line of its own.
+#[repr(align(128))]
+pub struct LaneCell<L> {
+    lane: TryLock<Option<(u64, L)>>,
+    /// Never reset. Threads that share a cell can lose a count, which an estimate can bear.
+    pub callbacks: AtomicU64,
+}
+
+pub struct Slot<L> {
+    /// The recorder's id above eight bits of flags. Zero while the slot takes no events.
+    pub status: AtomicU64,
+    /// From `claim` to `release`.
+    pub taken: AtomicBool,
+    pub lanes: OnceLock<Box<[LaneCell<L>]>>,
+    /// How many of the lanes threads start out from.
+    pub writers: AtomicUsize,
+}
+
+impl<L> Slot<L> {
+    /// False if it is taken. `lanes` is more than there are threads, and the same at every call.
+    pub fn claim(&self, lanes: usize) -> bool {
+        let cell = |_| LaneCell { lane: TryLock::new(None), callbacks: AtomicU64::new(0) };
+        let is_free = !self.taken.swap(true, AcqRel);
+        if is_free {
+            self.lanes.get_or_init(|| (0..lanes).map(cell).collect());
+        }
+        is_free
+    }
+
+    pub fn fill(&self, id: u64, writers: usize, lane: impl Fn(usize) -> L) {
+        self.writers.store(writers, Relaxed);
+        self.hold_each(|index, place| *place = Some((id, lane(index))));
+    }
+
+    pub fn publish(&self, id: u64, flags: u64) {
+        self.status.store(id << 8 | flags, Release);
+    }
+
+    /// Changes the status, unless recorder `id` has ended.
+    pub fn update(&self, id: u64, change: impl Fn(u64) -> u64) {
+        let _ =
+            self.status.fetch_update(AcqRel, Acquire, |old| (old >> 8 == id).then(|| change(old)));
+    }
+
+    pub fn each(&self, mut visit: impl FnMut(&mut L)) {
+        self.hold_each(|_, place| place.iter_mut().for_each(|(_, lane)| visit(lane)));
+    }
+
+    pub fn empty(&self, mut take: impl FnMut(L)) {
+        self.hold_each(|_, place| place.take().into_iter().for_each(|(_, lane)| take(lane)));
+    }
+
+    pub fn release(&self) {
+        self.taken.store(false, Release);
+    }
+
+    /// This side may wait, for as long as one callback takes.
+    fn hold_each(&self, mut visit: impl FnMut(usize, &mut Option<(u64, L)>)) {
+        for (index, cell) in self.lanes().iter().enumerate() {
+            let attempt = |attempts| {
+                let held = cell.lane.try_lock();
+                held.is_none().then(|| pause(attempts));
+                held
+            };
+            (0..).find_map(attempt).into_iter().for_each(|mut place| visit(index, &mut place));
+        }
+    }
+
+    #[inline]
+    pub fn lanes(&self) -> &[LaneCell<L>] {
+        self.lanes.get().map_or(&[], |lanes| lanes)
+    }
+
+    /// `None` unless recorder `id` takes events.
+    #[inline]
+    pub fn flags(&self, id: u64) -> Option<u64> {
+        let status = self.status.load(Acquire);
+        (status >> 8 == id && status != 0).then_some(status)
+    }
+
+    pub fn running(&self) -> Option<u64> {
+        Some(self.status.load(Acquire) >> 8).filter(|&id| id != 0)
+    }
+
+    /// There are more lanes than threads and a thread holds one at most, so one is free.
+    #[inline(always)]
+    pub fn enter<T>(&self, id: u64, thread: usize, work: impl FnOnce(&mut L) -> T) -> Option<T> {
+        let writers = self.writers.load(Relaxed);
+        let own = if thread < writers { thread } else { thread % writers.max(1) };
+        let mut place = self.lanes().get(own)?.lane.try_lock().or_else(|| self.take_other(own))?;
+        place.as_mut().filter(|(owner, _)| *owner == id).map(|(_, lane)| work(lane))
+    }
+
+    #[cold]
+    fn take_other(&self, own: usize) -> Option<Locked<'_, Option<(u64, L)>>> {
+        let lanes = self.lanes();
+        lanes[..own].iter().rev().chain(lanes.iter().cycle()).find_map(|cell| cell.lane.try_lock())
+    }
+}

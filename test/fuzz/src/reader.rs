@@ -1,0 +1,47 @@
+//! Any bytes, through the reader and every fold. Checksums are not looked at in this build.
+
+#![no_main]
+
+use ferrotrace_analysis::{
+    By, Calls, Leaf, Memory, Only, Paths, Profile, Replay, Survey, Syntax, Top, Trees,
+};
+use ferrotrace_format::{Event, Files, Meta, Step, external};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut profile = Replay::new(
+        Profile::new([By::Function, By::Module, By::Process, By::Edge][bytes.len() % 4]),
+        Survey::default(),
+    );
+    let mut paths = Replay::new(Paths::default(), Survey::default());
+    let mut trees =
+        Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Survey::default());
+    let (mut calls, mut memory) =
+        (Calls::new(Some(Only::Exceptions), Survey::default()), Memory::new(None));
+    let mut take = |event: &Event, meta: &Meta| {
+        event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
+        profile.take(event, meta);
+        paths.take(event, meta);
+        trees.take(event, meta);
+        trees.observer.ready.clear();
+        calls.place(event, meta);
+        memory.take(event, meta, event.time);
+    };
+    // By way of a file, as a ring file is read in another order than it is written.
+    let path = std::env::temp_dir().join(format!("ferrotrace-fuzz-{}", std::process::id()));
+    std::fs::write(&path, bytes).unwrap();
+    let Ok(mut files) = Files::open(std::slice::from_ref(&path), false) else { return };
+    while let Ok(step @ (Step::Event | Step::Problem(_))) = files.advance() {
+        if step == Step::Event {
+            take(&files.event().unwrap(), files.meta().unwrap());
+            let _ = files.run(&mut take);
+        }
+    }
+    std::fs::remove_file(path).unwrap();
+    let metas = Vec::from_iter(files.meta());
+    trees.finish(files.meta());
+    Profile::finish(&mut profile, &metas);
+    Top { replay: &profile, metas: &metas, syntax: Syntax::Elixir, order: None, callee: &|_| true }
+        .lines(10);
+    Paths::finish(&mut paths, &metas);
+    let _ = paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _| Ok::<_, ()>(()));
+});

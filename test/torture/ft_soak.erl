@@ -1,0 +1,101 @@
+%% A busy node, random traces, and upheavals of the code under them. It checks each trace, and that
+%% the node ends as it began.
+-module(ft_soak).
+
+-export([main/2]).
+
+-define(TRACERS, 3).
+-define(ROUND_MS, 90000).
+
+main(Seconds, Seed) ->
+    io:format("OTP ~b, seed ~b, ~b seconds~n", [ft:otp(), Seed, Seconds]),
+    {ok, _} = application:ensure_all_started(ferrotrace),
+    persistent_term:put(ft_huge, [Term || {_, Term} <- ft_terms:huge()]),
+    ets:new(ft_soak, [named_table, public]),
+    try
+        soak(max(5, Seconds div 20), Seed + 1),
+        Before = measure(),
+        ets:delete_all_objects(ft_soak),
+        soak(Seconds, Seed),
+        io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
+        After = compare("the soak", Before, 32 bsl 20),
+        Cycles = min(10000, 20 * Seconds),
+        [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16}))) || _ <- lists:seq(1, Cycles)],
+        compare(integer_to_list(Cycles) ++ " starts and stops", After, 4 bsl 20),
+        halt(0)
+    catch
+        Class:Reason:Stack -> io:format("FAILED ~p:~P~n~P~n", [Class, Reason, 60, Stack, 30]), halt(1)
+    end.
+
+soak(Seconds, Seed) ->
+    Until = erlang:monotonic_time(second) + Seconds,
+    Jobs = ft_load:all() ++ [fun upheaval/0 | lists:duplicate(?TRACERS, fun trace_once/0)],
+    Repeat = fun Repeat(Job) -> erlang:monotonic_time(second) < Until andalso begin Job(), Repeat(Job) end end,
+    Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end) || {N, Job} <- lists:enumerate(Jobs)],
+    [receive {'DOWN', _, _, _, Reason} -> normal = Reason after 1000 * Seconds + ?ROUND_MS -> error(hang) end || _ <- Monitors].
+
+%% Odd while the library is being replaced.
+epoch() ->
+    ets:update_counter(ft_soak, library_changes, 0, {library_changes, 0}).
+
+%% In a process of its own, as a purge kills one that is inside the library.
+trace_once() ->
+    {Before, Seed} = {epoch(), rand:uniform(1 bsl 50)},
+    Folder = integer_to_list(Seed),
+    ok = file:make_dir(Folder),
+    {Pid, Monitor} = spawn_monitor(fun() -> rand:seed(exsss, Seed), exit({outcome, ft_trial:run(Folder)}) end),
+    Outcome = receive {'DOWN', Monitor, _, _, Reason} -> Reason after ?ROUND_MS -> error({hang, process_info(Pid, [current_stacktrace, dictionary])}) end,
+    IsCalm = Before rem 2 =:= 0 andalso epoch() =:= Before,
+    case Outcome of
+        {outcome, Counts} -> [ets:update_counter(ft_soak, Key, Count, {Key, 0}) || {Key, Count} <- Counts];
+        _ when IsCalm -> error(Outcome);
+        _ -> ets:update_counter(ft_soak, cut_short_by_a_library_change, 1, {cut_short_by_a_library_change, 0}), read_all(Folder)
+    end,
+    ft:until(fun() -> file:del_dir_r(Folder) =:= ok end).
+
+%% Whatever became of a trace, its files read, up to an end that may still be to come.
+read_all(Folder) ->
+    Read = fun(Path) ->
+        {_, Monitor} = spawn_monitor(fun() -> exit(ferrotrace:fold(fun(_, N) -> N end, 0, Path)) end),
+        receive {'DOWN', Monitor, _, _, Result} -> Result end
+    end,
+    [] = [{Path, Problem} || Path <- filelib:wildcard(Folder ++ "/*.ftr"), {ok, _, #{problems := Problems}} <- [Read(Path)],
+        Problem <- Problems, string:prefix(Problem, "no end") =:= nomatch].
+
+upheaval() ->
+    timer:sleep(rand:uniform(1500)),
+    Reload = fun(Module) -> code:soft_purge(Module) andalso code:load_file(Module) end,
+    Change = fun(Fun) ->
+        ets:update_counter(ft_soak, library_changes, 1, {library_changes, 0}),
+        Fun(),
+        {module, _} = code:load_file(ferrotrace_tracer),
+        code:purge(ferrotrace_tracer),
+        ets:update_counter(ft_soak, library_changes, 1)
+    end,
+    case rand:uniform(12) of
+        1 -> Change(fun() -> code:purge(ferrotrace_tracer), code:delete(ferrotrace_tracer), code:purge(ferrotrace_tracer) end);
+        2 -> Change(fun() -> code:purge(ferrotrace_tracer), code:replace_path(ferrotrace, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")) end);
+        N when N < 7 -> Reload(ferrotrace_tracer);
+        _ -> Reload(ft_subject)
+    end.
+
+measure() ->
+    %% The last ended ring is kept, and so are the last summaries.
+    [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start([], #{ring => 1 bsl 14}))) || _ <- lists:seq(1, 100)],
+    ft_record:assert_clean(),
+    code:purge(ferrotrace_tracer),
+    lists:foreach(fun garbage_collect/1, processes()),
+    timer:sleep(1000),
+    {ok, Status} = file:read_file("/proc/self/status"),
+    {match, [Resident]} = re:run(Status, "RssAnon:\\s*(\\d+)", [{capture, [1], list}]),
+    Count = fun(Folder) -> length(element(2, file:list_dir("/proc/self/" ++ Folder))) end,
+    #{threads => Count("task"), files => Count("fd"), processes => length(processes()), ports => length(erlang:ports()),
+        vm_bytes => erlang:memory(total), resident_bytes => 1024 * list_to_integer(Resident)}.
+
+compare(What, Before, Slack) ->
+    After = measure(),
+    Growth = maps:map(fun(Key, Value) -> Value - map_get(Key, Before) end, After),
+    io:format("Growth over ~s: ~0p~n", [What, Growth]),
+    #{threads := 0, files := 0, processes := 0, ports := 0, vm_bytes := Vm, resident_bytes := Resident} = Growth,
+    true = Vm < 2 bsl 20 andalso Resident < Slack,
+    After.

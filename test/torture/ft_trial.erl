@@ -1,0 +1,94 @@
+%% One random trace, and the check of its accounts and files. It gives counts for the report.
+-module(ft_trial).
+
+-export([run/1, pick/1]).
+
+pick(Choices) ->
+    lists:nth(rand:uniform(length(Choices)), Choices).
+
+run(Folder) ->
+    Destination = pick([
+        #{file => Folder ++ "/one.ftr"},
+        #{file => Folder ++ "/one.ftr", ring => 1 bsl 18},
+        #{file => Folder ++ "/part-%i.ftr", rotate => {pick([1 bsl 14, 1 bsl 17]), 3}},
+        #{ring => pick([1 bsl 14, 1 bsl 20])},
+        #{ring => 1 bsl 16, ring_file => Folder ++ "/ring.mirror"}
+    ]),
+    Options = Destination#{owner => self(), detail => pick([full, full, minimal]), buffer => pick([1 bsl 18, 1 bsl 22]),
+        max_term_bytes => pick([0, 300, 4096]), max_rate => pick([infinity, infinity, 5000])},
+    put(options, Options),
+    (pick([fun managed/2, fun managed/2, fun counted/2, fun forwarded/2]))(Folder, Options).
+
+managed(Folder, Base) ->
+    Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack", "ft_subject:id(N) when is_integer(N), erlang:open_port", []]),
+    Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]), do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
+    Toggle = #{on => {call, "ft_subject:caught"}, do => toggle},
+    Owner = spawn(fun() -> Monitor = monitor(process, map_get(owner, Base)), receive {'DOWN', Monitor, _, _, _} -> ok end end),
+    Options = maps:merge(Base, pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
+    Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]), budget => pick([5, 0.01, infinity]),
+        events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1], triggers => pick([[], [], [Snapshot], [Toggle]])},
+    put(options, {Spec, Chosen}),
+    case ferrotrace:start(Spec, Chosen) of
+        {ok, Trace} ->
+            [meddle(Trace, Folder) || _ <- lists:seq(1, rand:uniform(5))],
+            Ending = pick([stop, stop, owner, process]),
+            Ending =:= owner andalso exit(Owner, kill),
+            Ending =:= process andalso kill_process_of(Trace),
+            {ok, Summary} = ferrotrace:stop(Trace),
+            [{managed, 1} | check(Folder, Summary)];
+        {error, {Why, _}} when Why =:= busy; Why =:= already_traced ->
+            timer:sleep(20),
+            [{refused, 1}]
+    end.
+
+kill_process_of(Trace) ->
+    [exit(Pid, kill) || {Pid, Running} <- maps:to_list(element(2, sys:get_state(ferrotrace_server))), element(2, Running) =:= Trace].
+
+meddle(Trace, Folder) ->
+    timer:sleep(rand:uniform(60)),
+    Result = (pick([
+        fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1, fun ferrotrace:analyze/1,
+        fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
+    ]))(Trace),
+    case Result of
+        {error, Reason} -> true = Reason =:= no_ring orelse element(1, Reason) =:= ended;
+        _ -> ok
+    end.
+
+%% Gives how many messages the processes sent, or `taken` if another trace has them.
+send_some(Module, State) ->
+    {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
+    Work = fun() -> receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end end,
+    Workers = [spawn(Work) || _ <- lists:seq(1, Count)],
+    Traced = [Worker || Worker <- Workers, try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
+    ft:go(Workers),
+    length(Traced) * Sends.
+
+counted(Folder, Options) ->
+    {ok, Trace} = ferrotrace:open(Options),
+    {Module, State} = ferrotrace:tracer(Trace),
+    Sent = send_some(Module, State),
+    {ok, #{events := Events, dropped := Dropped} = Summary} = ferrotrace:stop(Trace),
+    {Sent, _} = {Events + Dropped, Summary},
+    [{counted, 1}, {events_known_in_advance, Sent} | check(Folder, Summary)].
+
+forwarded(_, _) ->
+    Sent = send_some(ferrotrace_tracer, self()),
+    ft:delivered(),
+    Sent = length([Event || {trace, _, send, _, _} = Event <- ft:flush()]),
+    [{forwarded, 1}].
+
+%% Every file is whole and in order, and the trace's own hold just what its summary says.
+check(Folder, #{events := Events, dropped := Dropped, overwritten := Overwritten, options := Options, files := Files} = Summary) ->
+    put(summary, Summary),
+    InOrder = fun(Event, Last) -> Time = element(tuple_size(Event), Event), true = Time >= Last, Time end,
+    Read = fun(Source) -> {{ok, _, #{complete := true} = Info}, _} = {ferrotrace:fold(InOrder, -(1 bsl 64), Source), Source}, Info end,
+    All = filelib:wildcard(Folder ++ "/*"),
+    %% A trace whose process was killed can leave a snapshot that is still being written.
+    [Read(Path) || Path <- All, map_get(reason, Summary) =/= crashed orelse string:find(Path, "hit-") =:= nomatch],
+    [begin
+        #{events := InFiles, dropped := InGaps} = Read(Files),
+        {Events, _} = {InFiles + Overwritten, Summary},
+        Overwritten > 0 orelse ({Dropped, _} = {InGaps, Summary})
+    end || is_map_key(file, Options)],
+    [{files, length(All)}, {events, Events}, {dropped, Dropped}, {{ended, map_get(reason, Summary)}, 1}].
