@@ -93,6 +93,6 @@ keep(Holders, Payload) ->
 -spec unload(ferrotrace_payload:t()) -> term().
 unload(#{modules := Modules}) ->
     _ = [application:Step(ferrotrace) || Step <- [stop, unload]],
-    _ = persistent_term:erase({ferrotrace_tracer, load_error}),
+    _ = [persistent_term:erase(Key) || Key <- [{ferrotrace_tracer, load_error}, ferrotrace_calibration]],
     Names = [Module || {Module, _} <- Modules] ++ [?MODULE],
     [code:Step(Module) || Module <- Names, Step <- [purge, delete, purge]].

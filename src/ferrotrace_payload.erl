@@ -39,6 +39,8 @@ install(Node, #{modules := Modules, library := Library} = Payload, Tick) ->
     Ours =:= Theirs orelse throw({cannot_load, platform, Ours, Theirs}),
     Mismatch = {cannot_load, otp, ?OTP_RELEASE, list_to_integer(Otp)},
     list_to_integer(Otp) >= ?OTP_RELEASE orelse throw(Mismatch),
+    %% Another controller's copy is just coming or going.
+    erpc:call(Node, erlang, whereis, [ferrotrace_loader]) =:= undefined orelse throw(timeout),
     {_, Loader} = lists:keyfind(ferrotrace_loader, 1, Modules),
     case erpc:call(Node, code, load_binary, [ferrotrace_loader, "loaded by Ferrotrace", Loader]) of
         {module, _} -> Tick();

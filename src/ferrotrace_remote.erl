@@ -25,12 +25,13 @@
 %% Runs the fun for all the nodes at once. It may throw a reason or a failure.
 -spec each([node()], pos_integer(), fun((node(), tick()) -> Result)) -> #{node() => Result | failure()}.
 each(Nodes, Timeout, Fun) ->
-    Alias = alias(),
+    {Alias, Caller, Now} = {alias(), self(), erlang:monotonic_time(millisecond)},
     Work = fun(Node) ->
-        Alias ! {Alias, Node, {done, attempt(fun() -> Fun(Node, fun() -> Alias ! {Alias, Node, tick} end) end)}}
+        Result = attempt(fun() -> Fun(Node, fun() -> Alias ! {Alias, Node, tick} end) end),
+        unlink(Caller),
+        Alias ! {Alias, Node, {done, Result}}
     end,
-    Now = erlang:monotonic_time(millisecond),
-    Workers = maps:from_list([{Node, {ferrotrace_own:spawn(fun() -> Work(Node) end, []), Now}} || Node <- Nodes]),
+    Workers = maps:from_list([{Node, {ferrotrace_own:spawn(fun() -> Work(Node) end, [link]), Now}} || Node <- Nodes]),
     try
         collect(Alias, Timeout, Workers, #{})
     after
@@ -62,6 +63,7 @@ collect(Alias, Timeout, Workers, Results) ->
         {Alias, Node, {done, Result}} ->
             collect(Alias, Timeout, maps:remove(Node, Workers), Results#{Node => Result})
     after max(0, Heard + Timeout - erlang:monotonic_time(millisecond)) ->
+        unlink(Pid),
         exit(Pid, kill),
         collect(Alias, Timeout, maps:remove(Quietest, Workers), Results#{Quietest => {error, timeout, none}})
     end.

@@ -75,8 +75,8 @@ sample(true, #sampler{recorder = Recorder, tables = Earlier} = Sampler) ->
     Kinds = kinds(),
     Start = erlang:monotonic_time(microsecond),
     {Largest, Tables} = ferrotrace_tables:measure(Earlier),
-    End = erlang:monotonic_time(microsecond),
     Allocators = lists:flatmap(fun allocator/1, erlang:system_info(alloc_util_allocators)),
+    End = erlang:monotonic_time(microsecond),
     ferrotrace_recorder:sample(Recorder, Kinds#{allocators => Allocators, tables => Largest}),
     Sampler#sampler{tables = Tables, rested = End + ?REST * (End - Start)}.
 

@@ -1,9 +1,8 @@
 %% Measures ETS tables with the binaries that they keep alive, and picks those worth recording.
 %%
-%% A table does not count big binaries in its own memory. The VM can list them, but it locks the
-%% table and does not yield while it does. So only small tables are asked, and big ones are
-%% estimated from some of their rows. Each round does that for a few milliseconds, and tables take
-%% turns.
+%% A table does not count big binaries in its own memory. The VM can list them, but that takes as
+%% long as the table is big. So only small tables are asked, and big ones are estimated from some
+%% of their rows. Each round does that for a few milliseconds, and tables take turns.
 -module(ferrotrace_tables).
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -89,13 +88,15 @@ take_turns([{_, Id, #table{bytes = Bytes, first = First} = Table} | Queue], Roun
         false -> [Measured | [{Other, Waiting} || {_, Other, Waiting} <- Queue]]
     end.
 
-%% Raises for a big table that is private, or whose rows are huge.
+%% Raises for a big table that is private, or whose rows are huge. Also for a bag, of which the VM
+%% reads all of a key's rows without yielding.
 -spec binaries(ets:tid(), #table{}) -> {exact | estimated, non_neg_integer()}.
 binaries(_, #table{rows = 0}) ->
     {exact, 0};
 binaries(Id, #table{rows = Rows, bytes = Bytes}) when Rows =< ?SMALL_ROWS, Bytes =< 8 * ?SMALL_WORDS ->
     {exact, lists:sum([Size || {_, Size, _} <- lists:ukeysort(1, ets:info(Id, binary))])};
 binaries(Id, #table{rows = Rows, bytes = Bytes}) ->
+    true = lists:member(ets:info(Id, type), [set, ordered_set]),
     Half = min(?SAMPLE_ROWS, 8 * ?SAMPLE_WORDS * Rows div Bytes) div 2,
     Caller = self(),
     Estimate = fun() -> Caller ! {self(), try per_row(Id, Half) catch error:_ -> unknown end} end,

@@ -160,11 +160,12 @@ loaded() ->
 -spec load() -> ok.
 load() ->
     Library = filename:join(priv_dir(), "ferrotrace_nif"),
-    %% Terms for the library to check its idea of their layout on, and terms that it compares with.
+    %% Terms for the library to check its idea of their layout on, terms that it compares with, and a closure.
     Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
-    case erlang:load_nif(Library, {Samples, Bounds}) of
+    case erlang:load_nif(Library, {Samples, Bounds, fun() -> Library end}) of
         ok ->
+            true = keep_resource_type(),
             _ = persistent_term:erase(?LOAD_ERROR),
             ok;
         {error, {_, Why}} ->
@@ -176,6 +177,9 @@ load() ->
             )),
             persistent_term:put(?LOAD_ERROR, Text)
     end.
+
+-spec keep_resource_type() -> true.
+keep_resource_type() -> erlang:nif_error(not_loaded).
 
 -spec priv_dir() -> file:filename().
 priv_dir() ->

@@ -4,7 +4,7 @@
 -include_lib("stdlib/include/assert.hrl").
 
 all() ->
-    [reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads].
+    [reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads, purge_while_reading].
 
 reload_under_load(_) ->
     ft_peer:run(fun() ->
@@ -70,6 +70,19 @@ recording_across_reloads(_) ->
         ?assertMatch({ok, #{}}, ferrotrace:stop(Trace)),
         ?assertMatch({ok, 1, #{events := 1}}, ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id", #{})),
         ft_record:assert_clean()
+    end).
+
+%% The purge kills the reader, but its dirty NIF goes on. The VM's own allocators are off, so that
+%% memory which is used after it is freed shows.
+purge_while_reading(_) ->
+    Path = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1.ftr"),
+    ft_peer:run(#{args => ["+Mea", "min"], env => [{"MALLOC_PERTURB_", "165"}]}, fun() ->
+        Reader = spawn(fun() -> ferrotrace:fold(fun(_, N) -> N end, 0, lists:duplicate(50000, Path)) end),
+        ft:until(fun() -> process_info(Reader, current_function) =:= {current_function, {ferrotrace_tracer, reader_open, 3}} end),
+        code:delete(ferrotrace_tracer),
+        code:purge(ferrotrace_tracer),
+        ft:until(fun() -> lists:last(statistics(active_tasks_all)) =:= 0 end),
+        assert_forwards()
     end).
 
 upgrade(Copy) ->

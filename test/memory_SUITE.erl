@@ -30,16 +30,16 @@ t_the_binaries_that_tables_pin(_) ->
         {ok, Trace} = ferrotrace:start([], #{sample_memory => 10}),
         [Fill(Name, Access, Rows, Make) || {Name, Access, Rows, Make} <- [
             {slices, [private], 1000, Slice}, {shared, [], 1000, fun(_) -> Shared end},
-            {big, [ordered_set], 50000, Slice}, {secret, [private], 50000, Slice}
+            {big, [ordered_set], 50000, Slice}, {secret, [private], 50000, Slice}, {bag, [bag], 50000, Slice}
         ]],
         garbage_collect(),
         Pins = fun(#{tables := Tables}) ->
-            [{Measure, Bytes} || Name <- [slices, shared, big, secret],
+            [{Measure, Bytes} || Name <- [slices, shared, big, secret, bag],
                 #{name := Found, measure := Measure, binaries := Bytes} <- Tables, Found =:= Name]
         end,
         ft:until(fun() ->
             Pins(lists:last([Sample || #{tables := _} = Sample <- ft_record:records(memory, Trace)])) =:=
-                [{exact, 1000000}, {exact, 5000000}, {estimated, 50000000}, {unknown, 0}]
+                [{exact, 1000000}, {exact, 5000000}, {estimated, 50000000}, {unknown, 0}, {unknown, 0}]
         end)
     end).
 

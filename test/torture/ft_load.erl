@@ -1,7 +1,7 @@
 %% The work of a busy node. Each job does a little, and is repeated.
 -module(ft_load).
 
--export([all/0]).
+-export([all/0, marks/0]).
 
 all() ->
     [fun() -> Job(), timer:sleep(rand:uniform(Pause)) end || {Job, Pause} <- [
@@ -11,7 +11,8 @@ all() ->
 
 calls() ->
     ft_subject:count(1, rand:uniform(300)),
-    ft_subject:outer(ft_terms:random(3)),
+    ft_subject:outer(1),
+    ft_subject:id(ft_terms:random(3)),
     ft_subject:caught(ft_trial:pick([throw, exit, error])),
     ft_subject:body(rand:uniform(50)),
     ft_subject:tail(rand:uniform(50)).
@@ -38,5 +39,9 @@ storm() ->
     Ends = [fun() -> ok end, fun() -> exit({odd, ft_terms:random(2)}) end, fun() -> ft_subject:outer(1) end, fun() -> exit(self(), kill) end],
     [receive {'DOWN', Monitor, _, _, _} -> ok end || {_, Monitor} <- [spawn_monitor(ft_trial:pick(Ends)) || _ <- lists:seq(1, 200)]].
 
+marks() ->
+    ets:update_counter(ft_soak, marks, 0, {marks, 0}).
+
 names() ->
+    ets:update_counter(ft_soak, marks, 1, {marks, 0}),
     ft:await(spawn(fun() -> register(ft_load, self()), link(spawn(fun() -> ok end)), ferrotrace:mark({load, make_ref()}) end)).

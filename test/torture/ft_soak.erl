@@ -24,7 +24,7 @@ main(Seconds, Seed) ->
         compare(integer_to_list(Cycles) ++ " starts and stops", After, 4 bsl 20),
         halt(0)
     catch
-        Class:Reason:Stack -> io:format("FAILED ~p:~P~n~P~n", [Class, Reason, 60, Stack, 30]), halt(1)
+        Class:Reason:Stack -> io:format("FAILED ~p:~0P~n~0P~n", [Class, Reason, 90, Stack, 30]), halt(1)
     end.
 
 soak(Seconds, Seed) ->

@@ -1,6 +1,8 @@
 %% One random trace, and the check of its accounts and files. It gives counts for the report.
 -module(ft_trial).
 
+-include_lib("stdlib/include/assert.hrl").
+
 -export([run/1, pick/1]).
 
 pick(Choices) ->
@@ -20,7 +22,7 @@ run(Folder) ->
     (pick([fun managed/2, fun managed/2, fun counted/2, fun forwarded/2]))(Folder, Options).
 
 managed(Folder, Base) ->
-    Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack", "ft_subject:id(N) when is_integer(N), erlang:open_port", []]),
+    Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack", "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
     Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]), do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
     Toggle = #{on => {call, "ft_subject:caught"}, do => toggle},
     Owner = spawn(fun() -> Monitor = monitor(process, map_get(owner, Base)), receive {'DOWN', Monitor, _, _, _} -> ok end end),
@@ -65,22 +67,24 @@ send_some(Module, State) ->
     length(Traced) * Sends.
 
 counted(Folder, Options) ->
+    Marks = ft_load:marks(),
     {ok, Trace} = ferrotrace:open(Options),
     {Module, State} = ferrotrace:tracer(Trace),
     Sent = send_some(Module, State),
     {ok, #{events := Events, dropped := Dropped} = Summary} = ferrotrace:stop(Trace),
-    {Sent, _} = {Events + Dropped, Summary},
+    %% A mark that finds no room counts as a dropped event.
+    Spare = min(Dropped, 1 + ft_load:marks() - Marks),
+    ?assertMatch(Over when Over >= 0 andalso Over =< Spare, Events + Dropped - Sent, Summary),
     [{counted, 1}, {events_known_in_advance, Sent} | check(Folder, Summary)].
 
 forwarded(_, _) ->
     Sent = send_some(ferrotrace_tracer, self()),
     ft:delivered(),
-    Sent = length([Event || {trace, _, send, _, _} = Event <- ft:flush()]),
+    ?assertEqual(Sent, length([Event || {trace, _, send, _, _} = Event <- ft:flush()])),
     [{forwarded, 1}].
 
 %% Every file is whole and in order, and the trace's own hold just what its summary says.
 check(Folder, #{events := Events, dropped := Dropped, overwritten := Overwritten, options := Options, files := Files} = Summary) ->
-    put(summary, Summary),
     InOrder = fun(Event, Last) -> Time = element(tuple_size(Event), Event), true = Time >= Last, Time end,
     Read = fun(Source) -> {{ok, _, #{complete := true} = Info}, _} = {ferrotrace:fold(InOrder, -(1 bsl 64), Source), Source}, Info end,
     All = filelib:wildcard(Folder ++ "/*"),
@@ -88,7 +92,7 @@ check(Folder, #{events := Events, dropped := Dropped, overwritten := Overwritten
     [Read(Path) || Path <- All, map_get(reason, Summary) =/= crashed orelse string:find(Path, "hit-") =:= nomatch],
     [begin
         #{events := InFiles, dropped := InGaps} = Read(Files),
-        {Events, _} = {InFiles + Overwritten, Summary},
-        Overwritten > 0 orelse ({Dropped, _} = {InGaps, Summary})
+        ?assertEqual(Events, InFiles + Overwritten, Summary),
+        Overwritten > 0 orelse ?assertEqual(Dropped, InGaps, Summary)
     end || is_map_key(file, Options)],
     [{files, length(All)}, {events, Events}, {dropped, Dropped}, {{ended, map_get(reason, Summary)}, 1}].

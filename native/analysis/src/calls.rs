@@ -88,7 +88,7 @@ impl Calls {
     /// Takes the next event. `None` if it is not to be shown.
     pub fn place(&mut self, event: &Event, meta: &Meta) -> Option<Placement> {
         if self.0.observer.weight > MAX_WEIGHT {
-            self.0.abandon(|_| true, 0);
+            self.0.abandon_all();
         }
         self.0.take(event, meta);
         let placement = std::mem::take(&mut self.0.observer.latest);

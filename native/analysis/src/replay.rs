@@ -14,6 +14,7 @@ use crate::symbols::{Cache, FunctionId, Functions};
 /// Past these, the stack that is being added to is given up, or every process.
 const MAX_FRAMES: usize = 400_000;
 const MAX_PROCESSES: usize = 200_000;
+const MAX_TRACES: usize = 1000;
 /// From this many on, processes that are in no call are retired.
 const IDLE_PROCESSES: usize = 30_000;
 /// Times are kept within this, so that no difference overflows.
@@ -82,6 +83,16 @@ pub trait Observer {
 struct Track {
     process: Process,
     frames: Vec<Frame>,
+    /// Whether its trace's `stirred` has it.
+    stirred: bool,
+}
+
+struct Trace {
+    identity: u64,
+    /// Its latest time.
+    end: i64,
+    /// The slots that have had an event since its last gap.
+    stirred: Vec<usize>,
 }
 
 /// The stacks of all processes.
@@ -103,14 +114,14 @@ pub struct Replay<O> {
     latest: Option<(Arc<Id>, usize)>,
     retire_at: usize,
     frames: usize,
-    /// Each trace's identity and latest time, the last heard from last.
-    ends: Vec<(u64, i64)>,
+    /// The last heard from last.
+    traces: Vec<Trace>,
 }
 
 impl<O: Observer> Replay<O> {
     /// Before the first event.
     pub fn new(observer: O, survey: Survey) -> Self {
-        let (functions, caveats, tracks, free, slots, cache, latest, ends) = Default::default();
+        let (functions, caveats, tracks, free, slots, cache, latest, traces) = Default::default();
         let (seen, retire_at, frames) = (0, IDLE_PROCESSES, 0);
         Replay {
             observer,
@@ -125,7 +136,7 @@ impl<O: Observer> Replay<O> {
             latest,
             retire_at,
             frames,
-            ends,
+            traces,
         }
     }
 
@@ -139,14 +150,22 @@ impl<O: Observer> Replay<O> {
     pub fn pass(&mut self, event: &Event, meta: &Meta) -> i64 {
         let time = wall_time(event, meta);
         self.seen |= 1 << event.kind as u8;
-        match self.ends.last_mut() {
-            Some((trace, end)) if *trace == meta.identity => *end = time,
-            _ => {
-                self.ends.retain(|(trace, _)| *trace != meta.identity);
-                self.ends.push((meta.identity, time));
-            }
+        if self.traces.last().is_none_or(|trace| trace.identity != meta.identity) {
+            self.turn_to(meta.identity, time);
         }
+        self.traces.last_mut().into_iter().for_each(|trace| trace.end = time);
         time
+    }
+
+    fn turn_to(&mut self, identity: u64, end: i64) {
+        let known = self.traces.iter().position(|trace| trace.identity == identity);
+        let trace =
+            known.map_or(Trace { identity, end, stirred: Vec::new() }, |at| self.traces.remove(at));
+        self.traces.push(trace);
+        if self.traces.len() > MAX_TRACES {
+            self.abandon(0);
+            self.traces.remove(0);
+        }
     }
 
     /// Takes the next event.
@@ -160,8 +179,8 @@ impl<O: Observer> Replay<O> {
             && meta.managed
             && self.frames < MAX_FRAMES
             && let (Some(Some(track)), Some(called)) = (self.tracks.get_mut(*slot), event.called())
-            && let Some((_, end)) =
-                self.ends.last_mut().filter(|(trace, _)| *trace == meta.identity)
+            && let Some(Trace { end, .. }) =
+                self.traces.last_mut().filter(|trace| trace.identity == meta.identity)
         {
             *end = wall_time(event, meta);
             self.seen |= 1 << event.kind as u8;
@@ -189,7 +208,7 @@ impl<O: Observer> Replay<O> {
         if let Some((kind, data)) = event.record() {
             self.caveats.note(&kind, &data);
             if &*kind == "gap" {
-                self.abandon(|process| process.trace == meta.identity, time);
+                self.abandon(self.traces.len() - 1);
             }
         }
         let Some(tracee) = event.tracee else { return self.observer.see(None, event, meta, 0) };
@@ -197,6 +216,11 @@ impl<O: Observer> Replay<O> {
         let tree = meta.call_tree || !meta.managed && self.survey.has_return_to;
         let Some(track) = &mut self.tracks[slot] else { return };
         track.process.step(event.kind, time);
+        if let (false, Some(trace)) =
+            (std::mem::replace(&mut track.stirred, true), self.traces.last_mut())
+        {
+            trace.stirred.push(slot);
+        }
         let (before, observer) = (track.frames.len(), &mut self.observer);
         let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree };
         match (event.kind, event.called()) {
@@ -240,14 +264,14 @@ impl<O: Observer> Replay<O> {
 
     fn look_up(&mut self, id: &Arc<Id>, trace: u64, time: i64) -> usize {
         if self.slots.len() >= self.retire_at {
-            self.make_room(time);
+            self.make_room();
         }
         let make = || {
             *self.slots.entry((trace, id.clone())).or_insert_with(|| {
                 let slot = self.free.pop().unwrap_or(self.tracks.len());
                 let process = Process::new(slot, id.clone(), trace, time);
                 *crate::symbols::entry(&mut self.tracks, slot) =
-                    Some(Track { process, frames: Vec::new() });
+                    Some(Track { process, frames: Vec::new(), stirred: false });
                 slot as u32
             })
         };
@@ -255,10 +279,10 @@ impl<O: Observer> Replay<O> {
     }
 
     #[cold]
-    fn make_room(&mut self, time: i64) {
+    fn make_room(&mut self) {
         if self.slots.len() >= MAX_PROCESSES {
             self.caveats.overflowed = true;
-            self.abandon(|_| true, time);
+            self.abandon_all();
         }
         self.retire_idle();
         self.retire_at = (self.slots.len() + IDLE_PROCESSES).min(MAX_PROCESSES);
@@ -273,15 +297,26 @@ impl<O: Observer> Replay<O> {
             }
         }
         (self.cache, self.latest) = Default::default();
+        self.traces
+            .iter_mut()
+            .for_each(|trace| trace.stirred.retain(|&slot| self.tracks[slot].is_some()));
     }
 
-    /// Closes every frame of the chosen processes.
+    pub(crate) fn abandon_all(&mut self) {
+        (0..self.traces.len()).for_each(|at| self.abandon(at));
+    }
+
+    /// Closes every frame of one of `traces`.
     ///
-    /// A call lasts until `time` if its process is known to be still in it. Else it lasts until the
+    /// A call lasts until now if its process is known to be still in it. Else it lasts until the
     /// process's last event, since a death need not show in the trace.
-    pub(crate) fn abandon(&mut self, is_chosen: impl Fn(&Process) -> bool, time: i64) {
+    fn abandon(&mut self, at: usize) {
         let shows_exits = self.has_seen(Kind::Exit) || self.has_seen(Kind::Spawn);
-        for track in self.tracks.iter_mut().flatten().filter(|track| is_chosen(&track.process)) {
+        let (time, stirred) = (self.traces[at].end, std::mem::take(&mut self.traces[at].stirred));
+        self.latest = None;
+        for slot in stirred {
+            let Some(track) = &mut self.tracks[slot] else { continue };
+            track.stirred = false;
             let is_in_call = |frame: &Frame| shows_exits || frame.pending && !frame.tentative;
             if track.process.out || track.frames.iter().any(is_in_call) {
                 track.process.advance(time);
@@ -295,9 +330,7 @@ impl<O: Observer> Replay<O> {
 
     /// Closes what is open, and retires everyone.
     pub fn finish<'a>(&mut self, metas: impl IntoIterator<Item = &'a Meta>) {
-        for (trace, end) in std::mem::take(&mut self.ends) {
-            self.abandon(|process| process.trace == trace, end);
-        }
+        self.abandon_all();
         self.retire_idle();
         self.caveats.overflowed |= self.functions.overflowed();
         metas.into_iter().for_each(|meta| self.caveats.conclude(meta));
@@ -364,7 +397,7 @@ impl<O: Observer> Turn<'_, O> {
             self.unwind(kept - 1, true);
         }
         let tentative = !self.tree && !returns;
-        let Track { process, frames } = &mut *self.track;
+        let Track { process, frames, .. } = &mut *self.track;
         let pending = returns || tentative;
         let call = Call {
             process,
@@ -407,7 +440,7 @@ impl<O: Observer> Turn<'_, O> {
             return self.see(event, meta);
         };
         self.unwind(at + 1, true);
-        let Track { process, frames } = &mut *self.track;
+        let Track { process, frames, .. } = &mut *self.track;
         frames[at].pending = false;
         self.observer.result(
             process,
@@ -441,7 +474,7 @@ impl<O: Observer> Turn<'_, O> {
     }
 
     fn pop_to(&mut self, length: usize, finished: bool) {
-        let Track { process, frames } = &mut *self.track;
+        let Track { process, frames, .. } = &mut *self.track;
         while frames.len() > length
             && let Some(Frame { token, start, children, .. }) = frames.pop()
         {

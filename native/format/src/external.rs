@@ -44,6 +44,7 @@ pub fn parse(bytes: &[u8]) -> Result<Term> {
         }
         REFERENCE => {
             let count = u16::from_be_bytes(input.array()?);
+            ensure(count <= 5)?;
             let (node, creation) = (atom(input)?, word(input)?);
             let words = (0..count).map(|_| word(input)).collect::<Result<_>>()?;
             id(IdKind::Reference, node, words, creation)

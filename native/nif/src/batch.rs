@@ -3,12 +3,27 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferrotrace_format::{FileError, Files, Term as Recorded, external};
 use rustler::{Env, Term};
 
 /// A `fun M:F/A` takes a place in the VM's export table for good, and the VM dies when it is full.
 const MAX_NEW_EXPORTS: usize = 10_000;
+const MAX_NEW_EXPORTS_OF_ALL: usize = 100_000;
+
+/// What all readers together have made. Several can be at work at once.
+static ATOMS_MADE: AtomicUsize = AtomicUsize::new(0);
+static EXPORTS_MADE: AtomicUsize = AtomicUsize::new(0);
+
+/// False, and takes nothing, if that would go past the limit.
+fn take(made: &AtomicUsize, count: usize, limit: usize) -> bool {
+    count == 0
+        || made
+            .fetch_update(Relaxed, Relaxed, |made| Some(made + count).filter(|&made| made <= limit))
+            .is_ok()
+}
 
 /// The file names more new atoms or exports than there is room for.
 pub struct TablesFull;
@@ -39,11 +54,16 @@ pub fn atoms_fit(env: Env, paths: &[PathBuf], room: usize) -> Result<bool, FileE
 pub struct Builder {
     bytes: Vec<u8>,
     new_exports: usize,
-    /// How many more atoms may be made.
-    pub atom_room: usize,
+    /// How far `ATOMS_MADE` may go.
+    atom_limit: usize,
 }
 
 impl Builder {
+    /// Says how many more atoms the node has room for.
+    pub fn allow(&mut self, atoms: usize) {
+        self.atom_limit = ATOMS_MADE.load(Relaxed) + atoms;
+    }
+
     /// The size in the external format of the last term built.
     pub fn size(&self) -> usize {
         self.bytes.len()
@@ -60,9 +80,11 @@ impl Builder {
             return Ok(Some(term));
         }
         let (atoms, exports) = Self::count_new(env, term);
-        self.atom_room = self.atom_room.checked_sub(atoms).ok_or(TablesFull)?;
         self.new_exports += exports;
-        if self.new_exports > MAX_NEW_EXPORTS {
+        if self.new_exports > MAX_NEW_EXPORTS
+            || !take(&ATOMS_MADE, atoms, self.atom_limit)
+            || !take(&EXPORTS_MADE, exports, MAX_NEW_EXPORTS_OF_ALL)
+        {
             return Err(TablesFull);
         }
         // SAFETY: the bytes are our own encoding, and what they can add to the VM's tables fits.

@@ -58,7 +58,9 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
         callbacks::prepare()?;
-        let (samples, bounds): (Vec<rustler::Term>, Vec<rustler::Term>) = info.decode().ok()?;
+        let (samples, bounds, closure): (Vec<rustler::Term>, Vec<rustler::Term>, rustler::Term) =
+            info.decode().ok()?;
+        walker::knows_closure(closure.into()).then_some(())?;
         let terms = |terms: Vec<_>| Vec::from_iter(terms.into_iter().map(Term::from));
         (tags::hold(&terms(samples)) && pin() && resource::register(env)).then_some(())?;
         walker::set_bounds(terms(bounds));

@@ -79,7 +79,7 @@ fn reader_open<'a>(env: Env<'a>, origin: Origin, view: View, atom_room: usize) -
 fn reader_next<'a>(env: Env<'a>, handle: ReaderHandle, atom_room: usize) -> NifResult<Term<'a>> {
     let mut guard = handle.lock().or(Err(Error::BadArg))?;
     let reading = guard.as_mut().ok_or(Error::BadArg)?;
-    reading.builder.atom_room = atom_room;
+    reading.builder.allow(atom_room);
     Ok(reading.batch(env).map_or_else(|error| error, |batch| (atoms::ok(), batch).encode(env)))
 }
 

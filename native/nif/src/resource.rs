@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use rustler::sys::{self, ErlNifEnv, ErlNifResourceFlags, ErlNifResourceType};
 use rustler::{Decoder, Encoder, Env, Error, NifResult, Term};
@@ -39,6 +39,20 @@ pub fn register(env: Env) -> bool {
     kind.inspect(|kind| TYPE.store(kind.cast_mut(), Release)).is_some()
 }
 
+/// The VM frees a type once its module is purged and its resources are gone, although a dirty NIF
+/// may still be running, and about to make one. So each type gets a resource that never goes.
+/// The type exists only once loading is over, so the module calls this straight after.
+#[rustler::nif]
+fn keep_resource_type() -> bool {
+    static KEPT: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(ptr::null_mut());
+    let kind = TYPE.load(Acquire);
+    if KEPT.swap(kind, AcqRel) != kind {
+        // SAFETY: this is the current module's type. The object is never released, so never read.
+        unsafe { sys::enif_alloc_resource(kind, size_of::<Held>()) };
+    }
+    true
+}
+
 /// # Safety
 /// The VM calls this once, with a resource that `encode` filled.
 unsafe extern "C" fn destroy(_: *mut ErlNifEnv, object: *mut c_void) {
@@ -59,8 +73,8 @@ impl<T> std::ops::Deref for Resource<T> {
 
 impl<T: Send + Sync + 'static> Encoder for Resource<T> {
     fn encode<'a>(&self, env: Env<'a>) -> Term<'a> {
-        // SAFETY: a NIF runs only after `register`. The new object is filled before the VM can
-        // destroy it, and the term keeps it alive once our own reference is released.
+        // SAFETY: `register` and `keep_resource_type` have run, so the type is valid. The object is
+        // filled before the VM can destroy it, and the term keeps it alive once our own reference is released.
         unsafe {
             let object = sys::enif_alloc_resource(TYPE.load(Acquire), size_of::<Held>());
             object.cast::<Held>().write(self.0.clone());

@@ -37,6 +37,11 @@ pub fn set_bounds(bounds: Vec<Term>) {
     BOUNDS.get_or_init(|| Constants::new(bounds));
 }
 
+/// Only the VM's text tells a closure, which can hold anything, from `fun M:F/A`.
+pub fn knows_closure(closure: Term) -> bool {
+    closure.text(512, &mut [0; 512]).starts_with(b"#Fun<")
+}
+
 pub struct Walker<'a, 'b> {
     env: Env<'a>,
     pub block: &'b mut BlockWriter,

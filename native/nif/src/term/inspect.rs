@@ -1,8 +1,8 @@
-//! Takes terms apart, each step at a cost that does not depend on the term's size.
+//! Takes terms apart. Only reading a binary that the VM has to copy costs more for a bigger term.
 
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
-use std::slice;
+use std::{ptr, slice};
 
 use rustler::sys::{self, ErlNifMapIterator, ErlNifMapIteratorEntry};
 
@@ -25,12 +25,14 @@ pub enum Boxed<'a> {
 impl<'a> Env<'a> {
     #[inline(always)]
     pub fn tuple(self, term: Term<'a>) -> Option<&'a [Term<'a>]> {
-        let mut size = 0;
+        // The VM need not say where the elements of an empty tuple are.
+        let (mut size, mut items) = (0, ptr::null());
         // SAFETY: the env and the term are live. On success the VM points at `size` terms inside
         // the tuple, which lives for `'a`, and `Term` is a transparent `ErlNifTerm`.
         unsafe {
-            let items = filled!(|out| sys::enif_get_tuple(self.0, term.0, &mut size, out))?;
-            Some(slice::from_raw_parts(items.cast(), size as usize))
+            (sys::enif_get_tuple(self.0, term.0, &mut size, &mut items) != 0).then(|| {
+                if size == 0 { &[] } else { slice::from_raw_parts(items.cast(), size as usize) }
+            })
         }
     }
 

@@ -178,7 +178,8 @@ impl<'a> Env<'a> {
             Receiver::Process(pid) => unsafe {
                 sys::enif_send(self.0, &pid, no_env, message.0);
             },
-            // SAFETY: as above. `enif_make_binary` takes over the encoded bytes.
+            // SAFETY: as above. `enif_make_binary` takes over the encoded bytes. The VM itself
+            // mishandles a port that has just closed, on a dirty scheduler; see docs/limits.md.
             Receiver::Port(port) => unsafe {
                 let encoded = filled!(|out| sys::enif_term_to_binary(self.0, message.0, out));
                 if let Some(mut bytes) = encoded {
