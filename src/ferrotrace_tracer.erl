@@ -160,10 +160,14 @@ loaded() ->
 -spec load() -> ok.
 load() ->
     Library = filename:join(priv_dir(), "ferrotrace_nif"),
-    %% Terms for the library to check its idea of their layout on, terms that it compares with, and a closure.
+    %% Terms for the library to check its idea of their layout on: literals, and some on the heap.
     Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
+    Closure = fun() -> Library end,
+    Shapes = [{self()}, {a, b}, erlang:make_tuple(70, Library), [self() | b], #{a => self()}, 1.5, 1 bsl 70, make_ref(),
+        <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
+    %% And terms that it compares with.
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
-    case erlang:load_nif(Library, {Samples, Bounds, fun() -> Library end}) of
+    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure}) of
         ok ->
             true = keep_resource_type(),
             _ = persistent_term:erase(?LOAD_ERROR),

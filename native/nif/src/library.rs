@@ -12,7 +12,7 @@ use rustler::codegen_runtime::inventory;
 use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::record::REGISTRY;
-use crate::term::{Term, tags};
+use crate::term::{Term, layout, tags};
 use crate::{callbacks, record, resource, walker};
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the entry is leaked.
@@ -58,15 +58,21 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
         callbacks::prepare()?;
-        let (samples, bounds, closure): (Vec<rustler::Term>, Vec<rustler::Term>, rustler::Term) =
+        let (samples, shapes, bounds, closure): (Vec<_>, Vec<_>, Vec<_>, rustler::Term) =
             info.decode().ok()?;
         walker::knows_closure(closure.into()).then_some(())?;
-        let terms = |terms: Vec<_>| Vec::from_iter(terms.into_iter().map(Term::from));
-        (tags::hold(&terms(samples)) && pin() && resource::register(env)).then_some(())?;
+        let samples = terms(samples);
+        (tags::hold(&samples) && layout::holds(env.into(), &[samples, terms(shapes)].concat()))
+            .then_some(())?;
+        (pin() && resource::register(env)).then_some(())?;
         walker::set_bounds(terms(bounds));
         record::learn_tags(env)
     }));
     c_int::from(!matches!(loaded, Ok(Some(()))))
+}
+
+fn terms(terms: Vec<rustler::Term>) -> Vec<Term> {
+    terms.into_iter().map(Term::from).collect()
 }
 
 /// Reloading the same library keeps its recorders. Another library cannot reach them, so they end.

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
-use std::{ptr, slice};
+use std::slice;
 
 use rustler::sys::{self, ErlNifMapIterator, ErlNifMapIteratorEntry};
 
@@ -23,28 +23,6 @@ pub enum Boxed<'a> {
 }
 
 impl<'a> Env<'a> {
-    #[inline(always)]
-    pub fn tuple(self, term: Term<'a>) -> Option<&'a [Term<'a>]> {
-        // The VM need not say where the elements of an empty tuple are.
-        let (mut size, mut items) = (0, ptr::null());
-        // SAFETY: the env and the term are live. On success the VM points at `size` terms inside
-        // the tuple, which lives for `'a`, and `Term` is a transparent `ErlNifTerm`.
-        unsafe {
-            (sys::enif_get_tuple(self.0, term.0, &mut size, &mut items) != 0).then(|| {
-                if size == 0 { &[] } else { slice::from_raw_parts(items.cast(), size as usize) }
-            })
-        }
-    }
-
-    #[inline(always)]
-    pub fn cell(self, term: Term<'a>) -> Option<(Term<'a>, Term<'a>)> {
-        let (mut head, mut tail) = (term, term);
-        // SAFETY: the env and the term are live; any kind of term may be asked.
-        let is_cell = term.is_cell()
-            && unsafe { sys::enif_get_list_cell(self.0, term.0, &mut head.0, &mut tail.0) != 0 };
-        is_cell.then_some((head, tail))
-    }
-
     /// Never asks `enif_term_type`, which aborts the VM on a native record.
     #[inline(always)]
     pub fn boxed(self, term: Term<'a>) -> Boxed<'a> {

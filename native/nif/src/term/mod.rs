@@ -1,4 +1,4 @@
-//! A safe, word-sized view of the `enif_*` functions that a tracer callback may use.
+//! A safe, word-sized view of terms, and of the `enif_*` functions that a tracer callback may use.
 //!
 //! Nothing here raises, waits or panics, and all of it works in the stand-in environment that
 //! most callbacks get. Rustler's own `Term` is three words, and some of its methods abort the VM
@@ -6,6 +6,7 @@
 
 mod constants;
 mod inspect;
+pub mod layout;
 pub mod tags;
 
 use std::ffi::c_uint;

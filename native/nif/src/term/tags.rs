@@ -1,8 +1,7 @@
 //! Tells terms apart by the tag in their low bits, which saves a call into the VM for each.
 //!
-//! The tags are not part of the NIF API, though they have stood for decades. They are used only to
-//! choose an API function and to read small integers, never to follow a pointer, and the library
-//! refuses to load in a VM where [`hold`] fails.
+//! The tags are not part of the NIF API, though they have stood for decades. The library refuses
+//! to load in a VM where [`hold`] fails.
 
 use std::marker::PhantomData;
 use std::mem::transmute;
@@ -14,7 +13,7 @@ use super::Term;
 
 impl Term<'_> {
     #[inline(always)]
-    fn bits(self) -> u64 {
+    pub(super) fn bits(self) -> u64 {
         // SAFETY: `ErlNifTerm` is a transparent `usize`, and only 64-bit targets compile.
         unsafe { transmute::<ErlNifTerm, u64>(self.0) }
     }
