@@ -19,6 +19,17 @@ defmodule FerrotraceTest do
     |> List.flatten()
   end
 
+  test "mix profile.ferrotrace compiles the code, and prints its table" do
+    arguments = ["-e", "Enum.each(1..3, fn _ -> Process.sleep(5) end)", "--limit", "1"]
+
+    output =
+      capture_io(fn ->
+        Mix.Tasks.Profile.Ferrotrace.run(["--no-compile", "--no-start" | arguments])
+      end)
+
+    assert output =~ ~r/function\n +3 .* Process.sleep\/1\n/
+  end
+
   test "terms print as inspect has them, Inspect implementations included" do
     terms = [%{a: "né"}, [b: {1, nil}], ~D[2026-01-31], MapSet.new([1]), &Map.get/2]
     assert printed(terms) == Enum.map(terms, &inspect/1)

@@ -36,15 +36,22 @@ managed(Folder, Base) ->
             Ending = pick([stop, stop, owner, process]),
             Ending =:= owner andalso exit(Owner, kill),
             Ending =:= process andalso kill_process_of(Trace),
-            {ok, Summary} = ferrotrace:stop(Trace),
-            [{managed, 1} | check(Folder, Summary)];
+            {Summary, Counts} = stop(Trace),
+            [{managed, 1} | Counts ++ check(Folder, Summary)];
         {error, {Why, _}} when Why =:= busy; Why =:= already_traced ->
             timer:sleep(20),
             [{refused, 1}]
     end.
 
+%% On a machine this overloaded, five seconds are not always enough. A hang is caught further up.
+stop(Trace) ->
+    case ferrotrace:stop(Trace) of
+        {ok, Summary} -> {Summary, []};
+        {error, timeout} -> {element(1, stop(Trace)), [{slow_to_stop, 1}]}
+    end.
+
 kill_process_of(Trace) ->
-    [exit(Pid, kill) || {Pid, Running} <- maps:to_list(element(2, sys:get_state(ferrotrace_server))), element(2, Running) =:= Trace].
+    [exit(Pid, kill) || {Pid, Running} <- maps:to_list(element(2, sys:get_state(ferrotrace_server, infinity))), element(2, Running) =:= Trace].
 
 meddle(Trace, Folder) ->
     timer:sleep(rand:uniform(60)),
@@ -53,7 +60,7 @@ meddle(Trace, Folder) ->
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),
     case Result of
-        {error, Reason} -> true = Reason =:= no_ring orelse element(1, Reason) =:= ended;
+        {error, Reason} -> true = Reason =:= no_ring orelse Reason =:= timeout orelse element(1, Reason) =:= ended;
         _ -> ok
     end.
 
@@ -71,11 +78,11 @@ counted(Folder, Options) ->
     {ok, Trace} = ferrotrace:open(Options),
     {Module, State} = ferrotrace:tracer(Trace),
     Sent = send_some(Module, State),
-    {ok, #{events := Events, dropped := Dropped} = Summary} = ferrotrace:stop(Trace),
+    {#{events := Events, dropped := Dropped} = Summary, Counts} = stop(Trace),
     %% A mark that finds no room counts as a dropped event.
     Spare = min(Dropped, 1 + ft_load:marks() - Marks),
     ?assertMatch(Over when Over >= 0 andalso Over =< Spare, Events + Dropped - Sent, Summary),
-    [{counted, 1}, {events_known_in_advance, Sent} | check(Folder, Summary)].
+    [{counted, 1}, {events_known_in_advance, Sent} | Counts ++ check(Folder, Summary)].
 
 forwarded(_, _) ->
     Sent = send_some(ferrotrace_tracer, self()),

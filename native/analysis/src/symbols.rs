@@ -7,7 +7,8 @@ use ferrotrace_format::Function;
 
 /// Past this many, functions share one number.
 const MAX_FUNCTIONS: usize = 100_000;
-const CACHE_BITS: u32 = 14;
+/// A fuzzer would spend its time on making caches.
+const CACHE_BITS: u32 = if cfg!(fuzzing) { 3 } else { 14 };
 
 /// Remembers a number for a block's symbol by the symbol's address. Holding on to the symbol keeps
 /// that address from being used for another.

@@ -1,0 +1,162 @@
+defmodule SurfaceTest do
+  # What programs are written against. Add to these lists, and never take away.
+  use ExUnit.Case
+
+  @moduletag :tmp_dir
+
+  defp exports(module) do
+    for {name, arity} <- module.module_info(:exports),
+        name not in [:module_info, :__info__],
+        do: "#{name}/#{arity}"
+  end
+
+  defp assert_same(found, pinned), do: assert(Enum.sort(Enum.uniq(found)) == Enum.sort(pinned))
+
+  defp cli(arguments),
+    do: elem({_, 0} = System.cmd(Path.expand("_build/bin/ferrotrace"), arguments), 0)
+
+  defp scan(text, pattern), do: List.flatten(Regex.scan(pattern, text, capture: :all_but_first))
+
+  setup_all do
+    {_, 0} = System.cmd("sh", ~w(scripts/build-native cli _build/bin target))
+    :ok
+  end
+
+  test "functions" do
+    shared =
+      ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
+      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2)
+
+    plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
+    twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
+    cluster = ~w(start/2 start/3 snapshot/2 stop/2)
+    elixir = ~w(stream/1 child_spec/1 tracer_flag/0 tracer_flag/1)
+    assert_same(exports(:ferrotrace), shared ++ plain)
+    assert_same(exports(Ferrotrace), twins.(shared ++ ~w(open/0 run/2)) ++ plain ++ elixir)
+    assert_same(exports(:ferrotrace_cluster), cluster)
+    assert_same(exports(Ferrotrace.Cluster), twins.(cluster))
+  end
+
+  test "every other module is marked private" do
+    public = ~w(ferrotrace ferrotrace_cluster ferrotrace_tracer error cluster profile.ferrotrace)
+
+    for path <- Path.wildcard("{src,lib}/**/*.{erl,ex}"),
+        Path.rootname(Path.basename(path)) not in public do
+      assert File.read!(path) =~ ~r/\?MODULEDOC\(false\)|@moduledoc false/, path
+    end
+  end
+
+  test "options and their defaults, summaries and rows" do
+    assert_same(
+      :ferrotrace_options.known(:start),
+      ~w(file overwrite rotate ring ring_file print syntax tree
+      only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
+      suspended max_events max_time max_bytes max_rate budget owner name triggers within)a
+    )
+
+    assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit)a)
+    {:ok, trace} = :ferrotrace.start("Enum.sum/1")
+    Enum.sum([])
+    {:ok, summary} = :ferrotrace.stop(trace)
+
+    assert summary.options == %{
+             ring: 16_777_216,
+             overwrite: false,
+             detail: :full,
+             max_term_bytes: 4096,
+             redact: [],
+             buffer: 33_554_432,
+             procs: :all,
+             children: false,
+             events: [],
+             call_tree: false,
+             suspended: false,
+             max_events: :infinity,
+             max_time: :infinity,
+             max_bytes: 1_073_741_824,
+             max_rate: :infinity,
+             budget: 5,
+             owner: Process.group_leader(),
+             triggers: []
+           }
+
+    assert_same(
+      Map.keys(summary),
+      ~w(events dropped overwritten bytes files functions processes muted
+      muted_events counts untracked ring_seconds options reason)a
+    )
+
+    {:ok, [row], info} = :ferrotrace.analyze(trace)
+    assert_same(Map.keys(info), ~w(events dropped complete problems traces notes)a)
+
+    assert_same(
+      Map.keys(row),
+      ~w(mfa calls own_ns own_run_ns own_wait_ns own_gc_ns total_ns run_ns wait_ns gc_ns
+      p50_ns p90_ns p99_ns max_ns unfinished muted)a
+    )
+  end
+
+  test "every error that has a sentence is in the reference" do
+    documented = File.read!("docs/reference.md")
+
+    for reason <-
+          scan(File.read!("src/ferrotrace_error.erl"), ~r/^text\(\{?([a-z_]+)/m) --
+            ["choose_trace", "choose_trace"] do
+      assert documented =~ ~r/`\{?#{reason}\b/
+    end
+  end
+
+  test "the command's flags" do
+    reading = ~w(json strict pid since until syntax)
+    nodes = ~w(node cookie cookie-file timeout json)
+
+    for {command, flags} <- [
+          info: ~w(json strict),
+          print:
+            reading ++
+              ~w(tree follow width only event match exclude slower-than around-trigger last),
+          top: reading ++ ~w(by callers sort limit),
+          flame: reading ++ ~w(output running),
+          memory: reading ++ ~w(output interval limit),
+          export: reading ++ ~w(output running to every-event),
+          status: nodes,
+          snapshot: nodes ++ ~w(output overwrite),
+          record:
+            nodes ++
+              ~w(output overwrite load print call-tree events procs children detail redact ring syntax
+            sample-memory max-time max-events max-bytes max-rate max-term-bytes budget)
+        ] do
+      assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
+    end
+  end
+
+  test "the command's JSON", %{tmp_dir: folder} do
+    path = Path.join(folder, "run.ftr")
+    work = fn -> {Enum.sum([1]), send(self(), :sent), :erlang.garbage_collect()} end
+    options = [file: path, call_tree: true, events: [:gc, :send], sample_memory: 1000]
+    Ferrotrace.run!(work, "Enum.sum/1 -> return", options)
+    caveats = ~w(dropped complete muted notes)
+
+    for {arguments, pinned} <- [
+          {~w(info),
+           ~w(events dropped complete first last duration_ns counts records gaps traces file header reason
+            overwritten totals)},
+          {~w(print --tree),
+           ~w(time offset_ns monotonic_ns node pid initial_call event module function arity args
+            message extra match_result depth duration_ns text)},
+          {~w(top),
+           caveats ++
+             ~w(rows name module function arity calls own_ns total_ns wait_ns max_ns p50_ns)},
+          {~w(top --by process), ~w(pid)},
+          {~w(top --callers Enum.sum), ~w(caller)},
+          {~w(flame -o /dev/null), ["file" | caveats]},
+          {~w(memory),
+           caveats ++
+             ~w(traces node interval_ns intervals offset_ns samples kinds name bytes first last
+            min max growth allocators blocks block_bytes carriers carrier_bytes allocs frees reallocs tables owner
+            binaries measure rows processes heap collections)}
+        ] do
+      assert pinned -- scan(cli(arguments ++ ["--json", path]), ~r/"(\w+)":/) == []
+    end
+  end
+end
