@@ -64,14 +64,16 @@ meddle(Trace, Folder) ->
         _ -> ok
     end.
 
-%% Gives how many messages the processes sent, or `taken` if another trace has them.
+%% Gives how many messages the traced processes sent. Before OTP 27 another trace can have some of
+%% them, or can have left its flags to this tracer by just ending.
 send_some(Module, State) ->
     {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
     Work = fun() -> receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end end,
     Workers = [spawn(Work) || _ <- lists:seq(1, Count)],
     Traced = [Worker || Worker <- Workers, try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
+    IsOurs = lists:all(fun(Worker) -> erlang:trace_info(Worker, flags) =:= {flags, [send]} end, Traced),
     ft:go(Workers),
-    length(Traced) * Sends.
+    if IsOurs -> length(Traced) * Sends; true -> unknown end.
 
 counted(Folder, Options) ->
     Marks = ft_load:marks(),
@@ -81,13 +83,13 @@ counted(Folder, Options) ->
     {#{events := Events, dropped := Dropped} = Summary, Counts} = stop(Trace),
     %% A mark that finds no room counts as a dropped event.
     Spare = min(Dropped, 1 + ft_load:marks() - Marks),
-    ?assertMatch(Over when Over >= 0 andalso Over =< Spare, Events + Dropped - Sent, Summary),
-    [{counted, 1}, {events_known_in_advance, Sent} | Counts ++ check(Folder, Summary)].
+    Sent =:= unknown orelse ?assertMatch(Over when Over >= 0 andalso Over =< Spare, Events + Dropped - Sent, Summary),
+    [{counted, 1}] ++ [{events_known_in_advance, Sent} || Sent =/= unknown] ++ Counts ++ check(Folder, Summary).
 
 forwarded(_, _) ->
     Sent = send_some(ferrotrace_tracer, self()),
     ft:delivered(),
-    ?assertEqual(Sent, length([Event || {trace, _, send, _, _} = Event <- ft:flush()])),
+    Sent =:= unknown orelse ?assertEqual(Sent, length([Event || {trace, _, send, _, _} = Event <- ft:flush()])),
     [{forwarded, 1}].
 
 %% Every file is whole and in order, and the trace's own hold just what its summary says.

@@ -317,8 +317,11 @@ impl Trees {
         {
             let name =
                 if let Term::Id(id) = to { meta.process(id, "name").map(Arc::from) } else { None };
-            let what =
-                What::Request { server: to.clone(), name, request: request.clone(), queued: None };
+            // The call that stops a trace would end each one, unanswered.
+            if name.as_deref() == Some("ferrotrace_server") {
+                return Some(());
+            }
+            let what = What::Request { server: to.clone(), name, request: request.clone(), queued: None };
             let node = self.node(what, event, meta);
             self.ask(process, tag, node);
             return Some(());
