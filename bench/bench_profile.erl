@@ -14,13 +14,13 @@ run() ->
 -spec against_fprof() -> ok.
 against_fprof() ->
     [Ours, Theirs] = [bench:scratch(Name) || Name <- ["profile.ftr", "fprof.trace"]],
-    Timed = fun(Fun) -> fun() -> bench:timed(Fun) end end,
     Record = fun() -> {ok, _, #{dropped := 0}} = ferrotrace:run(fun bench_load:compile/0, all, as_fprof(Ours)) end,
     Analyse = fun() -> {ok, [_ | _], _} = ferrotrace:analyze(Ours) end,
     Apply = fun() -> fprof:apply(fun bench_load:compile/0, [], [{file, Theirs}]) end,
     Profile = fun() -> quietly(fun() -> ok = fprof:profile(file, Theirs), fprof:stop() end) end,
     _ = {Record(), Apply()},
-    Rounds = bench:rounds(5, [{record, Timed(Record)}, {analyse, Timed(Analyse)}, {apply, Timed(Apply)}, {profile, Timed(Profile)}]),
+    Steps = [{record, Record}, {analyse, Analyse}, {apply, Apply}, {profile, Profile}],
+    Rounds = bench:rounds(5, [{Name, fun() -> bench:timed(Step) end} || {Name, Step} <- Steps]),
     Whole = [#{ours => R + A, fprof => T + P} || #{record := R, analyse := A, apply := T, profile := P} <- Rounds],
     bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 40}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),
@@ -70,7 +70,8 @@ peak(Port, Status, Peak) ->
         {Port, {exit_status, Code}} -> 0 = Code, Peak;
         {Port, {data, _}} -> peak(Port, Status, Peak)
     after 20 ->
-        Read = [Kb || {ok, Text} <- [file:read_file(Status)], {match, [Kb]} <- [re:run(Text, "VmHWM:\\s*(\\d+)", [{capture, [1], list}])]],
+        Read = [Kb || {ok, Text} <- [file:read_file(Status)],
+            {match, [Kb]} <- [re:run(Text, "VmHWM:\\s*(\\d+)", [{capture, [1], list}])]],
         peak(Port, Status, lists:max([Peak | lists:map(fun list_to_integer/1, Read)]))
     end.
 

@@ -71,7 +71,7 @@ answer({offer, stop, Skew}, #agent{trace = Trace} = Agent) ->
 answer({offer, snapshot, Skew}, #agent{trace = Trace} = Agent) ->
     snapshot(Trace, Skew, Agent);
 answer({offer, {snapshot, Wanted}, Skew}, Agent) ->
-    Rings = [{name(Trace), Trace} || Trace <- ferrotrace:list(), #{options := #{ring := _}} <- [ferrotrace:info(Trace)]],
+    Rings = [{name(T), T} || T <- ferrotrace:list(), #{options := #{ring := _}} <- [ferrotrace:info(T)]],
     case [Trace || {Name, Trace} <- Rings, Wanted =:= any orelse Wanted =:= Name] of
         [Trace] -> snapshot(Trace, Skew, Agent);
         [] when Rings =/= [] -> throw({unknown_trace, Wanted});
@@ -109,7 +109,10 @@ snapshot(Trace, Skew, Agent) ->
 -spec offer(ferrotrace:summary(), [ferrotrace:path()], #agent{}) -> {ferrotrace:summary(), #agent{}}.
 offer(Summary, Paths, Agent) ->
     Open = fun(Path) ->
-        case file:open(Path, [read, raw, binary]) of {ok, File} -> File; {error, Posix} -> throw({file, Path, Posix}) end
+        case file:open(Path, [read, raw, binary]) of
+            {ok, File} -> File;
+            {error, Posix} -> throw({file, Path, Posix})
+        end
     end,
     Offered = lists:map(Open, Paths),
     {ok, Withdrawn} = answer(withdraw, Agent),

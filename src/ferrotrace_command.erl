@@ -43,7 +43,8 @@ run(status, #{nodes := Nodes, timeout := Timeout}, _) ->
     end);
 run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
-        ferrotrace_remote:fetch(ferrotrace_remote:attach(Node, none, Tick), {snapshot, Name}, place(Node, Request), Tick)
+        Agent = ferrotrace_remote:attach(Node, none, Tick),
+        ferrotrace_remote:fetch(Agent, {snapshot, Name}, place(Node, Request), Tick)
     end);
 run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Options} = Request, Compile) ->
     Main = self(),
@@ -94,10 +95,11 @@ await(Running) ->
 %% An I/O device that passes a node's printed lines on.
 -spec device(node()) -> no_return().
 device(Node) ->
+    Say = fun(Line) -> say(line, Node, [Line]) end,
     receive {io_request, From, Reference, Request} ->
         Reply =
             case Request of
-                {put_chars, unicode, Text} -> lists:foreach(fun(Line) -> say(line, Node, [Line]) end, string:lexemes(Text, "\n"));
+                {put_chars, unicode, Text} -> lists:foreach(Say, string:lexemes(Text, "\n"));
                 getopts -> [{encoding, unicode}];
                 _ -> {error, enotsup}
             end,

@@ -129,7 +129,8 @@ text({unknown_node, Others}) ->
     ["no node of that name is running on the host", [[", which has ", lists:join(", ", Others)] || Others =/= []],
         "; check the name before the @"];
 text({unreachable, Port, Posix}) ->
-    ["the node's port ", term(Port), " cannot be reached (", term(Posix), "); check firewalls and inet_dist_use_interface"];
+    ["the node's port ", term(Port), " cannot be reached (", term(Posix),
+        "); check firewalls and inet_dist_use_interface"];
 text({other_name, Name}) ->
     ["the node calls itself ", term(Name), "; give just that name, as long and short names do not mix"];
 text(bad_cookie) ->

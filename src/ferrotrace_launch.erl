@@ -24,8 +24,11 @@ held(Mode, Spec, Options, Skew) ->
     case ferrotrace_options:check(Mode, Options) of
         {ok, Checked} ->
             case ferrotrace_spec:parse(Spec, maps:get(syntax, Checked, erlang)) of
-                {ok, Rules} -> ferrotrace_server:start((ferrotrace_plan:new(Mode, Spec, Rules, Checked))#{skew := Skew});
-                {error, _} = Error -> Error
+                {ok, Rules} ->
+                    Plan = ferrotrace_plan:new(Mode, Spec, Rules, Checked),
+                    ferrotrace_server:start(Plan#{skew := Skew});
+                {error, _} = Error ->
+                    Error
             end;
         {error, _} = Error ->
             Error

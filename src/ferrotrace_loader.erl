@@ -39,12 +39,15 @@ temporary(Number) ->
 -spec load(ferrotrace_payload:t()) -> ok.
 load(#{version := Version, modules := Modules, library := Library}) ->
     Folder = make_folder(erlang:phash2({os:getpid(), erlang:system_info(start_time), erlang:md5(Library)}, 1 bsl 32)),
-    [Ebin, Path] = [filename:join([Folder, "ferrotrace" | Parts]) || Parts <- [["ebin"], ["priv", "ferrotrace_nif.so"]]],
+    {Ebin, Path} = {Folder ++ "/ferrotrace/ebin", Folder ++ "/ferrotrace/priv/ferrotrace_nif.so"},
     HasElixir = code:which(elixir) =/= non_existing,
     Loadable = [Entry || {Module, _} = Entry <- Modules, HasElixir orelse Module =/= 'Elixir.Ferrotrace.Format'],
     [] = try
-        Steps = fun() -> [filelib:ensure_path(Ebin), filelib:ensure_dir(Path), file:write_file(Path, Library, [raw])] end,
-        _ = [throw({file, Folder, Posix}) || {error, Posix} <- [file:change_mode(Folder, 8#700) | Steps()]],
+        Check = fun(ok) -> ok; ({error, Posix}) -> throw({file, Folder, Posix}) end,
+        Check(file:change_mode(Folder, 8#700)),
+        Check(filelib:ensure_path(Ebin)),
+        Check(filelib:ensure_dir(Path)),
+        Check(file:write_file(Path, Library, [raw])),
         true = code:add_pathz(Ebin),
         [
             throw(Why)

@@ -17,8 +17,11 @@
 own() ->
     _ = application:load(ferrotrace),
     {ok, Version} = application:get_key(ferrotrace, vsn),
-    IsNeeded = fun(Module) -> lists:prefix("ferrotrace", atom_to_list(Module)) orelse Module =:= 'Elixir.Ferrotrace.Format' end,
-    Modules = [{Module, element(2, code:get_object_code(Module))} || Module <- ferrotrace_own:modules(), IsNeeded(Module)],
+    Modules = [
+        {Module, element(2, code:get_object_code(Module))}
+     || Module <- ferrotrace_own:modules(),
+        lists:prefix("ferrotrace", atom_to_list(Module)) orelse Module =:= 'Elixir.Ferrotrace.Format'
+    ],
     new(Version, Modules, os:getenv("FERROTRACE_NIF", filename:join(code:priv_dir(ferrotrace), "ferrotrace_nif.so"))).
 
 -spec new(string(), [{module(), binary()}], file:filename_all()) -> t().

@@ -84,7 +84,8 @@ start(Nodes, Spec, Options, Payload, Timeout) ->
         Failures when map_size(Failures) =:= 0 ->
             {ok, Results};
         Failures ->
-            _ = each(Nodes -- maps:keys(Failures), Timeout, fun(Node, _) -> close(element(1, map_get(Node, Results))) end),
+            Close = fun(Node, _) -> close(element(1, map_get(Node, Results))) end,
+            _ = each(Nodes -- maps:keys(Failures), Timeout, Close),
             {error, Failures}
     end.
 
@@ -125,7 +126,8 @@ skew(Agent, Tick) ->
     Pings = [
         {After - Before, (Before + After) div 2 - Theirs}
      || Number <- lists:seq(1, ?PINGS), Number =< 3 orelse erlang:monotonic_time(millisecond) < Until,
-        Before <- [erlang:system_time(nanosecond)], Theirs <- [ask(Agent, time)], After <- [erlang:system_time(nanosecond)]
+        Before <- [erlang:system_time(nanosecond)], Theirs <- [ask(Agent, time)],
+        After <- [erlang:system_time(nanosecond)]
     ],
     Tick(),
     element(2, lists:min(Pings)).

@@ -2,8 +2,9 @@
 
 use ferrotrace_format::{Event, Kind, Meta, Term};
 
+use crate::observer::{Call, Done, Observer};
 use crate::process::{Process, Spent};
-use crate::replay::{Call, Done, Observer, Replay};
+use crate::replay::Replay;
 use crate::survey::Survey;
 use crate::symbols::entry;
 

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::observer::{Call, Done, Observer};
 use crate::process::Spent;
-use crate::replay::{Call, Done, Observer, Replay};
+use crate::replay::Replay;
 use crate::symbols::FunctionId;
 
 /// Past this many stacks, a new one's time goes to the nearest that is known.

@@ -9,8 +9,9 @@ use ferrotrace_format::{Function, Id, Meta};
 use hdrhistogram::Histogram;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::observer::{Call, Done, Observer};
 use crate::process::{Process, Spent};
-use crate::replay::{Call, Done, Observer, Replay};
+use crate::replay::Replay;
 use crate::symbols::{FunctionId, entry};
 
 /// Past these, keys share a row, and rows have no percentiles.

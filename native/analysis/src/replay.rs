@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Called, Event, Function, Id, Kind, Meta};
+use ferrotrace_format::{Called, Event, Id, Kind, Meta};
 
 use crate::caveats::Caveats;
-use crate::process::{Process, Spent};
-use crate::stack::{self, Caller, Entry, Frame};
+use crate::observer::Observer;
+use crate::process::Process;
+use crate::stack::{Caller, Frame};
 use crate::survey::Survey;
-use crate::symbols::{Cache, FunctionId, Functions};
+use crate::symbols::{Cache, Functions};
+use crate::turn::{Track, Turn, caller};
 
 /// Past these, the stack that is being added to is given up, or every process.
 const MAX_FRAMES: usize = 400_000;
@@ -19,73 +21,6 @@ const MAX_TRACES: usize = 1000;
 const IDLE_PROCESSES: usize = 30_000;
 /// Times are kept within this, so that no difference overflows.
 const MAX_TIME: i64 = i64::MAX / 2;
-
-/// A call as it begins.
-pub struct Call<'a> {
-    /// Who makes it.
-    pub process: &'a Process,
-    /// What is called.
-    pub function: FunctionId,
-    /// The call that it happens in, and that one's token.
-    pub parent: Option<(FunctionId, u32)>,
-    /// The function that it returns to, traced or not.
-    pub returns_to: Option<FunctionId>,
-    /// How many frames the VM has below it.
-    pub depth: u32,
-    /// Whether a result may come for it.
-    pub pending: bool,
-    /// Its event.
-    pub event: &'a Event<'a>,
-    /// Its trace.
-    pub meta: &'a Meta,
-    /// The names of the functions.
-    pub functions: &'a Functions,
-}
-
-/// A call as it ends.
-pub struct Done<'a> {
-    /// Who made it.
-    pub process: &'a Process,
-    /// What [`Observer::enter`] gave.
-    pub token: u32,
-    /// From its start to now.
-    pub total: Spent,
-    /// The same, less its children's.
-    pub own: Spent,
-    /// Whether its end was seen.
-    pub finished: bool,
-    /// Whether it was in no other call.
-    pub is_root: bool,
-}
-
-/// Hears of every call. For one process, calls end in the reverse order of their starts.
-#[allow(unused_variables)]
-pub trait Observer {
-    /// Whether a function that calls itself, or loops, stays in one frame.
-    const FOLDS: bool = true;
-    /// Whether to open a frame for a call of which it is not known yet if a result will come.
-    const GUESSES: bool = false;
-
-    /// A call opens a frame. Gives a token for it.
-    fn enter(&mut self, call: &Call) -> u32;
-    /// A call opens none: it is folded, or the trace does not have its end.
-    fn count(&mut self, call: &Call) {}
-    /// The top frame closes.
-    fn leave(&mut self, done: &Done);
-    /// The top frame gets its result, `total` after its start. It closes then or soon after.
-    fn result(&mut self, process: &Process, event: &Event, meta: &Meta, depth: u32, total: Spent) {}
-    /// Any other event, at this depth.
-    fn see(&mut self, process: Option<&Process>, event: &Event, meta: &Meta, depth: u32) {}
-    /// The process is forgotten, with no frame open. It may come back as a new one.
-    fn retire(&mut self, process: &Process) {}
-}
-
-struct Track {
-    process: Process,
-    frames: Vec<Frame>,
-    /// Whether its trace's `stirred` has it.
-    stirred: bool,
-}
 
 struct Trace {
     identity: u64,
@@ -340,154 +275,4 @@ impl<O: Observer> Replay<O> {
 #[inline(always)]
 fn wall_time(event: &Event, meta: &Meta) -> i64 {
     event.time.wrapping_add(meta.first_offset).clamp(-MAX_TIME, MAX_TIME)
-}
-
-#[inline(always)]
-fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Caller {
-    if let Some(function) = function {
-        Caller::Function(functions.id(function))
-    } else {
-        Caller::Bottom
-    }
-}
-
-/// One event's work on one process.
-struct Turn<'a, O> {
-    track: &'a mut Track,
-    observer: &'a mut O,
-    caveats: &'a mut Caveats,
-    /// Whether the trace has `return_to` events.
-    tree: bool,
-}
-
-impl<O: Observer> Turn<'_, O> {
-    #[inline(always)]
-    fn call(&mut self, event: &Event, meta: &Meta, called: Called, functions: &mut Functions) {
-        let Called { function: called, caller: from, returns } = called;
-        let function = functions.id(called);
-        let caller =
-            if let Some(from) = from { caller(from, functions) } else { Caller::Unrecorded };
-        let frames = &self.track.frames;
-        let (kept, entry) = match self.tree.then(|| stack::call(frames, function, caller)) {
-            // It is the bottom of the stack of a `proc_lib` process that has hibernated.
-            Some((_, Entry::Body)) if functions.wake_up.map(Caller::Function) == Some(caller) => {
-                (0, Entry::Body)
-            }
-            planned => planned.unwrap_or((frames.len(), Entry::Body)),
-        };
-        if matches!(entry, Entry::Tail | Entry::Loop) {
-            stack::doubt(&mut self.track.frames);
-        }
-        self.unwind(kept, true);
-        let folded = O::FOLDS && !returns && matches!(entry, Entry::Recursion | Entry::Loop);
-        let (mut tail, mut depth) = (false, 0);
-        if let Some(top) = self.track.frames.last_mut() {
-            (tail, depth) = match entry {
-                Entry::Body | Entry::Recursion => (false, top.inner()),
-                Entry::Tail => (true, top.depth),
-                Entry::Loop => (top.tail, top.depth),
-            };
-            match entry {
-                Entry::Body => {}
-                Entry::Recursion => top.repeats = top.repeats.saturating_add(folded.into()),
-                Entry::Tail | Entry::Loop => top.repeats = 0,
-            }
-        }
-        if entry == Entry::Loop && !folded {
-            self.unwind(kept - 1, true);
-        }
-        let tentative = !self.tree && !returns;
-        let Track { process, frames, .. } = &mut *self.track;
-        let pending = returns || tentative;
-        let call = Call {
-            process,
-            function,
-            parent: frames.last().map(|top| (top.function, top.token)),
-            returns_to: if let Caller::Function(id) = caller { Some(id) } else { None },
-            depth,
-            pending,
-            event,
-            meta,
-            functions,
-        };
-        if folded || tentative && (meta.managed || !O::GUESSES) {
-            self.caveats.untimed += u64::from(tentative);
-            return self.observer.count(&call);
-        }
-        let (token, start, children) =
-            (self.observer.enter(&call), process.clock, Spent::default());
-        frames.push(Frame {
-            function,
-            caller,
-            tail,
-            pending,
-            tentative,
-            repeats: 0,
-            ghosts: 0,
-            depth,
-            token,
-            start,
-            children,
-        });
-        if functions.hibernate == Some(function) {
-            self.unwind(0, true);
-        }
-    }
-
-    /// In a call tree the frame stays for the `return_to` that follows.
-    fn result(&mut self, event: &Event, meta: &Meta, function: FunctionId) {
-        let Some(at) = stack::awaiting(&self.track.frames, function) else {
-            return self.see(event, meta);
-        };
-        self.unwind(at + 1, true);
-        let Track { process, frames, .. } = &mut *self.track;
-        frames[at].pending = false;
-        self.observer.result(
-            process,
-            event,
-            meta,
-            frames[at].depth,
-            process.clock - frames[at].start,
-        );
-        self.unwind(at + usize::from(self.tree), true);
-    }
-
-    #[inline(always)]
-    fn resume(&mut self, resumed: Caller) {
-        match (stack::resume(&self.track.frames, resumed), self.track.frames.last_mut()) {
-            (None, Some(top)) => top.repeats -= 1,
-            (kept, _) => self.unwind(kept.unwrap_or(0), true),
-        }
-    }
-
-    #[inline]
-    fn see(&mut self, event: &Event, meta: &Meta) {
-        let depth = self.track.frames.last().map_or(0, Frame::inner);
-        self.observer.see(Some(&self.track.process), event, meta, depth);
-    }
-
-    #[inline(always)]
-    fn unwind(&mut self, length: usize, finished: bool) {
-        if self.track.frames.len() > length {
-            self.pop_to(length, finished);
-        }
-    }
-
-    fn pop_to(&mut self, length: usize, finished: bool) {
-        let Track { process, frames, .. } = &mut *self.track;
-        while frames.len() > length
-            && let Some(Frame { token, start, children, .. }) = frames.pop()
-        {
-            let total = process.clock - start;
-            if let Some(parent) = frames.last_mut() {
-                parent.children = total + parent.children;
-            }
-            self.caveats.unfinished += u64::from(!finished);
-            let (own, is_root) = (total - children, frames.is_empty());
-            self.observer.leave(&Done { process, token, total, own, finished, is_root });
-        }
-        if frames.capacity() > 8 * frames.len() + 64 {
-            frames.shrink_to(2 * frames.len());
-        }
-    }
 }

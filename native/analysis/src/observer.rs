@@ -1,0 +1,66 @@
+//! What a view hears from a [`crate::Replay`].
+
+use ferrotrace_format::{Event, Meta};
+
+use crate::process::{Process, Spent};
+use crate::symbols::{FunctionId, Functions};
+
+/// A call as it begins.
+pub struct Call<'a> {
+    /// Who makes it.
+    pub process: &'a Process,
+    /// What is called.
+    pub function: FunctionId,
+    /// The call that it happens in, and that one's token.
+    pub parent: Option<(FunctionId, u32)>,
+    /// The function that it returns to, traced or not.
+    pub returns_to: Option<FunctionId>,
+    /// How many frames the VM has below it.
+    pub depth: u32,
+    /// Whether a result may come for it.
+    pub pending: bool,
+    /// Its event.
+    pub event: &'a Event<'a>,
+    /// Its trace.
+    pub meta: &'a Meta,
+    /// The names of the functions.
+    pub functions: &'a Functions,
+}
+
+/// A call as it ends.
+pub struct Done<'a> {
+    /// Who made it.
+    pub process: &'a Process,
+    /// What [`Observer::enter`] gave.
+    pub token: u32,
+    /// From its start to now.
+    pub total: Spent,
+    /// The same, less its children's.
+    pub own: Spent,
+    /// Whether its end was seen.
+    pub finished: bool,
+    /// Whether it was in no other call.
+    pub is_root: bool,
+}
+
+/// Hears of every call. For one process, calls end in the reverse order of their starts.
+#[allow(unused_variables)]
+pub trait Observer {
+    /// Whether a function that calls itself, or loops, stays in one frame.
+    const FOLDS: bool = true;
+    /// Whether to open a frame for a call of which it is not known yet if a result will come.
+    const GUESSES: bool = false;
+
+    /// A call opens a frame. Gives a token for it.
+    fn enter(&mut self, call: &Call) -> u32;
+    /// A call opens none: it is folded, or the trace does not have its end.
+    fn count(&mut self, call: &Call) {}
+    /// The top frame closes.
+    fn leave(&mut self, done: &Done);
+    /// The top frame gets its result, `total` after its start. It closes then or soon after.
+    fn result(&mut self, process: &Process, event: &Event, meta: &Meta, depth: u32, total: Spent) {}
+    /// Any other event, at this depth.
+    fn see(&mut self, process: Option<&Process>, event: &Event, meta: &Meta, depth: u32) {}
+    /// The process is forgotten, with no frame open. It may come back as a new one.
+    fn retire(&mut self, process: &Process) {}
+}
