@@ -75,7 +75,8 @@ text({already_traced, What}) ->
     ["another tool traces ", term(What),
         ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
 text({unknown_trace, Trace}) ->
-    ["this node knows no trace ", term(Trace), "; ferrotrace:list() gives the running ones"];
+    ["this node knows no trace ", term(Trace),
+        "; ferrotrace:list() or 'ferrotrace status' gives the running ones"];
 text({ended, Reason}) ->
     ["the trace has ended (", term(Reason), "); start another"];
 text(no_ring) ->
@@ -140,7 +141,7 @@ text(refused) ->
 text(noconnection) ->
     "the connection to the node was lost; it may have died";
 text(not_installed) ->
-    "Ferrotrace is not on the node; add it to the release, or have it copied there with load => true or --load";
+    "Ferrotrace is not on the node; add it to the release, or have it copied there with load => true or record --load";
 text({other_version, Version}) ->
     ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
 text({cannot_load, otp, Ours, Theirs}) ->

@@ -73,11 +73,14 @@ profile(Fun, Options) ->
     {ok, Result} | ferrotrace:error().
 run(Fun, Given, Print) ->
     Defaults = #{call_tree => true, detail => minimal, events => ?EVENTS},
-    case ferrotrace:run(Fun, maps:get(spec, Given, all), maps:merge(Defaults, maps:remove(spec, Given))) of
-        {ok, Result, #{files := Files}} ->
-            case Print(Files) of
-                ok -> {ok, Result};
-                {error, _} = Error -> Error
+    %% Work that ends in an exception has its table too.
+    Attempt = fun() -> try {ok, Fun()} catch Class:Reason:Stack -> {Class, Reason, Stack} end end,
+    case ferrotrace:run(Attempt, maps:get(spec, Given, all), maps:merge(Defaults, maps:remove(spec, Given))) of
+        {ok, Outcome, #{files := Files}} ->
+            case {Print(Files), Outcome} of
+                {_, {Class, Reason, Stack}} -> erlang:raise(Class, Reason, Stack);
+                {ok, _} -> Outcome;
+                {{error, _} = Error, _} -> Error
             end;
         {error, {already_traced, {gc, _}}} when not is_map_key(events, Given) ->
             run(Fun, Given#{events => ?EVENTS -- [gc]}, Print);

@@ -113,6 +113,16 @@ t_the_shell_and_the_cli_give_one_table(Config) ->
     ?assertEqual({error, {bad_option, by, pid}}, ferrotrace:top(Path, #{by => pid})),
     ?assertMatch({error, {file, "none.ftr", enoent}}, ferrotrace:analyze("none.ftr")).
 
+t_a_window_inside_one_call(Config) ->
+    Path = ft:path("run.ftr", Config),
+    Work = fun() -> ft_subject:id(1), ft_subject:around(fun() -> ft_subject:sleep(100) end) end,
+    {ok, _, _} = ferrotrace:run(Work, ft_subject, #{file => Path, call_tree => true, events => [running]}),
+    {match, [Offset]} = re:run(ft_record:text(["print", "--json", "--only", "*:sleep", Path]), "offset_ns\":(\\d+)", [{capture, [1], list}]),
+    Window = [lists:concat([Flag, list_to_integer(Offset) + Ms * 1000000, "ns"]) || {Flag, Ms} <- [{"--since=", 60}, {"--until=", 90}]],
+    Stacks = [Line || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Window]), not lists:prefix("ferrotrace", Line)],
+    ?assertEqual(["ft_subject:around/1;ft_subject:sleep/1;[waiting] 30000000"], Stacks),
+    ?assertMatch([_, _, _, "0 calls, 2 functions, 30.0ms of own time" | _], ft_record:text(["top", Path | Window])).
+
 t_counts_without_times(Config) ->
     [begin
         {ok, Rows, #{notes := [Note]}} = ferrotrace:analyze(record(nested, "ft_stacks", #{detail => Detail}, Config)),
@@ -129,7 +139,8 @@ t_profile_sees_code_that_is_loaded_meanwhile(Config) ->
             ?assertEqual({ok, {{{ok}, ok}}}, ferrotrace:profile(fun() -> ft_stacks:main(nested) end, Options))
         end),
         ?assertMatch([_], [Line || Line <- Lines, re:run(Line, "^ +2 .* ft_stacks:leaf/0$") =/= nomatch], Lines),
-        ?assertThrow(up, ferrotrace:profile(fun() -> throw(up) end)),
+        Raising = fun(Device) -> ?assertThrow(up, ferrotrace:profile(fun() -> ft_subject:fail(throw) end, #{print => Device})) end,
+        ?assertMatch({match, _}, re:run(ft_record:output(Raising), "ft_subject:fail/1")),
         ?assertEqual({error, {unknown_option, sorted}}, ferrotrace:profile(fun() -> ok end, [{sorted, own}])),
         {module, _} = code:ensure_loaded(shop),
         ft_record:assert_clean()

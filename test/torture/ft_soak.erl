@@ -5,7 +5,7 @@
 -export([main/2]).
 
 -define(TRACERS, 3).
--define(ROUND_MS, 90000).
+-define(ROUND_MS, 60000).
 
 main(Seconds, Seed) ->
     io:format("OTP ~b, seed ~b, ~b seconds~n", [ft:otp(), Seed, Seconds]),
@@ -30,9 +30,19 @@ main(Seconds, Seed) ->
 soak(Seconds, Seed) ->
     Until = erlang:monotonic_time(second) + Seconds,
     Jobs = ft_load:all() ++ [fun upheaval/0 | lists:duplicate(?TRACERS, fun trace_once/0)],
-    Repeat = fun Repeat(Job) -> erlang:monotonic_time(second) < Until andalso begin Job(), Repeat(Job) end end,
+    Main = self(),
+    Repeat = fun Repeat(Job) ->
+        Timer = erlang:send_after(?ROUND_MS, Main, {hang, self()}),
+        Job(),
+        erlang:cancel_timer(Timer),
+        erlang:monotonic_time(second) < Until andalso Repeat(Job)
+    end,
     Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end) || {N, Job} <- lists:enumerate(Jobs)],
-    [receive {'DOWN', _, _, _, Reason} -> normal = Reason after 1000 * Seconds + ?ROUND_MS -> error(hang) end || _ <- Monitors].
+    [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors].
+
+hang(Stuck) ->
+    [erlang:display({Pid, process_info(Pid, [registered_name, status, current_stacktrace])}) || Pid <- processes()],
+    error({hang, Stuck}).
 
 %% Odd while the library is being replaced.
 epoch() ->
@@ -43,8 +53,8 @@ trace_once() ->
     {Before, Seed} = {epoch(), rand:uniform(1 bsl 50)},
     Folder = integer_to_list(Seed),
     ok = file:make_dir(Folder),
-    {Pid, Monitor} = spawn_monitor(fun() -> rand:seed(exsss, Seed), exit({outcome, ft_trial:run(Folder)}) end),
-    Outcome = receive {'DOWN', Monitor, _, _, Reason} -> Reason after ?ROUND_MS -> error({hang, process_info(Pid, [current_stacktrace, dictionary])}) end,
+    {_, Monitor} = spawn_monitor(fun() -> rand:seed(exsss, Seed), exit({outcome, ft_trial:run(Folder)}) end),
+    Outcome = receive {'DOWN', Monitor, _, _, Reason} -> Reason end,
     IsCalm = Before rem 2 =:= 0 andalso epoch() =:= Before,
     case Outcome of
         {outcome, Counts} -> [ets:update_counter(ft_soak, Key, Count, {Key, 0}) || {Key, Count} <- Counts];
@@ -67,14 +77,15 @@ upheaval() ->
     Reload = fun(Module) -> code:soft_purge(Module) andalso code:load_file(Module) end,
     Change = fun(Fun) ->
         ets:update_counter(ft_soak, library_changes, 1, {library_changes, 0}),
-        Fun(),
-        {module, _} = code:load_file(ferrotrace_tracer),
+        code:purge(ferrotrace_tracer),
+        {module, _} = Fun(),
         code:purge(ferrotrace_tracer),
         ets:update_counter(ft_soak, library_changes, 1)
     end,
     case rand:uniform(12) of
-        1 -> Change(fun() -> code:purge(ferrotrace_tracer), code:delete(ferrotrace_tracer), code:purge(ferrotrace_tracer) end);
-        2 -> Change(fun() -> code:purge(ferrotrace_tracer), code:replace_path(ferrotrace, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")) end);
+        %% OTP 25's code server never answers a load_file that has to wait for another's on_load.
+        1 -> Change(fun() -> code:delete(ferrotrace_tracer), code:purge(ferrotrace_tracer), code:ensure_loaded(ferrotrace_tracer) end);
+        2 -> Change(fun() -> code:replace_path(ferrotrace, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")), code:load_file(ferrotrace_tracer) end);
         N when N < 7 -> Reload(ferrotrace_tracer);
         _ -> Reload(ft_subject)
     end.

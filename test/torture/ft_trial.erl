@@ -18,7 +18,6 @@ run(Folder) ->
     ]),
     Options = Destination#{owner => self(), detail => pick([full, full, minimal]), buffer => pick([1 bsl 18, 1 bsl 22]),
         max_term_bytes => pick([0, 300, 4096]), max_rate => pick([infinity, infinity, 5000])},
-    put(options, Options),
     (pick([fun managed/2, fun managed/2, fun counted/2, fun forwarded/2]))(Folder, Options).
 
 managed(Folder, Base) ->
@@ -29,7 +28,6 @@ managed(Folder, Base) ->
     Options = maps:merge(Base, pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
     Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]), budget => pick([5, 0.01, infinity]),
         events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1], triggers => pick([[], [], [Snapshot], [Toggle]])},
-    put(options, {Spec, Chosen}),
     case ferrotrace:start(Spec, Chosen) of
         {ok, Trace} ->
             [meddle(Trace, Folder) || _ <- lists:seq(1, rand:uniform(5))],

@@ -55,6 +55,12 @@ impl Caveats {
         }
     }
 
+    /// What is muted stays so.
+    pub(crate) fn restart(&mut self) {
+        (self.gaps, self.dropped, self.reloaded, self.unfinished, self.untimed) =
+            Default::default();
+    }
+
     fn mute(&mut self, what: &Term) {
         match (what, what.fields()) {
             (_, [Term::Atom(module), Term::Atom(name), Term::Integer(arity)]) => {
@@ -124,7 +130,7 @@ impl Caveats {
         let lines = [
             (self.unfinished > 0).then(|| {
                 format!(
-                    "{} with no end in the trace, timed as far as seen",
+                    "{} with no end in what was read, timed as far as seen",
                     count(self.unfinished, "call")
                 )
             }),
@@ -142,6 +148,6 @@ impl Caveats {
     }
 }
 
-fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

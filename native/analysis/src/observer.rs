@@ -50,7 +50,11 @@ pub trait Observer {
     const FOLDS: bool = true;
     /// Whether to open a frame for a call of which it is not known yet if a result will come.
     const GUESSES: bool = false;
+    /// Whether [`Self::restart`] works.
+    const RESTARTS: bool = false;
 
+    /// Forgets all that it has added up. The open frames stay open.
+    fn restart(&mut self) {}
     /// A call opens a frame. Gives a token for it.
     fn enter(&mut self, call: &Call) -> u32;
     /// A call opens none: it is folded, or the trace does not have its end.

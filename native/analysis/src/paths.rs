@@ -108,6 +108,12 @@ impl Paths {
 }
 
 impl Observer for Paths {
+    const RESTARTS: bool = true;
+
+    fn restart(&mut self) {
+        self.all.iter_mut().for_each(|path| path.own = Spent::default());
+    }
+
     #[inline]
     fn enter(&mut self, call: &Call) -> u32 {
         let parent = call.parent.map(|(_, token)| token);

@@ -245,6 +245,16 @@ impl Profile {
 }
 
 impl Observer for Profile {
+    const RESTARTS: bool = true;
+
+    fn restart(&mut self) {
+        (self.unrecorded, self.histograms) = Default::default();
+        for row in &mut self.rows {
+            (row.calls, row.own, row.total, row.max, row.unfinished, row.durations) =
+                Default::default();
+        }
+    }
+
     #[inline(always)]
     fn enter(&mut self, call: &Call) -> u32 {
         let number = self.tally(call);

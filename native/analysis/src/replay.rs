@@ -263,6 +263,21 @@ impl<O: Observer> Replay<O> {
         }
     }
 
+    /// Counts only from this wall time on, as if the open calls began then.
+    pub fn restart(&mut self, time: i64) {
+        for Track { process, frames, .. } in self.tracks.iter_mut().flatten() {
+            (process.first, process.clock) = (time.clamp(-MAX_TIME, MAX_TIME), Default::default());
+            frames.iter_mut().for_each(|frame| (frame.start, frame.children) = Default::default());
+        }
+        self.caveats.restart();
+        self.observer.restart();
+    }
+
+    /// Says that the traces go on at least until this wall time, although no more events are taken.
+    pub fn reach(&mut self, time: i64) {
+        self.traces.iter_mut().for_each(|trace| trace.end = time.clamp(-MAX_TIME, MAX_TIME));
+    }
+
     /// Closes what is open, and retires everyone.
     pub fn finish<'a>(&mut self, metas: impl IntoIterator<Item = &'a Meta>) {
         self.abandon_all();

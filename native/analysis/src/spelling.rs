@@ -98,6 +98,11 @@ impl Spelling<'_> {
         Spelling { syntax: Syntax::Erlang, ..self }.id(id)
     }
 
+    /// A process's name, which needs no quotes where it stands.
+    pub fn registered(self, name: &str) -> &str {
+        self.either(None, elixir_alias(name)).unwrap_or(name)
+    }
+
     /// A pid, port or reference.
     pub fn id(self, id: &Id) -> String {
         let node =

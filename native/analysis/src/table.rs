@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use ferrotrace_format::{Function, Id, Kind, Meta};
 
+use crate::caveats::count;
 use crate::profile::{By, Key, Profile, Row};
 use crate::replay::Replay;
 use crate::spelling::{Spelling, Syntax};
@@ -74,7 +75,13 @@ impl<'a> Top<'a> {
             Key::Edge { callee, .. } => (self.callee)(callee),
             _ => true,
         };
-        let mut rows = Vec::from_iter(profile.rows.iter().filter(is_wanted));
+        let mut rows = Vec::from_iter(
+            profile
+                .rows
+                .iter()
+                .filter(|row| row.calls > 0 || row.max > 0 || row.own.wall > 0)
+                .filter(is_wanted),
+        );
         rows.sort_by_key(|row| (Reverse((measure(row), row.calls)), &row.key));
         rows
     }
@@ -102,7 +109,9 @@ impl<'a> Top<'a> {
             Key::Module(module) => spelling.atom(module),
             Key::Process(trace, id) => {
                 let (pid, name) = process_label(id, *trace, self.metas);
-                let name = name.or_else(|| row.first.as_ref().map(|first| spelling.mfa(first)));
+                let name = name
+                    .map(|name| spelling.registered(&name).into())
+                    .or_else(|| row.first.as_ref().map(|first| spelling.mfa(first)));
                 name.into_iter().fold(pid, |pid, name| format!("{pid} {name}"))
             }
             Key::Edge { caller, callee } => {
@@ -153,8 +162,12 @@ impl<'a> Top<'a> {
         table.extend(
             rows.iter().take(limit).map(|row| shown().map(|(.., cell)| cell(row)).collect()),
         );
-        let mut sum =
-            format!("{calls} calls, {} {}", rows.len(), if rows.len() == 1 { one } else { many });
+        let mut sum = format!(
+            "{}, {} {}",
+            count(calls, "call"),
+            rows.len(),
+            if rows.len() == 1 { one } else { many }
+        );
         sum.extend((rows.len() > limit).then(|| format!(" ({limit} shown)")));
         sum.extend(
             (timed && by != By::Process).then(|| format!(", {} of own time", duration(own))),

@@ -33,7 +33,14 @@ impl Scope {
 
     /// Whether no later event is in it.
     pub fn is_past(&self, item: &Item) -> bool {
-        self.until.is_some_and(|until| item.wall_time() > until.wall_time(item.start))
+        self.passed(item).is_some()
+    }
+
+    /// The scope's end, if the event is past it.
+    pub fn passed(&self, item: &Item) -> Option<i64> {
+        self.until
+            .map(|until| until.wall_time(item.start))
+            .filter(|&until| item.wall_time() > until)
     }
 
     /// A pid may be written with or without its node.
@@ -87,11 +94,20 @@ impl Scope {
     ) -> Result<(Replay<O>, Events)> {
         let mut replay = Replay::new(observer, Survey::of(&input.files)?);
         let is_everything = self.pid.is_empty() && self.since.or(self.until).is_none();
-        let mut events = input.open(false, true)?;
-        while let Next::Item(item) = events.next()?
-            && !self.is_past(&item)
-        {
-            if self.admits(&item) {
+        // Calls that are open at the start count too, for an observer that can forget the others.
+        let (mut events, mut ahead) =
+            (input.open(false, true)?, self.since.filter(|_| O::RESTARTS));
+        while let Next::Item(item) = events.next()? {
+            if let Some(since) = ahead.take_if(|_| !self.is_early(&item)) {
+                replay.restart(since.wall_time(item.start));
+            }
+            if let Some(until) = self.passed(&item) {
+                replay.reach(until);
+                break;
+            }
+            if self.admits(&item)
+                || ahead.is_some() && (item.event.tracee.is_none() || self.has_process(&item))
+            {
                 replay.take(&item.event, item.meta);
             } else {
                 replay.pass(&item.event, item.meta);
@@ -102,6 +118,9 @@ impl Scope {
                 events.report(&problem);
             }
             after(&mut replay.observer)?;
+        }
+        if ahead.is_some() {
+            replay.restart(i64::MAX);
         }
         events.clear_progress();
         Ok((replay, events))

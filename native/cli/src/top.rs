@@ -10,7 +10,7 @@ use ferrotrace_format::Function;
 use globset::GlobMatcher;
 use serde_json::{Value, json};
 
-use crate::input::Input;
+use crate::input::{Input, warn};
 use crate::scope::Scope;
 use crate::{filter, json, syntax};
 
@@ -66,8 +66,13 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         Top { replay: &replay, metas: &metas, syntax: *syntax, order: *sort, callee: &callee };
     ensure!(
         callers.is_empty() || !top.rows().is_empty(),
-        "no function of that name is called in this trace; 'ferrotrace top' lists those that are"
+        "no function of that name is called here; write module:function, or '*:function' for any module"
     );
+    if top.rows().is_empty() {
+        warn(
+            "no call here; check --pid and the times, or see what 'ferrotrace info' says the trace holds",
+        );
+    }
     let limit = Some(limit.unwrap_or(if input.json { 0 } else { 20 }))
         .filter(|&limit| limit > 0)
         .unwrap_or(usize::MAX);

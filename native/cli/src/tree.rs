@@ -28,9 +28,11 @@ pub fn run(layout: &Layout, out: &mut impl Write) -> Result<()> {
             out.write_all(text(layout, arguments.wording(home), &root).as_bytes())
         })
     };
-    while let Next::Item(item) = events.next()?
-        && !arguments.filter.scope.is_past(&item)
-    {
+    while let Next::Item(item) = events.next()? {
+        if let Some(until) = arguments.filter.scope.passed(&item) {
+            replay.reach(until);
+            break;
+        }
         replay.observer.choose(arguments.admits(&item, &Placement::default()));
         replay.take(&item.event, item.meta);
         draw(&mut replay.observer, item.home)?;
@@ -115,8 +117,10 @@ fn describe(wording: Wording, node: &Node) -> (String, Vec<String>, Style) {
     match &node.what {
         What::Skipped(count) => (format!("… {count} more"), Vec::new(), Style::new().dimmed()),
         What::Request { server, name, request, .. } => {
-            let server =
-                name.as_ref().map_or_else(|| wording.term(server), |name| name.to_string());
+            let server = name.as_ref().map_or_else(
+                || wording.term(server),
+                |name| wording.writer.registered(name).into(),
+            );
             (format!("call {server} {}", wording.term(request)), Vec::new(), Style::new().bold())
         }
         What::Event { kind, parts, result } => {
@@ -143,7 +147,9 @@ fn notes(wording: Wording, node: &Node, parent: Option<&Node>) -> Vec<String> {
         .as_ref()
         .filter(|_| parent.is_none_or(|parent| parent.process != node.process));
     let mut notes = Vec::from_iter(process.map(|id| {
-        node.name.iter().fold(wording.writer.process(id), |pid, name| format!("{pid} {name}"))
+        node.name.iter().fold(wording.writer.process(id), |pid, name| {
+            format!("{pid} {}", wording.writer.registered(name))
+        })
     }));
     let whole = node.duration.unwrap_or(0);
     // Waiting for a reply has a row of its own.

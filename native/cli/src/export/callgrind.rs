@@ -35,7 +35,9 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let root = Function { module: "ferrotrace".into(), name: "process".into(), arity: 0 };
     let (mut functions, mut whole) =
         (BTreeMap::<&Function, (Spent, Vec<_>)>::new(), Spent::default());
-    for row in &replay.observer.rows {
+    for row in
+        replay.observer.rows.iter().filter(|row| row.calls > 0 || row.own.wall > 0 || row.max > 0)
+    {
         let Key::Edge { caller, callee } = &row.key else { continue };
         functions.entry(callee).or_default().0 += row.own;
         functions.entry(caller.as_deref().unwrap_or(&root)).or_default().1.push((callee, row));

@@ -29,7 +29,7 @@ impl Stacks<'_> {
         let is_empty = replay.observer.each(leaves, 0.0, |_, _, _| Err(())).is_ok();
         ensure!(
             !is_empty,
-            "the trace has no timed calls here; record with call_tree => true, or rules with '-> return'"
+            "the trace has no timed calls here; record with call_tree => true (--call-tree), or rules with '-> return'"
         );
         Ok(Stacks { replay, events, spelling: job.spelling(), leaves })
     }

@@ -162,7 +162,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     reports.sort_by_key(|report| report.node);
     ensure!(
         !reports.is_empty(),
-        "the trace says nothing of memory here; record with sample_memory => 1000, and events => [gc] for processes"
+        "the trace says nothing of memory here; record with sample_memory => 1000 (--sample-memory 1s), and events => [gc] for processes"
     );
     let spelling = Spelling { syntax: *syntax, node: "" };
     let notes = caveats.losses(spelling);

@@ -91,6 +91,7 @@ pub fn run(
     let (interrupted, mut stopping) = (line.clone(), false);
     ctrlc::set_handler(move || {
         if std::mem::replace(&mut stopping, true) {
+            warn("left without waiting; files that had arrived stay");
             std::process::exit(1);
         }
         warn("stopping; interrupt again to leave without the files");

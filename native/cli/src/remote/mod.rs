@@ -102,6 +102,7 @@ fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<P
         ensure!(overwrite, "{} exists; choose another path, or pass --overwrite", path.display());
     }
     let folder = std::path::absolute(&path)?.with_file_name("");
+    ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
     tempfile::tempfile_in(&folder)
         .map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
     Ok(path)

@@ -11,7 +11,7 @@ use crate::{syntax, time};
 #[command(next_help_heading = "What to record")]
 pub struct Options {
     /// Print events as they happen
-    #[arg(long)]
+    #[arg(long, conflicts_with = "json")]
     print: bool,
     /// Record enough to rebuild call stacks, for top, flame and print --tree
     #[arg(long)]

@@ -30,7 +30,6 @@ fn figures(fields: &[&str]) -> Value {
 impl Report<'_> {
     pub fn take(&mut self, fields: &[&str], out: &mut impl Write) -> io::Result<()> {
         match *fields {
-            ["line", node, line] if self.json => warn(&format!("{node}: {line}")),
             ["line", node, line] => {
                 let prefix = if self.paths.len() > 1 { format!("{node} ") } else { String::new() };
                 writeln!(out, "{}", harmless(&(prefix + line)))?;
