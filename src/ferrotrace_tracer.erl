@@ -163,7 +163,7 @@ load() ->
     %% Terms for the library to check its idea of their layout on: literals, and some on the heap.
     Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
     Closure = fun() -> Library end,
-    Shapes = [{self()}, {a, b}, erlang:make_tuple(70, Library), [self() | b], #{a => self()}, 1.5, 1 bsl 70, make_ref(),
+    Shapes = [{self()}, {a, b}, erlang:make_tuple(70, Library), [self(), b], #{a => self()}, 1.5, 1 bsl 70, make_ref(),
         <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
     %% And terms that it compares with.
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],

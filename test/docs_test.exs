@@ -13,7 +13,7 @@ defmodule DocsTest do
   end
 
   defp run(page, language, folder) do
-    script = Path.expand("test/support/run_examples.exs")
+    script = Path.expand("test/support/examples_helper.exs")
     shop = Path.expand("examples/shop.erl")
     arguments = ["-pa", Application.app_dir(:ferrotrace, "ebin"), script, shop, language]
     assert [_ | _] = code = blocks(page, language)
