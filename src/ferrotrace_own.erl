@@ -7,12 +7,19 @@
 
 -compile({no_auto_import, [spawn/2]}).
 
-%% The process is hidden before it does anything.
+%% The process is hidden before it does anything, and ends if its parent is killed before that.
 -spec spawn(fun(() -> term()), [link | {priority, high}]) -> pid().
 spawn(Fun, Options) ->
-    Pid = spawn_opt(fun() -> receive {?MODULE, hidden} -> Fun() end end, Options),
-    hide(Pid),
-    Pid ! {?MODULE, hidden},
+    Parent = self(),
+    Start = fun() ->
+        Monitor = monitor(process, Parent),
+        receive
+            {?MODULE, hidden} -> demonitor(Monitor, [flush]), Fun();
+            {'DOWN', Monitor, _, _, _} -> ok
+        end
+    end,
+    Pid = spawn_opt(Start, Options),
+    try hide(Pid) after Pid ! {?MODULE, hidden} end,
     Pid.
 
 -spec hide(pid()) -> ok.

@@ -100,12 +100,14 @@ measure() ->
     {ok, Status} = file:read_file("/proc/self/status"),
     {match, [Resident]} = re:run(Status, "RssAnon:\\s*(\\d+)", [{capture, [1], list}]),
     Count = fun(Folder) -> length(element(2, file:list_dir("/proc/self/" ++ Folder))) end,
-    #{threads => Count("task"), files => Count("fd"), processes => length(processes()), ports => length(erlang:ports()),
+    #{threads => Count("task"), files => Count("fd"), processes => processes(), ports => length(erlang:ports()),
         vm_bytes => erlang:memory(total), resident_bytes => 1024 * list_to_integer(Resident)}.
 
 compare(What, Before, Slack) ->
     After = measure(),
-    Growth = maps:map(fun(Key, Value) -> Value - map_get(Key, Before) end, After),
+    Size = fun(Value) -> if is_list(Value) -> length(Value); true -> Value end end,
+    Growth = maps:map(fun(Key, Value) -> Size(Value) - Size(map_get(Key, Before)) end, After),
+    [io:format("Left: ~0p~n", [process_info(Pid, current_stacktrace)]) || Pid <- map_get(processes, After) -- map_get(processes, Before)],
     io:format("Growth over ~s: ~0p~n", [What, Growth]),
     #{threads := 0, files := 0, processes := 0, ports := 0, vm_bytes := Vm, resident_bytes := Resident} = Growth,
     true = Vm < 2 bsl 20 andalso Resident < Slack,

@@ -67,7 +67,7 @@ meddle(Trace, Folder) ->
 send_some(Module, State) ->
     {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
     Work = fun() -> receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end end,
-    Workers = [spawn(Work) || _ <- lists:seq(1, Count)],
+    Workers = [spawn_link(Work) || _ <- lists:seq(1, Count)],
     Traced = [Worker || Worker <- Workers, try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
     IsOurs = lists:all(fun(Worker) -> erlang:trace_info(Worker, flags) =:= {flags, [send]} end, Traced),
     ft:go(Workers),
