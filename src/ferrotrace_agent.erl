@@ -46,8 +46,8 @@ handle_call(Request, _, Agent) ->
     end.
 
 -spec answer(term(), #agent{}) -> {term(), #agent{}}.
-answer(time, Agent) ->
-    {erlang:system_time(nanosecond), Agent};
+answer(clocks, Agent) ->
+    {{erlang:system_time(nanosecond), os:system_time(nanosecond)}, Agent};
 answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
     Spool = [ferrotrace_path:temporary(".ftr") || maps:get(file, Given, none) =:= ferrotrace_spool],
     Own = [{file, ferrotrace_path:literal(Path)} || Path <- Spool] ++

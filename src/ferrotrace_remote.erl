@@ -116,21 +116,27 @@ ask(Agent, Request) ->
         exit:{Reason, _} when Reason =:= noproc; Reason =:= normal -> throw({ended, stopped})
     end.
 
-%% What to add to the agent's wall time to get ours. It is wrong by at most half of the quickest
-%% round trip.
+%% What to add to the agent's wall time to get ours. Each round trip bounds it from both sides.
+%% Where the two OS clocks agree within those bounds they are believed: on one host, or with good
+%% time keeping, they are far closer than a round trip can tell.
 -spec skew(pid(), tick()) -> integer().
 skew(Agent, _) when node(Agent) =:= node() ->
     0;
 skew(Agent, Tick) ->
     Until = erlang:monotonic_time(millisecond) + ?PING_MS,
     Pings = [
-        {After - Before, (Before + After) div 2 - Theirs}
+        {Before - Theirs, After - Theirs, (Before - OurOs) - (Theirs - TheirOs)}
      || Number <- lists:seq(1, ?PINGS), Number =< 3 orelse erlang:monotonic_time(millisecond) < Until,
-        Before <- [erlang:system_time(nanosecond)], Theirs <- [ask(Agent, time)],
+        {Before, OurOs} <- [{erlang:system_time(nanosecond), os:system_time(nanosecond)}],
+        {Theirs, TheirOs} <- [ask(Agent, clocks)],
         After <- [erlang:system_time(nanosecond)]
     ],
     Tick(),
-    element(2, lists:min(Pings)).
+    {Lows, Highs, ByOs} = lists:unzip3(Pings),
+    case {lists:max(Lows), lists:nth((length(ByOs) + 1) div 2, lists:sort(ByOs)), lists:min(Highs)} of
+        {Low, Likely, High} when Low =< Likely, Likely =< High -> Likely;
+        {Low, _, High} -> (Low + High) div 2
+    end.
 
 %% Copies the agent's files to the paths that `Place` gives, one for each. After `stop` the agent
 %% is closed, unless the copying failed and can be tried again.
