@@ -19,7 +19,7 @@
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
     recorder_strangers/2, recorder_describe/3, recorder_snapshot/3, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_limit_terms/2, recorder_sample/2,
+    recorder_limit_terms/2, recorder_sample/2, spare/1,
     mark/1, loaded/0
 ]).
 
@@ -130,6 +130,11 @@ recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec hide(pid()) -> ok.
 hide(_Pid) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no tracer to spare.
+?DOC(false).
+-spec spare(pid() | none) -> ok.
+spare(_Pid) -> ok.
 
 ?DOC(false).
 -spec reader_open(tuple(), term(), non_neg_integer()) -> {ok, handle()} | {error, term()}.

@@ -185,7 +185,29 @@ set(#vm{session = Session, kind = Kind}, Pattern, MatchSpec) ->
 
 -spec info(t() | legacy, term(), atom()) -> term().
 info(#vm{session = Session}, What, Item) when Session =/= legacy -> value(trace(info, [Session, What, Item]));
+info(_, Pid, Item) when is_pid(Pid) -> legacy_process_info(Pid, Item);
 info(_, What, Item) -> value(erlang:trace_info(What, Item)).
+
+%% `trace_info` removes a tracer that has ended, in the middle of the process's signals. Up to OTP
+%% 25.2 a message or link that follows among those then crashes the VM. So ours claims to be alive
+%% while we ask, and is removed with `erlang:trace/3`, which waits until the signals are handled.
+%% One process can be spared at a time, as only one trace at a time uses the legacy tracer.
+-spec legacy_process_info(pid(), atom()) -> term().
+legacy_process_info(Pid, Item) ->
+    ferrotrace_tracer:spare(Pid),
+    Tracer = value(erlang:trace_info(Pid, tracer)),
+    Value =
+        case has_ended(Tracer) of
+            true -> _ = set_legacy(Pid, false, [all]), [];
+            false when Item =:= tracer -> Tracer;
+            false -> value(erlang:trace_info(Pid, Item))
+        end,
+    ferrotrace_tracer:spare(none),
+    Value.
+
+-spec has_ended(term()) -> boolean().
+has_ended({ferrotrace_tracer, State}) -> ferrotrace_tracer:enabled(trace_status, State, undefined) =:= remove;
+has_ended(_) -> false.
 
 -spec value(tuple() | undefined) -> term().
 value({_, Module, State}) -> {Module, State};

@@ -284,3 +284,23 @@ t_boot_traces(_) ->
         ft_subject:id(1),
         ?assertMatch({[_], [1]}, {ferrotrace:list(), ft_record:arguments(booted)})
     end).
+
+%% Up to OTP 25.2, asking about a process whose tracer has ended removes the tracer in the middle of
+%% the process's signals, and the next message crashes the VM. A dirty call keeps that window open,
+%% and a sender that takes turns with Ferrotrace's processes puts a message in it.
+t_meets_an_ended_tracer_in_a_dirty_call(_) ->
+    ft_peer:run(["+S", "1"], fun() ->
+        Dirty = spawn(fun() -> erts_debug:dirty_io(wait, 60000) end),
+        ft:until(fun() -> process_info(Dirty, current_function) =:= {current_function, {erts_debug, dirty_io, 2}} end),
+        process_flag(priority, high),
+        [begin
+            {ok, Ended} = ferrotrace:open(#{detail => null}),
+            {Module, State} = ferrotrace:tracer(Ended),
+            erlang:trace(Dirty, true, ['receive', {tracer, Module, State}]),
+            {ok, _} = ferrotrace:stop(Ended),
+            spawn_opt(fun() -> [{Dirty ! hello, erlang:yield()} || _ <- lists:seq(1, 2000)] end, [{priority, high}]),
+            {ok, Trace} = ferrotrace:start("receive", #{procs => [Dirty], budget => infinity}),
+            ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace))
+        end || _ <- lists:seq(1, 5)],
+        ft_record:assert_clean()
+    end).

@@ -12,7 +12,7 @@ use std::ffi::c_int;
 use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ferrotrace_recorder::Status;
 use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
@@ -43,6 +43,16 @@ pub fn entries() -> [ErlNifFunc; 2] {
 static TRACE: AtomicU64 = AtomicU64::new(0);
 static OK: AtomicU64 = AtomicU64::new(0);
 
+/// The process that Ferrotrace is asking `erlang:trace_info/2` about. `ferrotrace_vm` says why its
+/// tracer must not be removed meanwhile.
+static SPARED: AtomicU64 = AtomicU64::new(0);
+
+#[rustler::nif]
+fn spare(process: rustler::Term) -> rustler::Atom {
+    SPARED.store(Term::from(process).tracee().unwrap_or(0), SeqCst);
+    atoms::ok()
+}
+
 /// Call while loading, which is before the VM can call back.
 pub fn prepare() -> Option<()> {
     TRACE.store(Term::from(atoms::trace()).atom()?, Relaxed);
@@ -72,7 +82,7 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
 
 #[inline(never)]
 extern "C" fn ask_recorder(tag: Term, id: u64, tracee: Term) -> ErlNifTerm {
-    answer(tag, || record::enabled(id, tracee))
+    answer(tag, tracee, || record::enabled(id, tracee))
 }
 
 #[inline(never)]
@@ -82,14 +92,18 @@ extern "C" fn ask_receiver<'a>(
     state: Term<'a>,
     tracee: Term<'a>,
 ) -> ErlNifTerm {
-    answer(tag, || forward::enabled(env, state, tracee))
+    answer(tag, tracee, || forward::enabled(env, state, tracee))
 }
 
 #[inline(always)]
-fn answer(tag: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
+fn answer(tag: Term, tracee: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
     match catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Answer::Discard) {
         Answer::Trace => prepared(&TRACE),
-        Answer::Gone if tag.is(atoms::trace_status()) => atoms::remove().as_c_arg(),
+        Answer::Gone
+            if tag.is(atoms::trace_status()) && tracee.tracee() != Some(SPARED.load(SeqCst)) =>
+        {
+            atoms::remove().as_c_arg()
+        }
         Answer::Gone | Answer::Discard => atoms::discard().as_c_arg(),
     }
 }
