@@ -96,6 +96,7 @@ attach(Node, Payload, Tick) ->
     HasModule = fun(Module) -> erpc:call(Node, code, ensure_loaded, [Module]) =:= {module, Module} end,
     case HasModule(ferrotrace_agent) orelse {HasModule(ferrotrace), Payload} of
         true -> ok;
+        %% The one release that has no agent.
         {true, _} -> throw({other_version, "0.1.0"});
         {false, none} -> throw(not_installed);
         {false, _} -> ferrotrace_payload:install(Node, Payload(), Tick)

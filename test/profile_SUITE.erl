@@ -113,6 +113,20 @@ t_the_shell_and_the_cli_give_one_table(Config) ->
     ?assertEqual({error, {bad_option, by, pid}}, ferrotrace:top(Path, #{by => pid})),
     ?assertMatch({error, {file, "none.ftr", enoent}}, ferrotrace:analyze("none.ftr")).
 
+t_a_process_is_named_in_the_chosen_syntax(Config) ->
+    Path = ft:path("run.ftr", Config),
+    Pid = proc_lib:spawn(fun() -> put('$initial_call', {'Elixir.My.App', 'run!', 2}), ft_subject:wait() end),
+    ft:until(fun() -> process_info(Pid, status) =:= {status, waiting} end),
+    {ok, Trace} = ferrotrace:start([], #{file => Path, procs => [Pid], events => [running, procs]}),
+    exit(Pid, kill),
+    ft:await(Pid),
+    {ok, _} = ferrotrace:stop(Trace),
+    Label = fun(Syntax) ->
+        [_, Row | _] = ft_record:text(["top", "--by", "process", "--syntax", Syntax, Path]),
+        lists:last(string:lexemes(Row, " "))
+    end,
+    ?assertEqual(["'Elixir.My.App':'run!'/2", "My.App.run!/2"], lists:map(Label, ["erlang", "elixir"])).
+
 t_a_window_inside_one_call(Config) ->
     Path = ft:path("run.ftr", Config),
     Work = fun() -> ft_subject:id(1), ft_subject:around(fun() -> ft_subject:sleep(100) end) end,

@@ -8,6 +8,7 @@
 
 mod calls;
 mod caveats;
+mod label;
 mod memory;
 pub mod messages;
 mod node;
@@ -27,6 +28,7 @@ mod turn;
 
 pub use calls::{Calls, Only, Placement};
 pub use caveats::Caveats;
+pub use label::Label;
 pub use memory::{Allocator, Gauge, Memory, Series, Table};
 pub use node::{Node, What};
 pub use observer::{Call, Done, Observer};
@@ -37,5 +39,5 @@ pub use replay::Replay;
 pub use spelling::{Spelling, Syntax, elixir_alias};
 pub use survey::Survey;
 pub use symbols::{FunctionId, Functions};
-pub use table::{Order, Top, process_label};
+pub use table::{Order, Top};
 pub use trees::Trees;

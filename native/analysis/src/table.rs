@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use ferrotrace_format::{Function, Id, Kind, Meta};
+use ferrotrace_format::{Function, Kind, Meta};
 
 use crate::caveats::count;
+use crate::label::Label;
 use crate::profile::{By, Key, Profile, Row};
 use crate::replay::Replay;
 use crate::spelling::{Spelling, Syntax};
@@ -34,19 +35,6 @@ pub struct Top<'a> {
     pub order: Option<Order>,
     /// For a profile by edge: the functions whose callers are wanted.
     pub callee: &'a dyn Fn(&Function) -> bool,
-}
-
-/// A process's pid, and its name or initial call. Among several nodes, the pid names its own.
-pub fn process_label(id: &Id, trace: u64, metas: &[&Meta]) -> (String, Option<String>) {
-    let is_one_node = metas.windows(2).all(|pair| pair[0].node() == pair[1].node());
-    let node = if is_one_node { &*id.node } else { "" };
-    let known = |key| {
-        let own = metas.iter().filter(|meta| meta.identity == trace);
-        own.clone().find_map(|meta| meta.process(id, key))
-    };
-    let name =
-        known("name").or_else(|| known("initial_call").filter(|&call| call != "erlang:apply/2"));
-    (Spelling { syntax: Syntax::Erlang, node }.id(id), name.map(String::from))
 }
 
 impl<'a> Top<'a> {
@@ -108,11 +96,9 @@ impl<'a> Top<'a> {
             Key::Function(function) => spelling.mfa(function),
             Key::Module(module) => spelling.atom(module),
             Key::Process(trace, id) => {
-                let (pid, name) = process_label(id, *trace, self.metas);
-                let name = name
-                    .map(|name| spelling.registered(&name).into())
-                    .or_else(|| row.first.as_ref().map(|first| spelling.mfa(first)));
-                name.into_iter().fold(pid, |pid, name| format!("{pid} {name}"))
+                let Label { pid, name } = Label::new(id, *trace, self.metas, self.syntax);
+                let name = name.or_else(|| row.first.as_ref().map(|first| spelling.mfa(first)));
+                Label { pid, name }.to_string()
             }
             Key::Edge { caller, callee } => {
                 let caller = caller.as_ref().map_or("(none)".into(), |caller| spelling.mfa(caller));

@@ -67,6 +67,11 @@ pub struct Events {
 }
 
 impl Input {
+    /// What a `--limit` means: zero is no limit, which is also the default for JSON.
+    pub fn most_rows(&self, limit: Option<usize>, for_text: usize) -> usize {
+        limit.or((!self.json).then_some(for_text)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+    }
+
     /// The progress bar shows only on a terminal.
     pub fn open(&self, follow: bool, progress: bool) -> Result<Events> {
         let files = Files::open(&self.files, follow)?;

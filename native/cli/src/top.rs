@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{By, Key, Order, Profile, Row, Syntax, Top, process_label};
+use ferrotrace_analysis::{By, Key, Label, Order, Profile, Row, Syntax, Top};
 use ferrotrace_format::Function;
 use globset::GlobMatcher;
 use serde_json::{Value, json};
@@ -73,9 +73,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             "no call here; check --pid and the times, or see what 'ferrotrace info' says the trace holds",
         );
     }
-    let limit = Some(limit.unwrap_or(if input.json { 0 } else { 20 }))
-        .filter(|&limit| limit > 0)
-        .unwrap_or(usize::MAX);
+    let limit = input.most_rows(*limit, 20);
     if input.json {
         let rows =
             Value::from_iter(top.rows().into_iter().take(limit).map(|row| as_json(&top, row)));
@@ -103,7 +101,7 @@ fn as_json(top: &Top, row: &Row) -> Value {
         }
         Key::Module(module) => object["module"] = harmless(module).into(),
         Key::Process(trace, id) => {
-            object["pid"] = harmless(&process_label(id, *trace, top.metas).0).into()
+            object["pid"] = harmless(&Label::new(id, *trace, top.metas, top.syntax).pid).into()
         }
         Key::Others => {}
     }

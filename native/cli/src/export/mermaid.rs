@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::messages::{self, Post};
 use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Caveats, Placement, process_label};
+use ferrotrace_analysis::{Caveats, Label, Placement};
 use ferrotrace_format::{Id, IdKind, Kind, Parts, Term};
 
 use super::{Job, Written};
@@ -157,8 +157,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
                 let label = match party {
                     Party::Process(id) => {
                         let trace = diagram.traces.get(id).copied().unwrap_or(metas[0].identity);
-                        let (pid, name) = process_label(id, trace, &metas);
-                        name.map_or(pid.clone(), |name| format!("{name} {pid}"))
+                        Label::new(id, trace, &metas, job.syntax).name_first()
                     }
                     Party::Other(text) => text.clone(),
                 };

@@ -7,7 +7,9 @@ use std::io::Write;
 use anyhow::Result;
 use ferrotrace_analysis::messages::Post;
 use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Call, Done, FunctionId, Observer, Placement, Process, Spent, Syntax};
+use ferrotrace_analysis::{
+    Call, Done, FunctionId, Label, Observer, Placement, Process, Spent, Syntax,
+};
 use ferrotrace_format::{Event, Kind, Meta, Parts, Term};
 use prost::Message;
 
@@ -116,8 +118,8 @@ impl Timeline {
             return track;
         }
         let (node, track) = known.unwrap_or_else(|| (self.node(meta), self.number()));
-        let (pid, name) = ferrotrace_analysis::process_label(&process.id, meta.identity, &[meta]);
-        let name = harmless(&name.map_or(pid.clone(), |name| format!("{name} {pid}"))).into_owned();
+        let label = Label::new(&process.id, meta.identity, &[meta], self.syntax);
+        let name = harmless(&label.name_first()).into_owned();
         let fresh = || Thread { node, track, name: String::new(), states: None, open: [false; 2] };
         if std::mem::replace(
             &mut self.threads.entry(process.slot).or_insert_with(fresh).name,

@@ -24,9 +24,10 @@ fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Rows 
 fn culprits(report: &Report) -> Rows {
     let tables = report.tables.iter().map(|(name, owner, table)| {
         let (rows, binaries) = (table.rows.growth(), growth(table.binaries.growth()));
+        let unit = if matches!(rows, -1 | 1) { "row" } else { "rows" };
         (
             table.bytes.whole.growth(),
-            format!("ETS table {name} of {owner}: {rows:+} rows, {binaries} in binaries"),
+            format!("ETS table {name} of {owner}: {rows:+} {unit}, {binaries} in binaries"),
         )
     });
     let processes = report.processes.iter().map(|(name, [heap, binaries])| {

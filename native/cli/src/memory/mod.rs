@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::{
-    Allocator, Caveats, Gauge, Memory, Series, Spelling, Syntax, Table, process_label,
+    Allocator, Caveats, Gauge, Label, Memory, Series, Spelling, Syntax, Table,
 };
 use ferrotrace_format::{Id, Meta};
 use serde_json::json;
@@ -73,13 +73,9 @@ fn ranked<K: Ord + Clone, V>(
 
 impl<'a> Report<'a> {
     fn new(memory: &'a Memory, meta: &'a Meta, arguments: &Arguments) -> Self {
-        let limit = arguments.limit.unwrap_or(if arguments.input.json { 0 } else { 8 });
-        let limit = if limit == 0 { usize::MAX } else { limit };
+        let limit = arguments.input.most_rows(arguments.limit, 8);
         let writer = Writer(Spelling { syntax: arguments.syntax, node: meta.node() });
-        let label = |id: &Id| {
-            let (pid, name) = process_label(id, meta.identity, &[meta]);
-            name.into_iter().fold(pid, |pid, name| format!("{pid} {name}"))
-        };
+        let label = |id: &Id| Label::new(id, meta.identity, &[meta], arguments.syntax).to_string();
         let rank = |gauge: &Gauge| (gauge.growth(), gauge.last);
         let kinds = ranked(
             memory.kinds.iter().map(|(kind, series)| (&**kind, series)),

@@ -1,0 +1,59 @@
+//! What a view calls a process.
+
+use std::fmt;
+
+use ferrotrace_format::{Function, Id, Meta};
+
+use crate::spelling::{Spelling, Syntax};
+
+/// It displays as the pid and then the name.
+pub struct Label {
+    /// Among several nodes, it names its own.
+    pub pid: String,
+    /// The registered name, or else the initial call.
+    pub name: Option<String>,
+}
+
+impl Label {
+    /// Of a process of the trace with this [`Meta::identity`].
+    pub fn new(id: &Id, trace: u64, metas: &[&Meta], syntax: Syntax) -> Self {
+        let is_one_node = metas.windows(2).all(|pair| pair[0].node() == pair[1].node());
+        let spelling = Spelling { syntax, node: if is_one_node { &id.node } else { "" } };
+        let known = |key| {
+            metas
+                .iter()
+                .filter(|meta| meta.identity == trace)
+                .find_map(|meta| meta.process(id, key))
+        };
+        let initial_call = || {
+            let text = known("initial_call").filter(|&call| call != "erlang:apply/2")?;
+            let function = function(text).filter(|_| syntax == Syntax::Elixir);
+            Some(function.map_or(text.into(), |function| spelling.mfa(&function)))
+        };
+        let name = known("name").map(|name| spelling.registered(name).into());
+        Label { pid: spelling.process(id), name: name.or_else(initial_call) }
+    }
+
+    /// For viewers that sort by a label, or cut its end off.
+    pub fn name_first(self) -> String {
+        self.name.into_iter().fold(self.pid, |pid, name| format!("{name} {pid}"))
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.pid)?;
+        self.name.iter().try_for_each(|name| write!(out, " {name}"))
+    }
+}
+
+/// A file has an initial call as Erlang writes it. One with an escape in it stays that way.
+fn function(text: &str) -> Option<Function> {
+    let (names, arity) = text.rsplit_once('/').filter(|_| !text.contains('\\'))?;
+    let (module, name) = match names.strip_prefix('\'') {
+        Some(quoted) => quoted.split_once("':")?,
+        None => names.split_once(':')?,
+    };
+    let name = name.trim_matches('\'').into();
+    Some(Function { module: module.into(), name, arity: arity.parse().ok()? })
+}
