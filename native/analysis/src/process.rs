@@ -41,9 +41,11 @@ impl Add for Spent {
 impl AddAssign for Spent {
     #[inline]
     fn add_assign(&mut self, other: Self) {
-        self.wall = self.wall.saturating_add(other.wall);
-        self.waiting = self.waiting.saturating_add(other.waiting);
-        self.gc = self.gc.saturating_add(other.gc);
+        // No time is negative, which makes this cheaper than `saturating_add`.
+        let add = |sum: &mut i64, more| *sum = sum.checked_add(more).unwrap_or(i64::MAX);
+        add(&mut self.wall, other.wall);
+        add(&mut self.waiting, other.waiting);
+        add(&mut self.gc, other.gc);
     }
 }
 

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::observer::{Call, Done, Observer};
 use crate::process::{Process, Spent};
 use crate::replay::Replay;
-use crate::symbols::{FunctionId, entry};
+use crate::symbols::{FunctionId, Functions, entry};
 
 /// Past these, keys share a row, and rows have no percentiles.
 const MAX_ROWS: usize = 100_000;
@@ -20,6 +20,9 @@ const MAX_HISTOGRAMS: usize = 20_000;
 const BATCH: usize = 1024;
 /// In a token, beside the row: no call of the same function or module is open below.
 const OUTERMOST: u32 = 1 << 31;
+
+/// A caller, if there is one, and its callee.
+type Edge = (Option<FunctionId>, FunctionId);
 
 /// What a row is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,7 +112,7 @@ pub struct Profile {
     numbers: FxHashMap<Key, u32>,
     /// The row of each function or slot, and of each pair of functions.
     cache: Vec<Option<u32>>,
-    edges: FxHashMap<(Option<FunctionId>, FunctionId), u32>,
+    edges: FxHashMap<Edge, u32>,
     /// For edges: the first row of each function.
     families: FxHashMap<FunctionId, u32>,
     /// Slots and families that have a call open.
@@ -172,37 +175,35 @@ impl Profile {
             .cache
             .get(call.function.0 as usize)
             .filter(|_| matches!(self.by, By::Function | By::Module));
-        let number = known.copied().flatten().unwrap_or_else(|| self.row_of(call));
+        let number = known.copied().flatten().unwrap_or_else(|| {
+            let caller = call.parent.map(|(parent, _)| parent).or(call.returns_to);
+            self.row_of(call.process, (caller, call.function), call.functions)
+        });
         self.rows[number as usize].calls += 1;
         number
     }
 
+    /// It takes the parts of a call, so that the whole need not be put together in memory.
     #[inline(never)]
-    fn row_of(&mut self, call: &Call) -> u32 {
-        let (index, function) =
-            (call.function.0 as usize, || call.functions[call.function].clone());
+    fn row_of(&mut self, process: &Process, edge: Edge, functions: &Functions) -> u32 {
+        let (index, function) = (edge.1.0 as usize, || functions[edge.1].clone());
         match self.by {
             By::Function => self.cached(index, || Key::Function(function())),
             By::Module => self.cached(index, || Key::Module(function().module.clone())),
             By::Process => {
-                let number = self.of_process(call.process);
+                let number = self.of_process(process);
                 let first = &mut self.rows[number as usize].first;
                 if first.as_ref().is_none_or(|first| &*first.name == "apply") {
                     *first = Some(function());
                 }
                 number
             }
-            By::Edge => {
-                let edge =
-                    (call.parent.map(|(parent, _)| parent).or(call.returns_to), call.function);
-                self.edges.get(&edge).copied().unwrap_or_else(|| {
-                    let caller = edge.0.map(|caller| call.functions[caller].clone());
-                    let number =
-                        self.number(Key::Edge { caller, callee: function() }, Some(edge.1));
-                    self.edges.extend((self.edges.len() < MAX_ROWS).then_some((edge, number)));
-                    number
-                })
-            }
+            By::Edge => self.edges.get(&edge).copied().unwrap_or_else(|| {
+                let caller = edge.0.map(|caller| functions[caller].clone());
+                let number = self.number(Key::Edge { caller, callee: function() }, Some(edge.1));
+                self.edges.extend((self.edges.len() < MAX_ROWS).then_some((edge, number)));
+                number
+            }),
         }
     }
 
@@ -270,12 +271,12 @@ impl Observer for Profile {
         number | if is_first { OUTERMOST } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, call: &Call) {
         self.tally(call);
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&mut self, done: &Done) {
         let row = &mut self.rows[(done.token & !OUTERMOST) as usize];
         if self.by != By::Process {

@@ -47,6 +47,9 @@ pub struct Replay<O> {
     cache: Cache<Id>,
     /// The last event's process, and its slot.
     latest: Option<(Arc<Id>, usize)>,
+    /// That event's trace is the last in `traces`, has a spec with `call_tree`, and its calls and
+    /// returns are in `seen`.
+    is_steady: bool,
     retire_at: usize,
     frames: usize,
     /// The last heard from last.
@@ -69,6 +72,7 @@ impl<O: Observer> Replay<O> {
             slots,
             cache,
             latest,
+            is_steady: false,
             retire_at,
             frames,
             traces,
@@ -97,6 +101,7 @@ impl<O: Observer> Replay<O> {
         let trace =
             known.map_or(Trace { identity, end, stirred: Vec::new() }, |at| self.traces.remove(at));
         self.traces.push(trace);
+        self.is_steady = false;
         if self.traces.len() > MAX_TRACES {
             self.abandon(0);
             self.traces.remove(0);
@@ -107,18 +112,15 @@ impl<O: Observer> Replay<O> {
     #[inline(always)]
     pub fn take(&mut self, event: &Event, meta: &Meta) {
         // Nearly every event of a big trace is a step in the call tree of the same process.
-        if let (Kind::Call | Kind::ReturnTo, Some(tracee), Some((latest, slot))) =
-            (event.kind, event.tracee, &self.latest)
+        if self.is_steady
+            && matches!(event.kind, Kind::Call | Kind::ReturnTo)
+            && let (Some(tracee), Some((latest, slot))) = (event.tracee, &self.latest)
             && Arc::ptr_eq(tracee, latest)
-            && meta.call_tree
-            && meta.managed
             && self.frames < MAX_FRAMES
             && let (Some(Some(track)), Some(called)) = (self.tracks.get_mut(*slot), event.called())
-            && let Some(Trace { end, .. }) =
-                self.traces.last_mut().filter(|trace| trace.identity == meta.identity)
+            && let Some(Trace { end, .. }) = self.traces.last_mut()
         {
             *end = wall_time(event, meta);
-            self.seen |= 1 << event.kind as u8;
             track.process.step(Kind::Call, *end);
             let (before, observer) = (track.frames.len(), &mut self.observer);
             let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree: true };
@@ -130,7 +132,8 @@ impl<O: Observer> Replay<O> {
             }
             self.frames = self.frames + track.frames.len() - before;
         } else {
-            self.take_any(event, meta);
+            // With a copy, the event itself can stay in registers.
+            self.take_any(&event.clone(), meta);
         }
     }
 
@@ -148,6 +151,10 @@ impl<O: Observer> Replay<O> {
         }
         let Some(tracee) = event.tracee else { return self.observer.see(None, event, meta, 0) };
         let slot = self.slot(tracee, meta.identity, time);
+        self.is_steady = meta.call_tree
+            && meta.managed
+            && self.has_seen(Kind::Call)
+            && self.has_seen(Kind::ReturnTo);
         let tree = meta.call_tree || !meta.managed && self.survey.has_return_to;
         let Some(track) = &mut self.tracks[slot] else { return };
         track.process.step(event.kind, time);

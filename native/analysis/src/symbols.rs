@@ -1,9 +1,9 @@
 //! Numbers functions, so that an event costs no comparison of names.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ferrotrace_format::Function;
+use rustc_hash::FxHashMap;
 
 /// Past this many, functions share one number.
 const MAX_FUNCTIONS: usize = 100_000;
@@ -12,11 +12,11 @@ const CACHE_BITS: u32 = if cfg!(fuzzing) { 3 } else { 14 };
 
 /// Remembers a number for a block's symbol by the symbol's address. Holding on to the symbol keeps
 /// that address from being used for another.
-pub struct Cache<T>(Vec<Option<(Arc<T>, u32)>>);
+pub struct Cache<T>(Box<[Option<(Arc<T>, u32)>; 1 << CACHE_BITS]>);
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Cache((0..1 << CACHE_BITS).map(|_| None).collect())
+        Cache(vec![None; 1 << CACHE_BITS].try_into().unwrap_or_else(|_| unreachable!()))
     }
 }
 
@@ -47,7 +47,7 @@ pub struct FunctionId(pub u32);
 #[derive(Default)]
 pub struct Functions {
     all: Vec<Arc<Function>>,
-    numbers: HashMap<Arc<Function>, u32>,
+    numbers: FxHashMap<Arc<Function>, u32>,
     cache: Cache<Function>,
     /// `erlang:hibernate/3` and `proc_lib:wake_up/3`, once they are named.
     pub(crate) hibernate: Option<FunctionId>,

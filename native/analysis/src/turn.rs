@@ -143,26 +143,27 @@ impl<O: Observer> Turn<'_, O> {
 
     #[inline(always)]
     pub fn unwind(&mut self, length: usize, finished: bool) {
-        if self.track.frames.len() > length {
-            self.pop_to(length, finished);
-        }
-    }
-
-    fn pop_to(&mut self, length: usize, finished: bool) {
         let Track { process, frames, .. } = &mut *self.track;
-        while frames.len() > length
-            && let Some(Frame { token, start, children, .. }) = frames.pop()
-        {
-            let total = process.clock - start;
-            if let Some(parent) = frames.last_mut() {
-                parent.children = total + parent.children;
-            }
-            self.caveats.unfinished += u64::from(!finished);
-            let (own, is_root) = (total - children, frames.is_empty());
-            self.observer.leave(&Done { process, token, total, own, finished, is_root });
+        if frames.len() <= length {
+            return;
         }
-        if frames.capacity() > 8 * frames.len() + 64 {
-            frames.shrink_to(2 * frames.len());
+        if !finished {
+            self.caveats.unfinished += (frames.len() - length) as u64;
+        }
+        // A call's time is added to its parent's `children` only for the parent that stays.
+        let mut child = Spent::default();
+        for (at, frame) in frames.iter().enumerate().skip(length).rev() {
+            let (token, total) = (frame.token, process.clock - frame.start);
+            let own = total - frame.children - child;
+            self.observer.leave(&Done { process, token, total, own, finished, is_root: at == 0 });
+            child = total;
+        }
+        frames.truncate(length);
+        if let Some(parent) = frames.last_mut() {
+            parent.children = child + parent.children;
+        }
+        if frames.capacity() > 8 * length + 64 {
+            frames.shrink_to(2 * length);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Reads one block. A block decodes alone: it defines every name that its events use.
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::bytes::{Input, Malformed, Result, ensure};
 use crate::event::{Body, Event, Kind};
@@ -16,7 +16,7 @@ const MAX_KNOWN: usize = 20_000;
 /// Symbols by their bytes. Blocks define much the same ones, and sharing them saves their memory
 /// and lets a fold know one by its address.
 #[derive(Default)]
-pub struct Known(HashMap<Box<[u8]>, Symbol>);
+pub struct Known(FxHashMap<Box<[u8]>, Symbol>);
 
 impl Known {
     fn symbol(&mut self, input: &mut Input) -> Result<Symbol> {
@@ -79,20 +79,27 @@ impl Symbol {
     }
 }
 
+/// An event's place in its block. `Block::after` has checked it against the bytes and symbols.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub time: i64,
+    kind: Kind,
+    /// A symbol's number, which need not be that of a pid, or of any symbol.
+    tracee: usize,
+    /// A short event's symbol, or where a long one's body starts.
+    body: usize,
+    is_short: bool,
+    /// Where the next event starts.
+    end: usize,
+}
+
 /// A block, and a position in it.
 pub struct Block {
     pub stream: u32,
     pub sequence: u64,
     pub symbols: Vec<Symbol>,
+    pub at: Position,
     bytes: Vec<u8>,
-    /// Where the next event starts.
-    at: usize,
-    /// The current event, which `advance` has checked against the symbols.
-    pub time: i64,
-    kind: Kind,
-    tracee: Option<Arc<Id>>,
-    function: Option<usize>,
-    body: Range<usize>,
 }
 
 impl Block {
@@ -105,9 +112,10 @@ impl Block {
         let count = input.index()?;
         ensure(count <= MAX_SYMBOLS)?;
         let symbols = (0..count).map(|_| known.symbol(&mut input)).collect::<Result<_>>()?;
-        let at = bytes.len() - input.0.len();
-        let (kind, tracee, function, body) = (Kind::Other, None, None, 0..0);
-        Ok(Block { stream, sequence, symbols, bytes, at, time, kind, tracee, function, body })
+        let end = bytes.len() - input.0.len();
+        let (kind, tracee) = (Kind::Other, usize::MAX);
+        let at = Position { time, kind, tracee, body: end, is_short: false, end };
+        Ok(Block { stream, sequence, symbols, at, bytes })
     }
 
     /// Roughly the memory that the block holds.
@@ -118,39 +126,73 @@ impl Block {
     /// Moves to the next event of a known kind. False at the end.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
-        let mut input = Input(&self.bytes[self.at..]);
-        while let Ok(first) = input.byte() {
-            if first & head::NEW_TRACEE != 0 {
-                self.tracee = match self.symbols.get(input.index()?.wrapping_sub(1)) {
-                    Some(Symbol::Id(id)) => Some(id.clone()),
-                    _ => None,
-                };
-            }
-            self.time = self.time.checked_add_unsigned(input.varint()?).ok_or(Malformed)?;
-            if first & head::SHORT != 0 {
-                let number = input.symbol()?;
-                ensure(Symbol::function(&self.symbols, number).is_some())?;
-                self.function = Some(number);
-            } else {
-                let number = input.sized()?.len();
-                let end = self.bytes.len() - input.0.len();
-                (self.function, self.body) = (None, end - number..end);
-            }
-            if let Some(&kind) = Kind::ALL.get(usize::from(first & head::KIND)) {
-                (self.kind, self.at) = (kind, self.bytes.len() - input.0.len());
+        Ok(self.after(self.at)?.map(|next| self.at = next).is_some())
+    }
+
+    /// Gives the events that follow up to the time `last`, and then moves as `advance` does.
+    #[inline(always)]
+    pub fn run(&mut self, last: i64, mut take: impl FnMut(&Event)) -> Result<bool> {
+        let mut at = self.at;
+        while let Some(next) = self.after(at)? {
+            at = next;
+            if at.time > last {
+                self.at = at;
                 return Ok(true);
             }
+            take(&self.event_at(at));
         }
         Ok(false)
     }
 
     #[inline(always)]
+    fn after(
+        &self,
+        Position { mut time, mut tracee, end, .. }: Position,
+    ) -> Result<Option<Position>> {
+        let mut input = Input(&self.bytes[end..]);
+        let offset = |input: &Input| self.bytes.len() - input.0.len();
+        while let Ok(first) = input.byte() {
+            if first & head::NEW_TRACEE != 0 {
+                tracee = input.index()?.wrapping_sub(1);
+            }
+            time = time.checked_add_unsigned(input.short_varint()?).ok_or(Malformed)?;
+            let is_short = first & head::SHORT != 0;
+            let body = if is_short {
+                let number = input.symbol()?;
+                Symbol::function(&self.symbols, number).map(|_| number).ok_or(Malformed)?
+            } else {
+                let length = input.sized()?.len();
+                offset(&input) - length
+            };
+            if let Some(&kind) = Kind::ALL.get(usize::from(first & head::KIND)) {
+                return Ok(Some(Position {
+                    time,
+                    kind,
+                    tracee,
+                    body,
+                    is_short,
+                    end: offset(&input),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
     pub fn event(&self) -> Event<'_> {
-        let tracee = self.tracee.as_ref();
-        let body = match self.function.and_then(|index| Symbol::function(&self.symbols, index)) {
-            Some(function) => Body::Short(function),
-            None => Body::Long(&self.bytes[self.body.clone()]),
+        self.event_at(self.at)
+    }
+
+    #[inline(always)]
+    fn event_at(&self, at: Position) -> Event<'_> {
+        let tracee = match self.symbols.get(at.tracee) {
+            Some(Symbol::Id(id)) => Some(id),
+            _ => None,
         };
-        Event { time: self.time, kind: self.kind, tracee, body, symbols: &self.symbols }
+        let body = match at.is_short.then(|| Symbol::function(&self.symbols, at.body)).flatten() {
+            Some(function) => Body::Short(function),
+            None => Body::Long(&self.bytes[at.body..at.end]),
+        };
+        Event { time: at.time, kind: at.kind, tracee, body, symbols: &self.symbols }
     }
 }

@@ -83,17 +83,23 @@ impl<'a> Input<'a> {
         Ok(times)
     }
 
-    /// A symbol's number. Those of one and of two bytes come in no order, so this does not branch.
+    /// For those that mostly take one byte or two, in no order: it does not branch on which.
     #[inline(always)]
-    pub fn symbol(&mut self) -> Result<usize> {
+    pub fn short_varint(&mut self) -> Result<u64> {
         if let [first, second, ..] = *self.0
             && first & second < 0x80
         {
-            let more = usize::from(first >> 7);
-            self.0 = &self.0[1 + more..];
-            return Ok(usize::from(first & 0x7f) | ((usize::from(second) << 7) * more));
+            let more = first >> 7;
+            self.0 = &self.0[1 + usize::from(more)..];
+            return Ok(u64::from(first & 0x7f) | u64::from(second * more) << 7);
         }
-        self.index()
+        self.varint()
+    }
+
+    /// A symbol's number.
+    #[inline(always)]
+    pub fn symbol(&mut self) -> Result<usize> {
+        self.short_varint()?.try_into().or(Err(Malformed))
     }
 
     #[inline]

@@ -26,7 +26,7 @@ struct Waiting(Box<Block>);
 impl Waiting {
     #[inline]
     fn key(&self) -> (i64, u32, u64) {
-        (self.0.time, self.0.stream, self.0.sequence)
+        (self.0.at.time, self.0.stream, self.0.sequence)
     }
 }
 
@@ -66,7 +66,7 @@ impl Timeline {
     pub fn add(&mut self, mut block: Block) -> Result<()> {
         while block.advance()? {
             if block.stream == RARE_STREAM
-                || self.window.is_none_or(|(floor, _)| block.time > floor)
+                || self.window.is_none_or(|(floor, _)| block.at.time > floor)
             {
                 self.weight += block.weight();
                 self.waiting.push(Waiting(Box::new(block)));
@@ -82,7 +82,7 @@ impl Timeline {
         if let Some(current) = &mut self.current {
             let more = current.0.advance();
             if more == Ok(true)
-                && Some(current.0.time) <= self.watermark
+                && Some(current.0.at.time) <= self.watermark
                 && !is_over(&current.0, self.window)
                 && self.waiting.peek().is_none_or(|other| current.key() < other.key())
             {
@@ -95,21 +95,17 @@ impl Timeline {
 
     /// Gives the events that follow in the current block, for as long as they are clearly next.
     #[inline(always)]
-    pub fn run(&mut self, mut take: impl FnMut(&Event)) -> Result<()> {
+    pub fn run(&mut self, take: impl FnMut(&Event)) -> Result<()> {
         let Some(Waiting(block)) =
             self.current.as_mut().filter(|current| current.0.stream != RARE_STREAM)
         else {
             return Ok(());
         };
-        let other = self.waiting.peek().map_or(i64::MAX, |other| other.0.time.saturating_sub(1));
+        let other = self.waiting.peek().map_or(i64::MAX, |other| other.0.at.time.saturating_sub(1));
         let ceiling = self.window.map_or(i64::MAX, |(_, ceiling)| ceiling);
         let last = self.watermark.unwrap_or(i64::MIN).min(other).min(ceiling);
-        loop {
-            match block.advance() {
-                Ok(true) if block.time <= last && last > i64::MIN => take(&block.event()),
-                more => return self.put_back(more),
-            }
-        }
+        let more = if last > i64::MIN { block.run(last, take) } else { block.advance() };
+        self.put_back(more)
     }
 
     fn put_back(&mut self, more: Result<bool>) -> Result<()> {
@@ -127,7 +123,7 @@ impl Timeline {
                 self.weight -= oldest.weight();
                 self.waiting.pop();
             } else {
-                if Some(oldest.time) <= self.watermark || self.weight > MAX_WAITING {
+                if Some(oldest.at.time) <= self.watermark || self.weight > MAX_WAITING {
                     self.current = self.waiting.pop();
                 }
                 break;
@@ -146,5 +142,5 @@ impl Timeline {
 #[inline]
 fn is_over(block: &Block, window: Option<(i64, i64)>) -> bool {
     let rare = block.stream == RARE_STREAM;
-    window.map_or(rare, |(floor, ceiling)| block.time > if rare { floor } else { ceiling })
+    window.map_or(rare, |(floor, ceiling)| block.at.time > if rare { floor } else { ceiling })
 }
