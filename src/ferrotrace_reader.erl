@@ -66,7 +66,16 @@ atom_room() ->
 
 -spec next(t()) -> {ok, batch()} | ferrotrace:error().
 next(Reader) ->
-    ferrotrace_tracer:reader_next(Reader, atom_room()).
+    case ferrotrace_tracer:reader_next(Reader, atom_room()) of
+        {ok, Batch} -> with_events(Batch, ferrotrace_tracer:reader_events(Reader, atom_room()));
+        {error, _} = Error -> Error
+    end.
+
+-spec with_events(map(), {ok, {[term()], [binary()]}} | ferrotrace:error()) -> {ok, batch()} | ferrotrace:error().
+with_events(#{items := Items} = Batch, {ok, {Events, Problems}}) ->
+    {ok, Batch#{items := Items ++ Events, problems => Problems}};
+with_events(_, {error, _} = Error) ->
+    Error.
 
 -spec close(t()) -> ok.
 close(Reader) ->

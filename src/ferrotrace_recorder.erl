@@ -5,7 +5,7 @@
 
 -export([open/1, open_probe/0, tracer/1, handle/1, is_durable/1, stats/1, report/2]).
 -export([hold/2, suspend/2, note/4, signal/1, patrol/1, take_heat/1, with_short_terms/2]).
--export([sample/2, set_clock/1, with_skew/3, strangers/2, describe/3, flush/2]).
+-export([sample/2, set_clock/1, set_node/1, with_skew/3, strangers/2, describe/3, flush/2]).
 -export([finish/2, abandon/1, release/1]).
 -export([current_summary/1, final_summary/3, snapshot/2, flush/1]).
 
@@ -58,6 +58,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
         header => header(Plan, Now),
         clock => clock(Now, map_get(skew, Plan)),
+        node => {node(), erlang:system_info(creation)},
         redact => lists:usort(lists:flatmap(fun spellings/1, map_get(redact, Options))),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
@@ -175,6 +176,11 @@ clock(Now, Skew) ->
 -spec set_clock(t()) -> ok.
 set_clock(#{numbers := Numbers} = Recorder) ->
     native(recorder_clock, Recorder, [clock(erlang:monotonic_time(nanosecond), atomics:get(Numbers, ?SKEW))], ok).
+
+%% The node's name changes when distribution starts or stops.
+-spec set_node(t()) -> ok.
+set_node(Recorder) ->
+    native(recorder_node, Recorder, [{node(), erlang:system_info(creation)}], ok).
 
 %% Runs the fun with the wall clock set to another node's.
 -spec with_skew(t(), integer(), fun(() -> Result)) -> Result.

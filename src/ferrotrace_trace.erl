@@ -137,11 +137,12 @@ report(#state{probes = Probes, recorder = Recorder} = State) ->
     Updated =:= Recorder orelse ferrotrace_server:publish(Updated),
     State#state{recorder = Updated}.
 
-%% Keeps the files' process names and wall clock up to date.
+%% Keeps the node's name, and the files' process names and wall clock, up to date.
 -spec keep_notes(state()) -> state().
 keep_notes(#state{recorder = Recorder, namer = Namer, time_offset = Known} = State) ->
     Offset = erlang:time_offset(nanosecond),
     Offset =:= Known orelse ferrotrace_recorder:set_clock(Recorder),
+    ferrotrace_recorder:set_node(Recorder),
     Learns = ferrotrace_recorder:is_durable(Recorder),
     State#state{time_offset = Offset, namer = if Learns -> ferrotrace_names:learn(Recorder, Namer); true -> Namer end}.
 
@@ -150,6 +151,7 @@ keep_notes(#state{recorder = Recorder, namer = Namer, time_offset = Known} = Sta
 finish(Reason, Patience, #state{recorder = Recorder, probes = Probes, readers = Readers} = State) ->
     erlang:send_after(Patience, self(), deadline),
     ferrotrace_recorder:hold(Recorder, true),
+    ferrotrace_recorder:set_node(Recorder),
     Probes =:= undefined orelse ferrotrace_probes:clear(Probes),
     ferrotrace_sampler:stop(State#state.sampler),
     ferrotrace_recorder:is_durable(Recorder) andalso ferrotrace_names:learn_now(Recorder),

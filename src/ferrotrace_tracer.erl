@@ -19,7 +19,7 @@
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
     recorder_strangers/2, recorder_describe/3, recorder_snapshot/3, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_limit_terms/2, recorder_sample/2, spare/1,
+    recorder_limit_terms/2, recorder_sample/2, recorder_node/2, reader_events/2, spare/1,
     mark/1, loaded/0
 ]).
 
@@ -98,6 +98,10 @@ recorder_heat(_Handle) -> erlang:nif_error(not_loaded()).
 recorder_clock(_Handle, _Clock) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
+-spec recorder_node(handle(), {node(), Creation :: integer()}) -> ok.
+recorder_node(_Handle, _Identity) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
 -spec recorder_strangers(handle(), pos_integer()) -> [pid()].
 recorder_strangers(_Handle, _Most) -> erlang:nif_error(not_loaded()).
 
@@ -145,6 +149,10 @@ reader_open(_Origin, _View, _AtomRoom) -> erlang:nif_error(not_loaded()).
 reader_next(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
+-spec reader_events(handle(), non_neg_integer()) -> {ok, {[term()], Problems :: [binary()]}} | {error, term()}.
+reader_events(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
 -spec reader_close(handle()) -> ok.
 reader_close(_Reader) -> erlang:nif_error(not_loaded()).
 
@@ -172,7 +180,8 @@ load() ->
         <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
     %% And terms that it compares with.
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
-    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure}) of
+    Identifiers = [self(), list_to_port("#Port<0.70000>"), make_ref(), alias()],
+    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure, Identifiers}) of
         ok ->
             true = keep_resource_type(),
             _ = persistent_term:erase(?LOAD_ERROR),

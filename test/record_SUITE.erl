@@ -57,6 +57,27 @@ t_huge_terms_are_cut_even_on_the_smallest_stacks(_) ->
         [?assertEqual(?CUT(record, <<"#ft_terms:native">>, unknown), map_get(native_record, Read)) || ft:otp() >= 29]
     end).
 
+t_a_dirty_scheduler_records_as_a_normal_one(_) ->
+    {Named, _} = ft_peer:distributed(),
+    Stacks = ["+sssdio", "20", "+P", "1024"],
+    [ft_peer:run(Options#{args => Stacks ++ maps:get(args, Options, [])}, fun() ->
+        Dead = lists:last([element(1, spawn_monitor(fun erlang:yield/0)) || _ <- lists:seq(1, 40000), erlang:yield()]),
+        ft:await(Dead),
+        Foreign = binary_to_term(<<131, 88, 119, 3, "a@b", 1:32, 2:32, 3:32>>),
+        Identifiers = [Dead, hd(erlang:ports()), make_ref(), alias(), ets:new(table, []), Foreign],
+        %% Sending would unshare the one, and the other's cut depends on how its node's name is encoded.
+        Terms = [Identifiers | [Term || {Name, Term} <- ft_terms:huge(), Name =/= shared, Name =/= references]],
+        {ok, Trace} = ferrotrace:open(#{}),
+        Sink = spawn(fun Sink() -> receive _ -> Sink() end end),
+        Senders = [fun() -> [Send(Sink, Term) || Term <- persistent_term:get(terms)] end || Send <- [fun erlang:send/2, fun ft_dirty:send/2]],
+        persistent_term:put(terms, Terms),
+        {module, _} = code:ensure_loaded(ft_dirty),
+        lists:foreach(fun ft:go/1, ft_record:workers(Trace, [send], Senders)),
+        {Normal, Dirty} = lists:split(length(Terms), [Sent || {trace_ts, _, send, Sent, _, _} <- ft_record:events(Trace)]),
+        ?assertEqual(Identifiers, hd(Dirty)),
+        ?assertEqual(Normal, Dirty)
+    end) || Options <- [#{}, Named]].
+
 t_a_huge_argument_leaves_room_for_the_others(_) ->
     Big = binary:copy(<<1>>, 100000),
     <<_:1, Unaligned:99999/binary, _:7>> = Big,
@@ -245,6 +266,12 @@ t_a_file_cannot_fill_the_atom_table(Config) ->
         ?assertError(badarg, list_to_existing_atom("new" ++ integer_to_list(erlang:system_info(wordsize))))
     end),
     ?assertEqual(60000, ft_peer:run(fun() -> length(ft_record:events(Path)) end)).
+
+t_a_fun_that_the_node_does_not_know_counts_once(Config) ->
+    Path = ft:path("funs.ftr", Config),
+    Calls = fun() -> [ft_subject:id(erlang:make_fun(list_to_atom("absent"), run, 2)) || _ <- lists:seq(1, 11000)] end,
+    ft_record:calls(#{file => Path}, [Calls]),
+    ?assertEqual(11000, ft_peer:run(fun() -> length(ft_record:events(Path)) end)).
 
 t_the_fixtures_of_each_format_version_read(_) ->
     Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1"),

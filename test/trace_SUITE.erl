@@ -304,3 +304,22 @@ t_meets_an_ended_tracer_in_a_dirty_call(_) ->
         end || _ <- lists:seq(1, 5)],
         ft_record:assert_clean()
     end).
+
+%% While a node changes its name, the VM's pointer to the node is null. It stops only its normal
+%% schedulers for that, so no other thread may encode or decode a pid.
+t_the_node_changes_its_name(_) ->
+    ft_peer:run(["-start_epmd", "false", "-setcookie", "none", "-kernel", "logger_level", "error"], fun() ->
+        Pids = [spawn(fun() -> ok end) || _ <- lists:seq(1, 5000)],
+        Busy = spawn(fun Busy() -> lists:foreach(fun(Pid) -> ft_subject:id([Pid, Pid, Pid]) end, Pids), Busy() end),
+        Sink = spawn(fun Sink() -> receive _ -> Sink() end end),
+        References = [make_ref() || _ <- lists:seq(1, 100)],
+        Dirty = spawn(fun Dirty() -> ft_dirty:send(Sink, References), Dirty() end),
+        Options = #{procs => [Busy, Dirty, self()], subscriber => Sink, ring => 1 bsl 20, budget => infinity},
+        {ok, Trace} = ferrotrace:start("ft_subject:id, send", Options),
+        Name = fun() -> {ok, _} = net_kernel:start('a@127.0.0.1', #{name_domain => longnames, dist_listen => false}) end,
+        [begin Name(), ok = net_kernel:stop() end || _ <- lists:seq(1, 100)],
+        Name(),
+        [begin exit(Pid, kill), ft:await(Pid) end || Pid <- [Busy, Dirty]],
+        ft:until(fun() -> ft_subject:id(self()), lists:last(ft_record:arguments(Trace)) =:= self() end),
+        ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace))
+    end).

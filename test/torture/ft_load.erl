@@ -24,7 +24,7 @@ dirty() ->
     {ok, _} = file:read_file("ft_load.beam"),
     erts_debug:dirty_cpu(wait, 1),
     {Pid, Monitor} = spawn_monitor(fun() -> receive _ -> ok end end),
-    erts_debug:dirty_io(send, Pid),
+    ft_dirty:send(Pid, {make_ref(), ft_terms:random(2)}),
     receive {'DOWN', Monitor, _, _, _} -> ok end.
 
 dirty_gc() ->

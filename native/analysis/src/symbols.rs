@@ -12,7 +12,9 @@ const CACHE_BITS: u32 = if cfg!(fuzzing) { 3 } else { 14 };
 
 /// Remembers a number for a block's symbol by the symbol's address. Holding on to the symbol keeps
 /// that address from being used for another.
-pub struct Cache<T>(Box<[Option<(Arc<T>, u32)>; 1 << CACHE_BITS]>);
+pub struct Cache<T>(Box<[Place<T>; 1 << CACHE_BITS]>);
+
+type Place<T> = Option<(Arc<T>, u32)>;
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
@@ -24,11 +26,7 @@ impl<T> Cache<T> {
     #[inline(always)]
     pub fn get_or(&mut self, symbol: &Arc<T>, number: impl FnOnce() -> u32) -> u32 {
         #[cold]
-        fn learn<T>(
-            place: &mut Option<(Arc<T>, u32)>,
-            symbol: &Arc<T>,
-            number: impl FnOnce() -> u32,
-        ) -> u32 {
+        fn learn<T>(place: &mut Place<T>, symbol: &Arc<T>, number: impl FnOnce() -> u32) -> u32 {
             place.insert((symbol.clone(), number())).1
         }
         let hash = (Arc::as_ptr(symbol).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);

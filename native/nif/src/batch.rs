@@ -1,12 +1,13 @@
 //! Turns recorded events back into terms, without letting a file fill the VM's tables.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use ferrotrace_format::{FileError, Files, Term as Recorded, external};
+use ferrotrace_format::{FileError, Files, Function, Term as Recorded, external};
 use rustler::{Env, Term};
 
 /// A `fun M:F/A` takes a place in the VM's export table for good, and the VM dies when it is full.
@@ -15,18 +16,17 @@ const MAX_NEW_EXPORTS_OF_ALL: usize = 100_000;
 
 /// What all readers together have made. Several can be at work at once.
 static ATOMS_MADE: AtomicUsize = AtomicUsize::new(0);
-static EXPORTS_MADE: AtomicUsize = AtomicUsize::new(0);
-
-/// False, and takes nothing, if that would go past the limit.
-fn take(made: &AtomicUsize, count: usize, limit: usize) -> bool {
-    count == 0
-        || made
-            .fetch_update(Relaxed, Relaxed, |made| Some(made + count).filter(|&made| made <= limit))
-            .is_ok()
-}
+/// By name, as a safe decoding goes on refusing a new one until the VM next loads code.
+static EXPORTS_MADE: Mutex<BTreeSet<Arc<Function>>> = Mutex::new(BTreeSet::new());
 
 /// The file names more new atoms or exports than there is room for.
 pub struct TablesFull;
+
+impl TablesFull {
+    pub fn error(self, env: Env<'_>) -> Term<'_> {
+        env.error_tuple(crate::atoms::too_many_atoms())
+    }
+}
 
 fn is_new_atom(env: Env, name: &str) -> bool {
     env.binary_to_term(&encoded(&Recorded::atom(name))).is_none()
@@ -50,9 +50,20 @@ pub fn atoms_fit(env: Env, paths: &[PathBuf], room: usize) -> Result<bool, FileE
     Ok(new <= room)
 }
 
+/// A term and its external format.
+pub struct Encoded {
+    term: Recorded,
+    pub bytes: Vec<u8>,
+}
+
+impl From<Recorded> for Encoded {
+    fn from(term: Recorded) -> Self {
+        Encoded { bytes: encoded(&term), term }
+    }
+}
+
 #[derive(Default)]
 pub struct Builder {
-    bytes: Vec<u8>,
     new_exports: usize,
     /// How far `ATOMS_MADE` may go.
     atom_limit: usize,
@@ -64,39 +75,28 @@ impl Builder {
         self.atom_limit = ATOMS_MADE.load(Relaxed) + atoms;
     }
 
-    /// The size in the external format of the last term built.
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// `None` for a term that the VM does not take.
+    /// `None` for a term that the VM does not take. One with a pid, port or reference in it has to
+    /// be built on a normal scheduler; `crate::node` says why.
     pub fn build<'a>(
         &mut self,
         env: Env<'a>,
-        term: &Recorded,
+        Encoded { term, bytes }: &Encoded,
     ) -> Result<Option<Term<'a>>, TablesFull> {
-        self.bytes = encoded(term);
-        if let Some((term, _)) = env.binary_to_term(&self.bytes) {
+        if let Some((term, _)) = env.binary_to_term(bytes) {
             return Ok(Some(term));
         }
-        let (atoms, exports) = Self::count_new(env, term);
-        self.new_exports += exports;
-        if self.new_exports > MAX_NEW_EXPORTS
-            || !take(&ATOMS_MADE, atoms, self.atom_limit)
-            || !take(&EXPORTS_MADE, exports, MAX_NEW_EXPORTS_OF_ALL)
-        {
-            return Err(TablesFull);
-        }
+        self.make_room(env, term)?;
         // SAFETY: the bytes are our own encoding, and what they can add to the VM's tables fits.
         let trusted =
             |bytes: &[u8]| unsafe { env.binary_to_term_trusted(bytes) }.map(|(term, _)| term);
         // One OTP release does not accept all of another's terms: not every identifier of an
         // unnamed node, and before 27 no map with both 0.0 and -0.0 as keys.
         let accepts = |part: &Recorded| trusted(&encoded(part)).is_some();
-        Ok(trusted(&self.bytes).or_else(|| trusted(&encoded(&term.acceptable(&accepts)))))
+        Ok(trusted(bytes).or_else(|| trusted(&encoded(&term.acceptable(&accepts)))))
     }
 
-    fn count_new(env: Env, term: &Recorded) -> (usize, usize) {
+    /// Counts the new atoms and exports in a term as made.
+    fn make_room(&mut self, env: Env, term: &Recorded) -> Result<(), TablesFull> {
         let (mut atoms, mut exports) = (HashSet::new(), HashSet::new());
         term.each(&mut |term| match term {
             Recorded::Atom(name) => _ = atoms.insert(name.clone()),
@@ -108,9 +108,20 @@ impl Builder {
             _ => {}
         });
         atoms.retain(|name| is_new_atom(env, name));
+        let mut made = EXPORTS_MADE.lock().unwrap_or_else(PoisonError::into_inner);
         exports.retain(|function| {
-            env.binary_to_term(&encoded(&Recorded::Export(function.clone()))).is_none()
+            !made.contains(function)
+                && env.binary_to_term(&encoded(&Recorded::Export(function.clone()))).is_none()
         });
-        (atoms.len(), exports.len())
+        self.new_exports += exports.len();
+        if self.new_exports > MAX_NEW_EXPORTS || made.len() + exports.len() > MAX_NEW_EXPORTS_OF_ALL
+        {
+            return Err(TablesFull);
+        }
+        let add =
+            |made| Some(made + atoms.len()).filter(|&sum| sum == made || sum <= self.atom_limit);
+        ATOMS_MADE.fetch_update(Relaxed, Relaxed, add).or(Err(TablesFull))?;
+        made.extend(exports);
+        Ok(())
     }
 }

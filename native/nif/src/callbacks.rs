@@ -3,7 +3,7 @@
 //! A small integer as the state names a recorder; anything else is forwarded to.
 //!
 //! They run in the traced process, under the VM's locks, on normal and dirty schedulers. They
-//! never wait, raise or unwind.
+//! never wait for Ferrotrace's other threads, raise or unwind.
 //!
 //! Only the generic pair is exported. The VM sometimes calls `trace_call/5` and `trace_send/5`
 //! with three arguments, as if they were `enabled/3`, so those two must never exist.

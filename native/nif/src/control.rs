@@ -153,6 +153,12 @@ fn recorder_clock(handle: Handle, clock: (i64, i64)) -> Atom {
 }
 
 #[rustler::nif]
+fn recorder_node(handle: Handle, identity: (Atom, u32)) -> Atom {
+    handle.recorder().host.node.set(identity);
+    atoms::ok()
+}
+
+#[rustler::nif]
 fn recorder_strangers(handle: Handle, most: usize) -> Vec<Known> {
     handle.recorder().strangers(most).into_iter().map(Known).collect()
 }

@@ -7,6 +7,7 @@ use ferrotrace_recorder::{Host, Notice};
 use rustler::{Encoder, LocalPid, OwnedEnv};
 
 use crate::atoms;
+use crate::node::Node;
 use crate::term::{self, Constants, Env, Term};
 
 /// The part of a trigger's condition that is about terms.
@@ -32,6 +33,7 @@ pub struct TriggerTerms {
 pub struct Vm {
     /// The trace's process.
     pub process: LocalPid,
+    pub node: Node,
     /// Whether the match specs are Ferrotrace's, whose results start with bits for the recorder.
     pub managed: bool,
     pub minimal: bool,
@@ -80,7 +82,7 @@ pub fn is_alive(word: Word) -> bool {
 
 impl Namer for Vm {
     fn name(&self, word: Word, out: &mut Vec<u8>) {
-        in_own_env(word, |env, term| env.external(term, |bytes| out.extend_from_slice(bytes)));
+        in_own_env(word, |env, term| self.node.encode(env, term, out));
     }
 }
 

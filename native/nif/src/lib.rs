@@ -2,7 +2,8 @@
 //!
 //! `callbacks` is where events enter. They leave through `forward`, or through `record` and
 //! `walker` into a recorder. `control` and `reading` are the NIFs that Ferrotrace's own Erlang
-//! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host` and `batch`.
+//! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host`,
+//! `node` and `batch`.
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Ferrotrace supports 64-bit Linux and macOS");
@@ -15,6 +16,7 @@ mod event;
 mod forward;
 mod host;
 mod library;
+mod node;
 mod posix;
 mod profiling;
 mod reading;

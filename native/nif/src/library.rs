@@ -13,7 +13,11 @@ use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::record::REGISTRY;
 use crate::term::{Term, layout, tags};
-use crate::{callbacks, record, resource, walker};
+use crate::{callbacks, node, record, resource, walker};
+
+type Terms<'a> = Vec<rustler::Term<'a>>;
+/// What `ferrotrace_tracer` gives `erlang:load_nif/2`.
+type Info<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, rustler::Term<'a>, Terms<'a>);
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the entry is leaked.
 #[unsafe(no_mangle)]
@@ -58,9 +62,9 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
         callbacks::prepare()?;
-        let (samples, shapes, bounds, closure): (Vec<_>, Vec<_>, Vec<_>, rustler::Term) =
-            info.decode().ok()?;
+        let (samples, shapes, bounds, closure, identifiers): Info = info.decode().ok()?;
         walker::knows_closure(closure.into()).then_some(())?;
+        node::holds(env.into(), &terms(identifiers)).then_some(())?;
         let samples = terms(samples);
         (tags::hold(&samples) && layout::holds(env.into(), &[samples, terms(shapes)].concat()))
             .then_some(())?;
@@ -71,7 +75,7 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
     c_int::from(!matches!(loaded, Ok(Some(()))))
 }
 
-fn terms(terms: Vec<rustler::Term>) -> Vec<Term> {
+fn terms(terms: Terms) -> Vec<Term> {
     terms.into_iter().map(Term::from).collect()
 }
 

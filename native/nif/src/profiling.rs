@@ -84,7 +84,7 @@ impl Report {
                 Key::Function(function) => function.to_term(),
                 _ => Function { module: "_".into(), name: "_".into(), arity: 0 }.to_term(),
             };
-            let Some(mfa) = builder.build(env, &mfa)? else { continue };
+            let Some(mfa) = builder.build(env, &mfa.into())? else { continue };
             let figures = row.figures();
             if keys.is_empty() {
                 let names = ["mfa", "muted"].into_iter().chain(figures.map(|(name, _)| name));

@@ -14,6 +14,8 @@ use rustler::{Decoder, Encoder, Env, Error, NifResult, Term};
 /// What every resource holds. The VM aligns its memory to a word, which is all that this needs.
 type Held = Arc<dyn Any + Send + Sync>;
 
+/// The type that the latest load opened, and the latest that is ready for use.
+static OPENED: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(ptr::null_mut());
 static TYPE: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(ptr::null_mut());
 
 /// Call while loading. The type's name is this copy of the library's own, so a reload takes its
@@ -36,7 +38,7 @@ pub fn register(env: Env) -> bool {
         }
     });
     let kind = opened.into_iter().find(|kind| !kind.is_null());
-    kind.inspect(|kind| TYPE.store(kind.cast_mut(), Release)).is_some()
+    kind.inspect(|kind| OPENED.store(kind.cast_mut(), Release)).is_some()
 }
 
 /// The VM frees a type once its module is purged and its resources are gone, although a dirty NIF
@@ -44,9 +46,8 @@ pub fn register(env: Env) -> bool {
 /// The type exists only once loading is over, so the module calls this straight after.
 #[rustler::nif]
 fn keep_resource_type() -> bool {
-    static KEPT: AtomicPtr<ErlNifResourceType> = AtomicPtr::new(ptr::null_mut());
-    let kind = TYPE.load(Acquire);
-    if KEPT.swap(kind, AcqRel) != kind {
+    let kind = OPENED.load(Acquire);
+    if TYPE.swap(kind, AcqRel) != kind {
         // SAFETY: this is the current module's type. The object is never released, so never read.
         unsafe { sys::enif_alloc_resource(kind, size_of::<Held>()) };
     }
@@ -73,8 +74,8 @@ impl<T> std::ops::Deref for Resource<T> {
 
 impl<T: Send + Sync + 'static> Encoder for Resource<T> {
     fn encode<'a>(&self, env: Env<'a>) -> Term<'a> {
-        // SAFETY: `register` and `keep_resource_type` have run, so the type is valid. The object is
-        // filled before the VM can destroy it, and the term keeps it alive once our own reference is released.
+        // SAFETY: `keep_resource_type` has run, so the type is valid. The object is filled before
+        // the VM can destroy it, and the term keeps it alive once our own reference is released.
         unsafe {
             let object = sys::enif_alloc_resource(TYPE.load(Acquire), size_of::<Held>());
             object.cast::<Held>().write(self.0.clone());

@@ -16,6 +16,7 @@ pub struct Settings<'a> {
     pub threads: usize,
     header: Vec<(String, String)>,
     clock: (i64, i64),
+    node: (Atom, u32),
     detail: DetailName,
     buffer: usize,
     max_term_bytes: usize,
@@ -175,6 +176,7 @@ impl Settings<'_> {
         };
         let vm = Vm {
             process,
+            node: self.node.into(),
             managed: self.managed,
             sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,

@@ -12,7 +12,8 @@ use ferrotrace_format::{BlockWriter, CutKind, MAX_DEPTH, Shape};
 use once_cell::sync::OnceCell;
 
 use crate::host::Vm;
-use crate::term::{Boxed, Constants, Env, Term};
+use crate::node::Node;
+use crate::term::{self, Boxed, Constants, Env, Term};
 
 /// The allowance, outside the budget, for a part that the VM made, such as a list of heap sizes.
 const OUTLINE_BYTES: isize = 512;
@@ -45,6 +46,7 @@ pub fn knows_closure(closure: Term) -> bool {
 pub struct Walker<'a, 'b> {
     env: Env<'a>,
     pub block: &'b mut BlockWriter,
+    node: &'b Node,
     redact: &'b [Term<'b>],
     minimal: bool,
     /// The block's size at which the budget is spent. An element is begun only below it. It comes
@@ -69,6 +71,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             env,
             symbol_limit: block.symbol_limit(),
             block,
+            node: &vm.node,
             redact: vm.redact.terms(),
             minimal: vm.minimal,
             limit,
@@ -246,7 +249,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             Boxed::Map(size) => self.map(term, size, depth),
             Boxed::Float(value) => self.block.float(value),
             Boxed::Integer(value) => self.block.integer(value),
-            Boxed::Identifier => self.external(term, CutKind::Term),
+            Boxed::Identifier => self.identifier(term),
             Boxed::Fun => self.fun(term),
             Boxed::BigInteger => self.big_integer(term),
             Boxed::Other => self.other(term),
@@ -275,17 +278,33 @@ impl<'a, 'b> Walker<'a, 'b> {
         });
     }
 
-    /// One that does not fit has cost the work all the same, and so ends the budget.
+    #[inline(never)]
+    fn identifier(&mut self, term: Term<'a>) {
+        if term::is_normal_scheduler() {
+            return self.external(term, CutKind::Term);
+        }
+        let mut bytes = Vec::new();
+        self.node.encode(self.env, term, &mut bytes);
+        self.encoded(Some(&bytes[..]).filter(|bytes| !bytes.is_empty()), CutKind::Term);
+    }
+
     #[inline(never)]
     fn external(&mut self, term: Term<'a>, kind: CutKind) {
-        let (env, left) = (self.env, self.left());
-        let write =
-            |bytes: &[u8]| (bytes.len() as isize <= left).then(|| self.block.external(bytes));
-        if (left > 0).then(|| env.external(term, write)).flatten().flatten().is_none() {
-            self.named(kind, b"");
-            self.set_left(self.left().min(0));
-            self.ran_out = true;
+        let env = self.env;
+        if self.left() <= 0 || env.external(term, |bytes| self.encoded(Some(bytes), kind)).is_none()
+        {
+            self.encoded(None, kind);
         }
+    }
+
+    /// One that does not fit has cost the work all the same, and so ends the budget.
+    fn encoded(&mut self, bytes: Option<&[u8]>, kind: CutKind) {
+        if let Some(bytes) = bytes.filter(|bytes| bytes.len() as isize <= self.left()) {
+            return self.block.external(bytes);
+        }
+        self.named(kind, b"");
+        self.set_left(self.left().min(0));
+        self.ran_out = true;
     }
 
     fn named(&mut self, kind: CutKind, name: &[u8]) {

@@ -1,4 +1,5 @@
-//! Takes terms apart. Only reading a binary that the VM has to copy costs more for a bigger term.
+//! Takes terms apart. Only reading a binary that the VM has to copy or shrink costs more for a
+//! bigger term.
 
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
@@ -101,7 +102,8 @@ impl<'a> Env<'a> {
     }
 
     /// Shows `read` the external format, without its version byte. The cost grows with the term,
-    /// so this is for terms that are known to be small.
+    /// so this is for terms that are known to be small. Only a normal scheduler may give it one of
+    /// this node's pids, ports or references; `crate::node` says why.
     pub fn external<T>(self, term: Term<'a>, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         // SAFETY: the env and the term are live. The bytes are ours until they are released.
         unsafe {
@@ -115,7 +117,7 @@ impl<'a> Env<'a> {
 
 impl Term<'_> {
     /// The VM's own text for the term, of which it begins no new piece after `pieces` characters.
-    /// A string or big integer is one piece, whatever its size.
+    /// The work on a string or big integer grows with its size all the same.
     pub fn text(self, pieces: usize, buffer: &mut [u8; 512]) -> &[u8] {
         let (start, format) = (buffer.as_mut_ptr().cast::<c_char>(), c"%.*T".as_ptr());
         // SAFETY: the format takes an int and a live term, and the VM stays within the size given.

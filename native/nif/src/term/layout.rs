@@ -26,7 +26,7 @@ impl<'a> Env<'a> {
     pub fn tuple(self, term: Term<'a>) -> Option<&'a [Term<'a>]> {
         // SAFETY: a live boxed term points at its header word, as `holds` has checked.
         let header = (term.bits() & 0x3 == BOXED).then(|| unsafe { *address(term) }.bits())?;
-        // SAFETY: a tuple's elements follow its header, and last unchanged for as long as it does.
+        // SAFETY: a tuple's elements follow its header, and nothing changes them during a NIF call.
         let items = || unsafe {
             slice::from_raw_parts(address(term).add(1), (header >> KIND_BITS) as usize)
         };

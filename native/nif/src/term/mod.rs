@@ -33,7 +33,8 @@ impl Term<'_> {
 
     /// As [`Env::is_alive`] for a process, where there is no env. A port counts as living.
     pub fn is_living_process_or_port(self) -> bool {
-        // SAFETY: an `ErlNifPid` is the pid's term, and the function takes a null env.
+        // SAFETY: an `ErlNifPid` is the pid's term, and the VM does not read the env, although
+        // its documentation does not promise that.
         self.tracee().is_some()
             && (!self.is_local_pid()
                 || unsafe {
@@ -73,10 +74,11 @@ pub enum Receiver {
 #[repr(transparent)]
 pub struct Env<'a>(*mut ErlNifEnv, PhantomData<&'a ()>);
 
-/// Runs an `enif_get_*` style call, which fills its out-parameter exactly when it is nonzero.
+/// Runs an `enif_get_*` style call, which gives its out-parameter a value when it is nonzero.
+/// The VM leaves the spare fields of a binary as they are, so they start as zero.
 macro_rules! filled {
     (|$out:ident| $call:expr) => {{
-        let mut value = MaybeUninit::uninit();
+        let mut value = MaybeUninit::zeroed();
         let $out = value.as_mut_ptr();
         ($call != 0).then(|| value.assume_init())
     }};
@@ -197,4 +199,10 @@ pub fn monotonic_time() -> Option<i64> {
     // SAFETY: callable on any thread; it reports an error value where it has no clock.
     let time = unsafe { sys::enif_monotonic_time(ErlNifTimeUnit::ERL_NIF_NSEC) };
     (time != sys::ERL_NIF_TIME_ERROR).then_some(time)
+}
+
+/// False on a dirty scheduler, and on a thread that is not the VM's.
+pub fn is_normal_scheduler() -> bool {
+    // SAFETY: callable on any thread.
+    unsafe { sys::enif_thread_type() == sys::ERL_NIF_THR_NORMAL_SCHEDULER }
 }

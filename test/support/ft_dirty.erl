@@ -1,0 +1,12 @@
+%% The module of ft_dirty.c.
+-module(ft_dirty).
+
+-export([send/2]).
+
+-on_load(load/0).
+
+load() ->
+    erlang:load_nif(filename:rootname(code:which(?MODULE)), 0).
+
+send(_Pid, _Message) ->
+    erlang:nif_error(not_loaded).
