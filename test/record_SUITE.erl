@@ -269,7 +269,8 @@ t_a_file_cannot_fill_the_atom_table(Config) ->
 
 t_a_fun_that_the_node_does_not_know_counts_once(Config) ->
     Path = ft:path("funs.ftr", Config),
-    Calls = fun() -> [ft_subject:id(erlang:make_fun(list_to_atom("absent"), run, 2)) || _ <- lists:seq(1, 11000)] end,
+    Absent = erlang:make_fun(list_to_atom("absent" ++ os:getpid()), run, 2),
+    Calls = fun() -> [ft_subject:id(Absent) || _ <- lists:seq(1, 11000)] end,
     ft_record:calls(#{file => Path}, [Calls]),
     ?assertEqual(11000, ft_peer:run(fun() -> length(ft_record:events(Path)) end)).
 
