@@ -180,7 +180,9 @@ load() ->
         <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
     %% And terms that it compares with.
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
-    Identifiers = [self(), list_to_port("#Port<0.70000>"), make_ref(), alias()],
+    Alias = alias(),
+    true = unalias(Alias),
+    Identifiers = [self(), list_to_port("#Port<0.70000>"), make_ref(), Alias],
     case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure, Identifiers}) of
         ok ->
             true = keep_resource_type(),

@@ -46,7 +46,7 @@ random(0) ->
         fun() -> pick([a, '', 'größe', '日本語', 'a\e[31m\n', undefined, list_to_atom(lists:duplicate(255, $λ))]) end,
         fun() -> rand:bytes(rand:uniform(200) - 1) end,
         fun() -> <<_:3, Unaligned:Bits/bitstring, _/bitstring>> = rand:bytes(40), Unaligned end,
-        fun() -> pick([self(), hd(erlang:ports()), make_ref(), alias(), atomics:new(1, [])]) end,
+        fun() -> pick([self(), hd(erlang:ports()), make_ref(), spent_alias(), atomics:new(1, [])]) end,
         fun() -> binary_to_term(<<131, 88, 119, 3, "a@b", (rand:uniform(999)):32, 0:32, 7:32>>) end,
         fun() -> binary_to_term(<<131, 120, 119, 3, "a@b", (rand:uniform(1 bsl 40)):64, 7:32>>) end,
         fun() -> pick([fun lists:map/2, fun '日本語':'λ'/0, [], {}, #{}, "text"]) end
@@ -62,3 +62,9 @@ random(Depth) ->
 
 pick(Choices) ->
     lists:nth(rand:uniform(length(Choices)), Choices).
+
+%% OTP 25 leaks an alias that is still active when its process exits.
+spent_alias() ->
+    Alias = alias(),
+    unalias(Alias),
+    Alias.

@@ -18,10 +18,10 @@ main(Seconds, Seed) ->
         ets:delete_all_objects(ft_soak),
         soak(Seconds, Seed),
         io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
-        After = compare("the soak", Before, 32 bsl 20),
+        After = compare("the soak", Before, #{malloc_bytes => 1 bsl 20, resident_bytes => 32 bsl 20}),
         Cycles = min(10000, 20 * Seconds),
         [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16}))) || _ <- lists:seq(1, Cycles)],
-        compare(integer_to_list(Cycles) ++ " starts and stops", After, 4 bsl 20),
+        compare(integer_to_list(Cycles) ++ " starts and stops", After, #{malloc_bytes => 16 bsl 10, resident_bytes => 4 bsl 20}),
         halt(0)
     catch
         Class:Reason:Stack -> io:format("FAILED ~p:~0P~n~0P~n", [Class, Reason, 90, Stack, 30]), halt(1)
@@ -101,7 +101,8 @@ measure() ->
     {match, [Resident]} = re:run(Status, "RssAnon:\\s*(\\d+)", [{capture, [1], list}]),
     Count = fun(Folder) -> length(element(2, file:list_dir("/proc/self/" ++ Folder))) end,
     #{threads => Count("task"), files => Count("fd"), processes => processes(), ports => length(erlang:ports()),
-        vm_bytes => erlang:memory(total), resident_bytes => 1024 * list_to_integer(Resident)}.
+        vm_bytes => erlang:memory(total), malloc_bytes => ft_malloc:in_use(),
+        resident_bytes => 1024 * list_to_integer(Resident)}.
 
 compare(What, Before, Slack) ->
     After = measure(),
@@ -109,6 +110,6 @@ compare(What, Before, Slack) ->
     Growth = maps:map(fun(Key, Value) -> Size(Value) - Size(map_get(Key, Before)) end, After),
     [io:format("Left: ~0p~n", [process_info(Pid, current_stacktrace)]) || Pid <- map_get(processes, After) -- map_get(processes, Before)],
     io:format("Growth over ~s: ~0p~n", [What, Growth]),
-    #{threads := 0, files := 0, processes := 0, ports := 0, vm_bytes := Vm, resident_bytes := Resident} = Growth,
-    true = Vm < 2 bsl 20 andalso Resident < Slack,
+    #{threads := 0, files := 0, processes := 0, ports := 0} = Growth,
+    [] = [Key || {Key, Most} <- maps:to_list(Slack#{vm_bytes => 2 bsl 20}), map_get(Key, Growth) > Most],
     After.

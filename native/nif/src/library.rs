@@ -5,8 +5,11 @@
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferrotrace_recorder::Reason;
+use once_cell::sync::OnceCell;
 use rustler::Nif;
 use rustler::codegen_runtime::inventory;
 use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
@@ -19,16 +22,20 @@ type Terms<'a> = Vec<rustler::Term<'a>>;
 /// What `ferrotrace_tracer` gives `erlang:load_nif/2`.
 type Info<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, rustler::Term<'a>, Terms<'a>);
 
-/// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the entry is leaked.
+/// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the one entry is leaked.
 #[unsafe(no_mangle)]
 extern "C" fn nif_init() -> *const ErlNifEntry {
-    // SAFETY: the VM loads one library at a time, and a repeat writes the same addresses.
-    unsafe { sys::internal_write_symbols() };
-    let functions: Vec<ErlNifFunc> =
-        inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();
-    let mut entry = ErlNifEntry::new(c"ferrotrace_tracer", functions.leak(), load);
-    entry.upgrade = Some(upgrade);
-    Box::leak(Box::new(entry))
+    static ENTRY: OnceCell<AtomicPtr<ErlNifEntry>> = OnceCell::new();
+    let make = || {
+        // SAFETY: this runs once, before any other code of the library.
+        unsafe { sys::internal_write_symbols() };
+        let functions: Vec<ErlNifFunc> =
+            inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();
+        let mut entry = ErlNifEntry::new(c"ferrotrace_tracer", functions.leak(), load);
+        entry.upgrade = Some(upgrade);
+        AtomicPtr::new(Box::into_raw(Box::new(entry)))
+    };
+    ENTRY.get_or_init(make).load(Relaxed)
 }
 
 /// The library's private data is this function. A library that replaces this one calls it, so its
