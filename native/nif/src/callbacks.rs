@@ -14,7 +14,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ferrotrace_recorder::Status;
 use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::event::Event;
@@ -70,28 +69,23 @@ fn prepared(answer: &AtomicU64) -> ErlNifTerm {
 /// The VM calls this with the calling thread's env and three live terms.
 unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTerm) -> ErlNifTerm {
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
-    let (env, [tag, state, tracee]) = unsafe { (Env::new(env), *argv.cast::<[Term; 3]>()) };
-    match state.small() {
-        Some(id) if REGISTRY.status(id as u64).is_some_and(Status::wants_all) => prepared(&TRACE),
-        Some(id) => ask_recorder(tag, id as u64, tracee),
-        None => ask_receiver(env, tag, state, tracee),
+    let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 3]>()) };
+    match arguments[1].small() {
+        Some(id) if REGISTRY.wants_all(id as u64) => prepared(&TRACE),
+        Some(id) => ask_recorder(id as u64, arguments),
+        None => ask_receiver(env, arguments),
     }
 }
 
 // These are `extern "C"` so that the entries can jump to them, knowing that they do not unwind.
 
 #[inline(never)]
-extern "C" fn ask_recorder(tag: Term, id: u64, tracee: Term) -> ErlNifTerm {
+extern "C" fn ask_recorder(id: u64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
     answer(tag, tracee, || record::enabled(id, tracee))
 }
 
 #[inline(never)]
-extern "C" fn ask_receiver<'a>(
-    env: Env<'a>,
-    tag: Term,
-    state: Term<'a>,
-    tracee: Term<'a>,
-) -> ErlNifTerm {
+extern "C" fn ask_receiver<'a>(env: Env<'a>, &[tag, state, tracee]: &[Term<'a>; 3]) -> ErlNifTerm {
     answer(tag, tracee, || forward::enabled(env, state, tracee))
 }
 
@@ -115,23 +109,16 @@ fn answer(tag: Term, tracee: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
 unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTerm) -> ErlNifTerm {
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 5]>()) };
-    let Some(id) = arguments[1].small() else { return to_receiver(env, arguments) };
-    match REGISTRY.status(id as u64) {
-        Some(status) if !status.is_inert() => {
-            to_recorder(env, arguments, id as u64, status.is_suspended())
-        }
-        _ => prepared(&OK),
+    match arguments[1].small() {
+        Some(id) if !REGISTRY.is_active(id as u64) => prepared(&OK),
+        Some(id) => to_recorder(env, id as u64, arguments),
+        None => to_receiver(env, arguments),
     }
 }
 
 #[inline(never)]
-extern "C" fn to_recorder<'a>(
-    env: Env<'a>,
-    arguments: &[Term<'a>; 5],
-    id: u64,
-    suspended: bool,
-) -> ErlNifTerm {
-    take(arguments, |_, event| record::trace(env, id, event, suspended))
+extern "C" fn to_recorder<'a>(env: Env<'a>, id: u64, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
+    take(arguments, |_, event| record::trace(env, id, event, REGISTRY.status(id)?.is_suspended()))
 }
 
 #[inline(never)]

@@ -192,7 +192,7 @@ fn recorder_snapshot<'a>(
 
 /// Runs `work` in a lane of a recorder that keeps anything, with the time.
 fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
-    if REGISTRY.status(id).is_some_and(|status| !status.is_inert()) {
+    if REGISTRY.is_active(id) {
         REGISTRY.enter(id, |lane| {
             let time = lane.now(0);
             work(lane, time);

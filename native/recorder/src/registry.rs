@@ -37,22 +37,10 @@ impl Status {
         self.0 & flags != 0
     }
 
-    /// Whether every event is wanted, with nothing to count or look up.
-    #[inline]
-    pub fn wants_all(self) -> bool {
-        !self.has(Self::SUSPENDED | Self::METERED | Self::HIDING | Self::HELD)
-    }
-
     /// Whether the gate is closed.
     #[inline]
     pub fn is_suspended(self) -> bool {
         self.has(Self::SUSPENDED)
-    }
-
-    /// Whether nothing at all is to be done with an event.
-    #[inline]
-    pub fn is_inert(self) -> bool {
-        self.has(Self::NULL | Self::HELD)
     }
 }
 
@@ -141,6 +129,19 @@ impl<H: Host> Registry<H> {
     #[inline]
     pub fn status(&self, id: u64) -> Option<Status> {
         self.slot(id).flags(id).map(Status)
+    }
+
+    /// Whether recorder `id` wants every event, with nothing to count or look up.
+    #[inline(always)]
+    pub fn wants_all(&self, id: u64) -> bool {
+        let special = Status::SUSPENDED | Status::METERED | Status::HIDING | Status::HELD;
+        self.slot(id).runs_without(id, special)
+    }
+
+    /// Whether recorder `id` does anything with an event.
+    #[inline(always)]
+    pub fn is_active(&self, id: u64) -> bool {
+        self.slot(id).runs_without(id, Status::NULL | Status::HELD)
     }
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.

@@ -22,6 +22,11 @@ pub struct LaneCell<L> {
     pub callbacks: AtomicU64,
 }
 
+/// Among the flags while the slot takes events.
+const RUNNING: u64 = 0x80;
+
+/// Its size is a power of two, which makes it quicker to find.
+#[repr(align(64))]
 pub struct Slot<L> {
     /// The recorder's id above eight bits of flags. Zero while the slot takes no events.
     pub status: AtomicU64,
@@ -49,7 +54,7 @@ impl<L> Slot<L> {
     }
 
     pub fn publish(&self, id: u64, flags: u64) {
-        self.status.store(id << 8 | flags, Release);
+        self.status.store(id << 8 | RUNNING | flags, Release);
     }
 
     /// Changes the status, unless recorder `id` has ended.
@@ -92,6 +97,13 @@ impl<L> Slot<L> {
     pub fn flags(&self, id: u64) -> Option<u64> {
         let status = self.status.load(Acquire);
         (status >> 8 == id && status != 0).then_some(status)
+    }
+
+    /// Whether recorder `id` takes events, and has none of these flags. It is one comparison, and
+    /// does not look at the top eight bits of `id`.
+    #[inline(always)]
+    pub fn runs_without(&self, id: u64, flags: u64) -> bool {
+        self.status.load(Acquire) & (!0 << 8 | RUNNING | flags) == id << 8 | RUNNING
     }
 
     pub fn running(&self) -> Option<u64> {
