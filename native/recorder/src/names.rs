@@ -1,15 +1,23 @@
 //! What is known of the processes in a trace, so that each file can describe those that it uses.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 
 use ferrotrace_format::{Frame, FrameKind, Keyed, Namer, Names, Word};
+use rustc_hash::FxHashMap;
 
 const CAPACITY: usize = 10_000;
 
+/// It takes no memory of its own until the process is described, which most never are.
+#[derive(Default)]
+struct Page {
+    known: Keyed,
+    /// Whether it has been among the strangers, or needs not to be.
+    is_met: bool,
+}
+
 #[derive(Default)]
 pub struct Book {
-    /// Empty for a process that is not described yet.
-    known: HashMap<Word, Keyed>,
+    known: FxHashMap<Word, Page>,
     /// Oldest first, which is the order of forgetting.
     order: VecDeque<Word>,
     strangers: VecDeque<Word>,
@@ -18,7 +26,7 @@ pub struct Book {
 }
 
 impl Book {
-    fn entry(&mut self, process: Word) -> &mut Keyed {
+    fn entry(&mut self, process: Word) -> &mut Page {
         if !self.known.contains_key(&process) {
             if self.order.len() == CAPACITY
                 && let Some(oldest) = self.order.pop_front()
@@ -33,10 +41,7 @@ impl Book {
 
     /// Notes that a block names the process.
     pub fn meet(&mut self, process: Word) {
-        let entry = self.entry(process);
-        if !entry.contains_key("initial_call") {
-            // Empty until it is described, and for good if it is dead by then.
-            entry.insert("initial_call".into(), String::new());
+        if !std::mem::replace(&mut self.entry(process).is_met, true) {
             self.strangers.truncate(CAPACITY - 1);
             self.strangers.push_front(process);
         }
@@ -48,7 +53,9 @@ impl Book {
     }
 
     pub fn describe(&mut self, process: Word, known: Keyed) {
-        self.entry(process).extend(known);
+        let page = self.entry(process);
+        page.is_met |= known.contains_key("initial_call");
+        page.known.extend(known);
         self.news.insert(process);
     }
 
@@ -63,7 +70,7 @@ impl Book {
         namer: &impl Namer,
     ) -> Option<Frame> {
         let describe = |process: Word| {
-            let mut known = self.known.get(&process)?.clone();
+            let mut known = self.known.get(&process)?.known.clone();
             known.retain(|_, text| !text.is_empty());
             let mut id = Vec::new();
             (!known.is_empty()).then(|| namer.name(process, &mut id)).map(|()| (id, known))
