@@ -46,7 +46,7 @@ row(Label, Value) ->
 
 -spec row(iodata(), number(), target()) -> ok.
 row(Label, Value, Target) ->
-    io:format("  ~-72ts ~9.2f  ~s~n", [Label, float(Value), verdict(Value, Target)]).
+    io:format("  ~-72ts ~9.3f  ~s~n", [Label, float(Value), verdict(Value, Target)]).
 
 -spec verdict(number(), target()) -> iodata().
 verdict(_, none) -> "";

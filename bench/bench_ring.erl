@@ -26,8 +26,17 @@ run() ->
         {ok, #{events := ?BURST * ?BURSTS, muted := [], reason := stopped}} = ferrotrace:stop(Trace),
         Cost
     end,
-    Service = bench:rounds(41, [{off, fun() -> serve(Spins) end}, {on, Recorded}]),
-    bench:row("CPU of a service with an always-on ring, over without", bench:ratio(on, off, Service), {at_most, 1.02}).
+    Floor = fun() ->
+        erlang:trace_pattern({?MODULE, handle, 2}, true, [local]),
+        erlang:trace(processes, true, [call, procs, {tracer, bench_empty, 0}]),
+        Cost = serve(Spins),
+        erlang:trace(processes, false, [all]),
+        erlang:trace_pattern({?MODULE, handle, 2}, false, [local]),
+        Cost
+    end,
+    Service = bench:rounds(61, [{off, fun() -> serve(Spins) end}, {on, Recorded}, {floor, Floor}]),
+    bench:row("CPU of a service with an always-on ring, over without", bench:ratio(on, off, Service), {at_most, 1.02}),
+    bench:row("the same with an empty C tracer and the same flags", bench:ratio(floor, off, Service)).
 
 -spec ten_triggers() -> [map()].
 ten_triggers() ->

@@ -46,6 +46,9 @@ pub fn enabled(id: u64, tracee: Term) -> Answer {
 pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, suspended: bool) -> Option<()> {
     REGISTRY.enter(id, |lane| {
         let seen = Seen::new(env, event, lane.host());
+        if lane.passes_over(seen.kind, |vm| seen.approved(vm)) {
+            return;
+        }
         let time = lane.now(seen.tracee);
         let (keep, fired) = if lane.is_watched() {
             let sighting = seen.sighting(lane.host(), time);
@@ -164,9 +167,10 @@ impl<'a> Seen<'a> {
         }
     }
 
+    /// The triggers whose test of terms this event passes.
     #[inline]
-    fn sighting(&self, vm: &Vm, time: i64) -> Sighting {
-        let approved = match self.kind {
+    fn approved(&self, vm: &Vm) -> u32 {
+        match self.kind {
             Kind::ExceptionFrom => {
                 let class = self.extra.and_then(|extra| self.env.tuple(extra)?.first()?.atom());
                 vm.approved(|test| matches!(test, Test::Class(wanted) if wanted.is_none() || *wanted == class))
@@ -175,10 +179,14 @@ impl<'a> Seen<'a> {
                 vm.approved(|test| matches!(test, Test::AbnormalExit))
             }
             _ => 0,
-        };
+        }
+    }
+
+    #[inline]
+    fn sighting(&self, vm: &Vm, time: i64) -> Sighting {
         let call =
             self.function.filter(|_| self.kind == Kind::Call).map(|function| (function, self.bits));
-        Sighting { kind: self.kind, tracee: self.tracee, time, call, approved }
+        Sighting { kind: self.kind, tracee: self.tracee, time, call, approved: self.approved(vm) }
     }
 
     #[cold]

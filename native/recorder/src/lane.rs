@@ -116,6 +116,17 @@ impl<H: Host> Lane<H> {
         self.live.watch.is_some()
     }
 
+    /// Whether the event is of no use but to be counted for the budget, which this then does.
+    #[inline]
+    pub fn passes_over(&mut self, kind: Kind, approved: impl FnOnce(&H) -> u32) -> bool {
+        let ignores = |watch: &Watch| watch.ignores(kind, || approved(self.host()));
+        let is_ignored = self.live.watch.as_ref().is_some_and(ignores);
+        if is_ignored {
+            self.count_unrecorded(kind, None, self.clock.last);
+        }
+        is_ignored
+    }
+
     /// Follows return frames, fires triggers and applies the gates that they work.
     #[inline]
     pub fn watch(&mut self, sighting: &Sighting) -> Verdict {

@@ -108,6 +108,17 @@ impl Watch {
         })
     }
 
+    /// Whether an event of this kind is not recorded and means nothing to any trigger. `approved`
+    /// gives [`Sighting::approved`].
+    #[inline]
+    pub fn ignores(&self, kind: Kind, approved: impl FnOnce() -> u32) -> bool {
+        let listening = self.by_kind[kind as usize];
+        self.unselected >> kind as u8 & 1 == 1
+            && !self.personal
+            && listening & !self.approvable == 0
+            && (listening == 0 || listening & approved() == 0)
+    }
+
     #[inline]
     pub fn see<H: Host>(
         &self,
