@@ -20,7 +20,7 @@ against_fprof() ->
     Profile = fun() -> quietly(fun() -> ok = fprof:profile(file, Theirs), fprof:stop() end) end,
     _ = {Record(), Apply()},
     Steps = [{record, Record}, {analyse, Analyse}, {apply, Apply}, {profile, Profile}],
-    Rounds = bench:rounds(5, [{Name, fun() -> bench:timed(Step) end} || {Name, Step} <- Steps]),
+    Rounds = bench:rounds(11, [{Name, fun() -> bench:timed(Step) end} || {Name, Step} <- Steps]),
     Whole = [#{ours => R + A, fprof => T + P} || #{record := R, analyse := A, apply := T, profile := P} <- Rounds],
     bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 40}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),
