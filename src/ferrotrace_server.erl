@@ -61,11 +61,20 @@ stop(Trace) ->
 
 -spec stop(ferrotrace:trace_ref(), stopped | owner_down) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 stop(Trace, Reason) ->
-    Node = case Trace of {ferrotrace, Home, _} when Home =/= nonode@nohost -> Home; _ -> node() end,
     Unknown = {error, {unknown_trace, Trace}},
     %% Another node may run another release, which knows only the first form.
     Request = if Reason =:= stopped -> {stop, Trace}; true -> {stop, Trace, Reason} end,
-    call(if node() =:= nonode@nohost -> node(); true -> Node end, Request, ?STOP_TIMEOUT, Unknown).
+    call(home(Trace), Request, ?STOP_TIMEOUT, Unknown).
+
+%% This node may have had another name when the trace started.
+-spec home(ferrotrace:trace_ref()) -> node().
+home({ferrotrace, Home, _} = Trace) when Home =/= node(), Home =/= nonode@nohost, node() =/= nonode@nohost ->
+    case lookup(Trace) of
+        {error, _} -> Home;
+        _ -> node()
+    end;
+home(_) ->
+    node().
 
 -spec stop_all() -> ok.
 stop_all() ->

@@ -315,10 +315,10 @@ t_the_node_changes_its_name(_) ->
         References = [make_ref() || _ <- lists:seq(1, 100)],
         Dirty = spawn(fun Dirty() -> ft_dirty:send(Sink, References), Dirty() end),
         Options = #{procs => [Busy, Dirty, self()], subscriber => Sink, ring => 1 bsl 20, budget => infinity},
+        Name = fun(Node) -> {ok, _} = net_kernel:start(Node, #{name_domain => longnames, dist_listen => false}) end,
+        Name('first@127.0.0.1'),
         {ok, Trace} = ferrotrace:start("ft_subject:id, send", Options),
-        Name = fun() -> {ok, _} = net_kernel:start('a@127.0.0.1', #{name_domain => longnames, dist_listen => false}) end,
-        [begin Name(), ok = net_kernel:stop() end || _ <- lists:seq(1, 100)],
-        Name(),
+        [begin ok = net_kernel:stop(), Name('later@127.0.0.1') end || _ <- lists:seq(1, 100)],
         [begin exit(Pid, kill), ft:await(Pid) end || Pid <- [Busy, Dirty]],
         ft:until(fun() -> ft_subject:id(self()), lists:last(ft_record:arguments(Trace)) =:= self() end),
         ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace))

@@ -13,15 +13,16 @@ main(Seconds, Seed) ->
     persistent_term:put(ft_huge, [Term || {_, Term} <- ft_terms:huge()]),
     ets:new(ft_soak, [named_table, public]),
     try
+        rename(),
         soak(max(5, Seconds div 20), Seed + 1),
         Before = measure(),
         ets:delete_all_objects(ft_soak),
         soak(Seconds, Seed),
         io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
-        After = compare("the soak", Before, #{malloc_bytes => 1 bsl 20, resident_bytes => 32 bsl 20}),
+        After = compare("the soak", Before, 1 bsl 20),
         Cycles = min(10000, 20 * Seconds),
         [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16}))) || _ <- lists:seq(1, Cycles)],
-        compare(integer_to_list(Cycles) ++ " starts and stops", After, #{malloc_bytes => 16 bsl 10, resident_bytes => 4 bsl 20}),
+        compare(integer_to_list(Cycles) ++ " starts and stops", After, 16 bsl 10),
         halt(0)
     catch
         Class:Reason:Stack -> io:format("FAILED ~p:~0P~n~0P~n", [Class, Reason, 90, Stack, 30]), halt(1)
@@ -82,13 +83,19 @@ upheaval() ->
         code:purge(ferrotrace_tracer),
         ets:update_counter(ft_soak, library_changes, 1)
     end,
-    case rand:uniform(12) of
+    case rand:uniform(14) of
         %% OTP 25's code server never answers a load_file that has to wait for another's on_load.
         1 -> Change(fun() -> code:delete(ferrotrace_tracer), code:purge(ferrotrace_tracer), code:ensure_loaded(ferrotrace_tracer) end);
         2 -> Change(fun() -> code:replace_path(ferrotrace, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")), code:load_file(ferrotrace_tracer) end);
         N when N < 7 -> Reload(ferrotrace_tracer);
-        _ -> Reload(ft_subject)
+        N when N < 13 -> Reload(ft_subject);
+        _ -> rename()
     end.
+
+rename() ->
+    {ok, _} = net_kernel:start('soak@127.0.0.1', #{name_domain => longnames, dist_listen => false}),
+    timer:sleep(rand:uniform(200)),
+    ok = net_kernel:stop().
 
 measure() ->
     %% The last ended ring is kept, and so are the last summaries.
@@ -104,12 +111,14 @@ measure() ->
         vm_bytes => erlang:memory(total), malloc_bytes => ft_malloc:in_use(),
         resident_bytes => 1024 * list_to_integer(Resident)}.
 
-compare(What, Before, Slack) ->
+%% The VM and malloc count exactly. What is resident also holds their free lists and the stacks.
+compare(What, Before, MallocSlack) ->
     After = measure(),
     Size = fun(Value) -> if is_list(Value) -> length(Value); true -> Value end end,
     Growth = maps:map(fun(Key, Value) -> Size(Value) - Size(map_get(Key, Before)) end, After),
     [io:format("Left: ~0p~n", [process_info(Pid, current_stacktrace)]) || Pid <- map_get(processes, After) -- map_get(processes, Before)],
     io:format("Growth over ~s: ~0p~n", [What, Growth]),
     #{threads := 0, files := 0, processes := 0, ports := 0} = Growth,
-    [] = [Key || {Key, Most} <- maps:to_list(Slack#{vm_bytes => 2 bsl 20}), map_get(Key, Growth) > Most],
+    Slack = [{malloc_bytes, MallocSlack}, {vm_bytes, 2 bsl 20}, {resident_bytes, 32 bsl 20}],
+    [] = [Key || {Key, Most} <- Slack, map_get(Key, Growth) > Most],
     After.
