@@ -37,7 +37,8 @@ compile(Spelling, Arguments, Guard) ->
     end.
 
 -spec is_elixir(spelling(), [string()]) -> boolean().
-is_elixir({likely, Syntax}, Parts) -> ferrotrace_elixir:spelling(lists:append(lists:join(" ", Parts)), Syntax) =:= elixir;
+is_elixir({likely, Syntax}, Parts) ->
+    ferrotrace_elixir:spelling(lists:append(lists:join(" ", Parts)), Syntax) =:= elixir;
 is_elixir(Spelling, _) -> Spelling =:= elixir.
 
 %% As recon takes them: fun([N]) when N > 1 -> return_trace() end, typed in the shell.

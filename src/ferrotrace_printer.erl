@@ -87,7 +87,8 @@ begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
 %% Loading the code that writes a line sends messages, which would be the trace's first events.
 -spec warm_up(t()) -> term().
 warm_up(#printer{style = Style}) ->
-    Terms = {[a, 1.0], "a", <<"a">>, <<0>>, #{a => 1}, [{a, self()}], make_ref(), fun lists:seq/2, hd(erlang:ports() ++ [a])},
+    Terms = {[a, 1.0], "a", <<"a">>, <<0>>, #{a => 1}, [{a, self()}], make_ref(), fun lists:seq/2,
+        hd(erlang:ports() ++ [a])},
     _ = code:ensure_modules_loaded([beam_lib, erpc, io_lib_pretty]),
     ferrotrace_line:write({{trace_ts, self(), call, {lists, seq, [Terms]}, 0}, 0, 0, nil, nil, 0}, Style).
 

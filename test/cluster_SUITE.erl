@@ -19,12 +19,14 @@ temporary_files(Config) ->
 
 t_a_request_across_three_nodes(Config) ->
     Folder = ft:path("größe", Config),
-    [Controller | Peers] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {b, {later, 1}}, {c, {later, 2}}]],
+    [Controller | Peers] =
+        [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {b, {later, 1}}, {c, {later, 2}}]],
     ct:pal("OTP ~p", [[call(Peer, fun ft:otp/0) || Peer <- Peers]]),
     [call(Peer, fun() -> {ok, _} = gen_server:start({local, request_SUITE}, request_SUITE, [], []), ft_cluster:relay([]) end) || Peer <- Peers],
     Relay = fun() -> call(hd(Peers), fun() -> [done = ft_cluster:relay([name(b), name(c)]) || _ <- lists:seq(1, 50)] end) end,
     Relay(),
-    {ok, Cluster} = start(Controller, [a, b, c], "ft_cluster:relay -> return", #{load => true, events => [send, 'receive'], budget => infinity}),
+    {ok, Cluster} = start(Controller, [a, b, c], "ft_cluster:relay -> return",
+        #{load => true, events => [send, 'receive'], budget => infinity}),
     Relay(),
     {ok, Snapshots} = call(Controller, fun() -> ferrotrace_cluster:snapshot(Cluster, Folder) end),
     {ok, Results} = call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end),
@@ -35,12 +37,15 @@ t_a_request_across_three_nodes(Config) ->
         ?assertEqual(lists:append(lists:duplicate(50, [name(Name) || Name <- [c, b, a]])),
             [node(Pid) || {trace_ts, Pid, return_from, _, _, _} <- ft_record:events(Files)]),
         Tree = lists:join("\n", ft_record:text(["print", "--tree", "--only", "ft_cluster:relay" | Files])),
-        {match, Whole} = re:run(Tree, "<a@.*\n.*└ call .*\n.*└ ft_cluster:relay.*<b@.*\n.*└ call .*\n.*└ ft_cluster:relay\\(\\[\\]\\).*<c@", [global, unicode]),
+        {match, Whole} = re:run(Tree,
+            "<a@.*\n.*└ call .*\n.*└ ft_cluster:relay.*<b@.*\n.*└ call .*\n.*└ ft_cluster:relay\\(\\[\\]\\).*<c@",
+            [global, unicode]),
         ?assertEqual(50, length(Whole))
     end || Fetched <- [Snapshots, Results]],
     lists:foreach(fun ft_cluster:await_bare/1, tl(Peers)),
     ?assertEqual([], temporary_files(Config)),
-    ?assertMatch({ok, #{'a@127.0.0.1' := {error, {ended, stopped}}}}, call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)).
+    ?assertMatch({ok, #{'a@127.0.0.1' := {error, {ended, stopped}}}},
+        call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)).
 
 %% The node's clock is taken to be an hour ahead.
 t_files_have_the_controllers_time(Config) ->
@@ -70,8 +75,10 @@ t_a_killed_and_a_frozen_node(Config) ->
     ft_cluster:signal("STOP", FrozenPid),
     Stop = fun() -> call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end) end,
     {ok, Results} = try Stop() after ft_cluster:signal("CONT", FrozenPid) end,
-    #{'a@127.0.0.1' := {ok, #{files := [_, _] = Files}}, 'b@127.0.0.1' := {error, noconnection}, 'c@127.0.0.1' := {error, timeout}} = Results,
-    ?assertEqual({[Folder], 1000}, {lists:usort(lists:map(fun filename:dirname/1, Files)), length(ft_record:arguments(Files))}),
+    #{'a@127.0.0.1' := {ok, #{files := [_, _] = Files}}, 'b@127.0.0.1' := {error, noconnection},
+        'c@127.0.0.1' := {error, timeout}} = Results,
+    ?assertEqual({[Folder], 1000},
+        {lists:usort(lists:map(fun filename:dirname/1, Files)), length(ft_record:arguments(Files))}),
     ?assertMatch({ok, #{'c@127.0.0.1' := {ok, #{files := [_]}}}}, Stop()).
 
 t_a_killed_controller_leaves_nothing(Config) ->
@@ -90,7 +97,8 @@ t_loading_again_maps_no_second_library(Config) ->
     Mappings = [begin
         {ok, Cluster} = start(Controller, [a], "ft_subject:id", #{load => true}),
         call(Bare, fun() -> ft_subject:id(Round) end),
-        ?assertMatch({ok, #{'a@127.0.0.1' := {ok, #{events := 1}}}}, call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)),
+        ?assertMatch({ok, #{'a@127.0.0.1' := {ok, #{events := 1}}}},
+            call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)),
         ft_cluster:await_bare(Bare),
         call(Bare, fun() -> os:cmd("grep -c ferrotrace_nif /proc/" ++ os:getpid() ++ "/maps") end)
     end || Round <- [1, 2, 3]],
@@ -98,15 +106,18 @@ t_loading_again_maps_no_second_library(Config) ->
     ?assertEqual(3, length(filelib:wildcard("*.ftr", Folder))).
 
 t_every_refusal_names_its_cause(Config) ->
-    [Controller, A, Bare, Other, _] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {bare, bare}, {other, with}, {short, short}]],
+    [Controller, A, Bare, Other, _] = [node(Name, Kind, Config)
+        || {Name, Kind} <- [{hub, with}, {a, with}, {bare, bare}, {other, with}, {short, short}]],
     call(Other, fun() -> erlang:set_cookie(another) end),
     Arm = ft:path("arm.so", Config),
     ok = file:write_file(Arm, <<127, "ELF", 0:112, 183:16/little>>),
     call(Controller, fun() -> os:putenv("FERROTRACE_NIF", Arm) end),
     [begin
-        {error, {nodes, Reasons} = Reason} = call(Controller, fun() -> ferrotrace_cluster:start([name(a), Node], "lists:seq", Options) end),
+        {error, {nodes, Reasons} = Reason} =
+            call(Controller, fun() -> ferrotrace_cluster:start([name(a), Node], "lists:seq", Options) end),
         ?assertEqual([Node], maps:keys(Reasons)),
-        ?assertMatch({match, _}, re:run(ferrotrace:format_error(Reason), ["^On ", atom_to_list(Node), ", .*", Words]), Reason),
+        ?assertMatch({match, _}, re:run(ferrotrace:format_error(Reason), ["^On ", atom_to_list(Node), ", .*", Words]),
+            Reason),
         ?assertEqual([], call(A, fun ferrotrace:list/0))
     end || {Node, Options, Words} <- [
         {name(other), #{}, "refused the cookie"},
@@ -119,4 +130,5 @@ t_every_refusal_names_its_cause(Config) ->
     ?assert(call(Bare, fun ft_cluster:is_bare/0)),
     ?assertEqual({error, {nodes, #{name(a) => {no_match, "lists:sqe"}}}}, start(Controller, [a], "lists:sqe", #{})),
     ?assertEqual({error, {bad_nodes, a@b}}, ferrotrace_cluster:start(a@b, "lists")),
-    ?assertEqual({error, {nodes, #{a@b => not_distributed}}}, ft_peer:run(fun() -> ferrotrace_cluster:start([a@b], "lists") end)).
+    ?assertEqual({error, {nodes, #{a@b => not_distributed}}},
+        ft_peer:run(fun() -> ferrotrace_cluster:start([a@b], "lists") end)).

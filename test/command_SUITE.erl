@@ -12,7 +12,8 @@ init_per_testcase(_, Config) -> ft_cluster:start(Config).
 end_per_testcase(_, Config) -> ft_cluster:stop(Config).
 
 env(Config) ->
-    [{"HOME", proplists:get_value(temporary, Config)}, {"ERL_LIBS", false}, {"XDG_CONFIG_HOME", false} | ft_cluster:env(Config)].
+    [{"HOME", proplists:get_value(temporary, Config)}, {"ERL_LIBS", false},
+        {"XDG_CONFIG_HOME", false} | ft_cluster:env(Config)].
 
 cli(Arguments, Config) ->
     ft_record:cli(Arguments, [{"RELEASE_COOKIE", ft_cluster:cookie()} | env(Config)]).
@@ -20,8 +21,10 @@ cli(Arguments, Config) ->
 %% Returns once every node records.
 record(Nodes, Arguments, Config) ->
     All = ["record", "--cookie", ft_cluster:cookie() | Arguments] ++ [lists:concat(["--node=", Node]) || Node <- Nodes],
-    Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")}, [{args, All}, {env, env(Config)}, {line, 500}, exit_status, stderr_to_stdout]),
-    [receive {Port, {data, {eol, "ferrotrace: recording on" ++ _}}} -> ok after 60000 -> error(ft:flush()) end || _ <- Nodes],
+    Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")},
+        [{args, All}, {env, env(Config)}, {line, 500}, exit_status, stderr_to_stdout]),
+    [receive {Port, {data, {eol, "ferrotrace: recording on" ++ _}}} -> ok after 60000 -> error(ft:flush()) end
+        || _ <- Nodes],
     {Port, element(2, erlang:port_info(Port, os_pid))}.
 
 finish(Port) ->
@@ -34,19 +37,25 @@ finish(Port) ->
 t_record_until_interrupted(Config) ->
     Path = ft:path("run.ftr", Config),
     Peers = [node(Name, Kind, Config) || {Name, Kind} <- [{a, with}, {b, {later, 2}}]],
-    {Port, Pid} = record([name(a), name(b)], ["ft_subject:id -> return", "-o", Path, "--load", "--print", "--redact", "pin"], Config),
-    Ours = os:cmd(lists:concat(["cat /proc/", Pid, "/cmdline; for child in $(cat /proc/", Pid, "/task/*/children); do cat /proc/$child/cmdline /proc/$child/environ; done"])),
+    {Port, Pid} = record([name(a), name(b)],
+        ["ft_subject:id -> return", "-o", Path, "--load", "--print", "--redact", "pin"], Config),
+    Ours = os:cmd(lists:concat(["cat /proc/", Pid, "/cmdline; for child in $(cat /proc/", Pid,
+        "/task/*/children); do cat /proc/$child/cmdline /proc/$child/environ; done"])),
     ?assertMatch({[_ | _], nomatch}, {string:find(Ours, "-nocookie"), string:find(Ours, ft_cluster:cookie())}),
-    [?assertMatch({[], [_]}, {peer:call(Peer, erlang, nodes, []), peer:call(Peer, erlang, nodes, [hidden])}) || Peer <- Peers],
+    [?assertMatch({[], [_]}, {peer:call(Peer, erlang, nodes, []), peer:call(Peer, erlang, nodes, [hidden])})
+        || Peer <- Peers],
     [peer:call(Peer, ft_subject, id, [#{pin => 1}]) || Peer <- Peers],
     ft_cluster:signal("INT", Pid),
     {0, Lines} = finish(Port),
     [begin
         File = lists:concat([filename:rootname(Path), "-", Node, ".ftr"]),
         ?assertMatch([#{pin := {'$ferrotrace_cut', redacted, _, _}}], ft_record:arguments(File)),
-        ?assertEqual(nomatch, binary:match(element(2, ft_record:cli(["info", File])), list_to_binary(ft_cluster:cookie()))),
-        ?assert(lists:member(lists:concat([File, ": 2 events from ", Node, " (stopped), 0 dropped, 0 muted"]), Lines), Lines),
-        ?assertMatch([_], [Line || Line <- Lines, re:run(Line, lists:concat(["^", Node, " .* ft_subject:id\\(#{pin => <redacted>}\\)"])) =/= nomatch])
+        ?assertEqual(nomatch,
+            binary:match(element(2, ft_record:cli(["info", File])), list_to_binary(ft_cluster:cookie()))),
+        ?assert(lists:member(lists:concat([File, ": 2 events from ", Node, " (stopped), 0 dropped, 0 muted"]), Lines),
+            Lines),
+        ?assertMatch([_], [Line || Line <- Lines,
+            re:run(Line, lists:concat(["^", Node, " .* ft_subject:id\\(#{pin => <redacted>}\\)"])) =/= nomatch])
     end || Node <- [name(a), name(b)]],
     ft_cluster:await_bare(lists:last(Peers)),
     ?assertEqual([], cluster_SUITE:temporary_files(Config)).
@@ -54,11 +63,13 @@ t_record_until_interrupted(Config) ->
 t_record_to_a_limit_and_past_a_death(Config) ->
     Folder = ft:path("traces", Config) ++ "/",
     [A, B] = [node(Name, short, Config) || Name <- [a, b]],
-    {Port, _} = record([a@localhost, b@localhost], ["ft_subject:id", "-o", Folder, "--max-events", "3", "--ring", "1MiB", "--json"], Config),
+    {Port, _} = record([a@localhost, b@localhost],
+        ["ft_subject:id", "-o", Folder, "--max-events", "3", "--ring", "1MiB", "--json"], Config),
     ft_cluster:signal("KILL", call(B, fun os:getpid/0)),
     call(A, fun() -> ft_subject:count(1, 10) end),
     {1, Lines} = finish(Port),
-    ?assertMatch({match, _}, re:run(Lines, "\"events\": 3,.*\"reason\": \"max_events\".*\"b@localhost\": {\\s*\"error\": \"The connection.*failed on b@localhost")),
+    ?assertMatch({match, _},
+        re:run(Lines, "\"events\": 3,.*\"reason\": \"max_events\".*\"b@localhost\": {\\s*\"error\": \"The connection.*failed on b@localhost")),
     ?assertEqual([1, 2, 3], ft_record:arguments(Folder ++ "a@localhost.ftr")).
 
 t_a_killed_command_leaves_nothing(Config) ->
@@ -87,7 +98,8 @@ t_every_refusal_names_its_cause(Config) ->
     _ = [node(Name, Kind, Config) || {Name, Kind} <- [{a, with}, {short, short}]],
     [begin
         {Status, Text} = cli(Arguments, Config),
-        ?assertEqual({Expected, true, nomatch}, {Status, re:run(Text, Words) =/= nomatch, re:run(Text, "s3cret|c00kie")}, Text)
+        ?assertEqual({Expected, true, nomatch},
+            {Status, re:run(Text, Words) =/= nomatch, re:run(Text, "s3cret|c00kie")}, Text)
     end || {Arguments, Expected, Words} <- [
         {["status", "--node", "a@127.0.0.1", "--cookie=s3cret"], 1, "refused the cookie"},
         {["status", "--node", "z@127.0.0.1"], 1, "No node of that name .* a, short"},
@@ -99,5 +111,7 @@ t_every_refusal_names_its_cause(Config) ->
         {["record", "--node", "a@127.0.0.1", "lists", "-o", Path ++ "/x.ftr"], 1, "cannot write in"},
         {["record", "--node", "a@127.0.0.1", "lists"], 2, "--output"}
     ]],
-    ?assertMatch({1, <<"ferrotrace: there is no cookie", _/binary>>}, ft_record:cli(["status", "--node", "a"], env(Config))),
-    ?assertMatch({match, _}, re:run(element(2, cli(["status", "--node", "a"], [{env, [{"PATH", "/none"}]} | Config])), "no erl on PATH")).
+    ?assertMatch({1, <<"ferrotrace: there is no cookie", _/binary>>},
+        ft_record:cli(["status", "--node", "a"], env(Config))),
+    ?assertMatch({match, _},
+        re:run(element(2, cli(["status", "--node", "a"], [{env, [{"PATH", "/none"}]} | Config])), "no erl on PATH")).

@@ -46,7 +46,8 @@ t_fprof_agrees_on_the_calls(Config) ->
         {ok, Rows, _} = ferrotrace:analyze(Path),
         ?assertEqual(lists:sort([{MFA, Calls} || #{mfa := MFA, calls := Calls} <- Rows]),
             lists:sort([{MFA, Calls} || {_, {{ft_stacks, _, _} = MFA, Calls, _, _}, _} <- Terms, Calls > 0])),
-        ?assertMatch([_, _, _, _, _], [Event || Event <- read_back(export("dbg", Path, ["--every-event"])), element(3, Event) =:= return_from])
+        ?assertMatch([_, _, _, _, _],
+            [Event || Event <- read_back(export("dbg", Path, ["--every-event"])), element(3, Event) =:= return_from])
     end).
 
 t_a_gap_and_a_mute_show_in_every_view(Config) ->
@@ -57,14 +58,17 @@ t_a_gap_and_a_mute_show_in_every_view(Config) ->
         ft_subject:tail(30000),
         ft:until(fun() -> map_get(muted, ferrotrace:info(lossy)) =/= [] end)
     end,
-    {ok, _, _} = ferrotrace:run(Work, "ft_subject:sleep -> return, ft_subject:tail -> return", Options#{name => lossy, print => false}),
+    {ok, _, _} = ferrotrace:run(Work, "ft_subject:sleep -> return, ft_subject:tail -> return",
+        Options#{name => lossy, print => false}),
     Exports = [["export", "--to", Format] || Format <- ["perfetto", "speedscope", "folded", "callgrind", "mermaid"]],
     Files = [begin
         {0, _} = ft_record:cli(Command ++ [Path, "-o", Path ++ ".out"]),
         {Command, element(2, file:read_file(Path ++ ".out"))}
     end || Command <- [["flame"], ["memory"] | Exports]],
-    Screens = [{Command, element(2, ft_record:cli(Command ++ [Path]))} || Command <- [["top"], ["top", "--json"], ["memory"], ["print", "--tree", "--slower-than", "1h"]]],
-    [?assertMatch({match, _}, re:run(Text, Word), {Command, Word}) || {Command, Text} <- Files ++ Screens, Word <- ["dropped", "muted|no longer traces"]],
+    Screens = [{Command, element(2, ft_record:cli(Command ++ [Path]))}
+        || Command <- [["top"], ["top", "--json"], ["memory"], ["print", "--tree", "--slower-than", "1h"]]],
+    [?assertMatch({match, _}, re:run(Text, Word), {Command, Word})
+        || {Command, Text} <- Files ++ Screens, Word <- ["dropped", "muted|no longer traces"]],
     ?assertMatch([_ | _], [Count || {drop, Count} <- read_back(export("dbg", Path, []))]),
     ?assertMatch({ok, [#{muted := true} | _], #{dropped := Dropped}} when Dropped > 0,
         case ferrotrace:analyze(Path) of {ok, Rows, Info} -> {ok, [Row || #{mfa := {_, tail, _}} = Row <- Rows], Info} end).
@@ -83,7 +87,8 @@ t_mermaid(Config) ->
     end),
     ?assertMatch([
         "sequenceDiagram", "    participant P0 as client #60;" ++ _, "    participant P1 as " ++ _, "    participant P2 as pricer",
-        "    P0->>P1: call {price,2}", "    P0->>P2: {'#36;gen_cast',#34;#60;b#62;#59;#92;n#34;}", "    Note over P0: ferrotrace#58; mark done"
+        "    P0->>P1: call {price,2}", "    P0->>P2: {'#36;gen_cast',#34;#60;b#62;#59;#92;n#34;}",
+        "    Note over P0: ferrotrace#58; mark done"
     ], ft_record:text(["export", "--to", "mermaid", "-o", "-", Path])).
 
 t_refusals_and_help(Config) ->
@@ -102,5 +107,6 @@ t_refusals_and_help(Config) ->
         {["export", "--to", "chrome", Path, "-o", Out], 2, "perfetto"},
         {["top", Path, "--callers", "nobody"], 1, "no function of that name"},
         {["completions", "bash"], 0, "--slower-than"}
-    ] ++ [{Command ++ ["--help"], 0, "^Examples:\n  ferrotrace"} || Command <- [[], ["info"], ["print"], ["top"], ["flame"], ["memory"], ["export"]]]],
+    ] ++ [{Command ++ ["--help"], 0, "^Examples:\n  ferrotrace"}
+        || Command <- [[], ["info"], ["print"], ["top"], ["flame"], ["memory"], ["export"]]]],
     ?assertEqual({{ok, <<"earlier">>}, false}, {file:read_file(Out), filelib:is_file(Out ++ "2")}).

@@ -6,6 +6,7 @@ defmodule FerrotraceTest do
 
   defmodule Subject do
     def id(term), do: term
+    def date_to_string(_, _, _), do: Process.sleep(:infinity)
   end
 
   # Protocols are consolidated before tests compile, so these are structs of Elixir's own.
@@ -37,6 +38,11 @@ defmodule FerrotraceTest do
 
   test "an Inspect implementation that raises on a cut term does no harm" do
     assert printed([~D[2026-01-31], :next], redact: [:year]) == ["%Date{…}", ":next"]
+  end
+
+  test "an Inspect implementation that never returns holds nothing up" do
+    date = %{~D[2026-01-31] | calendar: Subject}
+    assert printed([date, :next]) == ["%Date{…}", ":next"]
   end
 
   test "a huge field leaves a struct its name and its other fields" do

@@ -8,7 +8,8 @@ all() -> ft:cases(?MODULE).
 %% Each process's calls have to count up with no hole. Gives each one's last.
 unbroken(Source) ->
     Check = fun
-        ({trace_ts, Pid, call, {_, id, [N]}, _}, Last) -> ?assertEqual(maps:get(Pid, Last, N - 1) + 1, N), Last#{Pid => N};
+        ({trace_ts, Pid, call, {_, id, [N]}, _}, Last) -> ?assertEqual(maps:get(Pid, Last, N - 1) + 1, N),
+        Last#{Pid => N};
         (_, Last) -> Last
     end,
     {ok, Last, Info} = ferrotrace:fold(Check, #{}, Source),
@@ -29,7 +30,8 @@ t_snapshots_under_full_load(Config) ->
         ft:until(fun() -> map_get(overwritten, ferrotrace:info(Trace)) > 0 end),
         Before = Progress(),
         Takers = [spawn_monitor(fun() -> exit(ferrotrace:snapshot(Trace, Path)) end) || Path <- Paths],
-        Summaries = [receive {'DOWN', Monitor, _, _, Result} -> {ok, Summary} = Result, Summary end || {_, Monitor} <- Takers],
+        Summaries = [receive {'DOWN', Monitor, _, _, Result} -> {ok, Summary} = Result, Summary end
+            || {_, Monitor} <- Takers],
         ?assertMatch({ok, #{dropped := 0, ring_seconds := Seconds}} when Seconds > 0, ferrotrace:stop(Trace)),
         [begin
             {Last, #{complete := true, dropped := 0, events := Events}} = unbroken(Path),
@@ -41,7 +43,8 @@ t_snapshots_under_full_load(Config) ->
 t_rare_events_and_names_outlast_busy_ones(Config) ->
     [Path, Mirror] = [ft:path(Name, Config) || Name <- ["snapshot.ftr", "ring.ftr"]],
     register(ft_named, self()),
-    Options = #{ring => 65536, ring_file => Mirror, events => [procs], procs => [self()], children => true, budget => infinity},
+    Options = #{ring => 65536, ring_file => Mirror, events => [procs], procs => [self()], children => true,
+        budget => infinity},
     {ok, Trace} = ferrotrace:start("ft_subject:id", Options),
     ferrotrace:mark(early),
     [ft:await(spawn(erlang, exit, [Reason])) || Reason <- [normal, {shutdown, x}, broken]],
@@ -53,10 +56,12 @@ t_rare_events_and_names_outlast_busy_ones(Config) ->
     ferrotrace:stop(Trace),
     gen_event:stop(Server),
     ?assert(Overwritten > 50000),
-    [?assertMatch({[early], [broken]}, {ft_record:records(mark, Source), [Why || {trace_ts, _, exit, Why, _} <- ft_record:events(Source)]})
+    [?assertMatch({[early], [broken]},
+        {ft_record:records(mark, Source), [Why || {trace_ts, _, exit, Why, _} <- ft_record:events(Source)]})
         || Source <- [Path, Mirror]],
     {0, Json} = ft_record:cli(["print", "--json", "--event", "call", "--last", "2", Path]),
-    ?assertMatch({match, _}, re:run(Json, "\"name\":\"ft_named\".*\\n.*\"initial_call\":\"gen_event:init_it/6\""), Json).
+    ?assertMatch({match, _}, re:run(Json, "\"name\":\"ft_named\".*\\n.*\"initial_call\":\"gen_event:init_it/6\""),
+        Json).
 
 init([]) -> {ok, []}.
 handle_event(_, []) -> ft_subject:id(1), {ok, []}.
@@ -66,7 +71,8 @@ t_the_ring_file_outlives_the_vm(Config) ->
     [begin
         Peer = ft_peer:start([]),
         {OsPid, Before} = ft_peer:call(Peer, fun() ->
-            {ok, Trace} = ferrotrace:start("ft_subject:id", #{ring => 1 bsl 20, ring_file => Path, budget => infinity, owner => none}),
+            {ok, Trace} = ferrotrace:start("ft_subject:id",
+                #{ring => 1 bsl 20, ring_file => Path, budget => infinity, owner => none}),
             Progress = counting(1),
             ft:until(fun() -> map_get(overwritten, ferrotrace:info(Trace)) > 0 end),
             Reached = Progress(),
@@ -80,7 +86,8 @@ t_the_ring_file_outlives_the_vm(Config) ->
         ?assertMatch({0, _}, ft_record:cli(["info", Path])),
         {_, _} = ft_record:calls(#{ring_file => Path, ring => 65536}, []),
         ?assertMatch({Last, #{events := Events}}, unbroken(Path ++ ".prev"))
-    end || End <- [fun(_, OsPid) -> os:cmd("kill -9 " ++ OsPid) end, fun(Peer, _) -> peer:cast(Peer, erlang, halt, [0, [{flush, false}]]) end]].
+    end || End <- [fun(_, OsPid) -> os:cmd("kill -9 " ++ OsPid) end,
+        fun(Peer, _) -> peer:cast(Peer, erlang, halt, [0, [{flush, false}]]) end]].
 
 t_no_space_for_the_ring_file_is_an_error_at_the_start(Config) ->
     Path = ft:path("ring.ftr", Config),
@@ -97,7 +104,8 @@ recorded(Options, Funs) ->
     {ok, Trace} = ferrotrace:start("ft_subject:id", Options#{budget => infinity}),
     [ft:go(ft:idle(Fun)) || Fun <- Funs],
     {ok, #{untracked := 0}} = ferrotrace:stop(Trace),
-    ?assertEqual([], [Event || Event <- ft_record:events(Trace), element(3, Event) =/= call orelse element(2, element(4, Event)) =/= id]),
+    ?assertEqual([], [Event
+        || Event <- ft_record:events(Trace), element(3, Event) =/= call orelse element(2, element(4, Event)) =/= id]),
     ft_record:arguments(Trace).
 
 on(N, Do) -> #{on => {call, "ft_subject:id(" ++ integer_to_list(N) ++ ")"}, do => Do}.
@@ -105,7 +113,8 @@ on(N, Do) -> #{on => {call, "ft_subject:id(" ++ integer_to_list(N) ++ ")"}, do =
 t_gates_are_exact(_) ->
     Ten = fun() -> ft_subject:count(1, 10) end,
     Any = {call, "ft_subject:id"},
-    [?assertEqual(Expected, recorded(#{suspended => Suspended, triggers => Triggers}, [Ten]), Triggers) || {Suspended, Triggers, Expected} <- [
+    [?assertEqual(Expected, recorded(#{suspended => Suspended, triggers => Triggers}, [Ten]), Triggers)
+        || {Suspended, Triggers, Expected} <- [
         {true, [on(4, resume), on(7, suspend)], [4, 5, 6, 7]},
         {false, [#{on => {call, "ft_subject:id(N) when N rem 3 == 0"}, do => toggle}], [1, 2, 3, 6, 7, 8, 9]},
         {true, [#{on => Any, do => toggle, skip => 2, times => 2}], [3, 4]},
@@ -113,15 +122,18 @@ t_gates_are_exact(_) ->
         {true, [#{on => {return, "ft_subject:id(8)"}, do => resume}], [9, 10]},
         {false, [on(2, suspend_this), on(3, suspend_this), on(5, resume_this), on(7, resume_this)], [1, 2, 7, 8, 9, 10]}
     ]],
-    ?assertEqual([9, 10], recorded(#{suspended => true, triggers => [on(9, resume_this)]}, [Ten, fun() -> ft_subject:id(other) end])).
+    ?assertEqual([9, 10],
+        recorded(#{suspended => true, triggers => [on(9, resume_this)]}, [Ten, fun() -> ft_subject:id(other) end])).
 
 t_several_patterns_on_one_function(_) ->
     Work = fun() -> [ft_subject:pair(A, B) || {A, B} <- [{{k, 1}, [2]}, {{k, 3}, [3]}, {#{k => 5}, x}, {{k, 1}, []}]] end,
-    Triggers = [#{on => {call, Spec}, do => resume} || Spec <- ["ft_subject:pair({k, N}, [N | _])", "ft_subject:pair(#{k := N}, _) when N > 4", "ft_subject:pair({_, 1}, _)"]],
+    Triggers = [#{on => {call, Spec}, do => resume} || Spec <- ["ft_subject:pair({k, N}, [N | _])",
+        "ft_subject:pair(#{k := N}, _) when N > 4", "ft_subject:pair({_, 1}, _)"]],
     {ok, Trace} = ferrotrace:start("ft_subject:pair(_, [_])", #{triggers => Triggers}),
     Work(),
     ferrotrace:stop(Trace),
-    ?assertEqual({2, [3, 1, 2, 3]}, {length(ft_record:events(Trace)), [N || #{trigger := N} <- ft_record:records(trigger, Trace)]}).
+    ?assertEqual({2, [3, 1, 2, 3]},
+        {length(ft_record:events(Trace)), [N || #{trigger := N} <- ft_record:records(trigger, Trace)]}).
 
 t_within(_) ->
     Id = fun ft_subject:id/1,
@@ -134,9 +146,11 @@ t_within(_) ->
 
 t_a_million_processes_that_die_inside_leak_nothing(_) ->
     ft_peer:run(fun() ->
-        {ok, Trace} = ferrotrace:start("ft_subject:id", #{within => "ft_subject:around", detail => count, budget => infinity}),
+        {ok, Trace} = ferrotrace:start("ft_subject:id",
+            #{within => "ft_subject:around", detail => count, budget => infinity}),
         Die = fun() -> ft_subject:id(1), exit(self(), kill) end,
-        [[receive {'DOWN', Monitor, _, _, _} -> ok end || {_, Monitor} <- [spawn_monitor(ft_subject, around, [Die]) || _ <- lists:seq(1, 100)]]
+        [[receive {'DOWN', Monitor, _, _, _} -> ok end
+            || {_, Monitor} <- [spawn_monitor(ft_subject, around, [Die]) || _ <- lists:seq(1, 100)]]
             || _ <- lists:seq(1, 10000)],
         ?assertMatch({ok, #{events := 1000000, untracked := 0}}, ferrotrace:stop(Trace))
     end).
@@ -183,7 +197,8 @@ t_actions(Config) ->
         {ok, Default} = logger:get_handler_config(default),
         logger:remove_handler(default),
         ok = logger:add_handler(seen, ?MODULE, (maps:with([filters, filter_default], Default))#{config => Self}),
-        Do = [stack, fun(_) -> error(broken) end, {snapshot, Path}, fun(#{file := File}) -> Self ! {saved, File} end, stop],
+        Do = [stack, fun(_) -> error(broken) end, {snapshot, Path}, fun(#{file := File}) -> Self ! {saved, File} end,
+            stop],
         Triggers = [(on(2, Do))#{delay => 200}, #{on => {slow, "ft_subject:sleep", 10}, do => stack}],
         {ok, Trace} = ferrotrace:start("ft_subject:id", #{triggers => Triggers}),
         spawn(ft_subject, sleep, [infinity]),
@@ -208,12 +223,14 @@ t_a_storm_of_crashes_writes_just_so_many_snapshots(Config) ->
         {ok, #{files := [Free]}} = ferrotrace:snapshot(Next, Pattern),
         ?assertEqual("crash-3.ftr", filename:basename(Free)),
         %% Snapshots of one trace overlap, and read as one.
-        Crashes = [Pid || {trace_ts, Pid, exit, _, _} <- ft_record:events(filelib:wildcard(filename:dirname(Pattern) ++ "/*"))],
+        Crashes = [Pid || {trace_ts, Pid, exit, _,
+            _} <- ft_record:events(filelib:wildcard(filename:dirname(Pattern) ++ "/*"))],
         ?assertEqual(lists:usort(Crashes), lists:sort(Crashes))
     end).
 
 t_bad_triggers(_) ->
-    [?assertMatch({error, Reason} when element(1, Reason) =:= Tag, ferrotrace:start([], #{triggers => [Trigger]}), Trigger) || {Trigger, Tag} <- [
+    [?assertMatch({error, Reason} when element(1, Reason) =:= Tag, ferrotrace:start([], #{triggers => [Trigger]}),
+        Trigger) || {Trigger, Tag} <- [
         {#{on => abnormal_exit}, bad_trigger},
         {#{on => crash, do => stop}, bad_trigger},
         {#{on => {event, gap}, do => stop}, bad_trigger},

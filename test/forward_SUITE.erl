@@ -52,7 +52,8 @@ same_answers(_) ->
             {Tag, State, Tracee}
         ) || Tag <- [trace_status, call, send, seq_trace], State <- States,
             Tracee <- [undefined | States]],
-        [ok = ferrotrace_tracer:trace(call, State, self(), x, not_a_map) || State <- States -- [whereis(init), hd(erlang:ports())]]
+        [ok = ferrotrace_tracer:trace(call, State, self(), x, not_a_map)
+            || State <- States -- [whereis(init), hd(erlang:ports())]]
     end).
 
 dead_receiver(_) ->

@@ -11,14 +11,16 @@ frame(Kind, Payload) ->
 frame(Kind, Codec, Size, Stored) ->
     Number = case get(number) of undefined -> 0; Last -> Last + 1 end,
     put(number, Number),
-    Head = <<16#89, "FTR", 1, Kind, Codec, 0, 7:64, Number:64/little, (iolist_size(Stored)):32/little, Size:32/little, (erlang:crc32(Stored)):32/little>>,
+    Head = <<16#89, "FTR", 1, Kind, Codec, 0, 7:64, Number:64/little, (iolist_size(Stored)):32/little, Size:32/little,
+        (erlang:crc32(Stored)):32/little>>,
     [Head, <<(erlang:crc32(Head)):32/little>>, Stored].
 
 %% LZ4 for `Front`, and then its last byte so many times more.
 swollen(Front, Count) ->
     Length = fun(N) -> [binary:copy(<<255>>, N div 255), N rem 255] end,
     Literals = iolist_size(Front),
-    frame(2, 1, Literals + Count + 5, [16#FF, Length(Literals - 15), Front, <<1:16/little>>, Length(Count - 19), 16#50, <<0:40>>]).
+    frame(2, 1, Literals + Count + 5,
+        [16#FF, Length(Literals - 15), Front, <<1:16/little>>, Length(Count - 19), 16#50, <<0:40>>]).
 
 varint(N) when N < 128 -> [N];
 varint(N) -> [128 + N rem 128 | varint(N div 128)].
@@ -52,12 +54,14 @@ lies() ->
     ].
 
 t_lies_are_refused(Config) ->
-    Commands = ["print", "print --tree", "export --to perfetto -o /dev/null", "export --to dbg -o /dev/null", "info", "top"],
+    Commands = ["print", "print --tree", "export --to perfetto -o /dev/null", "export --to dbg -o /dev/null", "info",
+        "top"],
     [begin
         Path = ft:path(lists:concat([Name, ".ftr"]), Config),
         ok = file:write_file(Path, [frame(1, <<0>>), Lie(), frame(7, <<0>>)]),
         [begin
-            Output = os:cmd(lists:concat(["ulimit -v 262144; ulimit -t 5; $FERROTRACE_CLI ", Command, " --strict ", Path, " 2>&1 >/dev/null; echo status $?"])),
+            Output = os:cmd(lists:concat(["ulimit -v 262144; ulimit -t 5; $FERROTRACE_CLI ", Command, " --strict ",
+                Path, " 2>&1 >/dev/null; echo status $?"])),
             %% Only print reads every term.
             Expected = if Command =:= "print" -> "(?s)skipped.*status 1\n$"; true -> "status [01]\n$" end,
             ?assertMatch({match, _}, re:run(Output, Expected), {Name, Command, Output})

@@ -14,9 +14,11 @@ sampled(Options, Work) ->
 t_a_sample_agrees_with_the_vm(_) ->
     ft_peer:run(fun() ->
         Grow = fun() -> put(kept, [binary:copy(<<N>>, 1 bsl 20) || N <- lists:seq(1, 50)]) end,
-        [First, Last] = ft_record:records(memory, sampled(#{max_term_bytes => 0, detail => minimal, redact => [name]}, Grow)),
+        [First, Last] = ft_record:records(memory,
+            sampled(#{max_term_bytes => 0, detail => minimal, redact => [name]}, Grow)),
         ?assertEqual(50, round((map_get(binary, Last) - map_get(binary, First)) / (1 bsl 20))),
-        [Before, After] = [One || Sample <- [First, Last], #{name := binary_alloc} = One <- map_get(allocators, Sample)],
+        [Before, After] = [One
+            || Sample <- [First, Last], #{name := binary_alloc} = One <- map_get(allocators, Sample)],
         #{block_bytes := Blocks, carrier_bytes := Carriers, allocs := Allocs, frees := Frees} = After,
         ?assertEqual(50, round((Blocks - map_get(block_bytes, Before)) / (1 bsl 20))),
         ?assert(Carriers >= Blocks andalso Allocs - Frees >= 50 andalso map_get(blocks, After) >= 50)
@@ -69,7 +71,8 @@ t_the_report(Config) ->
     ?assertMatch({match, _}, re:run(Second, "\\+1.0MiB  ETS table '<b>&\\\\n'")),
     {ok, Svg} = file:read_file(Plot),
     ?assertMatch({{_, _}, nomatch}, {binary:match(Svg, <<"&lt;b&gt;&amp;\\n">>), binary:match(Svg, <<"<b>">>)}),
-    ?assertMatch({match, _}, re:run(ft_record:text(["memory", "--json", "--interval", "1h", Path]), "\"interval_ns\": 3600000000000,.*\"samples\": 2,")).
+    ?assertMatch({match, _}, re:run(ft_record:text(["memory", "--json", "--interval", "1h", Path]),
+        "\"interval_ns\": 3600000000000,.*\"samples\": 2,")).
 
 t_refusals(Config) ->
     Path = ft:path("plain.ftr", Config),

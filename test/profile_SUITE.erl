@@ -35,7 +35,8 @@ t_known_stacks(Config) ->
         {through, ["through", "through each"]},
         {twice_through, ["twice_through", "twice_through outer between", "twice_through outer between row each"]}
     ],
-    Ways = [{"ft_stacks", #{call_tree => true}}, {"ft_stacks -> return", #{}}, {"ft_stacks -> return", #{call_tree => true}}],
+    Ways = [{"ft_stacks", #{call_tree => true}}, {"ft_stacks -> return", #{}},
+        {"ft_stacks -> return", #{call_tree => true}}],
     [?assertEqual(Stacks, stacks(record(Program, Spec, Options, Config)), {Program, Spec, Options})
         || {Program, Stacks} <- Known, {Spec, Options} <- Ways],
     ?assertEqual(["looping ping"], stacks(record(looping, #{}, Config))).
@@ -51,7 +52,8 @@ t_hibernation_ends_the_calls(Config) ->
 t_known_sleeps(Config) ->
     #{nap := Nap, spin := Spin, main := Main} = rows(record(sleeps, #{events => [running, gc]}, Config)),
     #{calls := 4, own_ns := Own, total_ns := Own, wait_ns := Wait, p50_ns := Median, max_ns := Max} = Nap,
-    ?assert(Wait >= 75000000 andalso Wait =< Own andalso Max >= 60000000 andalso Median >= 5000000 andalso Median < Max),
+    ?assert(Wait >= 75000000 andalso Wait =< Own andalso Max >= 60000000 andalso Median >= 5000000
+        andalso Median < Max),
     ?assertMatch(#{gc_ns := Gc, run_ns := Run} when Gc > 0 andalso Run > 0, Spin),
     #{total_ns := Total, run_ns := Running, wait_ns := Waiting, gc_ns := Collecting, own_wait_ns := OwnWait} = Main,
     ?assertEqual(Total, Running + Waiting + Collecting),
@@ -72,7 +74,8 @@ t_a_trace_that_begins_and_ends_inside_calls(_) ->
     Worker ! stop,
     ft:until(IsWaiting),
     receive after 30 -> ferrotrace:mark(now) end,
-    ?assertMatch(#{outer := #{calls := 1, unfinished := 0}, wait := #{calls := 1, unfinished := 1, wait_ns := Stuck}} when Stuck >= 30000000, rows(Trace)),
+    ?assertMatch(#{outer := #{calls := 1, unfinished := 0},
+        wait := #{calls := 1, unfinished := 1, wait_ns := Stuck}} when Stuck >= 30000000, rows(Trace)),
     ferrotrace:stop(Trace),
     exit(Worker, kill).
 
@@ -105,10 +108,12 @@ t_the_shell_and_the_cli_give_one_table(Config) ->
         ?assertMatch({match, _}, re:run(lists:nth(2, Shell), First), Shell)
     end || {Options, Flags, First} <- [
         {#{}, [], "^ +2 .* ft_stacks:leaf/0$"},
-        {#{sort => total, limit => 1, syntax => elixir}, ["--sort", "total", "-n", "1", "--syntax", "elixir"], ":ft_stacks.main/1$"},
+        {#{sort => total, limit => 1, syntax => elixir}, ["--sort", "total", "-n", "1", "--syntax", "elixir"],
+            ":ft_stacks.main/1$"},
         {#{by => module}, ["--by", "module"], "^ +5 .* 100.0 .* ft_stacks$"},
         {#{by => process}, ["--by", "process"], pid_to_list(self())},
-        {#{callers => "ft_stacks:middle"}, ["--callers", "ft_stacks:middle"], "ft_stacks:nested/0 -> ft_stacks:middle/0$"}
+        {#{callers => "ft_stacks:middle"}, ["--callers", "ft_stacks:middle"],
+            "ft_stacks:nested/0 -> ft_stacks:middle/0$"}
     ]],
     ?assertEqual({error, {bad_option, by, pid}}, ferrotrace:top(Path, #{by => pid})),
     ?assertMatch({error, {file, "none.ftr", enoent}}, ferrotrace:analyze("none.ftr")).
@@ -131,9 +136,12 @@ t_a_window_inside_one_call(Config) ->
     Path = ft:path("run.ftr", Config),
     Work = fun() -> ft_subject:id(1), ft_subject:around(fun() -> ft_subject:sleep(100) end) end,
     {ok, _, _} = ferrotrace:run(Work, ft_subject, #{file => Path, call_tree => true, events => [running]}),
-    {match, [Offset]} = re:run(ft_record:text(["print", "--json", "--only", "*:sleep", Path]), "offset_ns\":(\\d+)", [{capture, [1], list}]),
-    Window = [lists:concat([Flag, list_to_integer(Offset) + Ms * 1000000, "ns"]) || {Flag, Ms} <- [{"--since=", 60}, {"--until=", 90}]],
-    Stacks = [Line || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Window]), not lists:prefix("ferrotrace", Line)],
+    {match, [Offset]} = re:run(ft_record:text(["print", "--json", "--only", "*:sleep", Path]), "offset_ns\":(\\d+)",
+        [{capture, [1], list}]),
+    Window = [lists:concat([Flag, list_to_integer(Offset) + Ms * 1000000, "ns"])
+        || {Flag, Ms} <- [{"--since=", 60}, {"--until=", 90}]],
+    Stacks = [Line || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Window]),
+        not lists:prefix("ferrotrace", Line)],
     ?assertEqual(["ft_subject:around/1;ft_subject:sleep/1;[waiting] 30000000"], Stacks),
     ?assertMatch([_, _, _, "0 calls, 2 functions, 30.0ms of own time" | _], ft_record:text(["top", Path | Window])).
 

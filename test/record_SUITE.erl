@@ -25,10 +25,12 @@ t_generated_terms_read_back(_) ->
     ft_peer:run(fun() ->
         rand:seed(exsss, 2026),
         Terms = [ft_terms:random(N rem 5) || N <- lists:seq(1, 3000)],
-        {Trace, _} = ft_record:calls(#{max_term_bytes => 1 bsl 20, buffer => 1 bsl 26}, [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
+        {Trace, _} = ft_record:calls(#{max_term_bytes => 1 bsl 20, buffer => 1 bsl 26},
+            [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
         [?assert(Term =:= Read, {Term, Read}) || {Term, Read} <- lists:zip(Terms, ft_record:arguments(Trace))],
         [begin
-            {Cut, _} = ft_record:calls(#{max_term_bytes => Bytes}, [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
+            {Cut, _} = ft_record:calls(#{max_term_bytes => Bytes},
+                [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
             ?assertMatch({ok, 3000, #{complete := true}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Cut))
         end || Bytes <- [0, 1, 17, 200]]
     end).
@@ -69,11 +71,13 @@ t_a_dirty_scheduler_records_as_a_normal_one(_) ->
         Terms = [Identifiers | [Term || {Name, Term} <- ft_terms:huge(), Name =/= shared, Name =/= references]],
         {ok, Trace} = ferrotrace:open(#{}),
         Sink = spawn(fun Sink() -> receive _ -> Sink() end end),
-        Senders = [fun() -> [Send(Sink, Term) || Term <- persistent_term:get(terms)] end || Send <- [fun erlang:send/2, fun ft_dirty:send/2]],
+        Senders = [fun() -> [Send(Sink, Term) || Term <- persistent_term:get(terms)] end
+            || Send <- [fun erlang:send/2, fun ft_dirty:send/2]],
         persistent_term:put(terms, Terms),
         {module, _} = code:ensure_loaded(ft_dirty),
         lists:foreach(fun ft:go/1, ft_record:workers(Trace, [send], Senders)),
-        {Normal, Dirty} = lists:split(length(Terms), [Sent || {trace_ts, _, send, Sent, _, _} <- ft_record:events(Trace)]),
+        {Normal, Dirty} = lists:split(length(Terms),
+            [Sent || {trace_ts, _, send, Sent, _, _} <- ft_record:events(Trace)]),
         ?assertEqual(Identifiers, hd(Dirty)),
         ?assertEqual(Normal, Dirty)
     end) || Options <- [#{}, Named]].
@@ -87,7 +91,8 @@ t_a_huge_argument_leaves_room_for_the_others(_) ->
     Calls(),
     ferrotrace:stop(Trace),
     ?assertMatch(
-        [[?CUT(list, _, _), "small"], [?CUT(binary, _, 100000), <<"small">>], [?CUT(binary, _, 99999), ?CUT(term, _, _)], [?CUT(map, _, 2), 0]],
+        [[?CUT(list, _, _), "small"], [?CUT(binary, _, 100000), <<"small">>],
+            [?CUT(binary, _, 99999), ?CUT(term, _, _)], [?CUT(map, _, 2), 0]],
         [Arguments || {trace_ts, _, call, {_, _, Arguments}, _} <- ft_record:events(Trace)]
     ).
 
@@ -95,27 +100,32 @@ t_redact(_) ->
     Term = [#{password => "s1", <<"password">> => s2, user => "ann"}, [{"token", <<"s3">>}, {other, #{token => {s4}}}]],
     {Trace, _} = ft_record:calls(#{redact => [password, <<"token">>]}, [fun() -> ft_subject:id(Term) end]),
     Cut = ?CUT(redacted, <<>>, unknown),
-    ?assertEqual([[#{password => Cut, <<"password">> => Cut, user => "ann"}, [{"token", Cut}, {other, #{token => Cut}}]]], ft_record:arguments(Trace)).
+    ?assertEqual([[#{password => Cut, <<"password">> => Cut, user => "ann"},
+        [{"token", Cut}, {other, #{token => Cut}}]]], ft_record:arguments(Trace)).
 
 t_minimal_keeps_shapes_and_no_data(_) ->
     ft_peer:run(fun() ->
         {ok, Trace} = ferrotrace:open(#{detail => minimal}),
         Self = self(),
-        [Pid] = ft_record:workers(Trace, [call, send], [fun() -> Self ! ft_subject:id({state, idle, 1, <<"secret">>}) end]),
+        [Pid] = ft_record:workers(Trace, [call, send],
+            [fun() -> Self ! ft_subject:id({state, idle, 1, <<"secret">>}) end]),
         erlang:trace_pattern({ft_subject, id, 1}, [{'_', [], [{message, '$_'}, {return_trace}]}], [local]),
         ft:go(Pid),
         Cut = ?CUT(term, <<>>, unknown),
         ?assertMatch(
-            [{trace_ts, Pid, call, {ft_subject, id, 1}, Cut, _}, {trace_ts, Pid, return_from, _, Cut, _}, {trace_ts, Pid, send, Cut, Self, _}],
+            [{trace_ts, Pid, call, {ft_subject, id, 1}, Cut, _}, {trace_ts, Pid, return_from, _, Cut, _},
+                {trace_ts, Pid, send, Cut, Self, _}],
             ft_record:events(Trace)
         )
     end).
 
 t_count_and_null(_) ->
     Work = lists:duplicate(4, fun() -> ft_subject:repeat(5000, x) end),
-    ?assertMatch({_, #{events := 20000, dropped := 0, counts := #{{ft_subject, id, 1} := 20000}}}, ft_record:calls(#{detail => count}, Work)),
+    ?assertMatch({_, #{events := 20000, dropped := 0, counts := #{{ft_subject, id, 1} := 20000}}},
+        ft_record:calls(#{detail => count}, Work)),
     ?assertMatch({_, #{events := 0, dropped := 0, bytes := 0}}, ft_record:calls(#{detail => null}, Work)),
-    ?assertMatch({ok, _, #{counts := #{send := 1}}}, ferrotrace:run(fun() -> self() ! x end, "send", #{detail => count})).
+    ?assertMatch({ok, _, #{counts := #{send := 1}}},
+        ferrotrace:run(fun() -> self() ! x end, "send", #{detail => count})).
 
 t_order_and_times_hold_across_migrations(Config) ->
     Path = ft:path("run.ftr", Config),
@@ -154,7 +164,8 @@ t_a_stalled_destination_costs_neither_memory_nor_time(Config) ->
         ?assert(erlang:monotonic_time(millisecond) - get(began) < 5000),
         %% 500 MB of events were offered. The margin is for the VM's own heaps.
         ?assert(get(grown) < (8 + 8) bsl 20, get(grown)),
-        ?assertMatch(#{events := Events, dropped := Dropped, reason := {write_error, etimedout}} when Events + Dropped =:= 500000, Summary)
+        ?assertMatch(#{events := Events, dropped := Dropped,
+            reason := {write_error, etimedout}} when Events + Dropped =:= 500000, Summary)
     end).
 
 resident() ->
@@ -190,10 +201,12 @@ t_paths(Config) ->
 
 t_rotation(Config) ->
     Options = #{file => ft:path("run-%i.ftr", Config), rotate => {20000, 3}},
-    {_, #{files := Files, events := 50000, overwritten := Overwritten}} = ft_record:calls(Options, [fun() -> ft_subject:count(1, 50000) end]),
+    {_, #{files := Files, events := 50000, overwritten := Overwritten}} =
+        ft_record:calls(Options, [fun() -> ft_subject:count(1, 50000) end]),
     ?assertEqual(lists:sort(Files), filelib:wildcard(filename:dirname(hd(Files)) ++ "/*")),
     ?assertMatch([_, _, _], [File || File <- Files, filelib:file_size(File) =< 20000]),
-    [?assertMatch({ok, _, #{complete := true, events := N}} when N > 0, ferrotrace:fold(fun(_, A) -> A end, [], File)) || File <- lists:droplast(Files)],
+    [?assertMatch({ok, _, #{complete := true, events := N}} when N > 0, ferrotrace:fold(fun(_, A) -> A end, [], File))
+        || File <- lists:droplast(Files)],
     ?assertEqual(lists:seq(Overwritten + 1, 50000), ft_record:arguments(lists:reverse(Files))),
     ?assertMatch({error, {file, _, eexist}}, ferrotrace:open(Options)).
 
@@ -204,8 +217,10 @@ t_limits(Config) ->
     {Paced, #{events := Events, dropped := Dropped, reason := stopped}} = ft_record:calls(#{max_rate => 100}, Racing),
     ?assertEqual({0, 100000, Dropped}, {Events rem 100, Events + Dropped, ft_record:gaps(Paced)}),
     Path = ft:path("run.ftr", Config),
-    {_, #{reason := max_bytes, events := Kept, dropped := Lost}} = ft_record:calls(#{file => Path, max_bytes => 30000}, Racing, fun ft_record:ended/1),
-    ?assertEqual({true, Kept, Lost}, {filelib:file_size(Path) =< 30000, length(ft_record:events(Path)), ft_record:gaps(Path)}),
+    {_, #{reason := max_bytes, events := Kept, dropped := Lost}} =
+        ft_record:calls(#{file => Path, max_bytes => 30000}, Racing, fun ft_record:ended/1),
+    ?assertEqual({true, Kept, Lost},
+        {filelib:file_size(Path) =< 30000, length(ft_record:events(Path)), ft_record:gaps(Path)}),
     {ok, Timed} = ferrotrace:open(#{max_time => 20}),
     ?assertMatch(#{reason := max_time}, ft_record:ended(Timed)).
 
@@ -213,10 +228,12 @@ t_names_gates_and_marks(_) ->
     ?assertEqual(ok, ferrotrace:mark(before)),
     {ok, Trace} = ferrotrace:start("ft_subject:id", #{name => gated, suspended => true}),
     ?assertEqual({error, {name_taken, gated}}, ferrotrace:open(#{name => gated})),
-    [begin ft_subject:id(N), ok = ferrotrace:Step(gated) end || {N, Step} <- [{1, resume}, {2, mark}, {3, suspend}, {4, suspend}]],
+    [begin ft_subject:id(N), ok = ferrotrace:Step(gated) end
+        || {N, Step} <- [{1, resume}, {2, mark}, {3, suspend}, {4, suspend}]],
     ?assertMatch({[Trace], #{reason := running, events := 2}}, {ferrotrace:list(), ferrotrace:info(gated)}),
     ok = ferrotrace:stop_all(),
-    ?assertEqual({[2, 3], [gated], []}, {ft_record:arguments(gated), ft_record:records(mark, gated), ferrotrace:list()}),
+    ?assertEqual({[2, 3], [gated], []},
+        {ft_record:arguments(gated), ft_record:records(mark, gated), ferrotrace:list()}),
     ?assertEqual({ok, ferrotrace:info(Trace)}, ferrotrace:stop(gated)),
     ?assertEqual({error, {ended, stopped}}, ferrotrace:resume(gated)),
     [ft_record:calls(#{detail => null, buffer => 65536}, []) || _ <- lists:seq(1, 100)],
@@ -229,10 +246,12 @@ t_a_subscriber_gets_events_then_done(_) ->
 
 t_a_slow_subscriber_gets_gaps(_) ->
     Work = lists:duplicate(4, fun() -> ft_subject:count(1, 100000) end),
-    {Trace, #{events := Count, dropped := Dropped}} = ft_record:calls(#{subscriber => self(), buffer => 1 bsl 20}, Work),
+    {Trace, #{events := Count, dropped := Dropped}} =
+        ft_record:calls(#{subscriber => self(), buffer => 1 bsl 20}, Work),
     {Events, _} = subscribed(Trace, []),
     ?assertEqual({400000, true}, {Count + Dropped, erlang:external_size(Events) < 1 bsl 20}),
-    ?assertEqual({Count, Dropped}, {length([E || {trace_ts, _, _, _, _} = E <- Events]), lists:sum([N || {ferrotrace, gap, #{count := N}, _} <- Events])}).
+    ?assertEqual({Count, Dropped}, {length([E || {trace_ts, _, _, _, _} = E <- Events]),
+        lists:sum([N || {ferrotrace, gap, #{count := N}, _} <- Events])}).
 
 subscribed(Trace, Batches) ->
     receive

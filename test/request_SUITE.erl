@@ -29,7 +29,8 @@ traced(Spec, Events, Work, Config) ->
     Path = ft:path("run.ftr", Config),
     Servers = [element(2, gen_server:start({local, Name}, ?MODULE, [], [])) || Name <- [front, back]],
     Client = ft:idle(Work),
-    Options = #{file => Path, call_tree => true, events => Events, procs => [Client | Servers], children => true, budget => infinity},
+    Options = #{file => Path, call_tree => true, events => Events, procs => [Client | Servers], children => true,
+        budget => infinity},
     {ok, Trace} = ferrotrace:start(["request_SUITE:ask, ft_subject" | Spec], Options),
     ft:go(Client),
     {ok, _} = ferrotrace:stop(Trace),
@@ -43,7 +44,8 @@ queued(Notes) ->
 t_a_chain_of_servers(Config) ->
     Work = fun() -> ask(front, {via, back, {sleep, 20}}, 5000) end,
     [?assertMatch(
-        [{"ask(front" ++ _, _}, {"└ call front {via,back,{sleep,20}}", ["queued" ++ _]}, {"  └ call back {sleep,20}", [_, "queued" ++ _]},
+        [{"ask(front" ++ _, _}, {"└ call front {via,back,{sleep,20}}", ["queued" ++ _]},
+            {"  └ call back {sleep,20}", [_, "queued" ++ _]},
             {"    └ sleep(20)", [_]}],
         tree(traced([], Events, Work, Config), ["--only", "*:ask"]), Events
     ) || Events <- [[send, 'receive'], [send]]].
@@ -81,8 +83,10 @@ t_a_timeout_shows_where_the_server_is(Config) ->
 t_tail_calls_results_and_quick_rows(Config) ->
     Path = ft:path("run.ftr", Config),
     Work = fun() -> ft_subject:around(fun() -> ft_subject:count(1, 500), ft_subject:caught(exit), ft_subject:sleep(400) end) end,
-    {ok, _, _} = ferrotrace:run(Work, "ft_subject:around, ft_subject:id, ft_subject:sleep, ft_subject:fail -> return", #{file => Path, call_tree => true}),
-    ?assertEqual(["├ id(1)", "├ id(2)", "├ id(3)", "├ … 498 more", "└ sleep(400)"], [Text || {Text, _} <- tl(tree(Path, ["--slower-than", "300ms"]))]),
+    {ok, _, _} = ferrotrace:run(Work, "ft_subject:around, ft_subject:id, ft_subject:sleep, ft_subject:fail -> return",
+        #{file => Path, call_tree => true}),
+    ?assertEqual(["├ id(1)", "├ id(2)", "├ id(3)", "├ … 498 more", "└ sleep(400)"],
+        [Text || {Text, _} <- tl(tree(Path, ["--slower-than", "300ms"]))]),
     ?assertMatch([{"├ id(500)", _}, {"├ fail(exit) raised exit out", _}, _], lists:nthtail(500, tree(Path, []))).
 
 %% The faults that examples/shop.erl has.
@@ -90,8 +94,10 @@ t_the_culprits_are_on_the_first_screen(Config) ->
     Path = ft:path("shop.ftr", Config),
     ft_peer:run(fun() ->
         shop:start(),
-        Options = #{file => Path, call_tree => true, events => [send, 'receive', running, gc], sample_memory => 20, budget => infinity},
-        {ok, Trace} = ferrotrace:start("shop, -shop:serve, -shop:*serve*, timer:sleep", Options#{max_term_bytes => 200}),
+        Options = #{file => Path, call_tree => true, events => [send, 'receive', running, gc], sample_memory => 20,
+            budget => infinity},
+        {ok, Trace} = ferrotrace:start("shop, -shop:serve, -shop:*serve*, timer:sleep",
+            Options#{max_term_bytes => 200}),
         shop:serve(lists:seq(390, 800)),
         sys:get_state(audit),
         {ok, #{dropped := 0}} = ferrotrace:stop(Trace)
@@ -99,4 +105,5 @@ t_the_culprits_are_on_the_first_screen(Config) ->
     Screen = fun(Command) -> lists:join("\n", lists:sublist(ft_record:text(Command ++ [Path]), 24)) end,
     ?assertMatch({match, _}, re:run(Screen(["print", "--tree", "--slower-than", "19ms"]),
         "(?s)shop:request\\(395\\).*call pricer \\{price,395\\} +queued.*shop:price\\(395\\).*timer:sleep\\(20\\) +waiting", [unicode])),
-    ?assertMatch({match, _}, re:run(Screen(["memory"]), "grew most\n *\\+25.\\dMiB  ETS table audit_log of <[\\d.]+> audit: \\+411 rows, \\+25.7MiB in binaries")).
+    ?assertMatch({match, _}, re:run(Screen(["memory"]),
+        "grew most\n *\\+25.\\dMiB  ETS table audit_log of <[\\d.]+> audit: \\+411 rows, \\+25.7MiB in binaries")).

@@ -9,7 +9,8 @@ init_per_suite(Config) ->
     %% Stand-ins for Elixir modules, which these tests do not need Elixir for.
     [begin
         Forms = [{attribute, 1, module, Module}, {attribute, 1, export, [{get, 2}, {'get!', 2}]}] ++
-            [{function, 1, Name, 2, [{clause, 1, [{var, 1, '_'}, {var, 1, '_'}], [], [{atom, 1, ok}]}]} || Name <- [get, 'get!']],
+            [{function, 1, Name, 2, [{clause, 1, [{var, 1, '_'}, {var, 1, '_'}], [], [{atom, 1, ok}]}]}
+                || Name <- [get, 'get!']],
         {ok, _, Beam} = compile:forms(Forms),
         {module, _} = code:load_binary(Module, "", Beam)
     end || Module <- ['Elixir.Shop', 'Elixir.Shop.Web', 'Elixir.Shop.Web.Page', 'Elixir.Shopping', all, 'größe']],
@@ -29,7 +30,8 @@ traced(Spec) ->
     [apply(M, F, A) || {M, F, A} <- Round],
     {ok, _} = ferrotrace:stop(Trace),
     Events = ft_record:events(Trace),
-    Calls = [N || Event <- Events, element(3, Event) =:= call, {N, Call} <- lists:enumerate(Round), Call =:= element(4, Event)],
+    Calls = [N || Event <- Events, element(3, Event) =:= call, {N, Call} <- lists:enumerate(Round),
+        Call =:= element(4, Event)],
     Calls ++ lists:usort([return || Event <- Events, element(3, Event) =:= return_from] ++
         [stack || Event <- Events, element(3, Event) =:= call, tuple_size(Event) =:= 6]).
 
@@ -102,7 +104,8 @@ t_spaces_line_ends_and_binaries_change_nothing(_) ->
     end || {Spec, Expected} <- rules(), string:find(Spec, "rem(") =:= nomatch, string:find(Spec, "is_") =:= nomatch].
 
 t_tuples_and_other_terms(_) ->
-    {value, ShellFun, _} = erl_eval:expr(hd(element(2, erl_parse:parse_exprs(element(2, erl_scan:string("fun([N]) when N > 1 -> return_trace() end."))))), []),
+    {value, ShellFun, _} = erl_eval:expr(hd(element(2,
+        erl_parse:parse_exprs(element(2, erl_scan:string("fun([N]) when N > 1 -> return_trace() end."))))), []),
     [?assertEqual(Expected, traced(Spec), Spec) || {Spec, Expected} <- [
         {[], []},
         {ft_subject, [1, 2, 3, 4]},
@@ -121,12 +124,14 @@ t_applications_and_everything(_) ->
         ok = application:load({application, shop, [{modules, [ft_subject]}]}),
         Count = fun(Spec) -> {ok, _, #{functions := N}} = ferrotrace:run(fun() -> ok end, Spec, #{}), N end,
         Own = Count("app(shop)"),
-        ?assertEqual({Own, Own, Own}, {length(ft_subject:module_info(functions)), Count("program"), Count("app( :shop )")}),
+        ?assertEqual({Own, Own, Own},
+            {length(ft_subject:module_info(functions)), Count("program"), Count("app( :shop )")}),
         {ok, Trace} = ferrotrace:start("all, -erlang", #{procs => [self()]}),
         ft_subject:id(ferrotrace:list()),
         ferrotrace:stop(Trace),
         Modules = [M || {trace_ts, _, call, {M, _, _}, _} <- ft_record:events(Trace)],
-        ?assertEqual([ft_subject], [M || M <- Modules, lists:member(M, [ft_subject, erlang, ferrotrace, ferrotrace_server])]),
+        ?assertEqual([ft_subject],
+            [M || M <- Modules, lists:member(M, [ft_subject, erlang, ferrotrace, ferrotrace_server])]),
         ft_record:assert_clean()
     end).
 
@@ -152,7 +157,8 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         ?assertEqual({Tag, true}, {element(1, Reason), string:find(Text, Hint) =/= nomatch}, Text)
     end || {Spec, Tag, Hint} <- [
         {"lsits:seq", no_match, "did you mean lists?"},
-        {"ft_subject, lists:sqe/2", no_match, "\"lists:sqe/2\" selects nothing: the module has no such function; did you mean seq?"},
+        {"ft_subject, lists:sqe/2", no_match,
+            "\"lists:sqe/2\" selects nothing: the module has no such function; did you mean seq?"},
         {"lists:seq/7", no_match, "arity 2 or 3"},
         {"Shop.Wbe", no_match, "did you mean Shop.Web?"},
         {"app(kernle)", no_match, "did you mean kernel?"},

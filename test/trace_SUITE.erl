@@ -45,7 +45,8 @@ t_every_ending_leaves_the_vm_as_it_was(_) ->
             ?assertEqual(Before, ft_record:settings(), {Reason, Spec}),
             Child ! stop
         end || {Reason, Options, End} <- Endings,
-            {Spec, Setup} <- [{"ft_subject:id", #{}}, {?BROAD, #{procs => [self()], children => true, call_tree => true}}]]
+            {Spec, Setup} <- [{"ft_subject:id", #{}},
+                {?BROAD, #{procs => [self()], children => true, call_tree => true}}]]
     end).
 
 t_beside_another_tool(_) ->
@@ -53,7 +54,8 @@ t_beside_another_tool(_) ->
         Taken = other_tool(),
         Before = ft_record:settings(),
         Results = [begin Result = ferrotrace:start(Spec, Options), ferrotrace:stop_all(), Result end
-            || {Spec, Options} <- [{"ft_subject:id", #{procs => [Taken]}}, {"send", #{}}, {"queue", #{}}, {"queue, -queue:len", #{}}]],
+            || {Spec, Options} <- [{"ft_subject:id", #{procs => [Taken]}}, {"send", #{}}, {"queue", #{}},
+                {"queue, -queue:len", #{}}]],
         {ok, First} = ferrotrace:start("ft_subject:id"),
         Second = ferrotrace:start("ft_subject:id -> return"),
         ft_subject:id(1),
@@ -62,7 +64,8 @@ t_beside_another_tool(_) ->
                 ?assertMatch([{ok, _}, {ok, _}, {ok, _}, {ok, _}], Results),
                 ?assertMatch({ok, #{events := 2}}, ferrotrace:stop(element(2, Second)));
             false ->
-                ?assertMatch([{error, {already_traced, [Taken]}}, {error, {already_traced, [Taken]}}, {error, {already_traced, [{queue, len, 1}]}}, {ok, _}], Results),
+                ?assertMatch([{error, {already_traced, [Taken]}}, {error, {already_traced, [Taken]}},
+                    {error, {already_traced, [{queue, len, 1}]}}, {ok, _}], Results),
                 ?assertEqual({error, {busy, First}}, Second)
         end,
         ?assertMatch({ok, #{events := 1}}, ferrotrace:stop(First)),
@@ -99,7 +102,8 @@ gc_beside(Other) ->
     Collect = fun Collect() -> garbage_collect(), receive stop -> ok after 1 -> Collect() end end,
     [Taken, Free] = [spawn_link(Collect) || _ <- [1, 2]],
     Other(Taken, spawn(fun Sink() -> receive _ -> Sink() end end)),
-    Asking = [#{events => [gc]}, #{events => [gc], procs => [Taken]}, #{triggers => [#{on => {long_gc, 1}, do => stop}]}],
+    Asking = [#{events => [gc]}, #{events => [gc], procs => [Taken]},
+        #{triggers => [#{on => {long_gc, 1}, do => stop}]}],
     [begin
         {error, {already_traced, _} = Reason} = ferrotrace:start([], Options),
         ?assertNotEqual(nomatch, string:find(ferrotrace:format_error(Reason), pid_to_list(Taken)))
@@ -114,7 +118,8 @@ t_owner_killed_while_tracees_run_dirty(_) ->
         Workers = [spawn_link(Work) || _ <- lists:seq(1, 4)],
         [begin
             Owner = spawn(ft_subject, wait, []),
-            {ok, Trace} = ferrotrace:start([], #{events => [running, gc], procs => Workers, owner => Owner, buffer => 1 bsl 20}),
+            {ok, Trace} = ferrotrace:start([],
+                #{events => [running, gc], procs => Workers, owner => Owner, buffer => 1 bsl 20}),
             ft:until(fun() -> map_get(events, ferrotrace:info(Trace)) > 0 end),
             exit(Owner, kill),
             ?assertMatch(#{reason := owner_down}, ft_record:ended(Trace))
@@ -125,7 +130,8 @@ t_owner_killed_while_tracees_run_dirty(_) ->
 t_printing_every_message_settles(_) ->
     ft_peer:run(fun() ->
         Lines = ft_record:output(fun(Device) ->
-            {ok, Trace} = ferrotrace:calls("send, receive", 100000, #{print => Device, subscriber => spawn(ft_subject, wait, []), max_time => 1000}),
+            {ok, Trace} = ferrotrace:calls("send, receive", 100000,
+                #{print => Device, subscriber => spawn(ft_subject, wait, []), max_time => 1000}),
             whereis(init) ! {self(), get_status},
             receive after 1100 -> ?assertMatch(#{reason := max_time}, ft_record:ended(Trace)) end
         end),
@@ -135,9 +141,11 @@ t_printing_every_message_settles(_) ->
 t_an_endless_tail_loop_stops_growing(_) ->
     ft_peer:run(fun() ->
         logger:set_primary_config(level, none),
-        {ok, Trace} = ferrotrace:start("ft_subject:loop -> return, ft_subject:id -> return", #{budget => infinity, detail => minimal}),
+        {ok, Trace} = ferrotrace:start("ft_subject:loop -> return, ft_subject:id -> return",
+            #{budget => infinity, detail => minimal}),
         Looping = spawn_link(ft_subject, loop, [0]),
-        ?assertEqual([{ft_subject, loop, 1}], ft:until(fun() -> case ferrotrace:info(Trace) of #{muted := [_ | _] = M} -> M; _ -> false end end)),
+        ?assertEqual([{ft_subject, loop, 1}],
+            ft:until(fun() -> case ferrotrace:info(Trace) of #{muted := [_ | _] = M} -> M; _ -> false end end)),
         ?assertMatch([#{cause := return_frames}], ft_record:records(muted, Trace)),
         [{stack_size, Size}, {reductions, Steps}] = process_info(Looping, [stack_size, reductions]),
         ft:until(fun() -> element(2, process_info(Looping, reductions)) > Steps + 1000000 end),
@@ -208,7 +216,8 @@ t_which_processes(_) ->
             {fun(A) -> #{subscriber => A, ring => 65536} end, [b, c, child, new]}
         ]],
         ?assertEqual({error, {no_process, nobody}}, ferrotrace:start("ft_subject", #{procs => [nobody]})),
-        ?assertEqual({error, {no_process, {supervisor, rex}}}, ferrotrace:start("ft_subject", #{procs => [{supervisor, rex}]}))
+        ?assertEqual({error, {no_process, {supervisor, rex}}},
+            ferrotrace:start("ft_subject", #{procs => [{supervisor, rex}]}))
     end).
 
 init([]) ->
@@ -250,12 +259,14 @@ t_ports(_) ->
     Port = open_port({spawn_executable, "/bin/cat"}, []),
     port_close(Port),
     ferrotrace:stop(Trace),
-    ?assertEqual([open, closed], [Tag || Event <- ft_record:events(Trace), element(2, Event) =:= Port, Tag <- [element(3, Event)], Tag =:= open orelse Tag =:= closed]).
+    ?assertEqual([open, closed], [Tag || Event <- ft_record:events(Trace), element(2, Event) =:= Port,
+        Tag <- [element(3, Event)], Tag =:= open orelse Tag =:= closed]).
 
 t_run(_) ->
     Work = fun() -> ft:await(spawn(ft_subject, id, [1])), ft_subject:id(2) end,
     ?assertMatch({ok, 2, #{events := 2, functions := 1}}, ferrotrace:run(Work, "ft_subject:id", #{})),
-    ?assertMatch({ok, ok, #{events := 0}}, ferrotrace:run(fun() -> ok end, "gen, gen_server, erlang, send, receive", #{})),
+    ?assertMatch({ok, ok, #{events := 0}},
+        ferrotrace:run(fun() -> ok end, "gen, gen_server, erlang, send, receive", #{})),
     ?assertThrow(up, ferrotrace:run(fun() -> ft_subject:fail(throw) end, "ft_subject", #{})),
     ?assertEqual([], ferrotrace:list()),
     {ok, 2, _} = ferrotrace:run(Work, "ft_subject:id", #{subscriber => self()}),

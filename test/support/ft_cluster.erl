@@ -8,7 +8,8 @@ start(Config) ->
     {ok, Port} = inet:port(Socket),
     gen_tcp:close(Socket),
     Arguments = ["-address", "127.0.0.1", "-port", integer_to_list(Port)],
-    Epmd = open_port({spawn_executable, filename:join(os:getenv("BINDIR"), "epmd")}, [{args, Arguments}, stderr_to_stdout]),
+    Epmd = open_port({spawn_executable, filename:join(os:getenv("BINDIR"), "epmd")},
+        [{args, Arguments}, stderr_to_stdout]),
     {os_pid, Pid} = erlang:port_info(Epmd, os_pid),
     ft:until(fun() -> case gen_tcp:connect({127, 0, 0, 1}, Port, []) of {ok, Up} -> gen_tcp:close(Up); _ -> false end end),
     Folder = filename:dirname(ft:path("x", Config)),
@@ -30,7 +31,8 @@ name(Name) ->
 %% `bare` leaves Ferrotrace out. `{later, N}` does too, and is on another OTP release where there is one.
 node(Name, Kind, Config) ->
     Own = [filename:dirname(code:which(ferrotrace)) || Kind =:= with orelse Kind =:= short],
-    Later = [Erl || {later, N} <- [Kind], {N2, Erl} <- lists:enumerate(string:lexemes(os:getenv("FERROTRACE_LATER_ERLS", ""), ":")), N2 =:= N],
+    Later = [Erl || {later, N} <- [Kind],
+        {N2, Erl} <- lists:enumerate(string:lexemes(os:getenv("FERROTRACE_LATER_ERLS", ""), ":")), N2 =:= N],
     Arguments = ["-setcookie", cookie(), "-start_epmd", "false", "-kernel", "inet_dist_use_interface", "{127,0,0,1}",
         "-kernel", "logger_level", "none", "-connect_all", "false", "-pa", filename:dirname(code:which(?MODULE)) | Own],
     {ok, Peer, _} = peer:start_link(#{

@@ -16,7 +16,8 @@ distributed() ->
     {ok, Socket} = gen_tcp:listen(0, [{ip, loopback}]),
     {ok, Port} = inet:port(Socket),
     gen_tcp:close(Socket),
-    Shared = ["-start_epmd", "false", "-erl_epmd_port", integer_to_list(Port), "-setcookie", integer_to_list(rand:uniform(1 bsl 128))],
+    Shared = ["-start_epmd", "false", "-erl_epmd_port", integer_to_list(Port), "-setcookie",
+        integer_to_list(rand:uniform(1 bsl 128))],
     Node = #{host => "127.0.0.1", longnames => true},
     {Node#{name => server, args => Shared ++ ["-kernel", "inet_dist_use_interface", "{127,0,0,1}"]},
         Node#{name => client, args => Shared ++ ["-dist_listen", "false"]}}.

@@ -39,7 +39,8 @@ records(Kind, Source) ->
 
 %% The argument of each call to ft_subject:id/1.
 arguments(Source) ->
-    [Argument || Event <- events(Source), {call, {ft_subject, id, [Argument]}} <- [{element(3, Event), element(4, Event)}]].
+    [Argument || Event <- events(Source),
+        {call, {ft_subject, id, [Argument]}} <- [{element(3, Event), element(4, Event)}]].
 
 gaps(Source) ->
     lists:sum([Count || #{count := Count} <- records(gap, Source)]).
@@ -56,7 +57,8 @@ settings() ->
     [{MFA, Item} || MFA <- lists:sort(Functions), Key <- [traced, meta, call_count],
             Item <- [erlang:trace_info(MFA, Key)], not lists:member(Item, [{Key, false}, {Key, undefined}])] ++
         [{Who, Flags} || Who <- Everyone, {flags, [_ | _] = Flags} <- [erlang:trace_info(Who, flags)]] ++
-        [{Event, Item} || Event <- [send, 'receive'], Item <- [erlang:trace_info(Event, match_spec)], Item =/= {match_spec, true}] ++
+        [{Event, Item} || Event <- [send, 'receive'], Item <- [erlang:trace_info(Event, match_spec)],
+            Item =/= {match_spec, true}] ++
         [Session || ft:otp() >= 27, {Name, _} = Session <- trace:session_info(all), Name =/= legacy].
 
 assert_clean() ->

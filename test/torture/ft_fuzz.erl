@@ -4,20 +4,28 @@
 -export([main/2]).
 
 -define(SEEDS, [
-    "lists:seq(_, N) when N > 100 -> return,stack", "cowboy_*, -lists:rev*, app(kernel); program", "MyApp.Repo.get/2 -> return",
-    "ets:lookup(users, {a, [H | _], #{k := <<\"v\">>}}) when is_atom(H) andalso hd([1]) == 1.5e3", ":ets.lookup(:users, _)",
-    "Map.get(%User{id: id, name: \"é\"}, [a: 1]) when id in [1, 2] and not is_nil(id)", "receive({'$gen_cast', _}), send",
-    "'all':'f g'/0, lists:_/2, MyApp.Web.*", "send(To, {:\"$gen_call\", _, ~c\"x\"})", "m:f(X, X, $a, -1, 16#ff, \"s\" ++ _, <<1:8, \"a\"/utf8>>)"
+    "lists:seq(_, N) when N > 100 -> return,stack", "cowboy_*, -lists:rev*, app(kernel); program",
+    "MyApp.Repo.get/2 -> return",
+    "ets:lookup(users, {a, [H | _], #{k := <<\"v\">>}}) when is_atom(H) andalso hd([1]) == 1.5e3",
+    ":ets.lookup(:users, _)",
+    "Map.get(%User{id: id, name: \"é\"}, [a: 1]) when id in [1, 2] and not is_nil(id)",
+    "receive({'$gen_cast', _}), send",
+    "'all':'f g'/0, lists:_/2, MyApp.Web.*", "send(To, {:\"$gen_call\", _, ~c\"x\"})",
+    "m:f(X, X, $a, -1, 16#ff, \"s\" ++ _, <<1:8, \"a\"/utf8>>)"
 ]).
 -define(PIECES, [
-    "(", ")", "{", "}", "[", "]", "<<", ">>", "#{", "%{", "%", "#", "|", ",", ";", ":", ".", "/", "*", "_", "-", "->", "=>", ":=", "=", "'", "\"",
-    "\\", "$", "?", "^", "&", "@", "~", "!", " when ", " in ", " not ", " bsl ", " div ", "fun", "end", "receive", "'$1'", "'_'", "..", "<>", "++", "\n",
-    "\r\n", "\t", [0], "é", "日本", [16#10FFFF], "0", "256", "99999999999999999999", "1.0e308", "self()", "element(", "X", "nil", "||", "<-", "#r{a=1}"
+    "(", ")", "{", "}", "[", "]", "<<", ">>", "#{", "%{", "%", "#", "|", ",", ";", ":", ".", "/", "*", "_", "-", "->",
+    "=>", ":=", "=", "'", "\"",
+    "\\", "$", "?", "^", "&", "@", "~", "!", " when ", " in ", " not ", " bsl ", " div ", "fun", "end", "receive",
+    "'$1'", "'_'", "..", "<>", "++", "\n",
+    "\r\n", "\t", [0], "é", "日本", [16#10FFFF], "0", "256", "99999999999999999999", "1.0e308", "self()", "element(", "X",
+    "nil", "||", "<-", "#r{a=1}"
 ]).
 
 main(Seconds, Seed) ->
     rand:seed(exsss, Seed),
-    {Tried, Accepted} = loop(erlang:monotonic_time(second) + Seconds, list_to_tuple(lists:append(lists:duplicate(50, ?SEEDS))), 0, 0),
+    {Tried, Accepted} =
+        loop(erlang:monotonic_time(second) + Seconds, list_to_tuple(lists:append(lists:duplicate(50, ?SEEDS))), 0, 0),
     io:format("OTP ~b, seed ~b: ~b specs, of which ~b were accepted~n", [ft:otp(), Seed, Tried, Accepted]),
     halt().
 
@@ -27,7 +35,8 @@ loop(Until, Pool, Tried, Accepted) ->
     Spec = lists:foldl(fun(_, Text) -> mutate(Text, Any()) end, Any(), lists:seq(1, rand:uniform(3))),
     case erlang:monotonic_time(second) < Until andalso check(Spec) of
         false -> {Tried, Accepted};
-        accepted when length(Spec) < 300 -> loop(Until, setelement(length(?SEEDS) + rand:uniform(490), Pool, Spec), Tried + 1, Accepted + 1);
+        accepted when length(Spec) < 300 ->
+            loop(Until, setelement(length(?SEEDS) + rand:uniform(490), Pool, Spec), Tried + 1, Accepted + 1);
         _ -> loop(Until, Pool, Tried + 1, Accepted)
     end.
 
@@ -44,7 +53,8 @@ mutate(Text, Other) ->
 check(Spec) ->
     Given = case rand:uniform(20) of 1 -> <<(unicode:characters_to_binary(Spec))/binary, 255>>; 2 -> unicode:characters_to_binary(Spec); _ -> Spec end,
     Syntax = ft_trial:pick([erlang, elixir]),
-    {_, Monitor} = spawn_opt(fun() -> exit({outcome, outcome(Given, Syntax)}) end, [monitor, {max_heap_size, 20000000}]),
+    {_, Monitor} = spawn_opt(fun() -> exit({outcome, outcome(Given, Syntax)}) end,
+        [monitor, {max_heap_size, 20000000}]),
     receive
         {'DOWN', Monitor, _, _, {outcome, Outcome}} -> Outcome;
         {'DOWN', Monitor, _, _, Reason} -> fail(Given, Syntax, Reason)

@@ -36,8 +36,10 @@ ports() ->
     receive {Port, {data, _}} -> port_close(Port) end.
 
 storm() ->
-    Ends = [fun() -> ok end, fun() -> exit({odd, ft_terms:random(2)}) end, fun() -> ft_subject:outer(1) end, fun() -> exit(self(), kill) end],
-    [receive {'DOWN', Monitor, _, _, _} -> ok end || {_, Monitor} <- [spawn_monitor(ft_trial:pick(Ends)) || _ <- lists:seq(1, 200)]].
+    Ends = [fun() -> ok end, fun() -> exit({odd, ft_terms:random(2)}) end, fun() -> ft_subject:outer(1) end,
+        fun() -> exit(self(), kill) end],
+    [receive {'DOWN', Monitor, _, _, _} -> ok end
+        || {_, Monitor} <- [spawn_monitor(ft_trial:pick(Ends)) || _ <- lists:seq(1, 200)]].
 
 marks() ->
     ets:update_counter(ft_soak, marks, 0, {marks, 0}).

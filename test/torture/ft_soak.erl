@@ -21,7 +21,8 @@ main(Seconds, Seed) ->
         io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
         After = compare("the soak", Before, 1 bsl 20),
         Cycles = min(10000, 20 * Seconds),
-        [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16}))) || _ <- lists:seq(1, Cycles)],
+        [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16})))
+            || _ <- lists:seq(1, Cycles)],
         compare(integer_to_list(Cycles) ++ " starts and stops", After, 16 bsl 10),
         halt(0)
     catch
@@ -38,7 +39,8 @@ soak(Seconds, Seed) ->
         erlang:cancel_timer(Timer),
         erlang:monotonic_time(second) < Until andalso Repeat(Job)
     end,
-    Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end) || {N, Job} <- lists:enumerate(Jobs)],
+    Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end)
+        || {N, Job} <- lists:enumerate(Jobs)],
     [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors].
 
 hang(Stuck) ->
@@ -58,11 +60,14 @@ trace_once() ->
     Outcome = receive {'DOWN', Monitor, _, _, Reason} -> Reason end,
     IsCalm = Before rem 2 =:= 0 andalso epoch() =:= Before,
     case Outcome of
-        {outcome, Counts} -> [ets:update_counter(ft_soak, Key, Count, {Key, 0}) || {Key, Count} <- Counts];
+        {outcome, Counts} -> count(Counts);
         _ when IsCalm -> error(Outcome);
-        _ -> ets:update_counter(ft_soak, cut_short_by_a_library_change, 1, {cut_short_by_a_library_change, 0}), read_all(Folder)
+        _ -> count([{cut_short_by_a_library_change, 1}]), read_all(Folder)
     end,
     ft:until(fun() -> file:del_dir_r(Folder) =:= ok end).
+
+count(Counts) ->
+    [ets:update_counter(ft_soak, Key, Count, {Key, 0}) || {Key, Count} <- Counts].
 
 %% Whatever became of a trace, its files read, up to an end that may still be to come.
 read_all(Folder) ->
@@ -70,7 +75,8 @@ read_all(Folder) ->
         {_, Monitor} = spawn_monitor(fun() -> exit(ferrotrace:fold(fun(_, N) -> N end, 0, Path)) end),
         receive {'DOWN', Monitor, _, _, Result} -> Result end
     end,
-    [] = [{Path, Problem} || Path <- filelib:wildcard(Folder ++ "/*.ftr"), {ok, _, #{problems := Problems}} <- [Read(Path)],
+    [] = [{Path, Problem}
+        || Path <- filelib:wildcard(Folder ++ "/*.ftr"), {ok, _, #{problems := Problems}} <- [Read(Path)],
         Problem <- Problems, string:prefix(Problem, "no end") =:= nomatch].
 
 upheaval() ->
@@ -83,11 +89,12 @@ upheaval() ->
         code:purge(ferrotrace_tracer),
         ets:update_counter(ft_soak, library_changes, 1)
     end,
+    {Tracer, Copy} = {ferrotrace_tracer, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")},
     case rand:uniform(14) of
         %% OTP 25's code server never answers a load_file that has to wait for another's on_load.
-        1 -> Change(fun() -> code:delete(ferrotrace_tracer), code:purge(ferrotrace_tracer), code:ensure_loaded(ferrotrace_tracer) end);
-        2 -> Change(fun() -> code:replace_path(ferrotrace, filename:absname(ft_trial:pick(["one", "two"]) ++ "/ferrotrace/ebin")), code:load_file(ferrotrace_tracer) end);
-        N when N < 7 -> Reload(ferrotrace_tracer);
+        1 -> Change(fun() -> code:delete(Tracer), code:purge(Tracer), code:ensure_loaded(Tracer) end);
+        2 -> Change(fun() -> code:replace_path(ferrotrace, Copy), code:load_file(Tracer) end);
+        N when N < 7 -> Reload(Tracer);
         N when N < 13 -> Reload(ft_subject);
         _ -> rename()
     end.
@@ -116,7 +123,8 @@ compare(What, Before, MallocSlack) ->
     After = measure(),
     Size = fun(Value) -> if is_list(Value) -> length(Value); true -> Value end end,
     Growth = maps:map(fun(Key, Value) -> Size(Value) - Size(map_get(Key, Before)) end, After),
-    [io:format("Left: ~0p~n", [process_info(Pid, current_stacktrace)]) || Pid <- map_get(processes, After) -- map_get(processes, Before)],
+    [io:format("Left: ~0p~n", [process_info(Pid, current_stacktrace)])
+        || Pid <- map_get(processes, After) -- map_get(processes, Before)],
     io:format("Growth over ~s: ~0p~n", [What, Growth]),
     #{threads := 0, files := 0, processes := 0, ports := 0} = Growth,
     Slack = [{malloc_bytes, MallocSlack}, {vm_bytes, 2 bsl 20}, {resident_bytes, 32 bsl 20}],

@@ -21,13 +21,18 @@ run(Folder) ->
     (pick([fun managed/2, fun managed/2, fun counted/2, fun forwarded/2]))(Folder, Options).
 
 managed(Folder, Base) ->
-    Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack", "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
-    Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]), do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
+    Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack",
+        "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
+    Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]),
+        do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
     Toggle = #{on => {call, "ft_subject:caught"}, do => toggle},
     Owner = spawn(fun() -> Monitor = monitor(process, map_get(owner, Base)), receive {'DOWN', Monitor, _, _, _} -> ok end end),
-    Options = maps:merge(Base, pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
-    Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]), budget => pick([5, 0.01, infinity]),
-        events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1], triggers => pick([[], [], [Snapshot], [Toggle]])},
+    Options = maps:merge(Base,
+        pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
+    Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]),
+        budget => pick([5, 0.01, infinity]),
+        events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1],
+        triggers => pick([[], [], [Snapshot], [Toggle]])},
     case ferrotrace:start(Spec, Chosen) of
         {ok, Trace} ->
             [meddle(Trace, Folder) || _ <- lists:seq(1, rand:uniform(5))],
@@ -49,12 +54,14 @@ stop(Trace) ->
     end.
 
 kill_process_of(Trace) ->
-    [exit(Pid, kill) || {Pid, Running} <- maps:to_list(element(2, sys:get_state(ferrotrace_server, infinity))), element(2, Running) =:= Trace].
+    [exit(Pid, kill) || {Pid, Running} <- maps:to_list(element(2, sys:get_state(ferrotrace_server, infinity))),
+        element(2, Running) =:= Trace].
 
 meddle(Trace, Folder) ->
     timer:sleep(rand:uniform(60)),
     Result = (pick([
-        fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1, fun ferrotrace:analyze/1,
+        fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1,
+        fun ferrotrace:analyze/1,
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),
     case Result of
@@ -68,7 +75,8 @@ send_some(Module, State) ->
     {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
     Work = fun() -> receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end end,
     Workers = [spawn_link(Work) || _ <- lists:seq(1, Count)],
-    Traced = [Worker || Worker <- Workers, try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
+    Traced = [Worker || Worker <- Workers,
+        try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
     IsOurs = lists:all(fun(Worker) -> erlang:trace_info(Worker, flags) =:= {flags, [send]} end, Traced),
     ft:go(Workers),
     if IsOurs -> length(Traced) * Sends; true -> unknown end.
