@@ -238,10 +238,12 @@ impl<H> Recorder<H> {
         self.swept.notify_all();
     }
 
-    /// Waits until the destinations have every event from before this call. False on a timeout.
+    /// Waits until the destinations have every event from before this call, and of a trace that has
+    /// ended, its end too. False on a timeout.
     pub fn flush(&self, timeout: Duration) -> bool {
         let sweeps = locked(&self.sweeps);
-        let begun = sweeps.0;
+        // The drain reports the greatest number once it has finished.
+        let begun = if self.reason().is_some() { u64::MAX - 1 } else { sweeps.0 };
         self.request_sweep();
         let waited = self.swept.wait_timeout_while(sweeps, timeout, |(_, done)| *done <= begun);
         waited.is_ok_and(|(_, result)| !result.timed_out())

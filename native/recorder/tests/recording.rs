@@ -76,6 +76,21 @@ fn every_event_is_in_the_file_or_in_one_of_its_gaps() {
 }
 
 #[test]
+fn a_flush_after_the_end_waits_until_the_file_is_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    for round in 0..200 {
+        let file = to_file(&folder.path().join(round.to_string()));
+        let trace = Trace::open(Config { buffer: 1 << 20, file, ..config() });
+        trace.call(1, 0);
+        trace.recorder.end(Reason::Crashed);
+        assert!(trace.recorder.flush(Duration::from_secs(30)));
+        let stats = trace.recorder.stats();
+        assert_eq!(read(&stats.files).problems, []);
+        assert_eq!(stats.bytes, trace.stop().bytes);
+    }
+}
+
+#[test]
 fn max_events_is_exact() {
     let trace = Trace::open(Config { max_events: Some(12_345), ring: Some(1 << 20), ..config() });
     race(&trace, 8, 10_000);
