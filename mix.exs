@@ -9,6 +9,14 @@ defmodule Mix.Tasks.Compile.FerrotraceNif do
     priv = Path.join(Mix.Project.app_path(), "priv")
     target = Path.join(Mix.Project.build_path(), "ferrotrace_cargo")
 
+    # rebar3 makes a `priv` in the checkout. Mix would copy that into a plain folder, over a library
+    # that a running node has mapped. A link it just points elsewhere.
+    unless File.exists?(priv) do
+      File.rm(priv)
+      File.mkdir_p!(priv <> ".built")
+      File.ln_s!("priv.built", priv)
+    end
+
     case System.cmd("sh", [@script, "nif", priv, target], into: IO.stream()) do
       {_, 0} -> {:noop, []}
       {_, _} -> Mix.raise("Ferrotrace's native library did not build; the reason is above")

@@ -7,22 +7,28 @@ defmodule Mix.Tasks.Ferrotrace do
       mix ferrotrace info run.ftr
       mix ferrotrace print run.ftr --syntax elixir --slower-than 20ms
       mix ferrotrace --help
+
+  The first Ctrl-C opens the VM's break menu. The second stops the command.
   """
   use Mix.Task
 
   @script Path.expand("../../../scripts/build-native", __DIR__)
+  # A port's program does not get the terminal's Ctrl-C. So it is interrupted when the VM goes, which
+  # closes descriptor 3.
+  @watch ~S[(read -r _ <&3; kill -INT $$) >/dev/null 2>&1 4>&- & exec "$@"]
 
   @impl true
   def run(arguments) do
     target = Path.join(Mix.Project.build_path(), "ferrotrace_cargo")
     folder = Path.join(target, "bin")
+    program = Path.join(folder, "ferrotrace")
 
     {arguments, env} = take_cookie(arguments, [])
 
     # What the build says goes to stderr, so that the command's output can be piped.
     with 0 <-
            execute("/bin/sh", ["-c", ~S(sh "$@" >&2), "sh", @script, "cli", folder, target], []),
-         0 <- execute(Path.join(folder, "ferrotrace"), arguments, env) do
+         0 <- execute("/bin/sh", ["-c", @watch, "sh", program | arguments], env) do
       :ok
     else
       status -> exit({:shutdown, status})
