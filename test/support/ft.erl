@@ -48,7 +48,7 @@ cases(Suite) ->
 
 path(Name, Config) ->
     Folder = filename:join(
-        proplists:get_value(priv_dir, Config), integer_to_list(erlang:unique_integer([positive]))
+        proplists:get_value(priv_dir, Config), lists:concat([os:getpid(), "-", erlang:unique_integer([positive])])
     ),
     ok = file:make_dir(Folder),
     filename:join(Folder, Name).

@@ -15,11 +15,15 @@ main(Seconds, Seed) ->
     try
         rename(),
         soak(max(5, Seconds div 20), Seed + 1),
+        Leaks = load_leaks(),
         Before = measure(),
         ets:delete_all_objects(ft_soak),
         soak(Seconds, Seed),
         io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
-        After = compare("the soak", Before, 1 bsl 20),
+        Loads = ets:match(ft_soak, {{loaded, '$1'}, '$2'}),
+        Leaked = lists:sum([Count * map_get(Module, Leaks) || [Module, Count] <- Loads]),
+        io:format("The VM leaks ~0p bytes of malloc's at each load: ~b in all~n", [Leaks, Leaked]),
+        After = compare("the soak", Before, Leaked + (1 bsl 20)),
         Cycles = min(10000, 20 * Seconds),
         [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16})))
             || _ <- lists:seq(1, Cycles)],
@@ -28,6 +32,18 @@ main(Seconds, Seed) ->
     catch
         Class:Reason:Stack -> io:format("FAILED ~p:~0P~n~0P~n", [Class, Reason, 90, Stack, 30]), halt(1)
     end.
+
+%% OTP 25's JIT never frees what it tells debuggers about a module. The tracer has about twice the
+%% functions of the other, so more than three times the bytes would be the library's own leak.
+load_leaks() ->
+    Leak = fun(Module) ->
+        Before = ft_malloc:in_use(),
+        [begin code:purge(Module), {module, _} = code:load_file(Module) end || _ <- lists:seq(1, 100)],
+        max(0, ft_malloc:in_use() - Before) div 100
+    end,
+    {Plain, Tracer} = {Leak(ft_subject), Leak(ferrotrace_tracer)},
+    true = Tracer =< 3 * Plain + 200,
+    #{ft_subject => Plain, ferrotrace_tracer => Tracer}.
 
 soak(Seconds, Seed) ->
     Until = erlang:monotonic_time(second) + Seconds,
@@ -81,11 +97,12 @@ read_all(Folder) ->
 
 upheaval() ->
     timer:sleep(rand:uniform(1500)),
-    Reload = fun(Module) -> code:soft_purge(Module) andalso code:load_file(Module) end,
+    Loaded = fun({module, Module}) -> count([{{loaded, Module}, 1}]); ({error, _}) -> [] end,
+    Reload = fun(Module) -> code:soft_purge(Module) andalso Loaded(code:load_file(Module)) end,
     Change = fun(Fun) ->
         ets:update_counter(ft_soak, library_changes, 1, {library_changes, 0}),
         code:purge(ferrotrace_tracer),
-        {module, _} = Fun(),
+        Loaded({module, _} = Fun()),
         code:purge(ferrotrace_tracer),
         ets:update_counter(ft_soak, library_changes, 1)
     end,
