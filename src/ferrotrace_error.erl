@@ -5,6 +5,9 @@
 
 -export([format/1, nearest/2]).
 
+%% Options of recon_trace and redbug.
+-define(OTHER_TOOLS, #{pid => procs, io_server => print, time => max_time, msgs => max_events}).
+
 -spec format(term()) -> string().
 format({error, Reason}) ->
     format(Reason);
@@ -19,6 +22,10 @@ format(Reason) ->
     string:uppercase([First]) ++ Rest ++ [$. || lists:last(Rest) =/= $?].
 
 -spec text(term()) -> unicode:chardata().
+text({unknown_option, scope}) ->
+    "there is no option scope; local calls are always traced, so leave it out";
+text({unknown_option, Key}) when is_map_key(Key, ?OTHER_TOOLS) ->
+    ["there is no option ", term(Key), "; here it is ", term(map_get(Key, ?OTHER_TOOLS))];
 text({unknown_option, Key}) ->
     Keys = lists:usort([spec, load, timeout | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
     Known = lists:map(fun atom_to_binary/1, Keys),
@@ -61,19 +68,23 @@ text({no_match, Source}) ->
     ["the rule ", term(Source), " selects nothing: ", ferrotrace_select:explain(Rule)];
 text({bad_trigger, Trigger, Why}) ->
     ["the trigger ", term(Trigger), " cannot be used: ", Why];
+text({no_process, {supervisor, Name}}) ->
+    ["no supervisor that is alive on this node is ", term(Name), "; check the procs option"];
 text({no_process, Entry}) ->
     ["nothing that is alive on this node is ", term(Entry), "; check the procs option"];
 text({name_taken, Name}) ->
     ["a running trace is named ", term(Name), " already; stop it, or choose another name"];
 text({busy, Trace}) ->
     ["before OTP 27 only one trace can set the VM up at a time, and ", term(Trace),
-        " has; stop it with ferrotrace:stop_all()"];
+        " has; take a snapshot of it if it is meant to stay on, or else stop it"];
 text({already_traced, {gc, Who}}) ->
     ["garbage collection is traced already (", term(Who),
         "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];
 text({already_traced, What}) ->
     ["another tool traces ", term(What),
         ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
+text({unknown_trace, {ok, _} = Result}) ->
+    ["that is a whole result, ", term(Result), "; match it with {ok, T}, and pass T"];
 text({unknown_trace, Trace}) ->
     ["this node knows no trace ", term(Trace),
         "; ferrotrace:list() or 'ferrotrace status' gives the running ones"];
@@ -141,7 +152,8 @@ text(refused) ->
 text(noconnection) ->
     "the connection to the node was lost; it may have died";
 text(not_installed) ->
-    "Ferrotrace is not on the node; add it to the release, or have it copied there with load => true or record --load";
+    "Ferrotrace is not on the node; "
+    "add it to the release, or start a trace with load => true or record --load";
 text({other_version, Version}) ->
     ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
 text({cannot_load, otp, Ours, Theirs}) ->

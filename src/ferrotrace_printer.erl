@@ -19,10 +19,13 @@
 
 -spec print(ferrotrace:source(), ferrotrace_options:t()) -> ok | ferrotrace:error().
 print(Source, Options) ->
-    Print = fun(Items, Printer) -> element(2, put_items(Items, Printer)) end,
-    case ferrotrace_reader:fold(Print, new(Options), Source, view(Options)) of
-        {ok, Printer, #{problems := Problems}} -> lists:foreach(fun(Problem) -> notice(Problem, Printer) end, Problems);
-        {error, _} = Error -> Error
+    Print = fun(Items, {Printer, Any}) -> {element(2, put_items(Items, Printer)), Any orelse Items =/= []} end,
+    case ferrotrace_reader:fold(Print, {new(Options), false}, Source, view(Options)) of
+        {ok, {Printer, Any}, #{problems := Problems}} ->
+            None = ["no such call to show; 'only' needs rules with '-> return'" || not Any, is_map_key(only, Options)],
+            lists:foreach(fun(Text) -> notice(Text, Printer) end, None ++ Problems);
+        {error, _} = Error ->
+            Error
     end.
 
 %% Lines of text, and then the problems that reading met.
@@ -64,8 +67,9 @@ begin_live(#{options := Options, limit := Limit} = Plan, Recorder) ->
             #{procs := _} -> count(Processes, "process", "processes");
             #{} -> "recording"
         end,
+    IsEmpty = map_get(managed, Plan) andalso map_size(map_get(classes, Plan)) =:= 0,
     Matched =
-        [count(Functions, "function", "functions") || map_get(rules, Plan) =/= []] ++
+        [count(Functions, "function", "functions") || map_get(rules, Plan) =/= [] orelse IsEmpty] ++
             [io_lib:format("~s events", [Class]) || Class <- lists:sort(maps:keys(map_get(classes, Plan)))] ++
             [Who],
     Ends =

@@ -295,9 +295,10 @@ snapshot(_, _) ->
 %% A numbered path passes over the files that an earlier run has left.
 -spec save(t(), ferrotrace:path()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 save(#{options := #{overwrite := Overwrite}, numbers := Numbers} = Recorder, Path) ->
-    Native = ferrotrace_path:expand(Path, atomics:add_get(Numbers, ?SNAPSHOTS, 1) - 1),
-    File = ferrotrace_path:like(Path, Native),
     IsNumbered = ferrotrace_path:is_numbered(Path),
+    Number = if IsNumbered -> atomics:add_get(Numbers, ?SNAPSHOTS, 1) - 1; true -> 0 end,
+    Native = ferrotrace_path:expand(Path, Number),
+    File = ferrotrace_path:like(Path, Native),
     case native(recorder_snapshot, Recorder, [Native, Overwrite], {error, {ended, unloaded}}) of
         {ok, Events, Dropped, Bytes, Span} ->
             Counts = #{events => Events, dropped => Dropped, bytes => Bytes, ring_seconds => Span / 1.0e9},

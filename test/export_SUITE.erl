@@ -95,6 +95,9 @@ t_refusals_and_help(Config) ->
     [Path, Out] = [ft:path(Name, Config) || Name <- ["plain.ftr", "out"]],
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, ft_subject, #{file => Path}),
     ok = file:write_file(Out, "earlier"),
+    {ok, _} = file:copy(Path, Path ++ ".copy"),
+    ?assertMatch(["ferrotrace: no such call to show" ++ _],
+        ft_record:output(fun(Device) -> ferrotrace:print(Path, #{only => exceptions, print => Device}) end)),
     [begin
         {Status, Text} = ft_record:cli(Arguments),
         ?assertEqual({Expected, true}, {Status, re:run(Text, Hint) =/= nomatch}, Text)
@@ -103,6 +106,9 @@ t_refusals_and_help(Config) ->
         {["export", "--to", "mermaid", Path, "-o", Out], 1, "no messages"},
         {["export", "--to", "perfetto", Out, "-o", Out ++ "2"], 1, "not a Ferrotrace trace"},
         {["export", "--to", "dbg", Path, "-o", Path], 1, "being read"},
+        {["export", "--to", "dbg", "-o", Path ++ ".copy", Path], 1, "is a trace; write to another"},
+        {["print", Path, "--around-trigger", "2"], 1, "--around-trigger=5"},
+        {["print", Path, "--slower-than", "1ns"], 0, "add --tree"},
         {["export", "--to", "dbg", Path, "-o", Out ++ "/x"], 1, "out/x: Not a directory"},
         {["export", "--to", "chrome", Path, "-o", Out], 2, "perfetto"},
         {["top", Path, "--callers", "nobody"], 1, "no function of that name"},

@@ -220,6 +220,9 @@ t_a_storm_of_crashes_writes_just_so_many_snapshots(Config) ->
         ?assertMatch({ok, #{events := 10000}}, ferrotrace:stop(Trace)),
         ?assertEqual(["crash-0.ftr", "crash-1.ftr", "crash-2.ftr"], filelib:wildcard("*", filename:dirname(Pattern))),
         {ok, Next} = ferrotrace:open(#{}),
+        {ok, _} = ferrotrace:snapshot(Next, ft:path("plain.ftr", Config)),
+        {ok, #{files := [First]}} = ferrotrace:snapshot(Next, ft:path("%i.ftr", Config)),
+        ?assertEqual("0.ftr", filename:basename(First)),
         {ok, #{files := [Free]}} = ferrotrace:snapshot(Next, Pattern),
         ?assertEqual("crash-3.ftr", filename:basename(Free)),
         %% Snapshots of one trace overlap, and read as one.

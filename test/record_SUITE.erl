@@ -307,6 +307,8 @@ t_bad_options_are_explained(_) ->
         ?assertNotEqual(nomatch, string:find(ferrotrace:format_error(Reason), Hint), ferrotrace:format_error(Reason))
     end || {Options, Reason, Hint} <- [
         {#{flie => "x"}, {unknown_option, flie}, "did you mean file?"},
+        {#{pid => self()}, {unknown_option, pid}, "here it is procs"},
+        {#{scope => local}, {unknown_option, scope}, "always traced"},
         {#{buffer => 1}, {bad_option, buffer, 1}, "from 64 KiB"},
         {#{file => x}, {bad_option, file, x}, "a path"},
         {#{file => "a\0b"}, {bad_option, file, "a\0b"}, "a path"},

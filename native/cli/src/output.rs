@@ -6,11 +6,17 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use ferrotrace_format::Files;
 
 /// It is made at the first write, so that a command which fails early leaves an older file alone.
 pub struct Output {
     path: PathBuf,
     file: Option<BufWriter<File>>,
+}
+
+fn is_trace(path: &Path) -> bool {
+    let reads = || Files::open(&[path.into()], false)?.advance();
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && reads().is_ok()
 }
 
 impl Output {
@@ -23,6 +29,8 @@ impl Output {
             "{} is a trace that is being read; write to another file",
             path.display()
         );
+        // As with `-o *.ftr`, where the output's name is left out.
+        ensure!(!is_trace(path), "{} is a trace; write to another file", path.display());
         Ok(Output {
             path: if path == Path::new("-") { "/dev/stdout".into() } else { path.into() },
             file: None,

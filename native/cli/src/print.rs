@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fmt::Write as _;
-use std::io::{self, IsTerminal, Write};
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, ensure};
@@ -52,6 +53,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<()> {
     let input = &arguments.input;
+    let is_count = |path: &PathBuf| path.to_string_lossy().parse::<u32>().is_ok() && !path.exists();
+    ensure!(
+        arguments.around_trigger.is_none() || !input.files.iter().any(is_count),
+        "write the count with an equals sign, as in --around-trigger=5"
+    );
     let layout = Layout { arguments, colour, zone: TimeZone::system() };
     if arguments.draws_trees() {
         return tree::run(&layout, out);
@@ -71,7 +77,8 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
         skip = skip.saturating_sub(last);
     }
 
-    let mut events = input.open(arguments.follow, !io::stdout().is_terminal())?;
+    // What goes into a pipe tends to come out on the terminal, in the middle of the bar.
+    let mut events = input.open(arguments.follow, Path::new("/dev/stdout").is_file())?;
     let mut around = arguments.around_trigger.map(Around::new);
     let (mut timed, mut any) = (false, false);
     select(arguments, &mut events, |chosen| {
@@ -94,7 +101,9 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     if around.is_some_and(|around| !around.triggered) {
         warn("no trigger fired in this trace");
     } else if arguments.slower_than.is_some() && !timed {
-        warn("no call was that slow; durations come from rules with '-> return'");
+        warn(
+            "no slow result to show; results come from rules with '-> return', and for call_tree add --tree",
+        );
     } else if !any {
         warn("no event to show; 'ferrotrace info' says what the trace holds");
     }
