@@ -12,6 +12,7 @@ main(Seconds, Seed) ->
     {ok, _} = application:ensure_all_started(ferrotrace),
     persistent_term:put(ft_huge, [Term || {_, Term} <- ft_terms:huge()]),
     ets:new(ft_soak, [named_table, public]),
+    spawn(fun watch_server/0),
     try
         rename(),
         soak(max(5, Seconds div 20), Seed + 1),
@@ -31,6 +32,15 @@ main(Seconds, Seed) ->
         halt(0)
     catch
         Class:Reason:Stack -> io:format("FAILED ~p:~0P~n~0P~n", [Class, Reason, 90, Stack, 30]), halt(1)
+    end.
+
+%% A purge kills the server too, if it is inside the library. Nothing else may end it.
+watch_server() ->
+    Server = ft:until(fun() -> case whereis(ferrotrace_server) of undefined -> false; Pid -> Pid end end),
+    Monitor = monitor(process, Server),
+    receive
+        {'DOWN', Monitor, _, _, killed} -> count([{server_purged, 1}]), watch_server();
+        {'DOWN', Monitor, _, _, Reason} -> io:format("FAILED the server: ~0P~n", [Reason, 60]), halt(1)
     end.
 
 %% OTP 25's JIT never frees what it tells debuggers about a module. The tracer has about twice the
