@@ -35,7 +35,7 @@ to_erlang(Text) ->
         "::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
         ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.\\d+(?:[eE]-?\\d+)?)?|\\?\\\\?.|"
         "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\.\\.|\\S",
-    case re:run(Text, Token, [global, unicode, ucp, {capture, first, list}]) of
+    case re:run(Text, Token, [global, unicode, ucp, dotall, {capture, first, list}]) of
         {match, Tokens} -> lists:join(" ", respell(lists:append(Tokens), [other]));
         nomatch -> []
     end.
@@ -78,6 +78,7 @@ respell([Token | Tokens], [Inside | _] = Open) ->
     end.
 
 -spec single(string(), open() | list) -> io_lib:chars().
+single(Quote, _) when Quote =:= "'"; Quote =:= "\"" -> throw("a quote is never closed");
 single("\"" ++ _ = String, Inside) ->
     string:find(String, "#{") =:= nomatch orelse throw("a spec cannot interpolate"),
     if Inside =:= binary -> [String, "/utf8"]; true -> ["<<", String, "/utf8>>"] end;

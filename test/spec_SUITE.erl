@@ -179,6 +179,7 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         {"-lists:seq(1, 2)", bad_spec, "takes away"},
         {"-lists:seq", bad_spec, "only takes away"},
         {"Shop.get(%{a: x} = m, _)", bad_spec, "in a guard"},
+        {"Shop.get('a\\\nb' = m, _)", bad_spec, "in a guard"},
         {<<255>>, bad_spec, "UTF-8"},
         {lists:duplicate(70000, $a), bad_spec, "65536"},
         {{lists, seq, [{'_', [], [{enable_trace, send}]}]}, bad_spec, "enable_trace"},
