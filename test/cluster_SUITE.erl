@@ -40,7 +40,11 @@ t_a_request_across_three_nodes(Config) ->
         {match, Whole} = re:run(Tree,
             "<a@.*\n.*└ call .*\n.*└ ft_cluster:relay.*<b@.*\n.*└ call .*\n.*└ ft_cluster:relay\\(\\[\\]\\).*<c@",
             [global, unicode]),
-        ?assertEqual(50, length(Whole))
+        %% The VM traces a send to another node afterwards, so a sender that loses its CPU is seen late.
+        Hops = [{From, element(3, Event)} || Event <- ft_record:events(Files),
+            {'$gen_call', From, {apply, _, _, _}} <- [element(4, Event)]],
+        Late = [From || {From, 'receive'} <- lists:ukeysort(1, Hops)],
+        ?assert(length(Late) < 10 andalso length(Whole) >= 50 - length(Late), {Late, length(Whole)})
     end || Fetched <- [Snapshots, Results]],
     lists:foreach(fun ft_cluster:await_bare/1, tl(Peers)),
     ?assertEqual([], temporary_files(Config)),
