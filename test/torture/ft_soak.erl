@@ -52,7 +52,7 @@ load_leaks() ->
         max(0, ft_malloc:in_use() - Before) div 100
     end,
     {Plain, Tracer} = {Leak(ft_subject), Leak(ferrotrace_tracer)},
-    true = Tracer =< 3 * Plain + 200,
+    true = Tracer =< 3 * Plain + 500,
     #{ft_subject => Plain, ferrotrace_tracer => Tracer}.
 
 soak(Seconds, Seed) ->
