@@ -156,12 +156,13 @@ t_profile_sees_code_that_is_loaded_meanwhile(Config) ->
     Folder = filename:dirname(ft:path("x", Config)),
     ft_peer:run(#{env => [{"TMPDIR", Folder}]}, fun() ->
         false = code:is_loaded(ft_stacks),
+        %% Every row: the loader's functions are in the table too, and its order is by time.
+        Profile = fun(Fun, Device) -> ferrotrace:profile(Fun, #{print => Device, limit => infinity}) end,
         Lines = ft_record:output(fun(Device) ->
-            Options = #{print => Device, limit => infinity},
-            ?assertEqual({ok, {{{ok}, ok}}}, ferrotrace:profile(fun() -> ft_stacks:main(nested) end, Options))
+            ?assertEqual({ok, {{{ok}, ok}}}, Profile(fun() -> ft_stacks:main(nested) end, Device))
         end),
         ?assertMatch([_], [Line || Line <- Lines, re:run(Line, "^ +2 .* ft_stacks:leaf/0$") =/= nomatch], Lines),
-        Raising = fun(Device) -> ?assertThrow(up, ferrotrace:profile(fun() -> ft_subject:fail(throw) end, #{print => Device})) end,
+        Raising = fun(Device) -> ?assertThrow(up, Profile(fun() -> ft_subject:fail(throw) end, Device)) end,
         ?assertMatch({match, _}, re:run(ft_record:output(Raising), "ft_subject:fail/1")),
         ?assertEqual({error, {unknown_option, sorted}}, ferrotrace:profile(fun() -> ok end, [{sorted, own}])),
         {module, _} = code:ensure_loaded(shop),
