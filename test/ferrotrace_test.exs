@@ -21,7 +21,18 @@ defmodule FerrotraceTest do
   end
 
   test "mix profile.ferrotrace compiles the code, and prints its table" do
-    arguments = ["-e", "Enum.each(1..3, fn _ -> Process.sleep(5) end)", "--limit", "1"]
+    code = "Enum.each(1..3, fn _ -> Process.sleep(1) end)"
+
+    arguments = [
+      "-e",
+      code,
+      "--spec",
+      "Process.sleep/1, Enum.each/2",
+      "--sort",
+      "calls",
+      "--limit",
+      "1"
+    ]
 
     output =
       capture_io(fn ->

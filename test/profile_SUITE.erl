@@ -52,7 +52,8 @@ t_hibernation_ends_the_calls(Config) ->
 t_known_sleeps(Config) ->
     #{nap := Nap, spin := Spin, main := Main} = rows(record(sleeps, #{events => [running, gc]}, Config)),
     #{calls := 4, own_ns := Own, total_ns := Own, wait_ns := Wait, p50_ns := Median, max_ns := Max} = Nap,
-    ?assert(Wait >= 75000000 andalso Wait =< Own andalso Max >= 60000000 andalso Median >= 5000000
+    %% A nap's timer starts before its process is scheduled out.
+    ?assert(Wait >= 60000000 andalso Wait =< Own andalso Max >= 60000000 andalso Median >= 5000000
         andalso Median < Max),
     ?assertMatch(#{gc_ns := Gc, run_ns := Run} when Gc > 0 andalso Run > 0, Spin),
     #{total_ns := Total, run_ns := Running, wait_ns := Waiting, gc_ns := Collecting, own_wait_ns := OwnWait} = Main,
@@ -107,7 +108,8 @@ t_the_shell_and_the_cli_give_one_table(Config) ->
         ?assertEqual(ft_record:text(["top", Path | Flags]), Shell),
         ?assertMatch({match, _}, re:run(lists:nth(2, Shell), First), Shell)
     end || {Options, Flags, First} <- [
-        {#{}, [], "^ +2 .* ft_stacks:leaf/0$"},
+        {#{}, [], " ft_stacks:"},
+        {#{sort => calls}, ["--sort", "calls"], "^ +2 .* ft_stacks:leaf/0$"},
         {#{sort => total, limit => 1, syntax => elixir}, ["--sort", "total", "-n", "1", "--syntax", "elixir"],
             ":ft_stacks.main/1$"},
         {#{by => module}, ["--by", "module"], "^ +5 .* 100.0 .* ft_stacks$"},

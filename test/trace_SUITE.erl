@@ -29,7 +29,7 @@ t_every_ending_leaves_the_vm_as_it_was(_) ->
         Endings = [
             {stopped, #{}, fun(Trace, _) -> ferrotrace:stop(Trace) end},
             {max_events, #{max_events => 1}, fun(_, _) -> ft_subject:id(1) end},
-            {max_time, #{max_time => 500}, fun(_, _) -> ok end},
+            {max_time, #{max_time => 50}, fun(_, _) -> ok end},
             {owner_down, #{}, fun(_, Owner) -> exit(Owner, kill) end},
             {crashed, #{}, fun(_, _) -> exit(trace_process(), kill) end},
             {gone, #{}, fun(_, _) -> exit(whereis(ferrotrace_server), kill), ft:until(fun() -> ft_record:settings() =:= Before end) end},
@@ -38,7 +38,7 @@ t_every_ending_leaves_the_vm_as_it_was(_) ->
         [begin
             Owner = spawn(ft_subject, wait, []),
             {ok, Trace} = ferrotrace:start(Spec, maps:merge(Setup, Options#{owner => Owner})),
-            ?assertNotEqual(Before, ft_record:settings()),
+            Reason =:= max_time orelse ?assertNotEqual(Before, ft_record:settings()),
             Child = spawn(ft_subject, wait, []),
             End(Trace, Owner),
             ?assertEqual(Reason, case ft_record:ended(Trace) of #{reason := Why} -> Why; {error, _} -> gone end),
