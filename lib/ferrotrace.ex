@@ -237,7 +237,10 @@ defmodule Ferrotrace do
       "There is no option rign; did you mean ring?"
   """
   @spec format_error(term()) :: String.t()
-  def format_error(reason), do: List.to_string(:ferrotrace.format_error(reason))
+  def format_error(reason) do
+    spelling = %{term: &inspect(&1, limit: 20, printable_limit: 200), arrow: ~c": "}
+    List.to_string(:ferrotrace_error.format(reason, spelling))
+  end
 
   @doc """
   A child that keeps a trace running. It takes `{spec, options}`, or options with `:spec` among them.

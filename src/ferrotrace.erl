@@ -96,7 +96,9 @@ tracer(Trace) ->
 ?DOC("Traces `Fun` and the processes that it spawns. What it raises is raised again afterwards.").
 -spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
 run(Fun, Spec, Options) when is_function(Fun, 0) ->
-    ferrotrace_run:run(Fun, Options, fun(Runner) -> ferrotrace_launch:held({run, Runner}, Spec, Options, 0) end).
+    ferrotrace_run:run(Fun, Options, fun(Runner) -> ferrotrace_launch:held({run, Runner}, Spec, Options, 0) end);
+run(Other, _, _) ->
+    {error, {bad_fun, 0, Other}}.
 
 ?DOC("As `profile/2` with no options.").
 -spec profile(fun(() -> Result)) -> {ok, Result} | error().
@@ -109,7 +111,9 @@ profile(Fun) ->
 ).
 -spec profile(fun(() -> Result), options()) -> {ok, Result} | error().
 profile(Fun, Options) when is_function(Fun, 0) ->
-    ferrotrace_profile:profile(Fun, Options).
+    ferrotrace_profile:profile(Fun, Options);
+profile(Other, _) ->
+    {error, {bad_fun, 0, Other}}.
 
 ?DOC("Ends a trace, and returns once all is written. The last 100 ended traces answer too.").
 -spec stop(trace_ref()) -> {ok, summary()} | error().
@@ -165,7 +169,9 @@ mark(Term) ->
 ).
 -spec fold(fun((event(), Acc) -> Acc), Acc, source()) -> {ok, Acc, read_info()} | error().
 fold(Fun, Acc, Source) when is_function(Fun, 2) ->
-    ferrotrace_reader:fold(fun(Events, Inner) -> lists:foldl(Fun, Inner, Events) end, Acc, Source, plain).
+    ferrotrace_reader:fold(fun(Events, Inner) -> lists:foldl(Fun, Inner, Events) end, Acc, Source, plain);
+fold(Other, _, _) ->
+    {error, {bad_fun, 2, Other}}.
 
 ?DOC("As `print/2` with no options.").
 -spec print(source()) -> ok | error().

@@ -3,29 +3,39 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([format/1, nearest/2]).
+-export([format/1, format/2, nearest/2]).
 
 %% Options of recon_trace and redbug.
 -define(OTHER_TOOLS, #{pid => procs, io_server => print, time => max_time, msgs => max_events}).
 
+%% Terms and options are spelt last, in the caller's language.
+-type sentence() :: char() | binary() | {term, term()} | {option, atom(), string()} | [sentence()].
+-type spelling() :: #{term := fun((term()) -> unicode:chardata()), arrow := string()}.
+
 -spec format(term()) -> string().
-format({error, Reason}) ->
-    format(Reason);
 format(Reason) ->
-    Text =
-        try
-            text(Reason)
-        catch
-            error:_ -> ["tracing failed: ", term(Reason)]
-        end,
-    [First | Rest] = unicode:characters_to_list(Text),
+    Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 200}]) end,
+    format(Reason, #{term => Written, arrow => " => "}).
+
+-spec format(term(), spelling()) -> string().
+format({error, Reason}, Spelling) ->
+    format(Reason, Spelling);
+format(Reason, Spelling) ->
+    Text = try text(Reason) catch error:_ -> ["tracing failed: ", term(Reason)] end,
+    [First | Rest] = unicode:characters_to_list(spell(Text, Spelling)),
     string:uppercase([First]) ++ Rest ++ [$. || lists:last(Rest) =/= $?].
 
--spec text(term()) -> unicode:chardata().
+-spec spell(sentence(), spelling()) -> unicode:chardata() | char().
+spell({term, Term}, #{term := Written}) -> Written(Term);
+spell({option, Key, Value}, #{arrow := Arrow}) -> [atom_to_binary(Key), Arrow, Value];
+spell(Parts, Spelling) when is_list(Parts) -> [spell(Part, Spelling) || Part <- Parts];
+spell(Text, _) -> Text.
+
+-spec text(term()) -> sentence().
 text({unknown_option, scope}) ->
     "there is no option scope; local calls are always traced, so leave it out";
 text({unknown_option, Key}) when is_map_key(Key, ?OTHER_TOOLS) ->
-    ["there is no option ", term(Key), "; here it is ", term(map_get(Key, ?OTHER_TOOLS))];
+    ["there is no option ", key(Key), "; here it is ", key(map_get(Key, ?OTHER_TOOLS))];
 text({unknown_option, Key}) ->
     Keys = lists:usort([spec, load, timeout | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
     Known = lists:map(fun atom_to_binary/1, Keys),
@@ -33,26 +43,28 @@ text({unknown_option, Key}) ->
         [Near] ->
             case atom_to_binary(Key) of
                 Near -> ["the option ", Near, " does not apply to this function; leave it out"];
-                _ -> ["there is no option ", term(Key), "; did you mean ", Near, "?"]
+                _ -> ["there is no option ", key(Key), "; did you mean ", Near, "?"]
             end;
-        [] -> ["there is no option ", term(Key), "; the options are ", lists:join(", ", Known)]
+        [] -> ["there is no option ", key(Key), "; the options are ", lists:join(", ", Known)]
     end;
 text({bad_option, load, Value}) ->
     ["the option load takes true or false, not ", term(Value)];
 text({bad_option, timeout, Value}) ->
     ["the option timeout takes a positive number of milliseconds, not ", term(Value)];
 text({bad_option, Key, Value}) ->
-    ["the option ", term(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
+    ["the option ", key(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
 text({bad_options, Options}) ->
     ["options are a map or a list of {Key, Value}, which ", term(Options), " does not fit"];
 text({bad_limit, Limit}) ->
     ["the limit is a number of events or {Count, Milliseconds}, not ", term(Limit)];
+text({bad_fun, Arity, Other}) ->
+    ["the first argument is a fun of arity ", term(Arity), ", not ", term(Other), "; check the order of the arguments"];
 text({not_for_open, Key}) ->
-    ["the option ", term(Key), " would set something in the VM, which open does not do; use start"];
+    ["the option ", key(Key), " would set something in the VM, which open does not do; use start"];
 text({needs_option, Key, Other}) ->
-    ["the option ", term(Key), " needs the option ", term(Other), " beside it"];
+    ["the option ", key(Key), " needs the option ", key(Other), " beside it"];
 text({keeps_nothing, Key}) ->
-    ["the option ", term(Key), " writes records, which detail count and null do not keep; use minimal"];
+    ["the option ", key(Key), " writes records, which detail count and null do not keep; use minimal"];
 text({needs_sequence, Path}) ->
     ["several files are to be written to ", term(Path), "; put %i in the file's name, once"];
 text({buffer_too_small, Enough}) ->
@@ -87,17 +99,17 @@ text({unknown_trace, {ok, _} = Result}) ->
     ["that is a whole result, ", term(Result), "; match it with {ok, T}, and pass T"];
 text({unknown_trace, Trace}) ->
     ["this node knows no trace ", term(Trace),
-        "; ferrotrace:list() or 'ferrotrace status' gives the running ones"];
+        "; list() or 'ferrotrace status' gives the running ones"];
 text({ended, Reason}) ->
     ["the trace has ended (", term(Reason), "); start another"];
 text(no_ring) ->
-    "the trace keeps no ring; start it with ring => Bytes, or read its file";
+    ["the trace keeps no ring; start it with ", {option, ring, "Bytes"}, ", or read its file"];
 text({bad_path, Path}) ->
     ["a path is a string or a binary, not ", term(Path)];
 text({bad_source, Source}) ->
     ["a source is a path, a list of paths, or a trace with a ring, not ", term(Source)];
 text({file, Path, eexist}) ->
-    ["the file ", term(Path), " exists; choose another path, or pass overwrite => true"];
+    ["the file ", term(Path), " exists; choose another path, or pass ", {option, overwrite, "true"}];
 text({file, Path, ebusy}) ->
     ["another trace is writing ", term(Path), "; choose another path"];
 text({file, Path, Posix}) ->
@@ -152,8 +164,8 @@ text(refused) ->
 text(noconnection) ->
     "the connection to the node was lost; it may have died";
 text(not_installed) ->
-    "Ferrotrace is not on the node; "
-    "add it to the release, or start a trace with load => true or record --load";
+    ["Ferrotrace is not on the node; add it to the release, or start a trace with ", {option, load, "true"},
+        " or record --load"];
 text({other_version, Version}) ->
     ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
 text({cannot_load, otp, Ours, Theirs}) ->
@@ -166,14 +178,19 @@ text({choose_trace, []}) ->
 text({choose_trace, Names}) ->
     ["several traces with a ring are running on the node; name one of ", lists:join(", ", Names)].
 
--spec term(term()) -> unicode:chardata().
+-spec term(term()) -> sentence().
 term(Text) when is_binary(Text) ->
     term(case unicode:characters_to_list(Text) of Chars when is_list(Chars) -> Chars; _ -> binary_to_list(Text) end);
 term(Term) ->
     case Term =/= [] andalso io_lib:printable_unicode_list(Term) of
         true -> io_lib:write_string(lists:sublist(Term, 300));
-        false -> io_lib:format("~0tp", [Term], [{chars_limit, 200}])
+        false -> {term, Term}
     end.
+
+%% An option is called by its bare name in either language.
+-spec key(term()) -> sentence().
+key(Key) when is_atom(Key) -> io_lib:write_atom(Key);
+key(Key) -> term(Key).
 
 %% The one of the known names that a typo would most likely have been, if any is near.
 -spec nearest(binary(), [binary()]) -> [binary()].

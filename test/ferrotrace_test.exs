@@ -107,6 +107,11 @@ defmodule FerrotraceTest do
     assert_raise Ferrotrace.Error, fn -> Ferrotrace.info!(:unknown) end
   end
 
+  test "errors spell terms and options as Elixir does" do
+    assert Ferrotrace.format_error(Ferrotrace.start(Subject, procs: [No.Such])) =~ " is No.Such;"
+    assert Ferrotrace.format_error({:file, "a.ftr", :eexist}) =~ "pass overwrite: true."
+  end
+
   test "a module is a spec, and run! gives the result" do
     assert {1, %{events: 1}} = Ferrotrace.run!(fn -> Subject.id(1) end, Subject)
   end
