@@ -7,9 +7,8 @@
 
 -spec is_path(term()) -> boolean().
 is_path(Path) ->
-    try native(Path) of
-        Bytes -> iolist_size(Bytes) > 0 andalso Path =/= [] andalso Path =/= <<>>
-            andalso binary:match(Bytes, <<0>>) =:= nomatch
+    try encode(Path) of
+        Bytes -> Bytes =/= <<>> andalso binary:match(Bytes, <<0>>) =:= nomatch
     catch
         error:_ -> false
     end.
@@ -34,7 +33,7 @@ rotation(Path) ->
     [Folder, Before] = string:split(Front, "/", trailing),
     {<<Folder/binary, "/">>, Before, After}.
 
-%% The absolute path as it stands.
+%% The absolute path as it stands. Where the working folder is gone, the OS gets to say so.
 -spec native(ferrotrace:path()) -> binary().
 native(Path) ->
     Bytes = encode(Path),
@@ -42,7 +41,7 @@ native(Path) ->
         absolute ->
             Bytes;
         _ ->
-            {ok, Folder} = file:get_cwd(),
+            Folder = case file:get_cwd() of {ok, Working} -> Working; {error, _} -> "." end,
             <<(encode(Folder))/binary, "/", Bytes/binary>>
     end.
 

@@ -36,7 +36,7 @@ open(#{options := Options, skew := Skew} = Plan) ->
             atomics:put(Numbers, ?SKEW, Skew),
             {ok, #{id => Id, handle => Handle, options => Options, report => Report, numbers => Numbers}};
         {error, {file, Path, Posix}} ->
-            {error, {file, as_given(Path, Options), Posix}};
+            file_error(as_given(Path, Options), Posix);
         {error, _} = Error ->
             Error
     end.
@@ -58,7 +58,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
         header => header(Plan, Now),
         clock => clock(Now, map_get(skew, Plan)),
-        node => {node(), erlang:system_info(creation)},
+        node => this_node(),
         redact => lists:usort(lists:flatmap(fun spellings/1, map_get(redact, Options))),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
@@ -180,7 +180,11 @@ set_clock(#{numbers := Numbers} = Recorder) ->
 %% The node's name changes when distribution starts or stops.
 -spec set_node(t()) -> ok.
 set_node(Recorder) ->
-    native(recorder_node, Recorder, [{node(), erlang:system_info(creation)}], ok).
+    native(recorder_node, Recorder, [this_node()], ok).
+
+-spec this_node() -> {node(), Creation :: non_neg_integer()}.
+this_node() ->
+    {node(), erlang:system_info(creation)}.
 
 %% Runs the fun with the wall clock set to another node's.
 -spec with_skew(t(), integer(), fun(() -> Result)) -> Result.
@@ -306,7 +310,12 @@ save(#{options := #{overwrite := Overwrite}, numbers := Numbers} = Recorder, Pat
         {error, {file, _, eexist}} when IsNumbered ->
             save(Recorder, Path);
         {error, {file, _, Posix}} ->
-            {error, {file, File, Posix}};
+            file_error(File, Posix);
         {error, _} = Error ->
             Error
     end.
+
+%% To the OS a folder merely exists, which would suggest overwriting it.
+-spec file_error(ferrotrace:path(), atom()) -> ferrotrace:error().
+file_error(Path, Posix) ->
+    {error, {file, Path, case Posix =:= eexist andalso filelib:is_dir(Path) of true -> eisdir; false -> Posix end}}.

@@ -189,7 +189,8 @@ t_paths(Config) ->
     Path = ft:path("größe 日本.ftr", Config),
     Folder = filename:dirname(Path),
     ?assertEqual({error, {file, Folder ++ "/no/file", enoent}}, ferrotrace:open(#{file => Folder ++ "/no/file"})),
-    ?assertMatch({error, {file, _, eisdir}}, ferrotrace:open(#{file => Folder, overwrite => true})),
+    [?assertMatch({error, {file, _, eisdir}}, ferrotrace:open(#{file => Folder, overwrite => Overwrite}))
+        || Overwrite <- [true, false]],
     {ok, Trace} = ferrotrace:open(#{file => Path}),
     ?assertMatch({error, {file, _, eexist}}, ferrotrace:open(#{file => Path})),
     ?assertMatch({error, {file, _, ebusy}}, ferrotrace:open(#{file => Path, overwrite => true})),
@@ -198,6 +199,19 @@ t_paths(Config) ->
     ?assertEqual(8#600, element(8, Info) band 8#777),
     {_, #{files := [Named]}} = ft_record:calls(#{file => list_to_binary(Folder ++ "/%n-%p-%t-%i-%%")}, []),
     ?assertMatch({match, _}, re:run(Named, [atom_to_list(node()), "-", os:getpid(), "-\\d{8}T\\d{6}\\.\\d{3}Z-0-%$"])).
+
+%% As when the release that a node was started in has been cleared away.
+t_the_working_folder_is_gone(Config) ->
+    [Gone, Path] = [ft:path(Name, Config) || Name <- ["gone", "run.ftr"]],
+    ok = file:make_dir(Gone),
+    ft_peer:run(fun() ->
+        {Trace, _} = ft_record:calls(#{}, [fun() -> ft_subject:id(1) end]),
+        ok = file:set_cwd(Gone),
+        ok = file:del_dir(Gone),
+        ?assertEqual({error, {file, "./run.ftr", enoent}}, ferrotrace:snapshot(Trace, "run.ftr")),
+        ?assertMatch({error, {file, _, enoent}}, ferrotrace:open(#{file => "%i.ftr", rotate => {5000, 2}})),
+        ?assertMatch({ok, #{events := 1}}, ferrotrace:snapshot(Trace, Path))
+    end).
 
 t_rotation(Config) ->
     Options = #{file => ft:path("run-%i.ftr", Config), rotate => {20000, 3}},
@@ -300,6 +314,13 @@ t_the_fixtures_of_each_format_version_read(_) ->
         {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Stem ++ End),
         ft_fixture:assert_same(Expected, ft_fixture:portable(lists:reverse(Events)))
     end || End <- [".ftr", "-ring.ftr", "-snapshot.ftr"]].
+
+t_swapped_arguments_are_explained(_) ->
+    Work = fun() -> ok end,
+    ?assertEqual([{error, {bad_fun, 0, "lists"}}, {error, {bad_fun, 0, #{}}}, {error, {bad_fun, 2, "run.ftr"}}],
+        [ferrotrace:run("lists", Work, #{}), ferrotrace:profile(#{}, Work), ferrotrace:fold("run.ftr", 0, Work)]),
+    ?assertMatch("The first argument is a fun of arity 0, not \"lists\"" ++ _,
+        ferrotrace:format_error({bad_fun, 0, "lists"})).
 
 t_bad_options_are_explained(_) ->
     [begin

@@ -70,8 +70,7 @@ impl Book {
         namer: &impl Namer,
     ) -> Option<Frame> {
         let describe = |process: Word| {
-            let mut known = self.known.get(&process)?.known.clone();
-            known.retain(|_, text| !text.is_empty());
+            let known = self.known.get(&process)?.known.clone();
             let mut id = Vec::new();
             (!known.is_empty()).then(|| namer.name(process, &mut id)).map(|()| (id, known))
         };
