@@ -331,6 +331,6 @@ t_the_node_changes_its_name(_) ->
         {ok, Trace} = ferrotrace:start("ft_subject:id, send", Options),
         [begin ok = net_kernel:stop(), Name('later@127.0.0.1') end || _ <- lists:seq(1, 100)],
         [begin exit(Pid, kill), ft:await(Pid) end || Pid <- [Busy, Dirty]],
-        ft:until(fun() -> ft_subject:id(self()), lists:last(ft_record:arguments(Trace)) =:= self() end),
+        ft:until(fun() -> ft_subject:id(self()), lists:suffix([self()], ft_record:arguments(Trace)) end),
         ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace))
     end).
