@@ -63,6 +63,18 @@ t_rare_events_and_names_outlast_busy_ones(Config) ->
     ?assertMatch({match, _}, re:run(Json, "\"name\":\"ft_named\".*\\n.*\"initial_call\":\"gen_event:init_it/6\""),
         Json).
 
+t_a_name_outlasts_a_stream_of_short_lived_processes(Config) ->
+    Path = ft:path("snapshot.ftr", Config),
+    Early = ft:idle(fun() -> ft_subject:id(early) end),
+    register(ft_early, Early),
+    {ok, Trace} = ferrotrace:start("ft_subject:id", #{budget => infinity}),
+    ft:go(Early),
+    [ft:await(spawn(ft_subject, id, [N])) || N <- lists:seq(1, 15000)],
+    {ok, #{overwritten := 0}} = ferrotrace:snapshot(Trace, Path),
+    ferrotrace:stop(Trace),
+    ?assertMatch(["ft_early  ft_subject:id(early)"],
+        ft_record:lines(element(2, ft_record:cli(["print", "--match", "early", Path])))).
+
 init([]) -> {ok, []}.
 handle_event(_, []) -> ft_subject:id(1), {ok, []}.
 

@@ -3,18 +3,18 @@
 use std::collections::{HashSet, VecDeque};
 
 use ferrotrace_format::{Frame, FrameKind, Keyed, Namer, Names, Word};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const CAPACITY: usize = 10_000;
 
-/// It takes no memory of its own until the process is described, which most never are.
 #[derive(Default)]
 struct Page {
     known: Keyed,
-    /// Whether it has been among the strangers, or needs not to be.
-    is_met: bool,
+    /// Whether there is nothing left to ask the process.
+    is_whole: bool,
 }
 
+/// Only a process that was described has a page, so a stream of short-lived ones evicts none.
 #[derive(Default)]
 pub struct Book {
     known: FxHashMap<Word, Page>,
@@ -39,22 +39,34 @@ impl Book {
         self.known.entry(process).or_default()
     }
 
+    fn is_stranger(&self, process: Word) -> bool {
+        !self.known.get(&process).is_some_and(|page| page.is_whole)
+    }
+
     /// Notes that a block names the process.
     pub fn meet(&mut self, process: Word) {
-        if !std::mem::replace(&mut self.entry(process).is_met, true) {
+        if self.is_stranger(process) {
             self.strangers.truncate(CAPACITY - 1);
             self.strangers.push_front(process);
         }
     }
 
-    /// The newest first: they are the likeliest to be alive.
-    pub fn strangers(&mut self, most: usize) -> Vec<Word> {
-        self.strangers.drain(..most.min(self.strangers.len())).collect()
+    /// The newest first. The dead are passed over, as nothing can be learnt of them.
+    pub fn strangers(&mut self, most: usize, is_alive: impl Fn(Word) -> bool) -> Vec<Word> {
+        let mut found = FxHashSet::default();
+        while found.len() < most
+            && let Some(process) = self.strangers.pop_front()
+        {
+            if self.is_stranger(process) && is_alive(process) {
+                found.insert(process);
+            }
+        }
+        found.into_iter().collect()
     }
 
     pub fn describe(&mut self, process: Word, known: Keyed) {
         let page = self.entry(process);
-        page.is_met |= known.contains_key("initial_call");
+        page.is_whole |= known.contains_key("initial_call");
         page.known.extend(known);
         self.news.insert(process);
     }
@@ -81,7 +93,7 @@ impl Book {
 
 /// The processes that one file has described.
 #[derive(Default)]
-pub struct Described(HashSet<Word>);
+pub struct Described(FxHashSet<Word>);
 
 impl Described {
     /// Those of the processes that are new to the file.
@@ -94,6 +106,6 @@ impl Described {
 
     /// Those of the processes that the file has used.
     pub fn among(&self, processes: &HashSet<Word>) -> Vec<Word> {
-        processes.intersection(&self.0).copied().collect()
+        processes.iter().copied().filter(|process| self.0.contains(process)).collect()
     }
 }

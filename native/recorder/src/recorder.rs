@@ -281,11 +281,6 @@ impl<H> Recorder<H> {
         *locked(&self.clock) = clock;
     }
 
-    /// Up to `most` processes that have come up in events and are not yet described.
-    pub fn strangers(&self, most: usize) -> Vec<Word> {
-        locked(&self.book).strangers(most)
-    }
-
     /// Adds to what is known of a process.
     pub fn describe(&self, process: Word, known: Keyed) {
         locked(&self.book).describe(process, known);
@@ -305,6 +300,11 @@ impl<H> Recorder<H> {
 }
 
 impl<H: Host> Recorder<H> {
+    /// Up to `most` living processes that have come up in events and are not yet described.
+    pub fn strangers(&self, most: usize) -> Vec<Word> {
+        locked(&self.book).strangers(most, |process| self.host.is_alive(process))
+    }
+
     /// The word's text, if it is an atom.
     pub(crate) fn text(&self, word: Word) -> String {
         let mut bytes = Vec::new();
