@@ -141,7 +141,9 @@ pub fn write(term: &Term, out: &mut Vec<u8>) {
             out.push(FLOAT);
             out.extend_from_slice(&value.to_be_bytes());
         }
-        Term::Id(id) => write_id(id, out),
+        Term::Id(id) => {
+            write_id(id.kind, |out| write_atom(&id.node, out), id.creation, &id.words, out);
+        }
         Term::Export(function) => {
             out.push(EXPORT);
             write_atom(&function.module, out);
@@ -180,17 +182,27 @@ fn write_integer(value: i64, out: &mut Vec<u8>) {
     }
 }
 
-fn write_id(id: &Id, out: &mut Vec<u8>) {
-    let words = id.words.iter().flat_map(|word| word.to_be_bytes());
-    let creation = id.creation.to_be_bytes();
-    if id.kind == IdKind::Reference {
+/// Appends a pid, port or reference from the parts of an [`Id`]. `node` appends the node's atom.
+pub fn write_id(
+    kind: IdKind,
+    node: impl FnOnce(&mut Vec<u8>),
+    creation: u32,
+    words: &[u32],
+    out: &mut Vec<u8>,
+) {
+    let put = |words: &[u32], out: &mut Vec<u8>| {
+        words.iter().for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+    };
+    if kind == IdKind::Reference {
         out.push(REFERENCE);
-        out.extend_from_slice(&(id.words.len() as u16).to_be_bytes());
-        write_atom(&id.node, out);
-        out.extend(creation.into_iter().chain(words));
+        out.extend_from_slice(&(words.len() as u16).to_be_bytes());
+        node(out);
+        put(&[creation], out);
+        put(words, out);
     } else {
-        out.push(if id.kind == IdKind::Pid { PID } else { WIDE_PORT });
-        write_atom(&id.node, out);
-        out.extend(words.chain(creation));
+        out.push(if kind == IdKind::Pid { PID } else { WIDE_PORT });
+        node(out);
+        put(words, out);
+        put(&[creation], out);
     }
 }

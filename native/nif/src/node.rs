@@ -4,11 +4,13 @@
 //! distribution starts or stops. Only normal schedulers are stopped for that. The VM's text for an
 //! identifier needs no such pointer, so the numbers come from there and the name from Erlang.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use ferrotrace_format::{Id, IdKind, Term as Recorded, external};
+use ferrotrace_format::{IdKind, Term as Recorded, Word, external};
 use rustler::Atom;
+use smallvec::{SmallVec, smallvec};
 
 use crate::term::{Env, Term};
 
@@ -35,31 +37,43 @@ impl Node {
 
     /// Appends the external format of an atom, pid, port or reference. Any thread may call it.
     pub fn encode<'a>(&self, env: Env<'a>, term: Term<'a>, out: &mut Vec<u8>) {
-        match term.atom().is_none().then(|| self.own(env, term)).flatten() {
-            Some(id) => external::write(&Recorded::Id(id.into()), out),
-            None => _ = env.external(term, |bytes| out.extend_from_slice(bytes)),
-        }
+        let Some((kind, words)) = term.atom().is_none().then(|| numbers(term)).flatten() else {
+            return append(env, term, out);
+        };
+        let creation = self.creation.load(Relaxed);
+        external::write_id(kind, |out| self.append_name(env, out), creation, &words, out);
     }
 
-    fn own<'a>(&self, env: Env<'a>, term: Term<'a>) -> Option<Id> {
-        let (kind, words) = numbers(term)?;
-        // SAFETY: `set` took the word from an atom.
-        let name = unsafe { Term::from_word(self.name.load(Relaxed)) };
-        let Ok(Recorded::Atom(node)) = env.external(name, external::parse)? else { return None };
-        Some(Id { kind, node, creation: self.creation.load(Relaxed), words })
+    /// Each thread keeps the last name: encoding it anew would double the cost of a pid.
+    fn append_name(&self, env: Env, out: &mut Vec<u8>) {
+        thread_local!(static LAST: RefCell<(Word, Vec<u8>)> = RefCell::default());
+        let name = self.name.load(Relaxed);
+        LAST.with_borrow_mut(|(word, bytes)| {
+            if std::mem::replace(word, name) != name || bytes.is_empty() {
+                bytes.clear();
+                // SAFETY: `set` took the word from an atom.
+                append(env, unsafe { Term::from_word(name) }, bytes);
+            }
+            out.extend_from_slice(bytes);
+        });
     }
 }
 
+fn append<'a>(env: Env<'a>, term: Term<'a>, out: &mut Vec<u8>) {
+    env.external(term, |bytes| out.extend_from_slice(bytes));
+}
+
 /// `None` for another node's identifier, whose text does not begin with zero.
-fn numbers(term: Term) -> Option<(IdKind, Box<[u32]>)> {
+fn numbers(term: Term) -> Option<(IdKind, SmallVec<[u32; 5]>)> {
     let mut buffer = [0; 512];
     let text = str::from_utf8(term.text(buffer.len(), &mut buffer)).ok()?;
-    let (kind, numbers) = text.strip_suffix('>')?.split_once("<0.")?;
-    let words = numbers.split('.').map(|number| number.parse().ok());
+    let (kind, numbers) = text.strip_suffix('>')?.split_once('<')?;
+    let numbers = numbers.strip_prefix("0.")?;
+    let words = numbers.split(['.']).map(|number| number.parse().ok());
     Some(match kind {
         "#Port" => {
             let number: u64 = numbers.parse().ok()?;
-            (IdKind::Port, [(number >> 32) as u32, number as u32].into())
+            (IdKind::Port, smallvec![(number >> 32) as u32, number as u32])
         }
         "#Ref" => (IdKind::Reference, words.rev().collect::<Option<_>>()?),
         _ => (IdKind::Pid, words.collect::<Option<_>>()?),
@@ -69,7 +83,7 @@ fn numbers(term: Term) -> Option<(IdKind, Box<[u32]>)> {
 /// Whether the text of each sample has the numbers that the VM encodes. Call on a normal scheduler.
 pub fn holds<'a>(env: Env<'a>, samples: &[Term<'a>]) -> bool {
     samples.iter().all(|&term| match env.external(term, external::parse) {
-        Some(Ok(Recorded::Id(id))) => numbers(term) == Some((id.kind, id.words.clone())),
+        Some(Ok(Recorded::Id(id))) => numbers(term) == Some((id.kind, id.words[..].into())),
         _ => false,
     })
 }
