@@ -1,14 +1,9 @@
 //! Forwarding: with a pid or port as its state, the tracer does just what `erl_tracer` does.
 
-use smallvec::{SmallVec, smallvec};
-
 use crate::atoms;
 use crate::callbacks::Answer;
 use crate::event::Event;
 use crate::term::{self, Env, Term};
-
-/// The longest trace message has eight elements, so building one never touches the heap.
-type Elements<'a> = SmallVec<[Term<'a>; 8]>;
 
 #[inline]
 pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
@@ -27,22 +22,24 @@ pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
 #[inline]
 pub fn trace<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
     let receiver = env.receiver(state)?;
-    let sequential = event.tag.is(atoms::seq_trace());
-    let mut elements: Elements = if sequential {
-        smallvec![event.tag, event.tracee, event.message]
-    } else {
-        smallvec![atoms::trace().into(), event.tracee, event.tag, event.message]
-    };
     let options = event.read_options(env);
-    let present = [options.extra, options.match_result, options.scheduler].into_iter().flatten();
-    present.for_each(|element| elements.push(element));
-    if let Some(kind) = options.timestamp {
-        elements.push(timestamp(env, kind)?);
-        if !sequential {
-            elements[0] = atoms::trace_ts().into();
-        }
+    let time = match options.timestamp {
+        Some(kind) => Some(timestamp(env, kind)?),
+        None => None,
+    };
+    let Event { tag, tracee, message, .. } = event;
+    let first = if time.is_some() { atoms::trace_ts() } else { atoms::trace() };
+    // The longest trace message has eight elements. A sequential one starts at its tag.
+    let mut elements = [first.into(), tracee, tag, message, tag, tag, tag, tag];
+    let (start, mut end) = (usize::from(tag.is(atoms::seq_trace())), 4);
+    if start == 1 {
+        elements.swap(1, 2);
     }
-    env.deliver(receiver, env.make_tuple(&elements));
+    for element in [options.extra, options.match_result, options.scheduler, time].iter().flatten() {
+        elements[end] = *element;
+        end += 1;
+    }
+    env.deliver(receiver, env.make_tuple(&elements[start..end]));
     Some(())
 }
 
