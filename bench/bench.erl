@@ -1,10 +1,11 @@
 %% Runs the benchmarks and prints a table of ratios.
 %%
-%% The variants of a comparison take turns within each round, in rotating order. A ratio is the
-%% median over the rounds of that round's own ratio, so that drift in the machine cancels out.
+%% The variants of a comparison take turns within each round, in rotating order. Each round has its own
+%% ratio, so that drift in the machine cancels out. The order alone can move that by a fifth, so the
+%% result is the geometric mean of each order's median.
 -module(bench).
 
--export([main/1, rounds/2, median/1, ratio/3, row/3, row/2, scratch/1, timed/1]).
+-export([main/1, rounds/2, median/1, ratio/3, row/3, row/2, scratch/1, timed/1, cpu_time/1]).
 
 -export_type([rounds/0]).
 
@@ -26,19 +27,23 @@ main(Sections) ->
 rounds(Count, Variants) ->
     tl([
         begin
-            {Front, Back} = lists:split(Round rem length(Variants), Variants),
-            maps:from_list([{Name, Run()} || {Name, Run} <- Back ++ Front])
+            Order = Round rem length(Variants),
+            {Front, Back} = lists:split(Order, Variants),
+            maps:from_list([{order, Order} | [{Name, Run()} || {Name, Run} <- Back ++ Front]])
         end
      || Round <- lists:seq(0, Count)
     ]).
 
--spec median([number()]) -> number().
+-spec median([number()]) -> float().
 median(Values) ->
-    lists:nth((length(Values) + 1) div 2, lists:sort(Values)).
+    {Count, Sorted} = {length(Values), lists:sort(Values)},
+    (lists:nth((Count + 1) div 2, Sorted) + lists:nth(Count div 2 + 1, Sorted)) / 2.
 
 -spec ratio(term(), term(), rounds()) -> number().
 ratio(Over, Under, Rounds) ->
-    median([map_get(Over, Round) / map_get(Under, Round) || Round <- Rounds]).
+    Ratio = fun(Round) -> map_get(Over, Round) / map_get(Under, Round) end,
+    ByOrder = maps:values(maps:groups_from_list(fun(#{order := Order}) -> Order end, Ratio, Rounds)),
+    math:exp(lists:sum([math:log(median(Ratios)) || Ratios <- ByOrder]) / length(ByOrder)).
 
 -spec row(iodata(), number()) -> ok.
 row(Label, Value) ->
@@ -68,3 +73,17 @@ timed(Fun) ->
     Start = erlang:monotonic_time(nanosecond),
     _ = Fun(),
     erlang:monotonic_time(nanosecond) - Start.
+
+%% Nanoseconds that all threads of the OS process run meanwhile, in the kernel too, as Linux tells.
+-spec cpu_time(fun(() -> term())) -> integer().
+cpu_time(Fun) ->
+    Before = run_times(),
+    _ = Fun(),
+    lists:sum([Time - maps:get(Thread, Before, 0) || {Thread, Time} <- maps:to_list(run_times())]).
+
+-spec run_times() -> #{file:filename() => integer()}.
+run_times() ->
+    maps:from_list([
+        {Path, element(1, string:to_integer(Text))}
+     || Path <- filelib:wildcard("/proc/self/task/*/schedstat"), {ok, Text} <- [file:read_file(Path)]
+    ]).

@@ -9,13 +9,13 @@ run() ->
     logger:set_primary_config(level, error),
     bench_load:compile(),
     Broad = with_load(fun bench_load:compile/0, fun(Counter) ->
-        bench:rounds(5, [{untraced, fun() -> pace(Counter, 2000) end}, {traced, fun() -> everything(Counter) end}])
+        bench:rounds(6, [{untraced, fun() -> pace(Counter, 2000) end}, {traced, fun() -> everything(Counter) end}])
     end),
     bench:row("compiling, three seconds after start(\"all\")", bench:ratio(traced, untraced, Broad), {at_most, 1.15}),
     Lost = with_load(fun bench_load:compile/0, fun(_) -> element(2, narrow(fun() -> timer:sleep(3000) end)) end),
     bench:row("events of one rare function lost on that node", Lost, {at_most, 0}),
     Traced = fun() -> {Took, 0} = narrow(fun ping_pong/0), Took end,
-    Narrow = bench:rounds(61, [{untraced, fun() -> element(1, calling_rare(fun ping_pong/0)) end}, {traced, Traced}]),
+    Narrow = bench:rounds(62, [{untraced, fun() -> element(1, calling_rare(fun ping_pong/0)) end}, {traced, Traced}]),
     PingPong = bench:ratio(traced, untraced, Narrow),
     bench:row("message ping-pong beside a trace of that function", PingPong, {at_most, 1.05}).
 

@@ -4,7 +4,7 @@
 -export([run/0]).
 
 -define(STEPS, 10000).
--define(ROUNDS, 201).
+-define(ROUNDS, 402).
 
 -spec run() -> ok.
 run() ->
@@ -17,6 +17,9 @@ run() ->
         {Arguments, Flags} <- [{"arity only", [arity]}, {"14-node argument", []}],
         {Stamped, More} <- [{"no timestamp", []}, {"timestamp", [monotonic_timestamp]}]
     ],
+    Same = fun() -> once(erl_tracer, [arity], 1) end,
+    Control = bench:rounds(?ROUNDS, [{one, Same}, {other, Same}]),
+    bench:row("erl_tracer over itself, which shows the noise", bench:ratio(one, other, Control)),
     erlang:trace_pattern({bench_load, step, 1}, false, [local]),
     ok.
 

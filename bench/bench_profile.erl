@@ -20,8 +20,11 @@ against_fprof() ->
     Profile = fun() -> quietly(fun() -> ok = fprof:profile(file, Theirs), fprof:stop() end) end,
     _ = {Record(), Apply()},
     Steps = [{record, Record}, {analyse, Analyse}, {apply, Apply}, {profile, Profile}],
-    Rounds = bench:rounds(11, [{Name, fun() -> bench:timed(Step) end} || {Name, Step} <- Steps]),
-    Whole = [#{ours => R + A, fprof => T + P} || #{record := R, analyse := A, apply := T, profile := P} <- Rounds],
+    Rounds = bench:rounds(12, [{Name, fun() -> bench:timed(Step) end} || {Name, Step} <- Steps]),
+    Whole = [
+        Round#{ours => R + A, fprof => T + P}
+     || #{record := R, analyse := A, apply := T, profile := P} = Round <- Rounds
+    ],
     bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 40}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),
     lists:foreach(fun file:delete/1, [Ours, Theirs]).
@@ -41,7 +44,7 @@ long_traces() ->
     [Short, Long] = [record(Millions) || Millions <- [20, 200]],
     Top = fun(Path) -> fun() -> bench:timed(fun() -> put(peak, max(get(peak), top(Path))) end) end end,
     put(peak, 0),
-    Rounds = bench:rounds(3, [{short, Top(Short)}, {long, Top(Long)}]),
+    Rounds = bench:rounds(4, [{short, Top(Short)}, {long, Top(Long)}]),
     bench:row("top on 200 million events over top on 20 million", bench:ratio(long, short, Rounds), {at_most, 12}),
     bench:row("its peak memory, in MB", get(peak) / 1000, {at_most, 200}),
     lists:foreach(fun file:delete/1, [Short, Long]).
@@ -84,11 +87,9 @@ sampling() ->
     Idle = fun(Options) ->
         fun() ->
             {ok, Trace} = ferrotrace:start([], Options),
-            {Before, _} = statistics(runtime),
-            timer:sleep(2050),
-            {After, _} = statistics(runtime),
+            Busy = bench:cpu_time(fun() -> timer:sleep(2050) end),
             {ok, _} = ferrotrace:stop(Trace),
-            (After - Before) / 20
+            Busy / 2.05e7
         end
     end,
     Rounds = bench:rounds(3, [{off, Idle(#{})} | [{Ms, Idle(#{sample_memory => Ms})} || Ms <- [1000, 100]]]),

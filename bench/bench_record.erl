@@ -33,12 +33,13 @@ run() ->
     bench:row("dbg's file port over full", bench:ratio(dbg_file, ours, FullRounds), {at_least, 2.5}),
     Pair = fun(Count, Over, Under) -> bench:ratio(over, under, bench:rounds(Count, [{over, Over}, {under, Under}])) end,
     Run = fun(Tracer, Count, Steps) -> fun() -> once(Tracer, Minimal, Count, Steps) / (Count * Steps) end end,
-    Floor = Pair(101, Run({recorder, #{detail => null}}, 1, ?STEPS), Run(empty_c, 1, ?STEPS)),
+    {Null, Ours} = {{recorder, #{detail => null}}, to_file(minimal)},
+    Floor = Pair(202, Run(Null, 1, ?STEPS), Run(empty_c, 1, ?STEPS)),
     bench:row("the floor over an empty C tracer", Floor, {at_most, 1.03}),
-    Ours = to_file(minimal),
-    Many = Pair(?ROUNDS, Run(Ours, 1000, 400), Run(Ours, 2, 200000)),
-    bench:row("an event among 1000 processes over one among 2", Many),
-    bench:row("an event in a run ten times as long", Pair(11, Run(Ours, 1, 10 * ?STEPS), Run(Ours, 1, ?STEPS))),
+    Many = fun(Tracer) -> Pair(42, Run(Tracer, 1000, 400), Run(Tracer, 2, 200000)) end,
+    bench:row("an event among 1000 processes over one among 2", Many(Ours)),
+    bench:row("the same with an empty C tracer", Many(empty_c)),
+    bench:row("an event in a run ten times as long", Pair(14, Run(Ours, 1, 10 * ?STEPS), Run(Ours, 1, ?STEPS))),
     bench:row("dbg's file over ours in size, tracing the compiler", size_ratio(), {at_least, 12}).
 
 -spec to_file(minimal | full) -> tracer().
@@ -60,7 +61,7 @@ table_row({Label, Detail, Load}, Count) ->
     Rounds = bench:rounds(?ROUNDS, Variants),
     io:format("  ~-30s ~6b ~9.2f ~8.2f ~8.2f ~6.2f ~11.2f ~9.2f~n", [
         io_lib:format("~s, ~b", [Label, Count]),
-        bench:median([Floor || #{floor := Floor} <- Rounds]) div ?STEPS
+        round(bench:median([Floor || #{floor := Floor} <- Rounds]) / ?STEPS)
         | [bench:ratio(Name, floor, Rounds) || {Name, _} <- tl(Tracers)]
     ]),
     Rounds.
