@@ -13,19 +13,22 @@
 -define(PROBES, 300).
 
 -type muted() :: mfa() | {module(), '_', '_'}.
+-type watchers() :: [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}].
 
 -record(code, {
     vm :: ferrotrace_vm:t() | undefined,
     rules :: [ferrotrace_select:t()],
-    watchers :: [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}],
+    watchers :: watchers(),
     call_tree :: boolean(),
     %% The match spec of every function, where that holds for any module and nothing is ever muted.
     on_load :: ferrotrace_match_spec:t() | false,
     %% A muted module keeps the functions that triggers watch. A muted function does not.
     muted = #{} :: #{muted() => []},
     frameless = #{} :: #{mfa() => []},
-    %% Every loaded module, with its MD5 if a rule is about it.
-    known = #{} :: #{module() => binary() | other},
+    %% As `erlang:loaded/0` gave them, so that one comparison shows that none came or went.
+    loaded = [] :: [module()],
+    %% The MD5 of each module that a rule is about.
+    known = #{} :: #{module() => binary()},
     patterns = #{} :: #{module() => ferrotrace_vm:patterns()},
     %% How many functions of each module the trace's own rules select.
     counts = #{} :: #{module() => non_neg_integer()}
@@ -42,7 +45,8 @@ prepare(#{rules := Rules, watchers := Watchers, options := #{call_tree := CallTr
         watchers = [{Watcher, ferrotrace_select:resolve(Own)} || #{rules := Own} = Watcher <- Watchers],
         call_tree = CallTree
     },
-    #code{patterns = Patterns} = Code = work_out(ferrotrace_select:candidates(), Empty),
+    Loaded = erlang:loaded(),
+    #code{patterns = Patterns} = Code = work_out(ferrotrace_select:traceable(Loaded), Empty#code{loaded = Loaded}),
     case ferrotrace_vm:taken_functions([{M, F, A} || {M, Own} <- maps:to_list(Patterns), {F, A} <- maps:keys(Own)]) of
         [] -> Code;
         Taken -> throw({already_traced, lists:sort(Taken)})
@@ -74,17 +78,23 @@ work_out(Modules, Code) ->
     lists:foldl(fun work_out_module/2, Code, Modules).
 
 -spec work_out_module(module(), t()) -> t().
-work_out_module(Module, #code{known = Known, patterns = Patterns, counts = Counts} = Code) ->
+work_out_module(Module, Code) ->
     Rules = ferrotrace_select:covers(Code#code.rules, Module),
     Watchers = [
         {Watcher, Own}
      || {Watcher, All} <- Code#code.watchers, [_ | _] = Own <- [ferrotrace_select:covers(All, Module)]
     ],
-    IsCovered = {Rules, Watchers} =/= {[], []},
-    Md5 = if IsCovered -> md5(Module); true -> other end,
+    case {Rules, Watchers} of
+        {[], []} -> Code;
+        _ -> work_out_covered(Module, Rules, Watchers, Code)
+    end.
+
+-spec work_out_covered(module(), [ferrotrace_select:t()], watchers(), t()) -> t().
+work_out_covered(Module, Rules, Watchers, #code{known = Known, patterns = Patterns, counts = Counts} = Code) ->
+    Md5 = md5(Module),
     Selected = [
         {{Name, Arity}, ferrotrace_select:applying(Rules, Name, Arity)}
-     || IsCovered, {Name, Arity} <- ferrotrace_select:functions(Module)
+     || {Name, Arity} <- ferrotrace_select:functions(Module)
     ],
     Own = maps:from_list([
         {Function, MatchSpec}
@@ -101,8 +111,7 @@ work_out_module(Module, #code{known = Known, patterns = Patterns, counts = Count
 md5(Module) ->
     try erlang:get_module_info(Module, md5) catch error:badarg -> <<>> end.
 
--spec match_spec(mfa(), [ferrotrace_spec:rule()], [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}], t()) ->
-    ferrotrace_match_spec:t() | false.
+-spec match_spec(mfa(), [ferrotrace_spec:rule()], watchers(), t()) -> ferrotrace_match_spec:t() | false.
 match_spec(MFA, _, _, #code{muted = Muted}) when is_map_key(MFA, Muted) ->
     false;
 match_spec({Module, Name, Arity} = MFA, Applying, Watchers, #code{muted = Muted, frameless = Frameless} = Code) ->
@@ -129,32 +138,29 @@ match_spec({Module, Name, Arity} = MFA, Applying, Watchers, #code{muted = Muted,
 %% Picks up the modules that are new or were reloaded, and gives those that it traces late. A lost
 %% pattern means a reload, unless a witness says that another tool took it.
 -spec poll(t(), MayBeReload :: boolean()) -> {ok, [module()], t()} | cleared.
-poll(#code{vm = Vm, known = Known, patterns = Patterns} = Code, MayBeReload) ->
-    Loaded = ferrotrace_select:candidates(),
+poll(#code{vm = Vm, loaded = Before, known = Known, patterns = Patterns} = Code, MayBeReload) ->
+    Loaded = erlang:loaded(),
+    {Came, Gone} = if Loaded =:= Before -> {[], []}; true -> {Loaded -- Before, Before -- Loaded} end,
     Probes = max(1, ?PROBES div max(1, map_size(Patterns))),
     IsSet = fun(Module) ->
         Sample = lists:sublist(maps:keys(maps:get(Module, Patterns, #{})), Probes),
         lists:all(fun({Name, Arity}) -> ferrotrace_vm:is_set(Vm, {Module, Name, Arity}) end, Sample)
     end,
-    IsSame = fun(Module) ->
-        case Known of
-            #{Module := Md5} -> Md5 =:= other orelse Md5 =:= md5(Module);
-            #{} -> false
-        end
-    end,
-    {Same, New} = lists:partition(IsSame, Loaded),
+    IsSame = fun(Module) -> map_get(Module, Known) =:= md5(Module) end,
+    {Same, Changed} = lists:partition(IsSame, maps:keys(Known) -- Gone),
+    New = lists:uniq(Changed ++ ferrotrace_select:traceable(Came)),
     %% Reloading clears the patterns even when the code is the same.
     Lost = [Module || Module <- Same, not IsSet(Module)],
-    Gone = maps:keys(maps:without(Loaded, Known)),
     WasTaken = fun(Module) -> not MayBeReload orelse ferrotrace_vm:has_witness(Module) end,
     case {lists:any(WasTaken, Lost), New ++ Lost, Gone} of
         {true, _, _} ->
             cleared;
         {false, [], []} ->
-            {ok, [], Code};
+            {ok, [], Code#code{loaded = Loaded}};
         {false, Fresh, _} ->
             _ = [ferrotrace_vm:forget(Vm, Module) || Module <- Gone ++ Fresh, not IsSet(Module)],
-            Remaining = Code#code{known = maps:without(Gone, Known), patterns = maps:without(Gone, Patterns)},
+            Remaining =
+                Code#code{loaded = Loaded, known = maps:without(Gone, Known), patterns = maps:without(Gone, Patterns)},
             #code{patterns = Now} = Updated = apply_to_vm(Fresh, work_out(Fresh, Remaining)),
             {ok, [Module || Module <- Fresh, Code#code.on_load =:= false, is_map_key(Module, Now)], Updated}
     end.

@@ -3,7 +3,7 @@
 -include("ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([resolve/1, covers/2, applying/3, functions/1, candidates/0, explain/1]).
+-export([resolve/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
 
 -export_type([t/0]).
 
@@ -28,7 +28,7 @@ resolve(Rules) ->
         #{rule => Rule, module => module_test(Modules), function => name_test(Function)}
      || #{modules := Modules, function := Function} = Rule <- Rules
     ],
-    Loaded = candidates(),
+    Loaded = traceable(erlang:loaded()),
     _ = [throw({no_match, Source}) || #{rule := #{source := Source}} = One <- Resolved, not selects_any(One, Loaded)],
     Resolved.
 
@@ -37,10 +37,9 @@ selects_any(#{module := IsModule} = Rule, Modules) ->
     Selects = fun(Module) -> IsModule(Module) andalso lists:any(fun(F) -> selects(Rule, F) end, functions(Module)) end,
     lists:any(Selects, Modules).
 
-%% The loaded modules that may be traced.
--spec candidates() -> [module()].
-candidates() ->
-    erlang:loaded() -- ferrotrace_own:modules().
+-spec traceable([module()]) -> [module()].
+traceable(Modules) ->
+    Modules -- ferrotrace_own:modules().
 
 -spec functions(module()) -> [{atom(), arity()}].
 functions(Module) ->
