@@ -22,8 +22,13 @@ t_a_request_across_three_nodes(Config) ->
     [Controller | Peers] =
         [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, with}, {b, {later, 1}}, {c, {later, 2}}]],
     ct:pal("OTP ~p", [[call(Peer, fun ft:otp/0) || Peer <- Peers]]),
-    [call(Peer, fun() -> {ok, _} = gen_server:start({local, request_SUITE}, request_SUITE, [], []), ft_cluster:relay([]) end) || Peer <- Peers],
-    Relay = fun() -> call(hd(Peers), fun() -> [done = ft_cluster:relay([name(b), name(c)]) || _ <- lists:seq(1, 50)] end) end,
+    [call(Peer, fun() ->
+        {ok, _} = gen_server:start({local, request_SUITE}, request_SUITE, [], []),
+        ft_cluster:relay([])
+    end) || Peer <- Peers],
+    Relay = fun() ->
+        call(hd(Peers), fun() -> [done = ft_cluster:relay([name(b), name(c)]) || _ <- lists:seq(1, 50)] end)
+    end,
     Relay(),
     {ok, Cluster} = start(Controller, [a, b, c], "ft_cluster:relay -> return",
         #{load => true, events => [send, 'receive'], budget => infinity}),

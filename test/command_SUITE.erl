@@ -69,7 +69,8 @@ t_record_to_a_limit_and_past_a_death(Config) ->
     call(A, fun() -> ft_subject:count(1, 10) end),
     {1, Lines} = finish(Port),
     ?assertMatch({match, _},
-        re:run(Lines, "\"events\": 3,.*\"reason\": \"max_events\".*\"b@localhost\": {\\s*\"error\": \"The connection.*failed on b@localhost")),
+        re:run(Lines, "\"events\": 3,.*\"reason\": \"max_events\".*"
+            "\"b@localhost\": {\\s*\"error\": \"The connection.*failed on b@localhost")),
     ?assertEqual([1, 2, 3], ft_record:arguments(Folder ++ "a@localhost.ftr")).
 
 t_a_killed_command_leaves_nothing(Config) ->
@@ -86,7 +87,8 @@ t_status_and_snapshot(Config) ->
     Snapshot = ["snapshot", "--node", "a@127.0.0.1", "-o", Path],
     ?assertMatch({1, <<"ferrotrace: a@127.0.0.1: No trace with a ring", _/binary>>}, cli(Snapshot, Config)),
     call(Peer, fun() -> {ok, _} = ferrotrace:start("ft_subject:id", #{name => orders}), ft_subject:id(1) end),
-    ok = file:write_file(filename:join(proplists:get_value(temporary, Config), ".erlang.cookie"), ft_cluster:cookie() ++ "\r\n"),
+    ok = file:write_file(filename:join(proplists:get_value(temporary, Config), ".erlang.cookie"),
+        ft_cluster:cookie() ++ "\r\n"),
     {0, Status} = ft_record:cli(["status", "--node", " 'a@127.0.0.1'"], env(Config)),
     ?assertMatch({match, _}, re:run(Status, "^a@127.0.0.1: 1 trace running\n.*\n +1 +1 +0 +0 .* ring  orders\n$")),
     ?assertMatch({0, _}, cli(Snapshot ++ ["orders"], Config)),

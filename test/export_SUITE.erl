@@ -70,14 +70,18 @@ t_a_gap_and_a_mute_show_in_every_view(Config) ->
     [?assertMatch({match, _}, re:run(Text, Word), {Command, Word})
         || {Command, Text} <- Files ++ Screens, Word <- ["dropped", "muted|no longer traces"]],
     ?assertMatch([_ | _], [Count || {drop, Count} <- read_back(export("dbg", Path, []))]),
-    ?assertMatch({ok, [#{muted := true} | _], #{dropped := Dropped}} when Dropped > 0,
-        case ferrotrace:analyze(Path) of {ok, Rows, Info} -> {ok, [Row || #{mfa := {_, tail, _}} = Row <- Rows], Info} end).
+    {ok, Rows, #{dropped := Dropped}} = ferrotrace:analyze(Path),
+    ?assertEqual({[true], true}, {[Muted || #{mfa := {_, tail, _}, muted := Muted} <- Rows], Dropped > 0}).
 
 t_mermaid(Config) ->
     Path = ft:path("shop.ftr", Config),
     ft_peer:run(fun() ->
         shop:start(),
-        Work = fun() -> gen_server:call(pricer, {price, 2}), gen_server:cast(pricer, "<b>;\n"), ferrotrace:mark(done) end,
+        Work = fun() ->
+            gen_server:call(pricer, {price, 2}),
+            gen_server:cast(pricer, "<b>;\n"),
+            ferrotrace:mark(done)
+        end,
         Client = ft:idle(Work),
         register(client, Client),
         logger:set_primary_config(level, none),
@@ -86,7 +90,8 @@ t_mermaid(Config) ->
         ferrotrace:stop(Trace)
     end),
     ?assertMatch([
-        "sequenceDiagram", "    participant P0 as client #60;" ++ _, "    participant P1 as " ++ _, "    participant P2 as pricer",
+        "sequenceDiagram", "    participant P0 as client #60;" ++ _, "    participant P1 as " ++ _,
+        "    participant P2 as pricer",
         "    P0->>P1: call {price,2}", "    P0->>P2: {'#36;gen_cast',#34;#60;b#62;#59;#92;n#34;}",
         "    Note over P0: ferrotrace#58; mark done"
     ], ft_record:text(["export", "--to", "mermaid", "-o", "-", Path])).

@@ -18,7 +18,11 @@ unbroken(Source) ->
 %% Each counts up for ever, and says in a counter how far it is.
 counting(Count) ->
     Progress = atomics:new(Count, []),
-    Loop = fun Loop(Index, N) -> ft_subject:count(N, N + 99), atomics:put(Progress, Index, N + 99), Loop(Index, N + 100) end,
+    Loop = fun Loop(Index, N) ->
+        ft_subject:count(N, N + 99),
+        atomics:put(Progress, Index, N + 99),
+        Loop(Index, N + 100)
+    end,
     Pids = [spawn_link(fun() -> Loop(Index, 1) end) || Index <- lists:seq(1, Count)],
     fun() -> maps:from_list([{Pid, atomics:get(Progress, Index)} || {Index, Pid} <- lists:enumerate(Pids)]) end.
 
@@ -138,7 +142,9 @@ t_gates_are_exact(_) ->
         recorded(#{suspended => true, triggers => [on(9, resume_this)]}, [Ten, fun() -> ft_subject:id(other) end])).
 
 t_several_patterns_on_one_function(_) ->
-    Work = fun() -> [ft_subject:pair(A, B) || {A, B} <- [{{k, 1}, [2]}, {{k, 3}, [3]}, {#{k => 5}, x}, {{k, 1}, []}]] end,
+    Work = fun() ->
+        [ft_subject:pair(A, B) || {A, B} <- [{{k, 1}, [2]}, {{k, 3}, [3]}, {#{k => 5}, x}, {{k, 1}, []}]]
+    end,
     Triggers = [#{on => {call, Spec}, do => resume} || Spec <- ["ft_subject:pair({k, N}, [N | _])",
         "ft_subject:pair(#{k := N}, _) when N > 4", "ft_subject:pair({_, 1}, _)"]],
     {ok, Trace} = ferrotrace:start("ft_subject:pair(_, [_])", #{triggers => Triggers}),
@@ -150,7 +156,11 @@ t_several_patterns_on_one_function(_) ->
 t_within(_) ->
     Id = fun ft_subject:id/1,
     ?assertEqual([1, 2, 3, 4, 5], recorded(#{within => "ft_subject:around"}, [
-        fun() -> Id(no), ft_subject:around(fun() -> Id(1), ft_subject:around(fun() -> Id(2) end), Id(3) end), Id(no) end,
+        fun() ->
+            Id(no),
+            ft_subject:around(fun() -> Id(1), ft_subject:around(fun() -> Id(2) end), Id(3) end),
+            Id(no)
+        end,
         fun() -> try ft_subject:around(fun() -> Id(4), throw(out) end) catch out -> Id(no) end end,
         fun() -> ft_subject:around(fun() -> Id(5), ft:await(spawn(ft_subject, id, [no])), exit(self(), kill) end) end,
         fun() -> Id(no) end
@@ -170,7 +180,12 @@ t_a_million_processes_that_die_inside_leak_nothing(_) ->
 t_each_condition(_) ->
     ft_peer:run(fun() ->
         Self = self(),
-        Quiet = fun() -> ft_subject:caught(throw), ft_subject:sleep(0), ferrotrace:mark(other), exit({shutdown, fine}) end,
+        Quiet = fun() ->
+            ft_subject:caught(throw),
+            ft_subject:sleep(0),
+            ferrotrace:mark(other),
+            exit({shutdown, fine})
+        end,
         [begin
             Trigger = #{on => On, do => fun(Hit) -> Self ! {hit, Hit} end, times => infinity},
             [Calm, Loud] = Procs = [ft:idle(Quiet), ft:idle(Work)],
@@ -190,7 +205,12 @@ t_each_condition(_) ->
             {{slow, "ft_subject:sleep", 100}, fun() -> ft_subject:sleep(101) end},
             {{slow, "ft_subject:sleep", 100}, fun() -> ft_subject:sleep(infinity) end},
             {abnormal_exit, fun() -> exit(broken) end},
-            {{long_gc, 5}, fun() -> process_flag(min_heap_size, 9000000), garbage_collect(), put(big, lists:seq(1, 4000000)), garbage_collect() end},
+            {{long_gc, 5}, fun() ->
+                process_flag(min_heap_size, 9000000),
+                garbage_collect(),
+                put(big, lists:seq(1, 4000000)),
+                garbage_collect()
+            end},
             {{event, register}, fun() -> register(ft_named, self()) end},
             {{mark, {wanted, 1}}, fun() -> ferrotrace:mark({wanted, 1}) end},
             {sigusr2, fun() -> os:cmd("kill -USR2 " ++ os:getpid()) end}
@@ -220,7 +240,8 @@ t_actions(Config) ->
         ?assertEqual([1, 2, 3, 4], ft_record:arguments(Path)),
         ?assertMatch([#{pid := Self}, #{stack := [{ft_subject, sleep, 1, _} | _]}], ft_record:records(stack, Path)),
         {0, Text} = ft_record:cli(["print", "--event", "call,trigger", "--around-trigger=1", Path]),
-        ?assertMatch(["ft_subject:id(2)", "ferrotrace: trigger 1 fired on call in <" ++ _, "ft_subject:id(3)", "ft_subject:id(4)", _], ft_record:lines(Text))
+        ?assertMatch(["ft_subject:id(2)", "ferrotrace: trigger 1 fired on call in <" ++ _, "ft_subject:id(3)",
+            "ft_subject:id(4)", _], ft_record:lines(Text))
     end).
 
 t_a_storm_of_crashes_writes_just_so_many_snapshots(Config) ->

@@ -50,7 +50,9 @@ lies() ->
         {nesting, fun() -> send(binary:copy(<<16#C1>>, 1000000)) end},
         {swelling_term, fun() -> swollen([front([]), 16#84, 1, 0, varint(Big + 8), 0, 16#E3, 1], Big) end},
         {swelling_nest, fun() -> swollen([front([]), 16#84, 1, 0, varint(Big + 7), 0, 16#E3], Big) end},
-        {waiting_blocks, fun() -> [swollen([front([]), 16#84, 1, 0, varint(Big + 8), 0, 16#EA, 255], Big) || _ <- lists:seq(1, 40)] end}
+        {waiting_blocks, fun() ->
+            [swollen([front([]), 16#84, 1, 0, varint(Big + 8), 0, 16#EA, 255], Big) || _ <- lists:seq(1, 40)]
+        end}
     ].
 
 t_lies_are_refused(Config) ->

@@ -78,7 +78,9 @@ purge_while_reading(_) ->
     Path = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1.ftr"),
     ft_peer:run(#{args => ["+Mea", "min"], env => [{"MALLOC_PERTURB_", "165"}]}, fun() ->
         Reader = spawn(fun() -> ferrotrace:fold(fun(_, N) -> N end, 0, lists:duplicate(50000, Path)) end),
-        ft:until(fun() -> process_info(Reader, current_function) =:= {current_function, {ferrotrace_tracer, reader_open, 3}} end),
+        ft:until(fun() ->
+            process_info(Reader, current_function) =:= {current_function, {ferrotrace_tracer, reader_open, 3}}
+        end),
         code:delete(ferrotrace_tracer),
         code:purge(ferrotrace_tracer),
         ft:until(fun() -> lists:last(statistics(active_tasks_all)) =:= 0 end),

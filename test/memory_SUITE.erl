@@ -26,7 +26,9 @@ t_a_sample_agrees_with_the_vm(_) ->
 
 t_the_binaries_that_tables_pin(_) ->
     ft_peer:run(fun() ->
-        Fill = fun(Name, Access, Rows, Make) -> ets:insert(ets:new(Name, Access), [{N, Make(N)} || N <- lists:seq(1, Rows)]) end,
+        Fill = fun(Name, Access, Rows, Make) ->
+            ets:insert(ets:new(Name, Access), [{N, Make(N)} || N <- lists:seq(1, Rows)])
+        end,
         Slice = fun(N) -> binary:part(binary:copy(<<N:32>>, 250), 0, 100) end,
         Shared = binary:copy(<<0>>, 5000000),
         {ok, Trace} = ferrotrace:start([], #{sample_memory => 10}),
@@ -49,7 +51,9 @@ t_tables_that_come_and_go_and_a_rare_event_survive_sampling(_) ->
     Churn = spawn(fun Churn() -> ets:delete(ets:new(ft_churn, [named_table])), Churn() end),
     {ok, Trace} = ferrotrace:start([], #{sample_memory => 10, ring => 16384}),
     ferrotrace:mark(early),
-    ft:until(fun() -> map_get(ring_seconds, ferrotrace:info(Trace)) > 0 andalso length(ft_record:records(memory, Trace)) > 20 end),
+    ft:until(fun() ->
+        map_get(ring_seconds, ferrotrace:info(Trace)) > 0 andalso length(ft_record:records(memory, Trace)) > 20
+    end),
     ?assertEqual([early], ft_record:records(mark, Trace)),
     ?assertMatch({ok, #{events := 0, dropped := 0}}, ferrotrace:stop(Trace)),
     exit(Churn, kill).
@@ -57,7 +61,10 @@ t_tables_that_come_and_go_and_a_rare_event_survive_sampling(_) ->
 t_the_report(Config) ->
     [Path, Plot] = [ft:path(Name, Config) || Name <- ["memory.ftr", "memory.svg"]],
     ft_peer:run(fun() ->
-        Grow = fun Grow(Kept) -> garbage_collect(), receive {more, From} -> From ! done, Grow([lists:seq(1, 100000) | Kept]) end end,
+        Grow = fun Grow(Kept) ->
+            garbage_collect(),
+            receive {more, From} -> From ! done, Grow([lists:seq(1, 100000) | Kept]) end
+        end,
         register(hoarder, spawn(fun() -> Grow([]) end)),
         ets:insert(ets:new(steady, []), [{N} || N <- lists:seq(1, 200000)]),
         Work = fun() ->

@@ -21,7 +21,12 @@ from_file(Path, Options, Flags) ->
     Shell.
 
 t_calls(_) ->
-    Work = fun() -> ft_subject:pair(1, "two"), ft_subject:caught(error), ft_subject:point({point, 1, 2}), ft_subject:id(3) end,
+    Work = fun() ->
+        ft_subject:pair(1, "two"),
+        ft_subject:caught(error),
+        ft_subject:point({point, 1, 2}),
+        ft_subject:id(3)
+    end,
     ?assertEqual([
         "ferrotrace: 3 functions, 1 process; stops at 5 events or 15s",
         "ft_subject:pair(1, \"two\")",
@@ -48,7 +53,9 @@ t_only(_) ->
 
 t_trees_match_known_stacks(Config) ->
     Path = ft:path("tree.ftr", Config),
-    Work = fun() -> {ft_subject:outer(1), ft_subject:tail(2), ft_subject:body(2), ft_subject:caught(exit), ft_subject:nothing()} end,
+    Work = fun() ->
+        {ft_subject:outer(1), ft_subject:tail(2), ft_subject:body(2), ft_subject:caught(exit), ft_subject:nothing()}
+    end,
     Tree = [
         "ft_subject:outer(1)", "  ft_subject:inner(1)", "    ft_subject:id(1)", "  ft_subject:inner(2)",
         "    ft_subject:id(2)",
@@ -98,8 +105,12 @@ t_any_term_prints_as_one_bounded_line(Config) ->
     ft_record:calls(#{file => Path, max_term_bytes => 300}, [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
     {ok, Latin1} = file:open(Log, [write]),
     ok = ferrotrace:print(Path, #{print => Latin1}),
-    Shell = fun(Syntax) -> ft_record:output(fun(To) -> ferrotrace:print(Path, #{print => To, syntax => Syntax}) end) end,
-    Cli = fun(Syntax) -> ft_record:lines(element(2, ft_record:cli(["print", "--syntax", atom_to_list(Syntax), Path]))) end,
+    Shell = fun(Syntax) ->
+        ft_record:output(fun(To) -> ferrotrace:print(Path, #{print => To, syntax => Syntax}) end)
+    end,
+    Cli = fun(Syntax) ->
+        ft_record:lines(element(2, ft_record:cli(["print", "--syntax", atom_to_list(Syntax), Path])))
+    end,
     [?assertEqual({length(Terms), []},
         {length(Lines), [Line || Line <- Lines, length(Line) > 480 orelse lists:min(Line) < $\s]})
         || Print <- [Shell, Cli], Syntax <- [erlang, elixir], Lines <- [Print(Syntax)]].
@@ -172,7 +183,9 @@ t_follow_across_a_rotation_and_a_closed_pipe(Config) ->
     #{files := [First]} = ferrotrace:info(Trace),
     Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")},
         [{args, ["print", "--follow", First]}, {line, 200}, exit_status]),
-    Line = fun() -> receive {Port, {data, {eol, Text}}} -> hd(ft_record:lines(Text)) after 20000 -> error(no_line) end end,
+    Line = fun() ->
+        receive {Port, {data, {eol, Text}}} -> hd(ft_record:lines(Text)) after 20000 -> error(no_line) end
+    end,
     [begin
         ft_subject:count(From, From + 2999),
         [?assertEqual("ft_subject:id(" ++ integer_to_list(N) ++ ")", Line()) || N <- lists:seq(From, From + 2999)]

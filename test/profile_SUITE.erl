@@ -68,8 +68,14 @@ t_a_death_that_the_trace_does_not_show_adds_no_time(Config) ->
     end || {Events, Expected} <- [{[], 1}, {[running], 1}, {[procs], 0}]].
 
 t_a_trace_that_begins_and_ends_inside_calls(_) ->
-    Worker = spawn(fun() -> ft_subject:around(fun ft_subject:wait/0), {ft_subject:outer(1), ft_subject:around(fun ft_subject:wait/0)} end),
-    IsWaiting = fun() -> process_info(Worker, [status, current_function]) =:= [{status, waiting}, {current_function, {ft_subject, wait, 0}}] end,
+    Worker = spawn(fun() ->
+        ft_subject:around(fun ft_subject:wait/0),
+        {ft_subject:outer(1), ft_subject:around(fun ft_subject:wait/0)}
+    end),
+    IsWaiting = fun() ->
+        process_info(Worker, [status, current_function]) =:=
+            [{status, waiting}, {current_function, {ft_subject, wait, 0}}]
+    end,
     ft:until(IsWaiting),
     {ok, Trace} = ferrotrace:start("ft_subject", #{procs => [Worker], call_tree => true, events => [running]}),
     Worker ! stop,

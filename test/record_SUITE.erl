@@ -86,7 +86,10 @@ t_a_huge_argument_leaves_room_for_the_others(_) ->
     Big = binary:copy(<<1>>, 100000),
     <<_:1, Unaligned:99999/binary, _:7>> = Big,
     Keys = maps:from_list([{fun() -> N end, N} || N <- [1, 2]]),
-    Calls = fun() -> [ft_subject:pair(A, B) || {A, B} <- [{lists:seq(1, 100000), "small"}, {Big, <<"small">>}, {Unaligned, Unaligned}, {Keys, 0}]] end,
+    Calls = fun() ->
+        [ft_subject:pair(A, B)
+            || {A, B} <- [{lists:seq(1, 100000), "small"}, {Big, <<"small">>}, {Unaligned, Unaligned}, {Keys, 0}]]
+    end,
     {ok, Trace} = ferrotrace:start("ft_subject:pair", #{procs => [self()]}),
     Calls(),
     ferrotrace:stop(Trace),
@@ -130,7 +133,10 @@ t_count_and_null(_) ->
 t_order_and_times_hold_across_migrations(Config) ->
     Path = ft:path("run.ftr", Config),
     ft_peer:run(["+S", "8:8"], fun() ->
-        Step = fun(N) -> ft_subject:id({N, erlang:monotonic_time(nanosecond)}), N rem 500 =:= 0 andalso erts_debug:dirty_cpu(wait, 0) end,
+        Step = fun(N) ->
+            ft_subject:id({N, erlang:monotonic_time(nanosecond)}),
+            N rem 500 =:= 0 andalso erts_debug:dirty_cpu(wait, 0)
+        end,
         Work = fun() -> lists:foreach(Step, lists:seq(1, 10000)) end,
         {_, #{events := 300000}} = ft_record:calls(#{file => Path}, lists:duplicate(30, Work)),
         Check = fun({trace_ts, Pid, call, {_, _, [{N, Before}]}, Time}, {Last, Seen}) ->
@@ -293,7 +299,11 @@ t_a_cut_or_flipped_file_gives_only_true_events(Config) ->
 
 t_a_file_cannot_fill_the_atom_table(Config) ->
     Path = ft:path("atoms.ftr", Config),
-    ft_peer:run(fun() -> ft_record:calls(#{file => Path}, [fun() -> [ft_subject:id(list_to_atom("new" ++ integer_to_list(N))) || N <- lists:seq(1, 60000)] end]) end),
+    ft_peer:run(fun() ->
+        ft_record:calls(#{file => Path}, [fun() ->
+            [ft_subject:id(list_to_atom("new" ++ integer_to_list(N))) || N <- lists:seq(1, 60000)]
+        end])
+    end),
     ft_peer:run(["+t", "50000"], fun() ->
         ?assertEqual({error, too_many_atoms}, ferrotrace:fold(fun(_, A) -> A end, [], Path)),
         ?assertError(badarg, list_to_existing_atom("new" ++ integer_to_list(erlang:system_info(wordsize))))

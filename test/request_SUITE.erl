@@ -82,7 +82,9 @@ t_a_timeout_shows_where_the_server_is(Config) ->
 
 t_tail_calls_results_and_quick_rows(Config) ->
     Path = ft:path("run.ftr", Config),
-    Work = fun() -> ft_subject:around(fun() -> ft_subject:count(1, 500), ft_subject:caught(exit), ft_subject:sleep(400) end) end,
+    Work = fun() ->
+        ft_subject:around(fun() -> ft_subject:count(1, 500), ft_subject:caught(exit), ft_subject:sleep(400) end)
+    end,
     {ok, _, _} = ferrotrace:run(Work, "ft_subject:around, ft_subject:id, ft_subject:sleep, ft_subject:fail -> return",
         #{file => Path, call_tree => true}),
     ?assertEqual(["├ id(1)", "├ id(2)", "├ id(3)", "├ … 498 more", "└ sleep(400)"],
@@ -104,6 +106,7 @@ t_the_culprits_are_on_the_first_screen(Config) ->
     end),
     Screen = fun(Command) -> lists:join("\n", lists:sublist(ft_record:text(Command ++ [Path]), 24)) end,
     ?assertMatch({match, _}, re:run(Screen(["print", "--tree", "--slower-than", "19ms"]),
-        "(?s)shop:request\\(395\\).*call pricer \\{price,395\\} +queued.*shop:price\\(395\\).*timer:sleep\\(20\\) +waiting", [unicode])),
+        "(?s)shop:request\\(395\\).*call pricer \\{price,395\\} +queued.*"
+        "shop:price\\(395\\).*timer:sleep\\(20\\) +waiting", [unicode])),
     ?assertMatch({match, _}, re:run(Screen(["memory"]),
         "grew most\n *\\+25.\\dMiB  ETS table audit_log of <[\\d.]+> audit: \\+411 rows, \\+25.7MiB in binaries")).

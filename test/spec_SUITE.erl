@@ -137,7 +137,9 @@ t_applications_and_everything(_) ->
 
 t_messages(_) ->
     [begin
-        Work = fun() -> [begin self() ! Message, receive Message -> ok end end || Message <- [{'$gen_cast', 1}, other]] end,
+        Work = fun() ->
+            [begin self() ! Message, receive Message -> ok end end || Message <- [{'$gen_cast', 1}, other]]
+        end,
         Worker = ft:idle(Work),
         {ok, Trace} = ferrotrace:start(Spec, #{procs => [Worker]}),
         ft:go(Worker),

@@ -32,7 +32,10 @@ t_every_ending_leaves_the_vm_as_it_was(_) ->
             {max_time, #{max_time => 50}, fun(_, _) -> ok end},
             {owner_down, #{}, fun(_, Owner) -> exit(Owner, kill) end},
             {crashed, #{}, fun(_, _) -> exit(trace_process(), kill) end},
-            {gone, #{}, fun(_, _) -> exit(whereis(ferrotrace_server), kill), ft:until(fun() -> ft_record:settings() =:= Before end) end},
+            {gone, #{}, fun(_, _) ->
+                exit(whereis(ferrotrace_server), kill),
+                ft:until(fun() -> ft_record:settings() =:= Before end)
+            end},
             {gone, #{}, fun(_, _) -> application:stop(ferrotrace) end}
         ],
         [begin
@@ -180,7 +183,12 @@ t_reloaded_and_late_code_is_picked_up(_) ->
         {ok, Trace} = ferrotrace:start(["ft_subject:id", "ft_subj*:module_info/1"]),
         Reloads = [
             fun() -> code:load_file(ft_subject) end,
-            fun() -> code:purge(ft_subject), code:delete(ft_subject), code:purge(ft_subject), code:load_file(ft_subject) end,
+            fun() ->
+                code:purge(ft_subject),
+                code:delete(ft_subject),
+                code:purge(ft_subject),
+                code:load_file(ft_subject)
+            end,
             fun() -> code:load_binary(ft_subject_late, "", Late) end
         ],
         [begin
@@ -231,8 +239,13 @@ t_names_and_supervisors_are_followed_across_restarts(_) ->
             Old = whereis(ft_worker),
             Old ! hello,
             gen_event:stop(Old),
-            New = ft:until(fun() -> case whereis(ft_worker) of undefined -> false; Pid -> Pid =/= Old andalso Pid end end),
-            ft:until(fun() -> New ! hello, lists:usort([element(2, E) || E <- ft_record:events(Trace)]) =:= [Old, New] end),
+            New = ft:until(fun() ->
+                case whereis(ft_worker) of undefined -> false; Pid -> Pid =/= Old andalso Pid end
+            end),
+            ft:until(fun() ->
+                New ! hello,
+                lists:usort([element(2, E) || E <- ft_record:events(Trace)]) =:= [Old, New]
+            end),
             ferrotrace:stop(Trace)
         end || Entry <- [ft_worker, {supervisor, Supervisor}]]
     end).
@@ -285,7 +298,10 @@ t_over_a_connection(_) ->
     ?assertMatch({ok, #{events := 1, reason := stopped}}, Unowned),
     {ok, Owned} = ft_peer:call(Client, fun() -> erpc:call(Node, ferrotrace, calls, [?BROAD, 1000]) end),
     ft_peer:stop(Client),
-    ft_peer:call(Server, fun() -> ?assertMatch(#{reason := owner_down}, ft_record:ended(Owned)), ft_record:assert_clean() end),
+    ft_peer:call(Server, fun() ->
+        ?assertMatch(#{reason := owner_down}, ft_record:ended(Owned)),
+        ft_record:assert_clean()
+    end),
     ft_peer:stop(Server).
 
 t_boot_traces(_) ->

@@ -11,7 +11,9 @@ start(Config) ->
     Epmd = open_port({spawn_executable, filename:join(os:getenv("BINDIR"), "epmd")},
         [{args, Arguments}, stderr_to_stdout]),
     {os_pid, Pid} = erlang:port_info(Epmd, os_pid),
-    ft:until(fun() -> case gen_tcp:connect({127, 0, 0, 1}, Port, []) of {ok, Up} -> gen_tcp:close(Up); _ -> false end end),
+    ft:until(fun() ->
+        case gen_tcp:connect({127, 0, 0, 1}, Port, []) of {ok, Up} -> gen_tcp:close(Up); _ -> false end
+    end),
     Folder = filename:dirname(ft:path("x", Config)),
     [{epmd, Pid}, {env, [{"ERL_EPMD_PORT", integer_to_list(Port)}, {"TMPDIR", Folder}]}, {temporary, Folder} | Config].
 

@@ -25,7 +25,8 @@ write(Name) ->
         ft:await(Child),
         garbage_collect()
     end,
-    {ok, _, _} = ferrotrace:run(Work, "ft_subject, ft_subject:caught -> return, ft_subject:fail -> return,stack", Options),
+    {ok, _, _} = ferrotrace:run(Work, "ft_subject, ft_subject:caught -> return, ft_subject:fail -> return,stack",
+        Options),
     {ok, _} = ferrotrace:snapshot(fixture, Name ++ "-snapshot.ftr"),
     {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Path),
     Text = io_lib:format("~0tp.~n", [portable(lists:reverse(Events))]),
@@ -35,7 +36,8 @@ write(Name) ->
 portable([Head | Tail]) -> [portable(Head) | portable(Tail)];
 portable(Tuple) when is_tuple(Tuple) -> list_to_tuple(portable(tuple_to_list(Tuple)));
 portable(Map) when is_map(Map) -> {map, lists:sort(portable(maps:to_list(Map)))};
-portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) -> {id, node(Id), binary_part(term_to_binary(Id), byte_size(term_to_binary(Id)), -8)};
+portable(Id) when is_pid(Id); is_port(Id); is_reference(Id) ->
+    {id, node(Id), binary_part(term_to_binary(Id), byte_size(term_to_binary(Id)), -8)};
 portable(Fun) when is_function(Fun) -> {function, erlang:fun_info_mfa(Fun)};
 portable(Other) -> Other.
 

@@ -52,7 +52,9 @@ random(0) ->
         fun() -> pick([fun lists:map/2, fun '日本語':'λ'/0, [], {}, #{}, "text"]) end
     ]))();
 random(Depth) ->
-    Some = fun() -> [random(rand:uniform(Depth) - 1) || _ <- lists:seq(1, pick([1, 2, 3, 5, 17, 40]) div Depth + 1)] end,
+    Some = fun() ->
+        [random(rand:uniform(Depth) - 1) || _ <- lists:seq(1, pick([1, 2, 3, 5, 17, 40]) div Depth + 1)]
+    end,
     (pick([
         Some,
         fun() -> list_to_tuple(Some()) end,

@@ -51,7 +51,11 @@ mutate(Text, Other) ->
     end.
 
 check(Spec) ->
-    Given = case rand:uniform(20) of 1 -> <<(unicode:characters_to_binary(Spec))/binary, 255>>; 2 -> unicode:characters_to_binary(Spec); _ -> Spec end,
+    Given = case rand:uniform(20) of
+        1 -> <<(unicode:characters_to_binary(Spec))/binary, 255>>;
+        2 -> unicode:characters_to_binary(Spec);
+        _ -> Spec
+    end,
     Syntax = ft_trial:pick([erlang, elixir]),
     {_, Monitor} = spawn_opt(fun() -> exit({outcome, outcome(Given, Syntax)}) end,
         [monitor, {max_heap_size, 20000000}]),

@@ -46,4 +46,8 @@ marks() ->
 
 names() ->
     ets:update_counter(ft_soak, marks, 1, {marks, 0}),
-    ft:await(spawn(fun() -> register(ft_load, self()), link(spawn(fun() -> ok end)), ferrotrace:mark({load, make_ref()}) end)).
+    ft:await(spawn(fun() ->
+        register(ft_load, self()),
+        link(spawn(fun() -> ok end)),
+        ferrotrace:mark({load, make_ref()})
+    end)).

@@ -26,7 +26,10 @@ managed(Folder, Base) ->
     Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]),
         do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
     Toggle = #{on => {call, "ft_subject:caught"}, do => toggle},
-    Owner = spawn(fun() -> Monitor = monitor(process, map_get(owner, Base)), receive {'DOWN', Monitor, _, _, _} -> ok end end),
+    Owner = spawn(fun() ->
+        Monitor = monitor(process, map_get(owner, Base)),
+        receive {'DOWN', Monitor, _, _, _} -> ok end
+    end),
     Options = maps:merge(Base,
         pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
     Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]),
@@ -73,7 +76,9 @@ meddle(Trace, Folder) ->
 %% them, or can have left its flags to this tracer by just ending.
 send_some(Module, State) ->
     {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
-    Work = fun() -> receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end end,
+    Work = fun() ->
+        receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end
+    end,
     Workers = [spawn_link(Work) || _ <- lists:seq(1, Count)],
     Traced = [Worker || Worker <- Workers,
         try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
@@ -99,9 +104,13 @@ forwarded(_, _) ->
     [{forwarded, 1}].
 
 %% Every file is whole and in order, and the trace's own hold just what its summary says.
-check(Folder, #{events := Events, dropped := Dropped, overwritten := Overwritten, options := Options, files := Files} = Summary) ->
+check(Folder, #{options := Options, files := Files} = Summary) ->
+    #{events := Events, dropped := Dropped, overwritten := Overwritten} = Summary,
     InOrder = fun(Event, Last) -> Time = element(tuple_size(Event), Event), true = Time >= Last, Time end,
-    Read = fun(Source) -> {{ok, _, #{complete := true} = Info}, _} = {ferrotrace:fold(InOrder, -(1 bsl 64), Source), Source}, Info end,
+    Read = fun(Source) ->
+        {{ok, _, #{complete := true} = Info}, _} = {ferrotrace:fold(InOrder, -(1 bsl 64), Source), Source},
+        Info
+    end,
     All = filelib:wildcard(Folder ++ "/*"),
     %% A trace whose process was killed can leave a snapshot that is still being written.
     [Read(Path) || Path <- All, map_get(reason, Summary) =/= crashed orelse string:find(Path, "hit-") =:= nomatch],
