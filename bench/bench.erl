@@ -5,9 +5,11 @@
 %% result is the geometric mean of each order's median.
 -module(bench).
 
--export([main/1, rounds/2, median/1, ratio/3, row/3, row/2, scratch/1, timed/1, cpu_time/1]).
+-export([main/1, rounds/2, spread_rounds/2, median/1, ratio/3, row/3, row/2, scratch/1, timed/1, cpu_time/1]).
 
 -export_type([rounds/0]).
+
+-define(VMS, 10).
 
 -type rounds() :: [#{term() => number()}].
 -type target() :: {at_most | at_least, number()} | none.
@@ -32,6 +34,19 @@ rounds(Count, Variants) ->
             maps:from_list([{order, Order} | [{Name, Run()} || {Name, Run} <- Back ++ Front]])
         end
      || Round <- lists:seq(0, Count)
+    ]).
+
+%% As `rounds/2`, shared among fresh VMs. Each start of a VM favours one variant or another by some
+%% percent for as long as it runs, which is too much where the target is near 1.
+-spec spread_rounds(pos_integer(), [{term(), fun(() -> number())}]) -> rounds().
+spread_rounds(Count, Variants) ->
+    Paths = [filename:dirname(code:which(Module)) || Module <- [?MODULE, ferrotrace]],
+    lists:append([
+        begin
+            {ok, Peer, _} = peer:start(#{connection => standard_io, args => ["-pa" | Paths]}),
+            try peer:call(Peer, ?MODULE, rounds, [Count div ?VMS, Variants], infinity) after peer:stop(Peer) end
+        end
+     || _ <- lists:seq(1, ?VMS)
     ]).
 
 -spec median([number()]) -> float().
