@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::bytes::{Input, Malformed, Result, ensure};
-use crate::event::{Body, Event, Kind};
+use crate::event::{Body, Event};
 use crate::external;
+use crate::kinds::Kind;
 use crate::term::{Function, Id, Term};
 use crate::wire::{MAX_SYMBOLS, head, symbol};
 

@@ -6,7 +6,7 @@
 use std::collections::TryReserveError;
 
 use crate::bytes::{put_sized, put_tagged, put_varint};
-use crate::event::Kind;
+use crate::kinds::{Kind, RecordKind};
 use crate::term::CutKind;
 use crate::wire::{field, head, symbol, tag};
 
@@ -292,7 +292,7 @@ impl BlockWriter {
     /// A whole gap record: from `time` on, `count` events are missing.
     pub fn gap(&mut self, time: i64, count: u64, cause: &str) {
         self.begin(Kind::Record, 0, time, Fields::default());
-        self.atom("gap");
+        self.atom(RecordKind::Gap.name());
         self.map(2);
         self.atom("count");
         self.integer(count as i64);

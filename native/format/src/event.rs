@@ -4,71 +4,10 @@ use std::sync::Arc;
 
 use crate::block::Symbol;
 use crate::bytes::{Input, Malformed, Result};
+use crate::kinds::{Kind, RecordKind};
 use crate::term::{Function, Id, Term};
 use crate::term_decoder::TermDecoder;
 use crate::wire::{field, tag};
-
-macro_rules! kinds {
-    ($($variant:ident = $name:literal,)*) => {
-        /// What happened. The numbers are the format's, so new kinds go at the end.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[repr(u8)]
-        #[allow(missing_docs)]
-        pub enum Kind { $($variant,)* }
-
-        impl Kind {
-            /// Every kind, by number.
-            pub const ALL: [Kind; [$($name),*].len()] = [$(Kind::$variant),*];
-
-            /// The tag in the VM's trace messages.
-            pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
-            }
-        }
-    };
-}
-
-kinds! {
-    Call = "call",
-    ReturnTo = "return_to",
-    ReturnFrom = "return_from",
-    ExceptionFrom = "exception_from",
-    Send = "send",
-    Receive = "receive",
-    In = "in",
-    Out = "out",
-    SendToNonExistingProcess = "send_to_non_existing_process",
-    Spawn = "spawn",
-    Spawned = "spawned",
-    Exit = "exit",
-    Link = "link",
-    Unlink = "unlink",
-    GettingLinked = "getting_linked",
-    GettingUnlinked = "getting_unlinked",
-    Register = "register",
-    Unregister = "unregister",
-    InExiting = "in_exiting",
-    OutExiting = "out_exiting",
-    OutExited = "out_exited",
-    GcMinorStart = "gc_minor_start",
-    GcMinorEnd = "gc_minor_end",
-    GcMajorStart = "gc_major_start",
-    GcMajorEnd = "gc_major_end",
-    GcMaxHeapSize = "gc_max_heap_size",
-    Open = "open",
-    Closed = "closed",
-    SeqTrace = "seq_trace",
-    Other = "other",
-    Record = "ferrotrace",
-}
-
-impl Kind {
-    /// Whether a label comes before the message: `seq_trace`'s own, the tag of an event that the
-    /// writer did not know (`Other`), or the kind of one of Ferrotrace's records.
-    pub fn has_label(self) -> bool {
-        matches!(self, Kind::SeqTrace | Kind::Other | Kind::Record)
-    }
-}
 
 /// An event inside its block.
 #[derive(Clone, Copy)]
@@ -111,6 +50,13 @@ pub struct Parts {
     pub extra: Option<Term>,
     pub match_result: Option<Term>,
     pub scheduler: Option<Term>,
+}
+
+impl Parts {
+    /// For the parts of one of Ferrotrace's own records: its kind, if this release knows it.
+    pub fn record_kind(&self) -> Option<RecordKind> {
+        RecordKind::from_name(self.label.as_ref()?.as_atom()?)
+    }
 }
 
 impl<'a> Event<'a> {
@@ -221,21 +167,28 @@ impl<'a> Event<'a> {
         Ok(Term::Tuple(items))
     }
 
-    /// The kind and data, if this is one of Ferrotrace's own records.
+    /// The kind and data, if this is one of Ferrotrace's own records and this release knows its kind.
     #[inline(always)]
-    pub fn record(&self) -> Option<(Arc<str>, Term)> {
-        match (self.kind == Kind::Record).then(|| self.parts())? {
-            Ok(Parts { label: Some(Term::Atom(kind)), message, .. }) => Some((kind, message)),
-            _ => None,
+    pub fn record(&self) -> Option<(RecordKind, Term)> {
+        if self.kind != Kind::Record {
+            return None;
         }
+        let parts = self.parts().ok()?;
+        Some((parts.record_kind()?, parts.message))
+    }
+
+    /// Whether this is a record of a periodic measurement.
+    #[inline]
+    pub fn is_sample(&self) -> bool {
+        self.record().is_some_and(|(kind, _)| kind.is_sample())
     }
 
     /// How many events are missing here and why, if this is a gap record.
     #[inline]
     pub fn gap(&self) -> Option<(u64, Arc<str>)> {
         let (kind, data) = self.record()?;
-        match (&*kind, data.get("count")?, data.get("cause")?) {
-            ("gap", Term::Integer(count), Term::Atom(cause)) => {
+        match (kind, data.get("count")?, data.get("cause")?) {
+            (RecordKind::Gap, Term::Integer(count), Term::Atom(cause)) => {
                 Some(((*count).try_into().ok()?, cause.clone()))
             }
             _ => None,

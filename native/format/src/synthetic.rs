@@ -1,9 +1,9 @@
 //! Makes traces without a VM, through the real encoder, for tests and benchmarks.
 
 use crate::block_writer::{BlockWriter, Fields, FunctionKey, Namer, Shape, Word};
-use crate::event::Kind;
 use crate::external;
 use crate::frame::{Frame, FrameKind, Framer};
+use crate::kinds::Kind;
 use crate::meta::Keyed;
 use crate::term::{Id, IdKind, Term};
 

@@ -1,55 +1,13 @@
 //! What a recorder is asked to do, and how its memory is divided.
 
-use std::io;
 use std::path::PathBuf;
 
 use ferrotrace_format::{Keyed, MAX_TERM_BYTES, Shape, Word};
 
+use crate::capture::{Detail, Rate, Selection};
+use crate::sink::{FileConfig, FileError};
+use crate::status::Status;
 use crate::triggers::Trigger;
-
-/// How much of an event is kept.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Detail {
-    /// With its terms.
-    #[default]
-    Full,
-    /// Without terms.
-    Minimal,
-    /// Totals only.
-    Count,
-    /// Nothing, not even a count.
-    Null,
-}
-
-/// At most `count` events in each `window` nanoseconds.
-#[derive(Debug, Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Rate {
-    pub count: u64,
-    pub window: u64,
-}
-
-/// A file destination.
-#[derive(Debug, Clone)]
-pub struct FileConfig {
-    /// The file, or the folder of a rotation.
-    pub path: PathBuf,
-    /// Whether what is there may be replaced.
-    pub overwrite: bool,
-    /// The most that one file may take. Without a rotation, reaching it ends the trace.
-    pub max_bytes: u64,
-    /// Whether to go on in further files.
-    pub rotation: Option<Rotation>,
-}
-
-/// Files named `before`, a sequence number, `after`.
-#[derive(Debug, Clone)]
-#[allow(missing_docs)]
-pub struct Rotation {
-    pub before: String,
-    pub after: String,
-    pub keep: usize,
-}
 
 /// Everything about one recorder. The options of `ferrotrace:start/2` explain the plain fields.
 #[derive(Debug, Clone, Default)]
@@ -73,17 +31,12 @@ pub struct Config {
     pub ring: Option<usize>,
     pub ring_file: Option<PathBuf>,
     /// For each live reader, the bytes that may wait for it. They come out of `buffer`.
-    pub taps: Vec<usize>,
-    /// Whether callbacks and each function's calls are counted, for the budget.
-    pub metered: bool,
+    pub live_queues: Vec<usize>,
     /// Processes and ports that are never traced, beside Ferrotrace's own. `None` hides nothing.
     pub hidden: Option<Vec<Word>>,
-    /// Whether calls come with [`crate::bits`] that ask for return frames to be followed.
-    pub frames: bool,
     pub within: bool,
     pub triggers: Vec<Trigger>,
-    /// The kinds of event, as bits, that come only for the triggers to see.
-    pub unselected: u64,
+    pub selection: Selection,
 }
 
 /// Why a recorder did not start.
@@ -96,23 +49,35 @@ pub enum OpenError {
     /// The OS has no memory or no thread to give.
     Resources,
     /// A destination cannot be made.
-    File(PathBuf, io::Error),
+    File(FileError),
 }
 
 const SMALLEST_BLOCK: usize = 512;
 const LARGEST_BLOCK: usize = 64 << 10;
 
 impl Config {
+    /// The flags that the recorder starts with.
+    pub(crate) fn flags(&self) -> u64 {
+        let flags = [
+            (self.held, Status::HELD),
+            (self.suspended, Status::SUSPENDED),
+            (self.detail == Detail::Null, Status::NULL),
+            (self.hidden.is_some(), Status::HIDING),
+            (self.within || !self.triggers.is_empty(), Status::HAS_TRIGGERS),
+        ];
+        flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+    }
+
     /// The shape and number of the blocks. They are small enough for each thread to have several
     /// and for a small file or ring to hold many.
     pub(crate) fn blocks(&self, threads: usize) -> Result<(Shape, usize), OpenError> {
-        let taps: usize = self.taps.iter().sum();
-        let memory = self.buffer.saturating_sub(taps);
+        let queued: usize = self.live_queues.iter().sum();
+        let memory = self.buffer.saturating_sub(queued);
         let limits = [
             Some(memory / (8 * threads)),
             self.file.as_ref().map(|file| (file.max_bytes / 8) as usize),
             self.ring.map(|ring| ring / 64),
-            self.taps.iter().min().map(|tap| tap / 4),
+            self.live_queues.iter().min().map(|bytes| bytes / 4),
         ];
         let bytes = limits.into_iter().flatten().fold(LARGEST_BLOCK, usize::min);
         let term_bytes = self.max_term_bytes.min(MAX_TERM_BYTES);

@@ -1,23 +1,24 @@
 //! A trace's own thread. It does all the slow work: naming, compressing and writing.
 
+use std::collections::HashMap;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferrotrace_format::{Frame, FrameKind, Kind, Totals};
+use ferrotrace_format::{Frame, FrameKind, Kind, Totals, Word, external};
 
-use crate::config::{Config, Detail, OpenError};
-use crate::file::FileOutlet;
-use crate::lane::{Harvest, Lane, Live};
-use crate::limits::{RateLimit, Tickets};
-use crate::outlet::{Parcel, end_frame};
-use crate::pool::{Block, Pool};
-use crate::recorder::{Counted, Reason, Recorder};
-use crate::registry::{Slot, Status};
-use crate::ring_file::RingFile;
-use crate::watch::Watch;
-use crate::{Host, Notice, locked};
+use crate::capture::{Block, Detail, Shared, Slot, SweepResult};
+use crate::handle::Handle;
+use crate::host::{Host, Notice};
+use crate::reason::Reason;
+use crate::sink::{Deliveries, EncodedBlock, Ending, Metadata, Ring, Sinks};
+use crate::stats::Counted;
+use crate::status::Status;
+use crate::sync::locked;
 
 /// How long an idle thread's events can wait in its lane.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,139 +26,142 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_PAUSE: Duration = Duration::from_millis(1);
 /// A sweep comes after this many bytes at the latest, which bounds what a reader has to hold.
 const SWEEP_BYTES: usize = 4 << 20;
+/// The number of the sweep that ends a trace.
+const LAST_SWEEP: u64 = u64::MAX;
 
-/// Sets a recorder up in a slot that the caller has taken, and starts its thread.
-pub fn start<H: Host>(
-    slot: &'static Slot<H>,
-    id: u64,
-    config: Config,
-    threads: usize,
-    host: H,
-) -> Result<Arc<Recorder<H>>, OpenError> {
-    let (shape, blocks) = config.blocks(threads)?;
-    let start = config.clock[0];
-    let recorder = Arc::new(Recorder::new(slot, id, &config, host));
-    let live = Arc::new(Live {
-        recorder: recorder.clone(),
-        pool: Pool::new(shape, blocks).or(Err(OpenError::Resources))?,
-        detail: config.detail,
-        metered: config.metered,
-        limited: config.max_events.is_some() || config.max_rate.or(config.end_rate).is_some(),
-        max_events: config.max_events.map(Tickets::new),
-        max_rate: config.max_rate.map(|rate| RateLimit::new(rate, start)),
-        end_rate: config.end_rate.map(|rate| RateLimit::new(rate, start)),
-        watch: Watch::new(&config),
-    });
-    let drain = Drain::new(live.clone(), &config)?;
+/// How far the drain has come. Other threads read it.
+#[derive(Default)]
+pub struct Progress {
+    pub deliveries: Arc<Deliveries>,
+    /// The bytes of events before compression.
+    pub raw_bytes: AtomicU64,
+    pub totals: Mutex<HashMap<Counted, u64>>,
+    pub heat: Mutex<HashMap<Counted, u64>>,
+    sweeps: Mutex<Sweeps>,
+    swept: Condvar,
+}
 
-    // Half of the blocks can be open, which leaves the others to be written meanwhile.
-    let writers = slot.lanes().len().min(blocks / 2);
-    slot.fill(id, writers, |index| Lane::new(live.clone(), index, index < writers, start));
-    drop(live);
-    slot.publish(id, flags(&config));
+/// The numbers of the latest sweep that has begun, and of the latest that is done.
+#[derive(Default)]
+struct Sweeps {
+    begun: u64,
+    done: u64,
+}
 
-    if thread::Builder::new().name("ferrotrace".into()).spawn(|| drain.run()).is_err() {
-        recorder.end(Reason::Crashed);
-        slot.empty(drop);
-        return Err(OpenError::Resources);
+impl Progress {
+    /// Waits for a sweep that begins after this call, or for the last. False on a timeout.
+    pub fn await_sweep(&self, handle: &Handle, timeout: Duration) -> bool {
+        let sweeps = locked(&self.sweeps);
+        let wanted = if handle.reason().is_some() { LAST_SWEEP } else { sweeps.begun + 1 };
+        handle.request_sweep();
+        let waited = self.swept.wait_timeout_while(sweeps, timeout, |sweeps| sweeps.done < wanted);
+        waited.is_ok_and(|(_, result)| !result.timed_out())
     }
-    Ok(recorder)
+
+    /// Gives the sweep's number.
+    fn begin_sweep(&self, handle: &Handle) -> u64 {
+        let mut sweeps = locked(&self.sweeps);
+        handle.clear_sweep_request();
+        sweeps.begun += 1;
+        sweeps.begun
+    }
+
+    fn finish_sweep(&self, number: u64) {
+        locked(&self.sweeps).done = number;
+        self.swept.notify_all();
+    }
 }
 
-fn flags(config: &Config) -> u64 {
-    let flags = [
-        (config.held, Status::HELD),
-        (config.suspended, Status::SUSPENDED),
-        (config.detail == Detail::Null, Status::NULL),
-        (config.metered, Status::METERED),
-        (config.hidden.is_some(), Status::HIDING),
-        (config.metered || config.within || !config.triggers.is_empty(), Status::SEES_ALL),
-    ];
-    flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum()
+/// What a sweep does with the lanes once it has collected from them.
+#[derive(Clone, Copy)]
+enum Lanes {
+    Keep,
+    Remove,
 }
 
-struct Drain<H: 'static> {
-    live: Arc<Live<H>>,
-    recorder: Arc<Recorder<H>>,
-    file: Option<FileOutlet>,
-    ring_file: Option<RingFile>,
+pub struct Drain<H: 'static> {
+    slot: &'static Slot<H>,
+    shared: Arc<Shared<H>>,
+    sinks: Sinks,
+    metadata: Arc<Metadata>,
+    ring: Option<Arc<Mutex<Ring>>>,
+    progress: Arc<Progress>,
+    /// The clock that the sinks know.
     clock: [i64; 2],
     watermark: i64,
     /// The time of the latest event delivered.
     latest: i64,
-    /// The bytes of events since the last sweep.
-    unmarked: usize,
-    sweep_bytes: usize,
+    bytes_since_sweep: usize,
     payload: Vec<u8>,
 }
 
 impl<H: Host> Drain<H> {
-    fn new(live: Arc<Live<H>>, config: &Config) -> Result<Self, OpenError> {
-        let (recorder, start) = (live.recorder.clone(), config.clock[0]);
-        let file = config.file.clone().map(FileOutlet::new).transpose()?;
-        let mirror = config.ring_file.as_ref().zip(config.ring).map(|(path, size)| {
-            RingFile::new(path, size as u64, &recorder, start)
-                .map_err(|error| OpenError::File(path.clone(), error))
-        });
-        let ring_file = mirror.transpose().inspect_err(|_| {
-            let made = file.iter().flat_map(FileOutlet::paths).filter(|path| path.is_file());
-            made.for_each(|path| drop(std::fs::remove_file(path)));
-        })?;
-        // A ring has to see several watermarks in each round, or its ceiling would stay below its floor.
-        let sweep_bytes = SWEEP_BYTES.min(config.ring.map_or(usize::MAX, |ring| ring / 8));
-        let drain = Drain {
-            live,
-            recorder,
-            file,
-            ring_file,
-            clock: config.clock,
-            watermark: start - 1,
-            latest: start - 1,
-            unmarked: 0,
-            sweep_bytes,
+    pub fn new(
+        slot: &'static Slot<H>,
+        shared: Arc<Shared<H>>,
+        sinks: Sinks,
+        metadata: Arc<Metadata>,
+        ring: Option<Arc<Mutex<Ring>>>,
+        progress: Arc<Progress>,
+    ) -> Self {
+        let clock = *locked(&metadata.clock);
+        Drain {
+            slot,
+            shared,
+            sinks,
+            metadata,
+            ring,
+            progress,
+            clock,
+            watermark: clock[0] - 1,
+            latest: clock[0] - 1,
+            bytes_since_sweep: 0,
             payload: Vec::new(),
-        };
-        drain.publish(|_| {});
-        Ok(drain)
+        }
+    }
+
+    pub fn spawn(self) -> io::Result<()> {
+        thread::Builder::new().name("ferrotrace".into()).spawn(|| self.run()).map(drop)
     }
 
     fn run(mut self) {
-        let recorder = self.recorder.clone();
-        let _ = recorder.thread.set(thread::current());
+        let (slot, progress, host) = (self.slot, self.progress.clone(), self.shared.host.clone());
+        self.shared.handle.become_drain();
         if catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
-            recorder.end(Reason::Crashed);
+            self.shared.handle.end(Reason::Crashed);
         }
-        recorder.slot.empty(drop);
+        slot.empty(drop);
         drop(self);
-        recorder.slot.release();
-        recorder.finish_sweep(u64::MAX);
-        recorder.host.notify(Notice::Finished);
+        slot.release();
+        progress.finish_sweep(LAST_SWEEP);
+        host.notify(Notice::Finished);
     }
 
     fn work(&mut self) {
-        let recorder = &*self.recorder.clone();
-        self.file.iter_mut().for_each(|file| file.begin(recorder));
-        for tap in &recorder.taps {
-            recorder.opening(&[]).iter().for_each(|frame| tap.push(frame));
-        }
+        self.sinks.begin();
+        // A ring has to see several watermarks in each round, or its ceiling would stay below its floor.
+        let ring_bytes = self.ring.as_ref().map_or(usize::MAX, |ring| locked(ring).capacity);
+        let sweep_bytes = SWEEP_BYTES.min(ring_bytes / 8);
         let mut swept = Instant::now();
-        while recorder.reason().is_none() {
+        while self.shared.handle.reason().is_none() {
             self.take_sealed();
-            let pause = match (self.unmarked >= self.sweep_bytes, recorder.is_sweep_wanted()) {
-                (true, _) => Duration::ZERO,
-                (_, true) => SWEEP_PAUSE,
-                _ => SWEEP_INTERVAL,
+            let pause = if self.bytes_since_sweep >= sweep_bytes {
+                Duration::ZERO
+            } else if self.shared.handle.is_sweep_wanted() {
+                SWEEP_PAUSE
+            } else {
+                SWEEP_INTERVAL
             };
             match pause.checked_sub(swept.elapsed()) {
                 Some(left) => thread::park_timeout(left),
                 None => {
                     swept = Instant::now();
-                    self.sweep(false);
+                    self.sweep(Lanes::Keep);
                 }
             }
         }
-        recorder.host.notify(Notice::Ended);
-        self.sweep(true);
+        self.shared.host.notify(Notice::Ended);
+        self.sweep(Lanes::Remove);
         self.finish();
     }
 
@@ -165,67 +169,56 @@ impl<H: Host> Drain<H> {
     ///
     /// The watermark is the latest time that any lane had given out before the first was emptied.
     /// An event that is not collected here reads the VM's clock after that, so it is no older.
-    fn sweep(&mut self, last: bool) {
-        let recorder = &*self.recorder.clone();
-        let number = recorder.begin_sweep();
-        let (mut watermark, mut harvest) = (self.watermark, Harvest::default());
-        recorder.slot.each(|lane| watermark = watermark.max(lane.last_time()));
-        if last {
-            recorder.slot.empty(|mut lane| {
-                lane.sweep(&mut harvest);
+    fn sweep(&mut self, lanes: Lanes) {
+        let (id, number) =
+            (self.shared.handle.id(), self.progress.begin_sweep(&self.shared.handle));
+        let (mut watermark, mut result) = (self.watermark, SweepResult::default());
+        self.slot.each(id, |lane| watermark = watermark.max(lane.last_time()));
+        match lanes {
+            Lanes::Keep => self.slot.each(id, |lane| lane.sweep(&mut result)),
+            Lanes::Remove => self.slot.empty(|mut lane| {
+                lane.sweep(&mut result);
                 watermark = watermark.max(lane.last_time());
-            });
-        } else {
-            recorder.slot.each(|lane| lane.sweep(&mut harvest));
+            }),
         }
-        harvest.notices.into_iter().for_each(|notice| recorder.host.notify(notice));
+        result.notices.into_iter().for_each(|notice| self.shared.host.notify(notice));
         let tags = Kind::ALL
             .into_iter()
-            .zip(harvest.tags)
+            .zip(result.tags)
             .filter(|&(kind, count)| count > 0 && kind != Kind::Call);
         self.tally(|| tags.clone().map(|(kind, count)| (Counted::Tag(kind), count)));
 
-        self.update_notes();
+        self.update_metadata();
         self.take_sealed();
-        Parcel::of_gaps(&mut harvest.gaps).inspect(|parcel| self.deliver(parcel));
+        if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
+            self.deliver(gaps);
+        }
         if self.latest > self.watermark {
-            self.deliver(&Parcel::watermark(watermark));
+            self.deliver(EncodedBlock::watermark(watermark));
             self.watermark = watermark;
         } else {
-            // A reader that was too slow may have missed the last one.
-            let parcel = Parcel::watermark(self.watermark);
-            recorder
-                .taps
-                .iter()
-                .filter(|tap| tap.is_behind())
-                .for_each(|tap| _ = tap.offer(&parcel));
+            self.sinks.repeat_watermark(EncodedBlock::watermark(self.watermark));
         }
-        self.unmarked = 0;
-        recorder.finish_sweep(number);
+        self.bytes_since_sweep = 0;
+        self.progress.finish_sweep(number);
     }
 
-    fn update_notes(&mut self) {
-        let recorder = &*self.recorder.clone();
-        let (news, clock) = (locked(&recorder.book).take_news(), *locked(&recorder.clock));
-        self.file.iter_mut().for_each(|file| file.update_names(recorder, &news));
-        self.mirror(|ring_file| ring_file.update_names(recorder, &news));
+    fn update_metadata(&mut self) {
+        let described = locked(&self.metadata.names).take_changed();
+        if !described.is_empty() {
+            self.sinks.update_names(described);
+        }
+        let clock = *locked(&self.metadata.clock);
         if std::mem::replace(&mut self.clock, clock) != clock {
-            let frame = recorder.clock_frame();
-            self.file.iter_mut().for_each(|file| file.note(recorder, &frame));
-            self.mirror(|ring_file| ring_file.note(&frame));
-        }
-    }
-
-    fn mirror(&mut self, write: impl FnOnce(&mut RingFile) -> std::io::Result<()>) {
-        if let Some(Err(error)) = self.ring_file.as_mut().map(write) {
-            self.recorder.fail(&error);
+            self.sinks.write_frame(self.metadata.clock_frame());
         }
     }
 
     fn tally<I: Iterator<Item = (Counted, u64)>>(&self, counts: impl Fn() -> I) {
+        let status = self.slot.status.get(self.shared.handle.id());
         let tables = [
-            (self.live.detail == Detail::Count, &self.recorder.totals),
-            (self.live.metered, &self.recorder.heat),
+            (self.shared.detail == Detail::Count, &self.progress.totals),
+            (status.is_some_and(|status| status.has(Status::METERED)), &self.progress.heat),
         ];
         for (_, table) in tables.into_iter().filter(|(kept, _)| *kept) {
             let mut table = locked(table);
@@ -234,40 +227,40 @@ impl<H: Host> Drain<H> {
     }
 
     fn take_sealed(&mut self) {
-        let live = self.live.clone();
-        for block in live.pool.sealed() {
-            let counting = live.detail == Detail::Count;
+        let shared = self.shared.clone();
+        for mut block in shared.pool.sealed() {
             self.tally(|| {
-                block
-                    .writer
-                    .calls()
-                    .map(|(function, calls)| (Counted::Function(function), calls.into()))
+                let calls = block.writer.calls();
+                calls.map(|(function, calls)| (Counted::Function(function), calls.into()))
             });
-            let (events, size) = (block.events, block.writer.size());
-            let parcel = (size > 0).then(|| self.pack(&block, if counting { 0 } else { events }));
-            live.pool.recycle(block);
-            parcel.inspect(|parcel| self.deliver(parcel));
-            self.unmarked += size;
-            self.publish(|stats| {
-                stats.raw_bytes += size as u64;
-                stats.kept += if counting { events } else { 0 };
-            });
+            // An event that is only counted has reached its destination with that.
+            if shared.detail == Detail::Count {
+                let counted = std::mem::take(&mut block.events);
+                self.progress.deliveries.kept.fetch_add(counted, Release);
+            }
+            let size = block.writer.size();
+            let encoded = (size > 0).then(|| self.encode(&block));
+            shared.pool.recycle(block);
+            if let Some(encoded) = encoded {
+                self.deliver(encoded);
+            }
+            self.bytes_since_sweep += size;
+            self.progress.raw_bytes.fetch_add(size as u64, Relaxed);
         }
     }
 
-    fn pack(&mut self, block: &Block, events: u64) -> Parcel {
-        let host = &self.recorder.host;
+    fn encode(&mut self, block: &Block) -> EncodedBlock {
+        let host = &*self.shared.host;
         self.payload.clear();
         block.writer.encode(host, &mut self.payload);
         let processes: Arc<[_]> =
             block.writer.words().filter(|&word| host.is_process(word)).collect();
-        let mut book = locked(&self.recorder.book);
-        processes.iter().for_each(|&process| book.meet(process));
-        drop(book);
-        let frame = Arc::new(Frame::new(FrameKind::Block, &self.payload));
-        Parcel {
-            frame,
-            events,
+        let mut names = locked(&self.metadata.names);
+        processes.iter().for_each(|&process| names.meet(process));
+        drop(names);
+        EncodedBlock {
+            frame: Arc::new(Frame::new(FrameKind::Block, &self.payload)),
+            events: block.events,
             gapped: block.gapped,
             span: block.writer.span(),
             rare: block.rare,
@@ -275,61 +268,36 @@ impl<H: Host> Drain<H> {
         }
     }
 
-    fn deliver(&mut self, parcel: &Parcel) {
-        let recorder = &*self.recorder.clone();
-        self.latest = self.latest.max(parcel.span.1);
-        let mut taken = recorder.ring.as_ref().map(|ring| locked(ring).push(parcel)).is_some();
-        self.mirror(|ring_file| ring_file.push(recorder, parcel));
-        if !parcel.rare {
-            recorder.taps.iter().for_each(|tap| taken |= tap.offer(parcel));
-            self.file.iter_mut().for_each(|file| taken |= file.offer(recorder, parcel));
-        }
-        self.publish(|stats| {
-            *if taken { &mut stats.kept } else { &mut stats.lost } += parcel.events
-        });
-    }
-
-    fn publish(&self, change: impl FnOnce(&mut crate::Stats)) {
-        let ring = self.recorder.ring.as_ref().map(|ring| {
-            let ring = locked(ring);
-            (ring.bytes(), ring.overwritten, ring.span())
-        });
-        let mut stats = locked(&self.recorder.drained);
-        change(&mut stats);
-        stats.ring_span = ring.map(|(.., span)| span);
-        let (ring_bytes, evicted, _) = ring.unwrap_or_default();
-        stats.bytes = self.file.as_ref().map_or(ring_bytes, |file| file.bytes);
-        stats.overwritten = self.file.as_ref().map_or(evicted, |file| file.overwritten);
-        stats.files.clear();
-        stats.files.extend(self.file.iter().flat_map(FileOutlet::paths));
-        stats.files.extend(self.ring_file.iter().map(|ring_file| ring_file.path.clone()));
+    fn deliver(&mut self, block: EncodedBlock) {
+        self.latest = self.latest.max(block.span.1);
+        self.sinks.write_block(block);
     }
 
     fn finish(&mut self) {
-        let recorder = &*self.recorder.clone();
-        if let Some(file) = &mut self.file {
-            if self.live.detail == Detail::Count {
-                file.note(recorder, &totals_frame(recorder));
-            }
-            file.finish(recorder);
+        if self.shared.detail == Detail::Count {
+            self.sinks.write_frame(self.totals_frame());
         }
-        let overwritten = recorder.ring.as_ref().map_or(0, |ring| locked(ring).overwritten);
-        let end = end_frame(recorder.reason().unwrap_or(Reason::Stopped).name(), overwritten);
-        self.mirror(|ring_file| ring_file.finish(&end));
-        recorder.taps.iter().for_each(|tap| tap.push(&end));
-        self.publish(|_| {});
+        self.sinks.finish(Ending {
+            reason: self.shared.handle.reason().unwrap_or(Reason::Stopped),
+            overwritten: self.ring.as_ref().map_or(0, |ring| locked(ring).overwritten),
+        });
     }
-}
 
-fn totals_frame<H: Host>(recorder: &Recorder<H>) -> Frame {
-    let named = |(counted, count)| match counted {
-        Counted::Function(key) => {
-            (Some(recorder.text(key.module)), recorder.text(key.name), key.arity, count)
-        }
-        Counted::Tag(kind) => (None, kind.name().into(), 0, count),
-    };
-    Frame::of_value(
-        FrameKind::Totals,
-        &recorder.totals().into_iter().map(named).collect::<Totals>(),
-    )
+    fn totals_frame(&self) -> Frame {
+        let named = |(&counted, &count): (&Counted, &u64)| match counted {
+            Counted::Function(key) => {
+                (Some(self.atom_text(key.module)), self.atom_text(key.name), key.arity, count)
+            }
+            Counted::Tag(kind) => (None, kind.name().into(), 0, count),
+        };
+        let totals: Totals = locked(&self.progress.totals).iter().map(named).collect();
+        Frame::of_value(FrameKind::Totals, &totals)
+    }
+
+    fn atom_text(&self, word: Word) -> String {
+        let mut bytes = Vec::new();
+        self.shared.host.name(word, &mut bytes);
+        let term = external::parse(&bytes);
+        term.ok().and_then(|term| term.as_atom().map(String::from)).unwrap_or_default()
+    }
 }

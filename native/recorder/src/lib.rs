@@ -10,70 +10,38 @@
 //! - It cannot outlive its trace. The lane holds all that a callback touches, and a slot is used
 //!   again only after each of its lanes was taken and emptied.
 //!
-//! The crate knows the VM only through [`Host`].
+//! Each part uses only those listed before it:
+//!
+//! 1. `host`, `handle`, `status` and their like: the VM, and the few controls that all parts share.
+//! 2. `triggers`: which triggers an event fires, and whether it is recorded.
+//! 3. `capture`: lanes, blocks, the clock and the limits. Callbacks run this code and the above.
+//! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
+//! 5. `drain`, `recorder` and `registry`, which put these together.
 
 #![forbid(unsafe_code)]
 
-mod clock;
+mod capture;
 mod config;
 mod drain;
-mod file;
-mod lane;
-mod limits;
-mod names;
-mod outlet;
-mod pool;
-mod processes;
+mod gap;
+mod handle;
+mod host;
+mod reason;
 mod recorder;
 mod registry;
-mod ring;
-mod ring_file;
-mod slot;
+mod sink;
+mod stats;
+mod status;
 mod sync;
-mod tap;
 mod triggers;
-mod watch;
-mod word_set;
 
-pub use config::{Config, Detail, FileConfig, OpenError, Rate, Rotation};
-pub use lane::{Admission, Lane};
-pub use recorder::{Counted, Reason, Recorder, Stats};
-pub use registry::{Registry, Status};
-pub use ring::Snapshot;
-pub use triggers::{Condition, Gate, Trigger};
-pub use watch::{Sighting, Verdict, bits};
-
-use ferrotrace_format::{FunctionKey, Namer, Word};
-
-/// The VM, as far as a recorder needs it.
-pub trait Host: Namer + Send + Sync + 'static {
-    /// The VM's monotonic time in nanoseconds. Asked only on the threads that bring events.
-    fn now(&self) -> i64;
-    /// A counter that is much cheaper to read than the time, where the machine has one.
-    fn ticks(&self) -> Option<u64>;
-    /// Whether the word is a pid.
-    fn is_process(&self, word: Word) -> bool;
-    /// Whether the process or port still exists.
-    fn is_alive(&self, word: Word) -> bool;
-    /// Tells the trace's process. Called on the drain thread only.
-    fn notify(&self, notice: Notice);
-}
-
-/// What the trace's process has to know.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Notice {
-    /// No more events are taken.
-    Ended,
-    /// Everything is written, and the recorder's memory and slot are free.
-    Finished,
-    /// A trigger with actions of its own fired. Triggers count from zero.
-    Fired { trigger: usize, tracee: Word, time: i64 },
-    /// This function's return frames pile up in one process.
-    Frames(FunctionKey),
-}
-
-/// For the locks that callbacks never take. What they guard stays usable after a panic.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use capture::{Admission, Detail, Lane, Rate, Selection};
+pub use config::{Config, OpenError};
+pub use host::{Host, Notice};
+pub use reason::Reason;
+pub use recorder::Recorder;
+pub use registry::Registry;
+pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
+pub use stats::{Counted, Stats};
+pub use status::Status;
+pub use triggers::{Condition, Gate, Sighting, Trigger, TriggerSet, Verdict, bits};

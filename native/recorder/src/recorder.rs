@@ -1,315 +1,230 @@
 //! One trace, as its owner sees it: controls and counts. It outlives the recording.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::sync::{Arc, Condvar, Mutex, OnceLock};
-use std::thread::Thread;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferrotrace_format::{FunctionKey, Keyed, Kind, Word};
+use ferrotrace_format::{Keyed, Word};
 
-use crate::config::Config;
-use crate::lane::Counters;
-use crate::names::Book;
-use crate::registry::{Slot, Status};
-use crate::ring::Ring;
-use crate::tap::Tap;
-use crate::{Host, locked};
-
-/// Why a trace ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Reason {
-    Stopped,
-    MaxEvents,
-    MaxTime,
-    MaxBytes,
-    MaxRate,
-    Budget,
-    OwnerDown,
-    Cleared,
-    /// The trace's process died, or the drain thread panicked.
-    Crashed,
-    /// The library was unloaded, or replaced by another.
-    Unloaded,
-    /// With the OS's error number.
-    WriteError(i32),
-}
-
-impl Reason {
-    const NAMED: [(Reason, &str); 10] = [
-        (Reason::Stopped, "stopped"),
-        (Reason::MaxEvents, "max_events"),
-        (Reason::MaxTime, "max_time"),
-        (Reason::MaxBytes, "max_bytes"),
-        (Reason::MaxRate, "max_rate"),
-        (Reason::Budget, "budget"),
-        (Reason::OwnerDown, "owner_down"),
-        (Reason::Cleared, "cleared"),
-        (Reason::Crashed, "crashed"),
-        (Reason::Unloaded, "unloaded"),
-    ];
-
-    /// As in a summary and in a file's end.
-    pub fn name(self) -> &'static str {
-        Self::NAMED
-            .iter()
-            .find(|(reason, _)| *reason == self)
-            .map_or("write_error", |(_, name)| name)
-    }
-
-    /// The reverse of [`Self::name`].
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::NAMED.iter().find(|(_, known)| *known == name).map(|(reason, _)| *reason)
-    }
-
-    /// Never zero.
-    fn code(self) -> i64 {
-        match self {
-            Reason::WriteError(number) => -i64::from(number.max(1)),
-            _ => 1 + Self::NAMED.iter().take_while(|(reason, _)| *reason != self).count() as i64,
-        }
-    }
-
-    fn from_code(code: i64) -> Option<Self> {
-        match code {
-            ..0 => Some(Reason::WriteError(-code as i32)),
-            0 => None,
-            _ => Some(Self::NAMED[code as usize - 1].0),
-        }
-    }
-}
-
-/// A trace's counts so far.
-#[derive(Debug, Clone, Default)]
-pub struct Stats {
-    /// Events that were put in a block.
-    pub accepted: u64,
-    /// Events that a callback had to drop.
-    pub refused: u64,
-    /// Accepted events that have reached a destination.
-    pub kept: u64,
-    /// Accepted events that no destination took.
-    pub lost: u64,
-    /// Kept events that a rotation or the ring has given up since.
-    pub overwritten: u64,
-    /// Bytes written to files, or else held by the ring.
-    pub bytes: u64,
-    /// The files that exist, oldest first.
-    pub files: Vec<PathBuf>,
-    /// The nanoseconds that the ring spans.
-    pub ring_span: Option<u64>,
-    /// The times that per-process state or a trigger's action did not fit its table.
-    pub untracked: u64,
-    /// For the budget: calls of `enabled`, from an arbitrary start.
-    pub callbacks: u64,
-    /// For the budget: the bytes of events before compression.
-    pub raw_bytes: u64,
-    /// `None` while it runs.
-    pub reason: Option<Reason>,
-}
-
-/// What a total is a count of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum Counted {
-    Function(FunctionKey),
-    Tag(Kind),
-}
+use crate::capture::{Counters, Lane, LaneRole, Limits, Pool, Selection, Shared, Slot};
+use crate::config::{Config, OpenError};
+use crate::drain::{Drain, Progress};
+use crate::handle::Handle;
+use crate::host::Host;
+use crate::reason::Reason;
+use crate::sink::{
+    FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks, Snapshot,
+};
+use crate::stats::{Counted, Stats};
+use crate::status::Status;
+use crate::sync::locked;
+use crate::triggers::Watch;
 
 /// A trace's recorder.
 pub struct Recorder<H: 'static> {
-    id: u64,
-    pub(crate) slot: &'static Slot<H>,
     /// The VM's side of the trace.
-    pub host: H,
-    pub(crate) header: Keyed,
-    pub(crate) clock: Mutex<[i64; 2]>,
-    pub(crate) counters: Box<[Arc<Counters>]>,
-    pub(crate) untracked: AtomicU64,
-    /// The drain's part of the stats.
-    pub(crate) drained: Mutex<Stats>,
-    pub(crate) totals: Mutex<HashMap<Counted, u64>>,
-    pub(crate) heat: Mutex<HashMap<Counted, u64>>,
-    pub(crate) book: Mutex<Book>,
-    pub(crate) ring: Option<Mutex<Ring>>,
-    pub(crate) taps: Box<[Tap]>,
-    pub(crate) thread: OnceLock<Thread>,
-    reason: AtomicI64,
-    sweep_wanted: AtomicBool,
-    /// How many sweeps have begun and how many are done. The last leaves `u64::MAX` done.
-    pub(crate) sweeps: Mutex<(u64, u64)>,
-    pub(crate) swept: Condvar,
+    pub host: Arc<H>,
+    slot: &'static Slot<H>,
+    handle: Arc<Handle>,
+    metadata: Arc<Metadata>,
+    counters: Box<[Arc<Counters>]>,
+    progress: Arc<Progress>,
+    ring: Option<Arc<Mutex<Ring>>>,
+    file: Option<Arc<Mutex<FileCounts>>>,
+    live_queues: Box<[LiveQueue]>,
 }
 
-impl<H> Recorder<H> {
-    pub(crate) fn new(slot: &'static Slot<H>, id: u64, config: &Config, host: H) -> Self {
-        Recorder {
-            id,
-            slot,
-            host,
-            header: config.header.clone(),
-            clock: Mutex::new(config.clock),
-            counters: slot.lanes().iter().map(|_| Arc::default()).collect(),
-            untracked: AtomicU64::new(0),
-            drained: Mutex::default(),
-            totals: Mutex::default(),
-            heat: Mutex::default(),
-            book: Mutex::default(),
-            ring: config.ring.map(|bytes| Mutex::new(Ring::new(bytes, config.clock[0]))),
-            taps: config.taps.iter().map(|&bytes| Tap::new(bytes)).collect(),
-            thread: OnceLock::new(),
-            reason: AtomicI64::new(0),
-            sweep_wanted: AtomicBool::new(false),
-            sweeps: Mutex::default(),
-            swept: Condvar::new(),
+impl<H: Host> Recorder<H> {
+    /// Sets a recorder up in a slot that the caller has claimed, and starts its drain thread.
+    pub(crate) fn start(
+        slot: &'static Slot<H>,
+        id: u64,
+        config: &Config,
+        threads: usize,
+        host: H,
+    ) -> Result<Self, OpenError> {
+        let (shape, blocks) = config.blocks(threads)?;
+        let (recorder, start) = (Recorder::new(slot, id, config, host), config.clock[0]);
+        let shared = Arc::new(Shared {
+            handle: recorder.handle.clone(),
+            host: recorder.host.clone(),
+            pool: Pool::new(shape, blocks).or(Err(OpenError::Resources))?,
+            detail: config.detail,
+            limits: Limits::new(config.max_events, config.max_rate, config.end_rate, start),
+            keeps_rare: config.ring.is_some(),
+            watch: Watch::new(&config.triggers, config.within),
+        });
+        let sinks = recorder.open_sinks(config).map_err(OpenError::File)?;
+
+        // Half of the blocks can be open, which leaves the others to be written meanwhile.
+        let writers = slot.lanes().len().min(blocks / 2);
+        slot.fill(id, writers, |index| {
+            let stream = index as u32;
+            let role =
+                if index < writers { LaneRole::Writer { stream } } else { LaneRole::Overflow };
+            Lane::new(shared.clone(), recorder.counters[index].clone(), role, start)
+        });
+        slot.status.publish(id, config.flags());
+        recorder.select(config.selection);
+
+        let (metadata, progress) = (recorder.metadata.clone(), recorder.progress.clone());
+        let drain = Drain::new(slot, shared, sinks, metadata, recorder.ring.clone(), progress);
+        if drain.spawn().is_err() {
+            recorder.end(Reason::Crashed);
+            slot.empty(drop);
+            return Err(OpenError::Resources);
         }
+        Ok(recorder)
+    }
+
+    fn new(slot: &'static Slot<H>, id: u64, config: &Config, host: H) -> Self {
+        let host = Arc::new(host);
+        let metadata = Arc::new(Metadata::new(config.header.clone(), config.clock, host.clone()));
+        let live_queue = |&bytes: &usize| LiveQueue::new(bytes, metadata.clone());
+        Recorder {
+            host,
+            slot,
+            handle: Arc::new(Handle::new(id, &slot.status)),
+            counters: slot.lanes().iter().map(|_| Arc::default()).collect(),
+            progress: Arc::default(),
+            ring: config.ring.map(|bytes| Arc::new(Ring::new(bytes, config.clock[0]).into())),
+            file: config.file.as_ref().map(|_| Arc::default()),
+            live_queues: config.live_queues.iter().map(live_queue).collect(),
+            metadata,
+        }
+    }
+
+    fn open_sinks(&self, config: &Config) -> Result<Sinks, FileError> {
+        let open_file = |(file, counts)| {
+            FileSink::new(file, self.handle.clone(), self.metadata.clone(), counts)
+        };
+        let file = config.file.clone().zip(self.file.clone()).map(open_file).transpose()?;
+        let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
+        sinks.extend(self.ring.clone().map(|ring| Box::new(ring) as _));
+        sinks.extend(self.live_queues.iter().map(|queue| Box::new(queue.clone()) as _));
+        if let (Some(path), Some(size)) = (&config.ring_file, config.ring) {
+            match RingFile::new(path, size as u64, self.metadata.clone(), config.clock[0]) {
+                Ok(ring_file) => sinks.push(Box::new(ring_file)),
+                Err(cause) => {
+                    file.into_iter().for_each(FileSink::discard);
+                    return Err(FileError { path: path.clone(), cause });
+                }
+            }
+        }
+        sinks.extend(file.map(|file| Box::new(file) as _));
+        Ok(Sinks::new(sinks, self.handle.clone(), self.progress.deliveries.clone()))
     }
 
     /// The tracer state that leads to this recorder.
     pub fn id(&self) -> u64 {
-        self.id
+        self.handle.id()
     }
 
     /// Takes no more events, and has the drain finish. The first reason stands. Never waits.
     pub fn end(&self, reason: Reason) {
-        let _ = self.reason.compare_exchange(0, reason.code(), AcqRel, Acquire);
-        self.slot.update(self.id, |_| 0);
-        self.wake();
+        self.handle.end(reason);
     }
 
-    /// As `end`, but a failure to write outranks whatever ended the trace before.
-    pub(crate) fn fail(&self, error: &std::io::Error) {
-        let reason = Reason::WriteError(error.raw_os_error().unwrap_or(libc::EIO));
-        let _ =
-            self.reason.fetch_update(AcqRel, Acquire, |code| (code >= 0).then_some(reason.code()));
-        self.end(reason);
-    }
-
-    pub(crate) fn reason(&self) -> Option<Reason> {
-        Reason::from_code(self.reason.load(Acquire))
-    }
-
-    #[inline]
-    pub(crate) fn is_suspended(&self) -> bool {
-        self.slot.flags(self.id).map(Status).is_none_or(Status::is_suspended)
-    }
-
-    /// Opens or closes the gate, given whether it was closed.
-    pub fn set_suspended(&self, change: impl Fn(bool) -> bool) {
-        let flag =
-            |status: u64| u64::from(change(status & Status::SUSPENDED != 0)) * Status::SUSPENDED;
-        self.slot.update(self.id, |status| status & !Status::SUSPENDED | flag(status));
+    /// Opens or closes the gate.
+    pub fn set_suspended(&self, suspended: bool) {
+        self.handle.set_suspended(|_| suspended);
     }
 
     /// While held, a recorder ignores every event, whatever its gate and triggers say.
     pub fn set_held(&self, held: bool) {
-        self.slot.update(self.id, |status| {
-            if held { status | Status::HELD } else { status & !Status::HELD }
-        });
+        self.handle.set_flag(Status::HELD, held);
     }
 
-    pub(crate) fn wake(&self) {
-        self.thread.get().inspect(|thread| thread.unpark());
+    /// Applies a new selection to every lane. It may wait for as long as a callback takes.
+    pub fn select(&self, selection: Selection) {
+        self.slot.each(self.id(), |lane| lane.select(selection));
+        self.handle.set_flag(Status::METERED, selection.metered);
     }
 
-    pub(crate) fn request_sweep(&self) {
-        if !self.sweep_wanted.swap(true, AcqRel) {
-            self.wake();
-        }
-    }
-
-    pub(crate) fn is_sweep_wanted(&self) -> bool {
-        self.sweep_wanted.load(Acquire)
-    }
-
-    /// Gives the sweep's number.
-    pub(crate) fn begin_sweep(&self) -> u64 {
-        let mut sweeps = locked(&self.sweeps);
-        self.sweep_wanted.swap(false, AcqRel);
-        sweeps.0 += 1;
-        sweeps.0
-    }
-
-    pub(crate) fn finish_sweep(&self, number: u64) {
-        locked(&self.sweeps).1 = number;
-        self.swept.notify_all();
+    /// Replaces keys of the header, for the files and snapshots that are begun from now on.
+    pub fn amend_header(&self, keys: Keyed) {
+        locked(&self.metadata.header).extend(keys);
     }
 
     /// Waits until the destinations have every event from before this call, and of a trace that has
     /// ended, its end too. False on a timeout.
     pub fn flush(&self, timeout: Duration) -> bool {
-        let sweeps = locked(&self.sweeps);
-        // The drain reports the greatest number once it has finished.
-        let begun = if self.reason().is_some() { u64::MAX - 1 } else { sweeps.0 };
-        self.request_sweep();
-        let waited = self.swept.wait_timeout_while(sweeps, timeout, |(_, done)| *done <= begun);
-        waited.is_ok_and(|(_, result)| !result.timed_out())
+        self.progress.await_sweep(&self.handle, timeout)
     }
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        // The drain's part first: it never runs ahead of the lanes' counts that are read after it.
-        let drained = locked(&self.drained).clone();
+        // The drain's counts are read first, so that they never run ahead of the lanes'.
+        let deliveries = &self.progress.deliveries;
+        let (kept, lost) = (deliveries.kept.load(Acquire), deliveries.lost.load(Acquire));
         let sum = |part: fn(&Counters) -> &AtomicU64| {
-            self.counters.iter().map(|c| part(c).load(Relaxed)).sum()
+            self.counters.iter().map(|counters| part(counters).load(Relaxed)).sum()
         };
-        Stats {
+        let mut stats = Stats {
             accepted: sum(|counters| &counters.accepted),
             refused: sum(|counters| &counters.refused),
-            untracked: self.untracked.load(Relaxed),
+            kept,
+            lost,
+            untracked: self.handle.untracked(),
             callbacks: self.slot.lanes().iter().map(|cell| cell.callbacks.load(Relaxed)).sum(),
-            reason: self.reason(),
-            ..drained
+            raw_bytes: self.progress.raw_bytes.load(Relaxed),
+            reason: self.handle.reason(),
+            ..Stats::default()
+        };
+        if let Some(ring) = self.ring.as_deref().map(locked) {
+            (stats.bytes, stats.overwritten) = (ring.bytes(), ring.overwritten);
+            stats.ring_span = Some(ring.span());
         }
+        if let Some(file) = self.file.as_deref().map(locked) {
+            (stats.bytes, stats.overwritten) = (file.bytes, file.overwritten);
+            stats.file_numbers = file.numbers.clone();
+        }
+        stats
     }
 
-    /// Under `Detail::Count`, the totals up to the last sweep.
+    /// Under [`crate::Detail::Count`], the totals up to the last sweep.
     pub fn totals(&self) -> Vec<(Counted, u64)> {
-        locked(&self.totals).iter().map(|(&counted, &total)| (counted, total)).collect()
+        locked(&self.progress.totals).iter().map(|(&counted, &total)| (counted, total)).collect()
     }
 
     /// For a metered trace, the same for all that it has seen since this was last asked.
     pub fn take_heat(&self) -> Vec<(Counted, u64)> {
-        locked(&self.heat).drain().collect()
+        locked(&self.progress.heat).drain().collect()
     }
 
     /// Says what wall time a monotonic time was, after the VM's offset has changed.
     pub fn set_clock(&self, clock: [i64; 2]) {
-        *locked(&self.clock) = clock;
+        *locked(&self.metadata.clock) = clock;
+    }
+
+    /// Up to `most` living processes that have come up in events and are not yet described.
+    pub fn take_undescribed(&self, most: usize) -> Vec<Word> {
+        locked(&self.metadata.names).take_undescribed(most, |process| self.host.is_alive(process))
     }
 
     /// Adds to what is known of a process.
     pub fn describe(&self, process: Word, known: Keyed) {
-        locked(&self.book).describe(process, known);
+        locked(&self.metadata.names).describe(process, known);
     }
 
-    /// The next bytes for a live reader, which are an ordinary trace.
-    pub fn pull(&self, tap: usize) -> Option<Vec<u8>> {
-        self.taps.get(tap)?.pull()
+    /// What the ring holds up to the last sweep. `None` for a trace without a ring.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let ring = locked(self.ring.as_ref()?).clone();
+        Some(Snapshot::new(ring, &self.metadata))
+    }
+
+    /// The next bytes for a live reader, which together are an ordinary trace.
+    pub fn pull(&self, reader: usize) -> Option<Vec<u8>> {
+        self.live_queues.get(reader)?.pull()
     }
 
     /// Frees what an ended trace still holds for its readers.
     pub fn release(&self) {
-        self.taps.iter().for_each(|tap| while tap.pull().is_some() {});
-        self.ring.as_ref().inspect(|ring| locked(ring).clear());
-        *locked(&self.book) = Book::default();
-    }
-}
-
-impl<H: Host> Recorder<H> {
-    /// Up to `most` living processes that have come up in events and are not yet described.
-    pub fn strangers(&self, most: usize) -> Vec<Word> {
-        locked(&self.book).strangers(most, |process| self.host.is_alive(process))
-    }
-
-    /// The word's text, if it is an atom.
-    pub(crate) fn text(&self, word: Word) -> String {
-        let mut bytes = Vec::new();
-        self.host.name(word, &mut bytes);
-        let term = ferrotrace_format::external::parse(&bytes);
-        term.ok().and_then(|term| term.as_atom().map(String::from)).unwrap_or_default()
+        self.live_queues.iter().for_each(|queue| while queue.pull().is_some() {});
+        if let Some(ring) = &self.ring {
+            locked(ring).clear();
+        }
+        *locked(&self.metadata.names) = Default::default();
     }
 }

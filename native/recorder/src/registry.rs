@@ -8,43 +8,17 @@ use std::time::SystemTime;
 
 use ferrotrace_format::Word;
 
+use crate::capture::{Lane, Slot, WordSet};
 use crate::config::{Config, OpenError};
-use crate::lane::Lane;
-use crate::recorder::{Reason, Recorder};
-use crate::word_set::WordSet;
-use crate::{Host, drain, locked, slot};
+use crate::host::Host;
+use crate::reason::Reason;
+use crate::recorder::Recorder;
+use crate::status::{Status, StatusWord};
+use crate::sync::locked;
 
 const SLOTS: usize = 64;
 /// Lanes beyond the VM's threads, for the drain and for threads that nobody expected.
 const SPARE_LANES: usize = 8;
-
-/// A running recorder's flags.
-#[derive(Clone, Copy)]
-pub struct Status(pub(crate) u64);
-
-impl Status {
-    pub(crate) const SUSPENDED: u64 = 1;
-    pub(crate) const NULL: u64 = 2;
-    pub(crate) const METERED: u64 = 4;
-    pub(crate) const HIDING: u64 = 8;
-    /// Triggers and the budget have to see events even while the gate is closed.
-    pub(crate) const SEES_ALL: u64 = 16;
-
-    /// Nothing is seen, not even by triggers: the trace's process is setting up or clearing up.
-    pub(crate) const HELD: u64 = 32;
-
-    fn has(self, flags: u64) -> bool {
-        self.0 & flags != 0
-    }
-
-    /// Whether the gate is closed.
-    #[inline]
-    pub fn is_suspended(self) -> bool {
-        self.has(Self::SUSPENDED)
-    }
-}
-
-pub type Slot<H> = slot::Slot<Lane<H>>;
 
 /// Numbers threads from zero, in order of their first event.
 #[inline(always)]
@@ -68,7 +42,8 @@ pub struct Registry<H: 'static> {
     /// A bit for each slot that was ever used.
     used: AtomicU64,
     generation: AtomicU64,
-    own: WordSet<512>,
+    /// Ferrotrace's own processes.
+    ours: WordSet<512>,
 }
 
 impl<H: Host> Registry<H> {
@@ -77,7 +52,7 @@ impl<H: Host> Registry<H> {
     pub const fn new() -> Self {
         let slots = [const {
             Slot {
-                status: AtomicU64::new(0),
+                status: StatusWord(AtomicU64::new(0)),
                 taken: AtomicBool::new(false),
                 lanes: OnceLock::new(),
                 writers: AtomicUsize::new(0),
@@ -89,7 +64,7 @@ impl<H: Host> Registry<H> {
             recorders: [const { Mutex::new(Weak::new()) }; SLOTS],
             used: AtomicU64::new(0),
             generation: AtomicU64::new(0),
-            own: WordSet::new(),
+            ours: WordSet::new(),
         }
     }
 
@@ -107,7 +82,8 @@ impl<H: Host> Registry<H> {
         self.used.fetch_or(1 << index, AcqRel);
         let id = self.next_generation() * SLOTS as u64 + index as u64;
         let recorder =
-            drain::start(slot, id, config, threads, host).inspect_err(|_| slot.release())?;
+            Recorder::start(slot, id, &config, threads, host).inspect_err(|_| slot.release())?;
+        let recorder = Arc::new(recorder);
         *locked(&self.recorders[index]) = Arc::downgrade(&recorder);
         Ok(recorder)
     }
@@ -128,20 +104,20 @@ impl<H: Host> Registry<H> {
     /// `None` if there is no such recorder, or it has ended.
     #[inline]
     pub fn status(&self, id: u64) -> Option<Status> {
-        self.slot(id).flags(id).map(Status)
+        self.slot(id).status.get(id)
     }
 
     /// Whether recorder `id` wants every event, with nothing to count or look up.
     #[inline(always)]
     pub fn wants_all(&self, id: u64) -> bool {
         let special = Status::SUSPENDED | Status::METERED | Status::HIDING | Status::HELD;
-        self.slot(id).runs_without(id, special)
+        self.slot(id).status.runs_without(id, special)
     }
 
     /// Whether recorder `id` does anything with an event.
     #[inline(always)]
     pub fn is_active(&self, id: u64) -> bool {
-        self.slot(id).runs_without(id, Status::NULL | Status::HELD)
+        self.slot(id).status.runs_without(id, Status::NULL | Status::HELD)
     }
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
@@ -154,11 +130,11 @@ impl<H: Host> Registry<H> {
             callbacks.store(callbacks.load(Relaxed) + 1, Relaxed);
         }
         let hidden = status.has(Status::HIDING)
-            && (self.own.contains(tracee) || self.hidden[id as usize % SLOTS].contains(tracee));
+            && (self.ours.contains(tracee) || self.hidden[id as usize % SLOTS].contains(tracee));
         Some(
             !hidden
                 && !status.has(Status::HELD)
-                && (!status.is_suspended() || status.has(Status::SEES_ALL)),
+                && (!status.is_suspended() || status.has(Status::HAS_TRIGGERS | Status::METERED)),
         )
     }
 
@@ -171,12 +147,12 @@ impl<H: Host> Registry<H> {
     /// The ids of the recorders that take events. With none ever started, this is one load.
     pub fn running(&self) -> impl Iterator<Item = u64> {
         let used = (u64::BITS - self.used.load(Acquire).leading_zeros()) as usize;
-        self.slots[..used].iter().filter_map(Slot::running)
+        self.slots[..used].iter().filter_map(|slot| slot.status.running())
     }
 
     /// Adds one of Ferrotrace's own processes, which no hiding recorder sees.
     pub fn hide(&self, process: Word, is_alive: impl Fn(Word) -> bool) {
-        self.own.update(is_alive, &[process]);
+        self.ours.update(is_alive, &[process]);
     }
 
     /// Ends every recorder.

@@ -3,10 +3,12 @@
 
 #![allow(dead_code)]
 
-#[path = "../src/pool.rs"]
+#[path = "../src/capture/pool.rs"]
 mod pool;
-#[path = "../src/slot.rs"]
+#[path = "../src/capture/slot.rs"]
 mod slot;
+#[path = "../src/status.rs"]
+mod status;
 
 mod sync {
     pub use loom::sync::MutexGuard as Locked;
@@ -109,7 +111,7 @@ fn a_late_callback_never_reaches_the_slots_next_recorder() {
             let claimed = slot.claim(3);
             if claimed {
                 slot.fill(id, 1, |_| (id, 0));
-                slot.publish(id, 0);
+                slot.status.publish(id, 0);
             }
             claimed
         };
@@ -117,16 +119,16 @@ fn a_late_callback_never_reaches_the_slots_next_recorder() {
         let (late, next) = (slot.clone(), slot.clone());
         let late = spawn(move || {
             let append = |(id, events): &mut (u64, u64)| (assert_eq!(*id, 1), *events += 1, 1).2;
-            let taken = late.flags(1).and_then(|_| late.enter(1, 0, append));
-            late.update(1, |_| 0);
+            let taken = late.status.get(1).and_then(|_| late.enter(1, 0, append));
+            late.status.retract(1);
             taken.unwrap_or(0)
         });
         let next = spawn(move || open(&next, 2));
         let mut drained = 0;
-        slot.update(1, |_| 0);
+        slot.status.retract(1);
         slot.empty(|(id, events)| drained += (assert_eq!(id, 1), events).1);
         slot.release();
         assert_eq!(drained, late.join().unwrap());
-        assert_eq!(next.join().unwrap().then_some(2), slot.running());
+        assert_eq!(next.join().unwrap().then_some(2), slot.status.running());
     });
 }

@@ -64,11 +64,11 @@ fn race(trace: &Trace, threads: u64, calls: u64) {
 fn every_event_is_in_the_file_or_in_one_of_its_gaps() {
     for (buffer, must_drop) in [(32 << 20, false), (64 << 10, true)] {
         let folder = tempfile::tempdir().unwrap();
-        let trace =
-            Trace::open(Config { buffer, file: to_file(&folder.path().join("t")), ..config() });
+        let path = folder.path().join("t");
+        let trace = Trace::open(Config { buffer, file: to_file(&path), ..config() });
         race(&trace, 12, 20_000);
         let stats = trace.stop();
-        let contents = read(&stats.files);
+        let contents = read(&[path]);
         assert_eq!((contents.events, contents.dropped), (stats.kept, stats.refused));
         assert_eq!((contents.events + contents.dropped, contents.problems), (240_000, vec![]));
         assert_eq!((contents.dropped > 0, contents.holes > 0), (must_drop, must_drop));
@@ -79,13 +79,13 @@ fn every_event_is_in_the_file_or_in_one_of_its_gaps() {
 fn a_flush_after_the_end_waits_until_the_file_is_whole() {
     let folder = tempfile::tempdir().unwrap();
     for round in 0..200 {
-        let file = to_file(&folder.path().join(round.to_string()));
-        let trace = Trace::open(Config { buffer: 1 << 20, file, ..config() });
+        let path = folder.path().join(round.to_string());
+        let trace = Trace::open(Config { buffer: 1 << 20, file: to_file(&path), ..config() });
         trace.call(1, 0);
         trace.recorder.end(Reason::Crashed);
         assert!(trace.recorder.flush(Duration::from_secs(30)));
         let stats = trace.recorder.stats();
-        assert_eq!(read(&stats.files).problems, []);
+        assert_eq!(read(&[path]).problems, []);
         assert_eq!(stats.bytes, trace.stop().bytes);
     }
 }
@@ -141,7 +141,8 @@ fn a_ring_and_its_file_are_unbroken_after_many_rounds() {
     for round in 0..8 {
         race(&trace, 4, 20 * CYCLE);
         assert!(trace.recorder.flush(Duration::from_secs(30)));
-        let [events, _, bytes] = trace.recorder.snapshot().unwrap().save(&snapshot, true).unwrap();
+        let Saved { events, bytes, .. } =
+            trace.recorder.snapshot().unwrap().save(&snapshot, true).unwrap();
         let contents = read(std::slice::from_ref(&snapshot));
         assert_eq!(
             (contents.events, contents.holes, contents.problems),

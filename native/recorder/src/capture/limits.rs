@@ -3,7 +3,38 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::config::Rate;
+/// At most `count` events in each `window` nanoseconds.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Rate {
+    pub count: u64,
+    pub window: u64,
+}
+
+/// The limits on a trace's events.
+pub struct Limits {
+    pub max_events: Option<Tickets>,
+    /// Above this rate events are dropped.
+    pub max_rate: Option<RateLimit>,
+    /// Above this rate the trace ends.
+    pub end_rate: Option<RateLimit>,
+}
+
+impl Limits {
+    /// `None` if none of the three is set.
+    pub fn new(
+        max_events: Option<u64>,
+        max_rate: Option<Rate>,
+        end_rate: Option<Rate>,
+        start: i64,
+    ) -> Option<Self> {
+        (max_events.is_some() || max_rate.is_some() || end_rate.is_some()).then(|| Limits {
+            max_events: max_events.map(Tickets::new),
+            max_rate: max_rate.map(|rate| RateLimit::new(rate, start)),
+            end_rate: end_rate.map(|rate| RateLimit::new(rate, start)),
+        })
+    }
+}
 
 const COUNT_BITS: u32 = 32;
 

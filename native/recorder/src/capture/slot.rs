@@ -3,15 +3,16 @@
 //! A callback may hold an id from long ago, and may come at any point of this cycle:
 //!
 //! ```text
-//! claim → fill → publish → update to zero → empty → release
+//! claim → fill → publish → retract → empty → release
 //! ```
 //!
 //! It works only while it holds a lane that carries its id, and `empty` takes every lane. So none
 //! is left inside after that, and none ever works in another recorder's lane.
 
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
+use crate::status::StatusWord;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Locked, TryLock, pause};
 
 /// On a cache line of its own.
@@ -22,14 +23,10 @@ pub struct LaneCell<L> {
     pub callbacks: AtomicU64,
 }
 
-/// Among the flags while the slot takes events.
-const RUNNING: u64 = 0x80;
-
 /// Its size is a power of two, which makes it quicker to find.
 #[repr(align(64))]
 pub struct Slot<L> {
-    /// The recorder's id above eight bits of flags. Zero while the slot takes no events.
-    pub status: AtomicU64,
+    pub status: StatusWord,
     /// From `claim` to `release`.
     pub taken: AtomicBool,
     pub lanes: OnceLock<Box<[LaneCell<L>]>>,
@@ -53,18 +50,12 @@ impl<L> Slot<L> {
         self.hold_each(|index, place| *place = Some((id, lane(index))));
     }
 
-    pub fn publish(&self, id: u64, flags: u64) {
-        self.status.store(id << 8 | RUNNING | flags, Release);
-    }
-
-    /// Changes the status, unless recorder `id` has ended.
-    pub fn update(&self, id: u64, change: impl Fn(u64) -> u64) {
-        let _ =
-            self.status.fetch_update(AcqRel, Acquire, |old| (old >> 8 == id).then(|| change(old)));
-    }
-
-    pub fn each(&self, mut visit: impl FnMut(&mut L)) {
-        self.hold_each(|_, place| place.iter_mut().for_each(|(_, lane)| visit(lane)));
+    /// Visits the lanes of recorder `id`, if the slot still has them.
+    pub fn each(&self, id: u64, mut visit: impl FnMut(&mut L)) {
+        self.hold_each(|_, place| match place {
+            Some((owner, lane)) if *owner == id => visit(lane),
+            _ => {}
+        });
     }
 
     pub fn empty(&self, mut take: impl FnMut(L)) {
@@ -78,36 +69,21 @@ impl<L> Slot<L> {
     /// This side may wait, for as long as one callback takes.
     fn hold_each(&self, mut visit: impl FnMut(usize, &mut Option<(u64, L)>)) {
         for (index, cell) in self.lanes().iter().enumerate() {
-            let attempt = |attempts| {
-                let held = cell.lane.try_lock();
-                held.is_none().then(|| pause(attempts));
-                held
-            };
-            (0..).find_map(attempt).into_iter().for_each(|mut place| visit(index, &mut place));
+            for attempts in 0.. {
+                match cell.lane.try_lock() {
+                    Some(mut place) => {
+                        visit(index, &mut place);
+                        break;
+                    }
+                    None => pause(attempts),
+                }
+            }
         }
     }
 
     #[inline]
     pub fn lanes(&self) -> &[LaneCell<L>] {
         self.lanes.get().map_or(&[], |lanes| lanes)
-    }
-
-    /// `None` unless recorder `id` takes events.
-    #[inline]
-    pub fn flags(&self, id: u64) -> Option<u64> {
-        let status = self.status.load(Acquire);
-        (status >> 8 == id && status != 0).then_some(status)
-    }
-
-    /// Whether recorder `id` takes events, and has none of these flags. It is one comparison, and
-    /// does not look at the top eight bits of `id`.
-    #[inline(always)]
-    pub fn runs_without(&self, id: u64, flags: u64) -> bool {
-        self.status.load(Acquire) & (!0 << 8 | RUNNING | flags) == id << 8 | RUNNING
-    }
-
-    pub fn running(&self) -> Option<u64> {
-        Some(self.status.load(Acquire) >> 8).filter(|&id| id != 0)
     }
 
     /// There are more lanes than threads and a thread holds one at most, so one is free.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use ferrotrace_format::{FunctionKey, Word};
 
-use crate::watch::bits;
+use super::bits::{self, CallBits};
 
 const CAPACITY: usize = 1 << 14;
 /// The places where one process can be.
@@ -58,7 +58,7 @@ impl Process {
     }
 
     /// Opens a return frame. False if there was no room to remember what it means.
-    pub fn enter(&self, call: u32, time: i64) -> bool {
+    pub fn enter(&self, call: CallBits, time: i64) -> bool {
         let depth = self.depth.load(Relaxed).saturating_add(1);
         self.depth.store(depth, Relaxed);
         if call & bits::WITHIN != 0 && !self.is_within() {

@@ -7,57 +7,52 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 const CAPACITY: usize = 10_000;
 
+/// Only a process that was described takes a place, so a stream of short-lived ones evicts none.
 #[derive(Default)]
-struct Page {
-    known: Keyed,
-    /// Whether there is nothing left to ask the process.
-    is_whole: bool,
-}
-
-/// Only a process that was described has a page, so a stream of short-lived ones evicts none.
-#[derive(Default)]
-pub struct Book {
-    known: FxHashMap<Word, Page>,
+pub struct ProcessNames {
+    known: FxHashMap<Word, Keyed>,
     /// Oldest first, which is the order of forgetting.
     order: VecDeque<Word>,
-    strangers: VecDeque<Word>,
+    /// Processes that events have named and that are still to be described, the newest first.
+    undescribed: VecDeque<Word>,
     /// Described anew since the drain last looked.
-    news: HashSet<Word>,
+    changed: HashSet<Word>,
 }
 
-impl Book {
-    fn entry(&mut self, process: Word) -> &mut Page {
+impl ProcessNames {
+    fn entry(&mut self, process: Word) -> &mut Keyed {
         if !self.known.contains_key(&process) {
             if self.order.len() == CAPACITY
                 && let Some(oldest) = self.order.pop_front()
             {
                 self.known.remove(&oldest);
-                self.news.remove(&oldest);
+                self.changed.remove(&oldest);
             }
             self.order.push_back(process);
         }
         self.known.entry(process).or_default()
     }
 
-    fn is_stranger(&self, process: Word) -> bool {
-        !self.known.get(&process).is_some_and(|page| page.is_whole)
+    /// A name is known in advance. Only asking the process itself gives its initial call.
+    fn is_undescribed(&self, process: Word) -> bool {
+        !self.known.get(&process).is_some_and(|known| known.contains_key("initial_call"))
     }
 
     /// Notes that a block names the process.
     pub fn meet(&mut self, process: Word) {
-        if self.is_stranger(process) {
-            self.strangers.truncate(CAPACITY - 1);
-            self.strangers.push_front(process);
+        if self.is_undescribed(process) {
+            self.undescribed.truncate(CAPACITY - 1);
+            self.undescribed.push_front(process);
         }
     }
 
     /// The newest first. The dead are passed over, as nothing can be learnt of them.
-    pub fn strangers(&mut self, most: usize, is_alive: impl Fn(Word) -> bool) -> Vec<Word> {
+    pub fn take_undescribed(&mut self, most: usize, is_alive: impl Fn(Word) -> bool) -> Vec<Word> {
         let mut found = FxHashSet::default();
         while found.len() < most
-            && let Some(process) = self.strangers.pop_front()
+            && let Some(process) = self.undescribed.pop_front()
         {
-            if self.is_stranger(process) && is_alive(process) {
+            if self.is_undescribed(process) && is_alive(process) {
                 found.insert(process);
             }
         }
@@ -65,26 +60,25 @@ impl Book {
     }
 
     pub fn describe(&mut self, process: Word, known: Keyed) {
-        let page = self.entry(process);
-        page.is_whole |= known.contains_key("initial_call");
-        page.known.extend(known);
-        self.news.insert(process);
+        self.entry(process).extend(known);
+        self.changed.insert(process);
     }
 
-    pub fn take_news(&mut self) -> HashSet<Word> {
-        std::mem::take(&mut self.news)
+    pub fn take_changed(&mut self) -> HashSet<Word> {
+        std::mem::take(&mut self.changed)
     }
 
     /// A frame that describes those of the processes that anything is known of.
     pub fn frame(
         &self,
         processes: impl IntoIterator<Item = Word>,
-        namer: &impl Namer,
+        namer: &dyn Namer,
     ) -> Option<Frame> {
         let describe = |process: Word| {
-            let known = self.known.get(&process)?.known.clone();
+            let known = self.known.get(&process)?.clone();
             let mut id = Vec::new();
-            (!known.is_empty()).then(|| namer.name(process, &mut id)).map(|()| (id, known))
+            namer.name(process, &mut id);
+            Some((id, known))
         };
         let names: Names = processes.into_iter().filter_map(describe).collect();
         (!names.is_empty()).then(|| Frame::of_value(FrameKind::Names, &names))

@@ -1,27 +1,33 @@
 //! Decides, in the callback, which triggers an event fires and whether it is recorded.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use ferrotrace_format::{FunctionKey, Kind, Word};
 
-use crate::config::Config;
-use crate::processes::{Process, Processes, Run};
-use crate::recorder::Recorder;
-use crate::triggers::{Armed, Condition, Gate};
-use crate::{Host, Notice};
+use super::bits::{self, CallBits, TriggerSet};
+use super::processes::{Process, Processes, Run};
+use super::trigger::{Armed, Condition, Gate, Trigger};
+use crate::handle::Handle;
+use crate::host::{Host, Notice};
 
-/// What a trace's own match specs say about a call. `src/ferrotrace_bits.hrl` has the same numbers.
-pub mod bits {
-    /// Record the call.
-    pub const RECORD: u32 = 1 << 24;
-    /// The VM will trace its result.
-    pub const FRAME: u32 = 1 << 25;
-    /// Record its result.
-    pub const RECORD_RETURN: u32 = 1 << 26;
-    /// It is one of the `within` functions.
-    pub const WITHIN: u32 = 1 << 27;
-    /// One bit for each trigger whose spec matches.
-    pub const TRIGGERS: u32 = RECORD - 1;
+/// What watching needs from the lane that it runs in.
+pub struct Context<'a, H> {
+    pub handle: &'a Handle,
+    pub host: &'a H,
+    /// What the trace's process is to be told. It never grows past its capacity.
+    pub notices: &'a mut Vec<Notice>,
+}
+
+impl<H> Context<'_, H> {
+    fn notify(&mut self, notice: Notice) {
+        if self.notices.len() < self.notices.capacity() {
+            self.notices.push(notice);
+            self.handle.request_sweep();
+        } else {
+            self.handle.count_untracked();
+        }
+    }
 }
 
 /// An event, as far as triggers care.
@@ -31,10 +37,10 @@ pub struct Sighting {
     pub tracee: Word,
     pub time: i64,
     /// For a call: its function and [`bits`].
-    pub call: Option<(FunctionKey, u32)>,
+    pub call: Option<(FunctionKey, CallBits)>,
     /// The triggers whose test of the event's terms holds: an exception's class, an exit's
     /// reason, a mark.
-    pub approved: u32,
+    pub approved: TriggerSet,
 }
 
 /// What to do with an event.
@@ -42,41 +48,42 @@ pub struct Sighting {
 pub struct Verdict {
     /// Whether to record it.
     pub keep: bool,
-    /// The triggers that it fired, as bits.
-    pub fired: u32,
+    /// The triggers that it fired.
+    pub fired: TriggerSet,
 }
 
 pub struct Watch {
     triggers: Box<[Armed]>,
     /// The triggers that an event of each kind can hit.
-    by_kind: [u32; Kind::ALL.len()],
-    /// The triggers that any such event hits; those that need only the host's approval; those
-    /// that go by a duration.
-    unconditional: u32,
-    approvable: u32,
-    timed: u32,
-    processes: Option<Processes>,
+    by_kind: [TriggerSet; Kind::ALL.len()],
+    /// The triggers that any event of their kind hits.
+    unconditional: TriggerSet,
+    /// The triggers that such an event hits if it passes the host's test of its terms.
+    approvable: TriggerSet,
+    /// The triggers that go by a duration.
+    timed: TriggerSet,
+    /// It takes some megabytes, so it is made only for a trace that needs it.
+    processes: OnceLock<Processes>,
     within: bool,
-    /// Whether any event's fate can depend on its process.
-    personal: bool,
-    unselected: u64,
+    /// Whether it can depend on an event's process whether the gate is open.
+    gates_by_process: bool,
 }
 
-fn each(mut bits: u32) -> impl Iterator<Item = usize> {
+/// The indexes of the triggers in a set.
+fn each(mut set: TriggerSet) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
-        let index = (bits != 0).then(|| bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
+        let index = (set != 0).then(|| set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
         index
     })
 }
 
 impl Watch {
-    /// `None` for a trace that has nothing to watch for.
-    pub fn new(config: &Config) -> Option<Self> {
+    /// With `within`, only events inside calls that have [`bits::WITHIN`] are recorded.
+    pub fn new(triggers: &[Trigger], within: bool) -> Self {
         use Kind::*;
         let mask = |test: &dyn Fn(Condition) -> bool| {
-            let matching =
-                config.triggers.iter().enumerate().filter(|(_, trigger)| test(trigger.on));
+            let matching = triggers.iter().enumerate().filter(|(_, trigger)| test(trigger.on));
             matching.fold(0, |mask, (index, _)| mask | 1 << index)
         };
         let hears = |on: Condition, kind: Kind| match on {
@@ -91,72 +98,81 @@ impl Watch {
             Condition::Event(wanted) => kind == wanted,
             Condition::Told => kind == Record,
         };
-        let mut gates = config.triggers.iter().flat_map(|trigger| &trigger.gates);
-        let personal =
-            config.within || gates.any(|gate| matches!(gate, Gate::SuspendThis | Gate::ResumeThis));
-        let timed = mask(&|on| matches!(on, Condition::Slow(_) | Condition::LongGc(_)));
-        (config.frames || config.within || !config.triggers.is_empty()).then(|| Watch {
-            triggers: config.triggers.iter().cloned().map(Armed::new).collect(),
+        let mut gates = triggers.iter().flat_map(|trigger| &trigger.gates);
+        let watch = Watch {
+            triggers: triggers.iter().cloned().map(Armed::new).collect(),
             by_kind: Kind::ALL.map(|kind| mask(&|on| hears(on, kind))),
             unconditional: mask(&|on| matches!(on, Condition::Event(_))),
             approvable: mask(&|on| matches!(on, Condition::AbnormalExit | Condition::Told)),
-            timed,
-            processes: (config.frames || personal || timed != 0).then(Processes::new),
-            within: config.within,
-            personal,
-            unselected: config.unselected,
-        })
+            timed: mask(&|on| matches!(on, Condition::Slow(_) | Condition::LongGc(_))),
+            processes: OnceLock::new(),
+            within,
+            gates_by_process: within
+                || gates.any(|gate| matches!(gate, Gate::SuspendThis | Gate::ResumeThis)),
+        };
+        if watch.gates_by_process || watch.timed != 0 {
+            watch.track_processes();
+        }
+        watch
     }
 
-    /// Whether an event of this kind is not recorded and means nothing to any trigger. `approved`
-    /// gives [`Sighting::approved`].
+    /// Whether there are triggers or `within`, which see events even while the gate is closed.
+    pub fn has_triggers(&self) -> bool {
+        self.within || !self.triggers.is_empty()
+    }
+
+    /// Makes the table of processes, if there is none yet.
+    pub fn track_processes(&self) {
+        self.processes.get_or_init(Processes::new);
+    }
+
+    /// Whether an event of this kind means nothing to any trigger. `approved` gives
+    /// [`Sighting::approved`]. It lets a callback skip such an event without reading the clock.
     #[inline]
-    pub fn ignores(&self, kind: Kind, approved: impl FnOnce() -> u32) -> bool {
+    pub fn is_deaf_to(&self, kind: Kind, approved: impl FnOnce() -> TriggerSet) -> bool {
         let listening = self.by_kind[kind as usize];
-        self.unselected >> kind as u8 & 1 == 1
-            && !self.personal
+        !self.gates_by_process
             && listening & !self.approvable == 0
             && (listening == 0 || listening & approved() == 0)
     }
 
+    /// `is_recorded` says whether the trace records events of this kind, or only its triggers
+    /// asked for them.
     #[inline]
     pub fn see<H: Host>(
         &self,
-        recorder: &Recorder<H>,
+        context: Context<H>,
         event: &Sighting,
-        notify: &mut impl FnMut(Notice),
+        is_recorded: bool,
     ) -> Verdict {
         let call = event.call.map_or(0, |(_, bits)| bits);
         let listening = self.by_kind[event.kind as usize];
         let hits = listening & (self.unconditional | self.approvable & event.approved | call);
         let selected = match event.kind {
             Kind::Call => call & bits::RECORD != 0,
-            kind => {
-                self.unselected >> kind as u8 & 1 == 0
-                    || listening & self.approvable & event.approved != 0
-            }
+            _ => is_recorded || listening & self.approvable & event.approved != 0,
         };
         let framed =
             call & bits::FRAME != 0 || matches!(event.kind, Kind::ReturnFrom | Kind::ExceptionFrom);
-        if hits | (listening & self.timed) == 0 && !framed && !self.personal {
-            return Verdict { keep: selected && !recorder.is_suspended(), fired: 0 };
+        if hits | (listening & self.timed) == 0 && !framed && !self.gates_by_process {
+            return Verdict { keep: selected && !context.handle.is_suspended(), fired: 0 };
         }
-        self.see_closely(recorder, event, (hits, selected), notify)
+        self.see_closely(context, event, hits, selected)
     }
 
     #[inline(never)]
     fn see_closely<H: Host>(
         &self,
-        recorder: &Recorder<H>,
+        context: Context<H>,
         event: &Sighting,
-        (mut hits, mut selected): (u32, bool),
-        notify: &mut impl FnMut(Notice),
+        mut hits: TriggerSet,
+        mut selected: bool,
     ) -> Verdict {
         let listening = self.by_kind[event.kind as usize];
-        let mut entry = Entry::find(self, recorder, event.tracee);
+        let mut entry = Entry::find(self, context, event.tracee);
         let returning = matches!(event.kind, Kind::ReturnFrom | Kind::ExceptionFrom);
         match event.kind {
-            Kind::Call => entry.enter(event, notify),
+            Kind::Call => entry.enter(event),
             _ if returning => {
                 if let Some((run, outermost)) = entry.get().and_then(Process::innermost) {
                     let meaning = run.bits.load(Relaxed);
@@ -178,7 +194,7 @@ impl Watch {
         }
         // The gate is looked at on both sides of the triggers, which keeps both boundary events.
         let was_open = entry.is_open();
-        let fired = self.fire(hits, &mut entry, event.time, notify);
+        let fired = self.fire(hits, &mut entry, event.time);
         let keep = selected && (was_open || (fired != 0 && entry.is_open()));
         if returning {
             entry.get().inspect(|process| process.leave());
@@ -188,7 +204,7 @@ impl Watch {
     }
 
     /// The triggers among `candidates` whose duration is at most `elapsed`.
-    fn outlasted(&self, candidates: u32, elapsed: i64) -> u32 {
+    fn outlasted(&self, candidates: TriggerSet, elapsed: i64) -> TriggerSet {
         let is_over = |&index: &usize| match self.triggers[index].trigger.on {
             Condition::Slow(limit) | Condition::LongGc(limit) => elapsed >= limit,
             _ => false,
@@ -198,7 +214,7 @@ impl Watch {
 
     /// The slow-call triggers that this run hits now. Each is hit once: by the patrol or by the
     /// return, whichever is first.
-    fn overdue(&self, run: &Run, time: i64) -> u32 {
+    fn overdue(&self, run: &Run, time: i64) -> TriggerSet {
         let candidates = run.bits.load(Acquire) & !run.hit.load(Relaxed);
         match self.outlasted(candidates, time - run.since.load(Relaxed)) {
             0 => 0,
@@ -206,55 +222,48 @@ impl Watch {
         }
     }
 
-    fn fire<H: Host>(
-        &self,
-        hits: u32,
-        entry: &mut Entry<H>,
-        time: i64,
-        notify: &mut impl FnMut(Notice),
-    ) -> u32 {
+    fn fire<H: Host>(&self, hits: TriggerSet, entry: &mut Entry<H>, time: i64) -> TriggerSet {
         let mut fired = 0;
         for index in each(hits).filter(|&index| self.triggers[index].hit(time)) {
             let trigger = &self.triggers[index].trigger;
             trigger.gates.iter().for_each(|&gate| entry.apply(gate));
             if trigger.notifies {
-                notify(Notice::Fired { trigger: index, tracee: entry.tracee, time });
+                entry.context.notify(Notice::Fired { trigger: index, tracee: entry.tracee, time });
             }
             fired |= 1 << index;
         }
         fired
     }
 
-    pub fn patrol<H: Host>(
-        &self,
-        recorder: &Recorder<H>,
-        time: i64,
-        notify: &mut impl FnMut(Notice),
-    ) -> Vec<(Word, u32)> {
-        let is_alive = |process| recorder.host.is_alive(process);
-        let living = self.processes.iter().flat_map(|processes| processes.living(is_alive));
-        let firings = living.filter_map(|(tracee, process)| {
+    /// Fires the triggers on slow calls that are still running, and forgets dead processes.
+    pub fn patrol<H: Host>(&self, context: Context<H>, time: i64) -> Vec<(Word, TriggerSet)> {
+        let Context { handle, host, notices } = context;
+        let Some(processes) = self.processes.get() else { return Vec::new() };
+        let mut firings = Vec::new();
+        for (tracee, process) in processes.living(|process| host.is_alive(process)) {
             let hits = process.runs().iter().fold(0, |hits, run| hits | self.overdue(run, time));
-            let mut entry = (hits != 0).then(|| Entry::find(self, recorder, tracee))?;
-            Some((tracee, self.fire(hits, &mut entry, time, notify)))
-                .filter(|(_, fired)| *fired != 0)
-        });
-        firings.collect()
+            if hits != 0 {
+                let mut entry = Entry::find(self, Context { handle, host, notices }, tracee);
+                firings.push((tracee, self.fire(hits, &mut entry, time)));
+            }
+        }
+        firings.retain(|(_, fired)| *fired != 0);
+        firings
     }
 }
 
 /// A tracee's place in the table, which is claimed only when there is something to remember.
-struct Entry<'a, H: 'static> {
+struct Entry<'a, H> {
     watch: &'a Watch,
-    recorder: &'a Recorder<H>,
+    context: Context<'a, H>,
     tracee: Word,
     held: Option<(usize, &'a Process)>,
 }
 
 impl<'a, H: Host> Entry<'a, H> {
-    fn find(watch: &'a Watch, recorder: &'a Recorder<H>, tracee: Word) -> Self {
-        let held = watch.processes.as_ref().and_then(|processes| processes.find(tracee));
-        Entry { watch, recorder, tracee, held }
+    fn find(watch: &'a Watch, context: Context<'a, H>, tracee: Word) -> Self {
+        let held = watch.processes.get().and_then(|processes| processes.find(tracee));
+        Entry { watch, context, tracee, held }
     }
 
     fn get(&self) -> Option<&'a Process> {
@@ -263,8 +272,8 @@ impl<'a, H: Host> Entry<'a, H> {
 
     fn claim(&mut self) -> Option<&'a Process> {
         if self.held.is_none() {
-            let is_alive = |process| self.recorder.host.is_alive(process);
-            self.held = self.watch.processes.as_ref()?.claim(self.tracee, is_alive);
+            let is_alive = |process| self.context.host.is_alive(process);
+            self.held = self.watch.processes.get()?.claim(self.tracee, is_alive);
             self.count_unless(self.held.is_some());
         }
         self.get()
@@ -272,23 +281,25 @@ impl<'a, H: Host> Entry<'a, H> {
 
     fn count_unless(&self, tracked: bool) {
         if !tracked {
-            self.recorder.untracked.fetch_add(1, Relaxed);
+            self.context.handle.count_untracked();
         }
     }
 
-    fn enter(&mut self, event: &Sighting, notify: &mut impl FnMut(Notice)) {
+    fn enter(&mut self, event: &Sighting) {
         if let Some((function, call)) = event.call.filter(|(_, call)| call & bits::FRAME != 0)
             && let Some(process) = self.claim()
         {
             self.count_unless(process.enter(call, event.time));
-            process.culprit(function).map(Notice::Frames).map(notify);
+            if let Some(culprit) = process.culprit(function) {
+                self.context.notify(Notice::Frames(culprit));
+            }
         }
     }
 
     fn is_open(&self) -> bool {
         let level = self.get().map_or(0, |process| process.level.load(Relaxed));
         let inside = !self.watch.within || self.get().is_some_and(Process::is_within);
-        inside && level.saturating_add(self.recorder.is_suspended().into()) <= 0
+        inside && level.saturating_add(self.context.handle.is_suspended().into()) <= 0
     }
 
     fn apply(&mut self, gate: Gate) {
@@ -301,14 +312,14 @@ impl<'a, H: Host> Entry<'a, H> {
         match gate {
             Gate::SuspendThis => shift(1),
             Gate::ResumeThis => shift(-1),
-            Gate::Suspend => self.recorder.set_suspended(|_| true),
-            Gate::Resume => self.recorder.set_suspended(|_| false),
-            Gate::Toggle => self.recorder.set_suspended(|was| !was),
+            Gate::Suspend => self.context.handle.set_suspended(|_| true),
+            Gate::Resume => self.context.handle.set_suspended(|_| false),
+            Gate::Toggle => self.context.handle.set_suspended(|was| !was),
         }
     }
 
     fn tidy(&self) {
-        if let (Some(processes), Some((place, _))) = (&self.watch.processes, self.held) {
+        if let (Some(processes), Some((place, _))) = (self.watch.processes.get(), self.held) {
             processes.tidy(place, self.tracee);
         }
     }

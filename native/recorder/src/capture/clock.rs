@@ -9,7 +9,7 @@
 
 use ferrotrace_format::Word;
 
-use crate::Host;
+use crate::host::Host;
 
 /// In nanoseconds, as are the others.
 const BURST: u64 = 20_000;
@@ -119,6 +119,8 @@ mod tests {
     struct Machine {
         time: AtomicI64,
         skew: AtomicU64,
+        /// How far the VM's clock is off.
+        error: AtomicI64,
         readings: AtomicU64,
     }
 
@@ -129,7 +131,7 @@ mod tests {
     impl Host for Machine {
         fn now(&self) -> i64 {
             self.readings.fetch_add(1, Relaxed);
-            self.time.fetch_add(60, Relaxed) + 30
+            self.time.fetch_add(60, Relaxed) + 30 + self.error.load(Relaxed)
         }
 
         fn ticks(&self) -> Option<u64> {
@@ -144,7 +146,7 @@ mod tests {
             true
         }
 
-        fn notify(&self, _: crate::Notice) {}
+        fn notify(&self, _: crate::host::Notice) {}
     }
 
     /// Reads the clock every 300 ns, and gives how often the VM's was needed.
@@ -163,6 +165,21 @@ mod tests {
     #[test]
     fn a_burst_seldom_reads_the_vms_clock_and_is_never_ahead_of_it() {
         assert!(check(200_000, |_| 1, |_, _| {}) < 10_000);
+    }
+
+    #[test]
+    fn times_keep_their_order_when_the_vms_clock_steps_back() {
+        let (machine, mut clock) = (Machine::default(), Clock::new(0));
+        let mut last = 0;
+        for event in 0..100_000 {
+            machine.error.store(if event < 50_000 { 0 } else { -5_000_000 }, Relaxed);
+            machine.time.fetch_add(300, Relaxed);
+            let time = clock.read(&machine, 1);
+            assert!(time >= last, "event {event} is before the one before it");
+            last = time;
+        }
+        let early = machine.time.load(Relaxed) - 5_000_000 - last;
+        assert!((0..=120).contains(&early), "the last event is {early} ns early");
     }
 
     #[test]

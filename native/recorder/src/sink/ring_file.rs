@@ -9,16 +9,18 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use ferrotrace_format::ring_layout::{Part, RingState, SLOT_BYTES};
 use ferrotrace_format::{Frame, Framer, Word};
 
-use crate::names::Described;
-use crate::outlet::Parcel;
-use crate::recorder::Recorder;
-use crate::ring::RESERVE;
-use crate::{Host, file};
+use super::block::EncodedBlock;
+use super::file;
+use super::metadata::Metadata;
+use super::names::Described;
+use super::ring::RESERVE;
+use super::traits::{Ending, Sink};
 
 /// A stretch of the file that is written round and round.
 struct Circle {
@@ -53,7 +55,7 @@ impl Circle {
 }
 
 pub struct RingFile {
-    pub path: PathBuf,
+    metadata: Arc<Metadata>,
     file: File,
     framer: Framer,
     /// The reserve, then the main part.
@@ -68,12 +70,7 @@ pub struct RingFile {
 
 impl RingFile {
     /// Takes all of the file's space now. An earlier file becomes `.prev` only once that worked.
-    pub fn new<H: Host>(
-        path: &Path,
-        size: u64,
-        recorder: &Recorder<H>,
-        start: i64,
-    ) -> io::Result<Self> {
+    pub fn new(path: &Path, size: u64, metadata: Arc<Metadata>, start: i64) -> io::Result<Self> {
         if path.metadata().is_ok_and(|earlier| !earlier.is_file()) {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
@@ -83,29 +80,24 @@ impl RingFile {
             return Err(io::Error::from_raw_os_error(libc::EBUSY));
         }
         let fresh = path.with_added_extension("new");
-        let made = Self::make(&fresh, size, recorder, start).and_then(|ring| {
+        let made = Self::make(&fresh, size, metadata, start).and_then(|ring| {
             match fs::rename(path, path.with_added_extension("prev")) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => fs::rename(&fresh, path)?,
             }
-            Ok(RingFile { path: path.into(), ..ring })
+            Ok(ring)
         });
         made.inspect_err(|_| drop(fs::remove_file(&fresh)))
     }
 
-    fn make<H: Host>(
-        path: &Path,
-        size: u64,
-        recorder: &Recorder<H>,
-        start: i64,
-    ) -> io::Result<Self> {
-        let opening = recorder.opening(&[]);
+    fn make(path: &Path, size: u64, metadata: Arc<Metadata>, start: i64) -> io::Result<Self> {
+        let opening = metadata.opening();
         let from = 3 * SLOT_BYTES + opening.iter().map(|frame| frame.size() as u64).sum::<u64>();
         let (border, end) = (from + size / RESERVE as u64, size.max(from + size / 2));
         let mut file = file::create(path, true)?;
         io::copy(&mut io::repeat(0).take(end), &mut file)?;
         let mut ring = RingFile {
-            path: path.into(),
+            metadata,
             file,
             framer: Framer::default(),
             circles: [
@@ -163,41 +155,48 @@ impl RingFile {
         Ok(())
     }
 
-    pub fn push<H: Host>(&mut self, recorder: &Recorder<H>, parcel: &Parcel) -> io::Result<()> {
-        if parcel.is_watermark() {
-            self.append(&parcel.frame, false, None)?;
-            self.state.ceiling = parcel.span.1;
-            return self.write_state();
-        }
+    fn write_names(&mut self, block: &EncodedBlock) -> io::Result<()> {
         // Names go round with the blocks, so they are written anew several times a round.
-        self.since_described += parcel.frame.size() as u64;
+        self.since_described += block.frame.size() as u64;
         if self.since_described > self.circles[1].place.end / 8 {
             (self.described, self.since_described) = Default::default();
         }
-        let strangers = if parcel.rare {
-            parcel.processes.to_vec()
+        let processes = if block.rare {
+            block.processes.to_vec()
         } else {
-            self.described.add(&parcel.processes)
+            self.described.add(&block.processes)
         };
-        if let Some(names) = recorder.names_frame(strangers) {
-            self.append(&names, parcel.rare, None)?;
+        match self.metadata.names_frame(processes) {
+            Some(names) => self.append(&names, block.rare, None),
+            None => Ok(()),
         }
-        self.append(&parcel.frame, parcel.rare, Some(parcel.span.1))
+    }
+}
+
+impl Sink for RingFile {
+    fn write_block(&mut self, block: &EncodedBlock) -> io::Result<bool> {
+        if block.is_watermark() {
+            self.append(&block.frame, false, None)?;
+            self.state.ceiling = block.span.1;
+            self.write_state()?;
+        } else {
+            self.write_names(block)?;
+            self.append(&block.frame, block.rare, Some(block.span.1))?;
+        }
+        Ok(true)
     }
 
-    pub fn update_names<H: Host>(
-        &mut self,
-        recorder: &Recorder<H>,
-        news: &HashSet<Word>,
-    ) -> io::Result<()> {
-        recorder.names_frame(self.described.among(news)).map_or(Ok(()), |frame| self.note(&frame))
+    fn write_frame(&mut self, frame: &Frame) -> io::Result<()> {
+        self.append(frame, false, None)?;
+        self.write_state()
     }
 
-    pub fn note(&mut self, frame: &Frame) -> io::Result<()> {
-        self.append(frame, false, None).and_then(|()| self.write_state())
+    fn update_names(&mut self, processes: &HashSet<Word>) -> io::Result<()> {
+        let names = self.metadata.names_frame(self.described.among(processes));
+        names.map_or(Ok(()), |frame| self.write_frame(&frame))
     }
 
-    pub fn finish(&mut self, end: &Frame) -> io::Result<()> {
-        self.write(Part::End.number(0), end, 2 * SLOT_BYTES)
+    fn finish(&mut self, ending: Ending) -> io::Result<()> {
+        self.write(Part::End.number(0), &ending.frame(), 2 * SLOT_BYTES)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use ferrotrace_format::Word;
 
-use crate::locked;
+use crate::sync::locked;
 
 pub struct WordSet<const N: usize> {
     /// One bit for each member's hash, which rules most other words out.

@@ -6,50 +6,29 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrotrace_format::{BlockWriter, FunctionKey, Kind, RARE_STREAM, Word};
 
-use crate::clock::Clock;
-use crate::config::Detail;
-use crate::limits::{RateLimit, Tickets};
-use crate::pool::{Block, Pool};
-use crate::recorder::{Reason, Recorder};
-use crate::watch::{Sighting, Verdict, Watch};
-use crate::{Host, Notice};
+use super::clock::Clock;
+use super::pool::Block;
+use super::shared::{Counters, Detail, Selection, Shared};
+use crate::gap::{Gap, GapCause};
+use crate::host::{Host, Notice};
+use crate::reason::Reason;
+use crate::triggers::{Context, Sighting, TriggerSet, Verdict};
 
 /// The notices that one lane can hold between two sweeps.
 const MAX_NOTICES: usize = 1024;
-
-/// What the lanes of a running trace share. It is freed when the trace ends.
-pub struct Live<H: 'static> {
-    pub recorder: Arc<Recorder<H>>,
-    pub pool: Pool,
-    pub detail: Detail,
-    pub metered: bool,
-    /// Whether any of the next three is set.
-    pub limited: bool,
-    pub max_events: Option<Tickets>,
-    pub max_rate: Option<RateLimit>,
-    pub end_rate: Option<RateLimit>,
-    pub watch: Option<Watch>,
-}
-
-/// Written under the lane's lock, and read at any time.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Counters {
-    pub accepted: AtomicU64,
-    pub refused: AtomicU64,
-}
 
 #[inline(always)]
 fn count(counter: &AtomicU64) {
     counter.store(counter.load(Relaxed) + 1, Relaxed);
 }
 
-/// Events dropped in a row.
+/// Whether a lane may hold blocks. With a small buffer, there are not enough for all lanes.
 #[derive(Clone, Copy)]
-pub struct Gap {
-    pub time: i64,
-    pub count: u64,
-    pub cause: &'static str,
+pub enum LaneRole {
+    /// It fills blocks, which carry this number.
+    Writer { stream: u32 },
+    /// It only counts the events that it has to drop.
+    Overflow,
 }
 
 /// What to do with an event that the limits let through.
@@ -62,12 +41,14 @@ pub enum Admission<'a, H> {
 
 /// Held by one thread at a time, for one event.
 pub struct Lane<H: 'static> {
-    live: Arc<Live<H>>,
+    shared: Arc<Shared<H>>,
     counters: Arc<Counters>,
-    /// `None` for a lane that may not hold blocks.
-    stream: Option<u32>,
+    role: LaneRole,
+    selection: Selection,
+    is_watched: bool,
     clock: Clock,
     block: Option<Box<Block>>,
+    /// The ring's second copy of rare events.
     rare: Option<Box<Block>>,
     /// One for each cause: want of a block, and the rate.
     gaps: [Option<Gap>; 2],
@@ -77,50 +58,71 @@ pub struct Lane<H: 'static> {
 
 /// What a sweep takes out of the lanes, beside their blocks.
 #[derive(Default)]
-pub struct Harvest {
+pub struct SweepResult {
     pub gaps: Vec<Gap>,
+    /// How many events of each kind there were.
     pub tags: [u64; Kind::ALL.len()],
     pub notices: Vec<Notice>,
 }
 
 impl<H: Host> Lane<H> {
-    pub(crate) fn new(live: Arc<Live<H>>, index: usize, writes: bool, start: i64) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared<H>>,
+        counters: Arc<Counters>,
+        role: LaneRole,
+        start: i64,
+    ) -> Self {
         Lane {
-            counters: live.recorder.counters[index].clone(),
-            stream: writes.then_some(index as u32),
+            shared,
+            counters,
+            role,
+            selection: Selection::default(),
+            is_watched: false,
             clock: Clock::new(start),
             block: None,
             rare: None,
             gaps: [None; 2],
             tags: [0; Kind::ALL.len()],
-            notices: Vec::with_capacity(if live.watch.is_some() { MAX_NOTICES } else { 0 }),
-            live,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Applies a new selection. This allocates, so callbacks do not call it.
+    pub(crate) fn select(&mut self, selection: Selection) {
+        self.selection = selection;
+        if selection.frames {
+            self.shared.watch.track_processes();
+        }
+        // Frames that are open still have to be followed, so a watched lane stays so.
+        self.is_watched |= selection.frames || self.shared.watch.has_triggers();
+        if self.is_watched {
+            self.notices.reserve(MAX_NOTICES - self.notices.len());
         }
     }
 
     /// The VM's side of the trace.
     #[inline]
     pub fn host(&self) -> &H {
-        &self.live.recorder.host
+        &self.shared.host
     }
 
     /// The time of an event that is happening now.
     #[inline(always)]
     pub fn now(&mut self, tracee: Word) -> i64 {
-        self.clock.read(&self.live.recorder.host, tracee)
+        self.clock.read(&*self.shared.host, tracee)
     }
 
     /// Whether events have to go through [`Self::watch`].
     #[inline]
     pub fn is_watched(&self) -> bool {
-        self.live.watch.is_some()
+        self.is_watched
     }
 
     /// Whether the event is of no use but to be counted for the budget, which this then does.
     #[inline]
-    pub fn passes_over(&mut self, kind: Kind, approved: impl FnOnce(&H) -> u32) -> bool {
-        let ignores = |watch: &Watch| watch.ignores(kind, || approved(self.host()));
-        let is_ignored = self.live.watch.as_ref().is_some_and(ignores);
+    pub fn passes_over(&mut self, kind: Kind, approved: impl FnOnce(&H) -> TriggerSet) -> bool {
+        let is_ignored = self.selection.unrecorded.contains(kind)
+            && self.shared.watch.is_deaf_to(kind, || approved(self.host()));
         if is_ignored {
             self.count_unrecorded(kind, None, self.clock.last);
         }
@@ -130,53 +132,57 @@ impl<H: Host> Lane<H> {
     /// Follows return frames, fires triggers and applies the gates that they work.
     #[inline]
     pub fn watch(&mut self, sighting: &Sighting) -> Verdict {
-        let (live, notices) = (&*self.live, &mut self.notices);
-        let verdict =
-            |watch: &Watch| watch.see(&live.recorder, sighting, &mut notifier(live, notices));
-        live.watch.as_ref().map_or(Verdict::default(), verdict)
+        let is_recorded = !self.selection.unrecorded.contains(sighting.kind);
+        self.shared.watch.see(context(&self.shared, &mut self.notices), sighting, is_recorded)
     }
 
     /// Looks for calls that are slow and still running, and forgets dead processes. Gives each
-    /// tracee for which triggers fired, and those as bits.
-    pub fn patrol(&mut self, time: i64) -> Vec<(Word, u32)> {
-        let (live, notices) = (&*self.live, &mut self.notices);
-        let patrol =
-            |watch: &Watch| watch.patrol(&live.recorder, time, &mut notifier(live, notices));
-        live.watch.as_ref().map_or(Vec::new(), patrol)
+    /// tracee for which triggers fired, with those triggers.
+    pub fn patrol(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
+        self.shared.watch.patrol(context(&self.shared, &mut self.notices), time)
     }
 
     /// Takes an event through the limits, and counts it as accepted or dropped.
     #[inline(always)]
     pub fn admit(&mut self, kind: Kind, time: i64) -> Option<Admission<'_, H>> {
-        let passed = if self.live.limited { self.pass_limits(time) } else { self.make_room(time) };
+        let passed = if self.shared.limits.is_some() {
+            self.pass_limits(time)
+        } else {
+            self.make_room(time)
+        };
         let block = self.block.as_mut().filter(|_| passed)?;
         count(&self.counters.accepted);
         block.events += 1;
         self.tags[kind as usize] += 1;
-        if self.live.detail == Detail::Count {
+        if self.shared.detail == Detail::Count {
             return Some(Admission::Count(&mut block.writer));
         }
-        Some(Admission::Write(&mut block.writer, &self.live.recorder.host))
+        Some(Admission::Write(&mut block.writer, &*self.shared.host))
     }
 
     #[inline(never)]
     fn pass_limits(&mut self, time: i64) -> bool {
-        if self.live.end_rate.as_ref().is_some_and(|limit| !limit.allows(time)) {
-            self.live.recorder.end(Reason::MaxRate);
+        let Some(limits) = &self.shared.limits else { return self.make_room(time) };
+        if limits.end_rate.as_ref().is_some_and(|limit| !limit.allows(time)) {
+            self.shared.handle.end(Reason::MaxRate);
             return false;
         }
-        if self.live.max_rate.as_ref().is_some_and(|limit| !limit.allows(time)) {
-            self.refuse("max_rate", time);
+        if limits.max_rate.as_ref().is_some_and(|limit| !limit.allows(time)) {
+            self.refuse(GapCause::MaxRate, time);
             return false;
         }
-        self.make_room(time)
-            && self.live.max_events.as_ref().is_none_or(|tickets| {
-                let left = tickets.take();
-                if left == Some(0) {
-                    self.live.recorder.end(Reason::MaxEvents);
-                }
-                left.is_some()
-            })
+        self.make_room(time) && self.take_ticket()
+    }
+
+    /// Whether `max_events` allows one more event. The last one ends the trace.
+    fn take_ticket(&self) -> bool {
+        let tickets = self.shared.limits.as_ref().and_then(|limits| limits.max_events.as_ref());
+        let Some(tickets) = tickets else { return true };
+        let left = tickets.take();
+        if left == Some(0) {
+            self.shared.handle.end(Reason::MaxEvents);
+        }
+        left.is_some()
     }
 
     /// Makes sure that the biggest event fits in the open block, or counts one as dropped.
@@ -190,18 +196,18 @@ impl<H: Host> Lane<H> {
     fn make_room_slowly(&mut self, time: i64) -> bool {
         self.gaps.sort_unstable_by_key(|gap| gap.map(|gap| gap.time));
         let from = self.first_unwritten(time);
-        let Some(block) = renew(&self.live, &mut self.block, self.stream, from) else {
-            self.refuse("buffer", time);
+        let Some(block) = renew(&self.shared, &mut self.block, self.role, from) else {
+            self.refuse(GapCause::Buffer, time);
             return false;
         };
         for gap in self.gaps.iter_mut().filter_map(Option::take) {
-            block.writer.gap(gap.time, gap.count, gap.cause);
+            block.writer.gap(gap.time, gap.count, gap.cause.name());
             block.gapped += gap.count;
         }
         true
     }
 
-    fn refuse(&mut self, cause: &'static str, time: i64) {
+    fn refuse(&mut self, cause: GapCause, time: i64) {
         count(&self.counters.refused);
         let is_place = |gap: &Option<Gap>| gap.is_some_and(|gap| gap.cause == cause);
         let place =
@@ -212,13 +218,13 @@ impl<H: Host> Lane<H> {
     /// Counts an event that is not recorded, so that the budget knows where the time goes.
     #[inline(never)]
     pub fn count_unrecorded(&mut self, kind: Kind, called: Option<FunctionKey>, time: i64) {
-        if !self.live.metered || self.live.detail == Detail::Count {
+        if !self.selection.metered || self.shared.detail == Detail::Count {
             return;
         }
         self.tags[kind as usize] += 1;
         let from = self.first_unwritten(time);
         if let Some(function) = called
-            && let Some(block) = renew(&self.live, &mut self.block, self.stream, from)
+            && let Some(block) = renew(&self.shared, &mut self.block, self.role, from)
         {
             block.writer.called(function);
         }
@@ -240,14 +246,17 @@ impl<H: Host> Lane<H> {
     /// The same for a kind of record that would crowd the rare ones out. False if there is no room.
     pub fn note_often(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
         let block = self.make_room(time).then_some(self.block.as_mut()).flatten();
-        block.map(|block| write(&mut block.writer, &self.live.recorder.host)).is_some()
+        block.map(|block| write(&mut block.writer, &*self.shared.host)).is_some()
     }
 
     /// Writes a second copy of an event, which busy ones cannot push out of the ring.
     pub fn keep_rare(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) {
-        let stream = self.stream.and(self.live.recorder.ring.as_ref()).map(|_| RARE_STREAM);
-        if let Some(block) = renew(&self.live, &mut self.rare, stream, time) {
-            write(&mut block.writer, &self.live.recorder.host);
+        if self.shared.keeps_rare
+            && let LaneRole::Writer { .. } = self.role
+            && let role = (LaneRole::Writer { stream: RARE_STREAM })
+            && let Some(block) = renew(&self.shared, &mut self.rare, role, time)
+        {
+            write(&mut block.writer, &*self.shared.host);
         }
     }
 
@@ -256,14 +265,14 @@ impl<H: Host> Lane<H> {
     }
 
     /// Gives up all that the lane holds. Its next event will be later than any before this call.
-    pub(crate) fn sweep(&mut self, harvest: &mut Harvest) {
+    pub(crate) fn sweep(&mut self, result: &mut SweepResult) {
         self.clock.end_burst();
         for block in [self.block.take(), self.rare.take()].into_iter().flatten() {
-            self.live.pool.seal(block);
+            self.shared.pool.seal(block);
         }
-        harvest.gaps.extend(self.gaps.iter_mut().filter_map(Option::take));
-        harvest.notices.append(&mut self.notices);
-        for (total, count) in harvest.tags.iter_mut().zip(&mut self.tags) {
+        result.gaps.extend(self.gaps.iter_mut().filter_map(Option::take));
+        result.notices.append(&mut self.notices);
+        for (total, count) in result.tags.iter_mut().zip(&mut self.tags) {
             *total += std::mem::take(count);
         }
     }
@@ -271,31 +280,25 @@ impl<H: Host> Lane<H> {
 
 /// The open block, after swapping it for an empty one if it is full.
 fn renew<'a, H>(
-    live: &Live<H>,
+    shared: &Shared<H>,
     open: &'a mut Option<Box<Block>>,
-    stream: Option<u32>,
+    role: LaneRole,
     time: i64,
 ) -> Option<&'a mut Block> {
     if let Some(full) = open.take_if(|block| block.writer.is_full()) {
-        let wakes = live.pool.is_worth_waking(&full);
-        live.pool.seal(full);
+        let wakes = shared.pool.is_worth_waking(&full);
+        shared.pool.seal(full);
         if wakes {
-            live.recorder.wake();
+            shared.handle.wake();
         }
     }
-    if open.is_none() {
-        *open = live.pool.start(stream?, time);
+    if let (None, LaneRole::Writer { stream }) = (&open, role) {
+        *open = shared.pool.start(stream, time);
     }
     open.as_deref_mut()
 }
 
-fn notifier<H>(live: &Live<H>, notices: &mut Vec<Notice>) -> impl FnMut(Notice) {
-    |notice| {
-        if notices.len() < MAX_NOTICES {
-            notices.push(notice);
-            live.recorder.request_sweep();
-        } else {
-            live.recorder.untracked.fetch_add(1, Relaxed);
-        }
-    }
+#[inline(always)]
+fn context<'a, H>(shared: &'a Shared<H>, notices: &'a mut Vec<Notice>) -> Context<'a, H> {
+    Context { handle: &shared.handle, host: &shared.host, notices }
 }

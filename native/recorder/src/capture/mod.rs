@@ -1,0 +1,18 @@
+//! The part of a recorder that runs in the callbacks: lanes, their blocks, the clock and the limits.
+
+mod clock;
+mod lane;
+mod limits;
+mod pool;
+mod shared;
+mod slot;
+mod word_set;
+
+pub use lane::{Admission, Lane, LaneRole, SweepResult};
+pub use limits::{Limits, Rate};
+pub use pool::{Block, Pool};
+pub use shared::{Counters, Detail, Selection, Shared};
+pub use word_set::WordSet;
+
+/// The place of one recorder in the registry.
+pub type Slot<H> = slot::Slot<Lane<H>>;

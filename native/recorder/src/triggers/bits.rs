@@ -1,0 +1,17 @@
+//! What a trace's own match specs say about a call. `src/ferrotrace_bits.hrl` has the same numbers.
+
+/// Some of a trace's triggers: bit N stands for the trigger at index N.
+pub type TriggerSet = u32;
+/// The triggers whose spec matches a call, and above those the flags of this module.
+pub type CallBits = u32;
+
+/// Record the call.
+pub const RECORD: CallBits = 1 << 24;
+/// The VM will trace its result.
+pub const FRAME: CallBits = 1 << 25;
+/// Record its result.
+pub const RECORD_RETURN: CallBits = 1 << 26;
+/// It is one of the `within` functions.
+pub const WITHIN: CallBits = 1 << 27;
+/// The part that is a [`TriggerSet`].
+pub const TRIGGERS: CallBits = RECORD - 1;

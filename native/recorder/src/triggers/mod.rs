@@ -1,0 +1,12 @@
+//! Triggers, `within` and return frames: all that decides an event's fate beside the limits.
+
+pub mod bits;
+mod processes;
+#[cfg(test)]
+mod tests;
+mod trigger;
+mod watch;
+
+pub use bits::TriggerSet;
+pub use trigger::{Condition, Gate, Trigger};
+pub use watch::{Context, Sighting, Verdict, Watch};
