@@ -2,10 +2,10 @@
 
 use ferrotrace_format::{Event, Kind, Meta, Term};
 
+use crate::lookahead::Lookahead;
 use crate::observer::{Call, Done, Observer};
 use crate::process::{Process, Spent};
 use crate::replay::Replay;
-use crate::survey::Survey;
 use crate::symbols::entry;
 
 /// Past this much memory in the arguments of open calls, all calls are forgotten.
@@ -82,8 +82,8 @@ pub struct Calls(Replay<Placer>);
 
 impl Calls {
     /// With `only`, calls keep their arguments, and nothing else is shown.
-    pub fn new(only: Option<Only>, survey: Survey) -> Self {
-        Calls(Replay::new(Placer { only, ..Placer::default() }, survey))
+    pub fn new(only: Option<Only>, lookahead: Lookahead) -> Self {
+        Calls(Replay::new(Placer { only, ..Placer::default() }, lookahead))
     }
 
     /// Takes the next event. `None` if it is not to be shown.
@@ -98,6 +98,6 @@ impl Calls {
             Some(Only::Exceptions) => event.kind == Kind::ExceptionFrom,
             None => return Some(placement),
         };
-        (shown || event.record().is_some_and(|(kind, _)| &*kind != "memory")).then_some(placement)
+        (shown || event.kind == Kind::Record && !event.is_sample()).then_some(placement)
     }
 }

@@ -1,4 +1,4 @@
-//! Folds over the events of a trace, in bounded memory. The shell's views and the CLI's share them.
+//! Folds over the events of a trace, in bounded memory. `ferrotrace-views` shows the results.
 //!
 //! A [`Replay`] rebuilds each process's call stack, by the rules in `stack`, and tells an
 //! [`Observer`] of each call's start and end. [`Profile`], [`Paths`], [`Trees`] and [`Calls`] are
@@ -8,7 +8,7 @@
 
 mod calls;
 mod caveats;
-mod label;
+mod lookahead;
 mod memory;
 pub mod messages;
 mod node;
@@ -17,18 +17,14 @@ mod paths;
 mod process;
 mod profile;
 mod replay;
-mod spelling;
 mod stack;
-mod survey;
+mod stack_update;
 mod symbols;
-mod table;
-pub mod text;
 mod trees;
-mod turn;
 
 pub use calls::{Calls, Only, Placement};
 pub use caveats::Caveats;
-pub use label::Label;
+pub use lookahead::Lookahead;
 pub use memory::{Allocator, Gauge, Memory, Series, Table};
 pub use node::{Node, What};
 pub use observer::{Call, Done, Observer};
@@ -36,8 +32,5 @@ pub use paths::{Leaf, Paths};
 pub use process::{Process, Spent};
 pub use profile::{By, Key, Profile, Row};
 pub use replay::Replay;
-pub use spelling::{Spelling, Syntax, elixir_alias};
-pub use survey::Survey;
 pub use symbols::{FunctionId, Functions};
-pub use table::{Order, Top};
 pub use trees::Trees;

@@ -14,25 +14,25 @@ const MAX_RETURNING: usize = 20_000;
 
 /// What the events have shown so far.
 #[derive(Default)]
-pub struct Survey {
+pub struct Lookahead {
     pub(crate) returning: HashSet<Arc<Function>>,
     pub(crate) has_return_to: bool,
 }
 
-impl Survey {
+impl Lookahead {
     /// Looks ahead in the files, so that even their first calls nest. A pipe is left alone.
     pub fn of(paths: &[PathBuf]) -> Result<Self, FileError> {
-        let mut survey = Survey::default();
+        let mut lookahead = Lookahead::default();
         for path in paths.iter().filter(|path| path.is_file()) {
             let mut files = Files::open(std::slice::from_ref(path), false)?;
             for _ in 0..LOOKAHEAD {
                 if files.advance()? == Step::End || files.meta().is_some_and(|meta| meta.managed) {
                     break;
                 }
-                files.event().inspect(|event| survey.learn(event));
+                files.event().inspect(|event| lookahead.learn(event));
             }
         }
-        Ok(survey)
+        Ok(lookahead)
     }
 
     /// Takes an event of a trace without a spec.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Id, Kind, Meta, Term};
+use ferrotrace_format::{Event, Id, Kind, Meta, RecordKind, Term};
 
 /// A series keeps at most this many points, unless it has an interval of the user's.
 const POINTS: usize = 512;
@@ -180,7 +180,7 @@ impl Memory {
                 binaries.then(bytes(&["bin_vheap_size", "bin_old_vheap_size"]));
             }
             (Kind::Exit, Some(process), _) => _ = self.processes.remove(process),
-            (.., Some((kind, data))) if &*kind == "memory" => self.sample(&data, offset.max(0)),
+            (.., Some((RecordKind::Memory, data))) => self.sample(&data, offset.max(0)),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Id, Kind, Meta, Parts, Term};
+use ferrotrace_format::{Event, Id, Kind, Meta, Parts, RecordKind, Term};
 
 use crate::process::Spent;
 
@@ -74,7 +74,7 @@ impl Node {
 
     /// Whether it is one of Ferrotrace's own notices, which no view leaves out.
     pub fn is_record(&self) -> bool {
-        let is_mark = |parts: &Parts| parts.label.as_ref().and_then(Term::as_atom) == Some("mark");
+        let is_mark = |parts: &Parts| parts.record_kind() == Some(RecordKind::Mark);
         matches!(&self.what, What::Event { kind: Kind::Record, parts, .. } if !is_mark(parts))
     }
 

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Called, Event, Id, Kind, Meta};
+use ferrotrace_format::{Called, Event, Id, Kind, KindSet, Meta, RecordKind};
 
 use crate::caveats::Caveats;
+use crate::lookahead::Lookahead;
 use crate::observer::Observer;
 use crate::process::Process;
 use crate::stack::{Caller, Frame};
-use crate::survey::Survey;
+use crate::stack_update::{StackUpdate, Track, caller};
 use crate::symbols::{Cache, Functions};
-use crate::turn::{Track, Turn, caller};
 
 /// Past these, the stack that is being added to is given up, or every process.
 const MAX_FRAMES: usize = 400_000;
@@ -27,7 +27,7 @@ struct Trace {
     /// Its latest time.
     end: i64,
     /// The slots that have had an event since its last gap.
-    stirred: Vec<usize>,
+    active: Vec<usize>,
 }
 
 /// The stacks of all processes.
@@ -38,9 +38,9 @@ pub struct Replay<O> {
     pub functions: Functions,
     /// What is missing so far.
     pub caveats: Caveats,
-    /// Which kinds of event there have been, as bits.
-    seen: u64,
-    survey: Survey,
+    /// Which kinds of event there have been.
+    seen: KindSet,
+    lookahead: Lookahead,
     tracks: Vec<Option<Track>>,
     free: Vec<usize>,
     slots: HashMap<(u64, Arc<Id>), u32>,
@@ -58,15 +58,15 @@ pub struct Replay<O> {
 
 impl<O: Observer> Replay<O> {
     /// Before the first event.
-    pub fn new(observer: O, survey: Survey) -> Self {
+    pub fn new(observer: O, lookahead: Lookahead) -> Self {
         let (functions, caveats, tracks, free, slots, cache, latest, traces) = Default::default();
-        let (seen, retire_at, frames) = (0, IDLE_PROCESSES, 0);
+        let (seen, retire_at, frames) = (KindSet::default(), IDLE_PROCESSES, 0);
         Replay {
             observer,
             functions,
             caveats,
             seen,
-            survey,
+            lookahead,
             tracks,
             free,
             slots,
@@ -81,14 +81,14 @@ impl<O: Observer> Replay<O> {
 
     /// Whether there has been an event of this kind.
     pub fn has_seen(&self, kind: Kind) -> bool {
-        self.seen >> kind as u8 & 1 == 1
+        self.seen.contains(kind)
     }
 
     /// Lets an event go by, and learns only that the trace has come this far. Gives its wall time.
     #[inline]
     pub fn pass(&mut self, event: &Event, meta: &Meta) -> i64 {
         let time = wall_time(event, meta);
-        self.seen |= 1 << event.kind as u8;
+        self.seen.insert(event.kind);
         if self.traces.last().is_none_or(|trace| trace.identity != meta.identity) {
             self.turn_to(meta.identity, time);
         }
@@ -99,7 +99,7 @@ impl<O: Observer> Replay<O> {
     fn turn_to(&mut self, identity: u64, end: i64) {
         let known = self.traces.iter().position(|trace| trace.identity == identity);
         let trace =
-            known.map_or(Trace { identity, end, stirred: Vec::new() }, |at| self.traces.remove(at));
+            known.map_or(Trace { identity, end, active: Vec::new() }, |at| self.traces.remove(at));
         self.traces.push(trace);
         self.is_steady = false;
         if self.traces.len() > MAX_TRACES {
@@ -123,12 +123,13 @@ impl<O: Observer> Replay<O> {
             *end = wall_time(event, meta);
             track.process.step(Kind::Call, *end);
             let (before, observer) = (track.frames.len(), &mut self.observer);
-            let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree: true };
+            let mut update =
+                StackUpdate { track, observer, caveats: &mut self.caveats, tree: true };
             if event.kind == Kind::Call {
-                turn.call(event, meta, called, &mut self.functions);
+                update.call(event, meta, called, &mut self.functions);
             } else {
-                turn.resume(Caller::Function(self.functions.id(called.function)));
-                turn.see(event, meta);
+                update.resume(Caller::Function(self.functions.id(called.function)));
+                update.see(event, meta);
             }
             self.frames = self.frames + track.frames.len() - before;
         } else {
@@ -141,11 +142,12 @@ impl<O: Observer> Replay<O> {
     fn take_any(&mut self, event: &Event, meta: &Meta) {
         let time = self.pass(event, meta);
         if !meta.managed {
-            self.survey.learn(event);
+            self.lookahead.learn(event);
         }
         if let Some((kind, data)) = event.record() {
-            self.caveats.note(&kind, &data);
-            if &*kind == "gap" {
+            self.caveats.note(kind, &data);
+            // After either, the end of a call that is open may never come.
+            if matches!(kind, RecordKind::Gap | RecordKind::Updated) {
                 self.abandon(self.traces.len() - 1);
             }
         }
@@ -155,39 +157,41 @@ impl<O: Observer> Replay<O> {
             && meta.managed
             && self.has_seen(Kind::Call)
             && self.has_seen(Kind::ReturnTo);
-        let tree = meta.call_tree || !meta.managed && self.survey.has_return_to;
+        let tree = meta.call_tree || !meta.managed && self.lookahead.has_return_to;
         let Some(track) = &mut self.tracks[slot] else { return };
         track.process.step(event.kind, time);
-        if let (false, Some(trace)) =
-            (std::mem::replace(&mut track.stirred, true), self.traces.last_mut())
+        if !track.is_active
+            && let Some(trace) = self.traces.last_mut()
         {
-            trace.stirred.push(slot);
+            track.is_active = true;
+            trace.active.push(slot);
         }
         let (before, observer) = (track.frames.len(), &mut self.observer);
-        let mut turn = Turn { track, observer, caveats: &mut self.caveats, tree };
+        let mut update = StackUpdate { track, observer, caveats: &mut self.caveats, tree };
         match (event.kind, event.called()) {
             (Kind::Call, Some(mut called)) => {
-                called.returns |= !meta.managed && self.survey.returning.contains(called.function);
-                if self.frames >= MAX_FRAMES && !turn.track.frames.is_empty() {
-                    turn.caveats.overflowed = true;
-                    turn.unwind(0, false);
+                called.returns |=
+                    !meta.managed && self.lookahead.returning.contains(called.function);
+                if self.frames >= MAX_FRAMES && !update.track.frames.is_empty() {
+                    update.caveats.overflowed = true;
+                    update.unwind(0, false);
                 }
-                turn.call(event, meta, called, &mut self.functions);
+                update.call(event, meta, called, &mut self.functions);
             }
             (Kind::ReturnFrom | Kind::ExceptionFrom, Some(Called { function, .. })) => {
-                turn.result(event, meta, self.functions.id(function));
+                update.result(event, meta, self.functions.id(function));
             }
             (Kind::ReturnTo, named) => {
-                turn.resume(caller(named.map(|named| named.function), &mut self.functions));
-                turn.see(event, meta);
+                update.resume(caller(named.map(|named| named.function), &mut self.functions));
+                update.see(event, meta);
             }
             (kind, named) => {
-                turn.see(event, meta);
+                update.see(event, meta);
                 let hibernates = |named: Called| {
                     Some(self.functions.id(named.function)) == self.functions.hibernate
                 };
                 if kind == Kind::Exit || kind == Kind::Out && named.is_some_and(hibernates) {
-                    turn.unwind(0, true);
+                    update.unwind(0, true);
                 }
             }
         }
@@ -213,7 +217,7 @@ impl<O: Observer> Replay<O> {
                 let slot = self.free.pop().unwrap_or(self.tracks.len());
                 let process = Process::new(slot, id.clone(), trace, time);
                 *crate::symbols::entry(&mut self.tracks, slot) =
-                    Some(Track { process, frames: Vec::new(), stirred: false });
+                    Some(Track { process, frames: Vec::new(), is_active: false });
                 slot as u32
             })
         };
@@ -241,7 +245,7 @@ impl<O: Observer> Replay<O> {
         (self.cache, self.latest) = Default::default();
         self.traces
             .iter_mut()
-            .for_each(|trace| trace.stirred.retain(|&slot| self.tracks[slot].is_some()));
+            .for_each(|trace| trace.active.retain(|&slot| self.tracks[slot].is_some()));
     }
 
     pub(crate) fn abandon_all(&mut self) {
@@ -254,11 +258,11 @@ impl<O: Observer> Replay<O> {
     /// process's last event, since a death need not show in the trace.
     fn abandon(&mut self, at: usize) {
         let shows_exits = self.has_seen(Kind::Exit) || self.has_seen(Kind::Spawn);
-        let (time, stirred) = (self.traces[at].end, std::mem::take(&mut self.traces[at].stirred));
+        let (time, active) = (self.traces[at].end, std::mem::take(&mut self.traces[at].active));
         self.latest = None;
-        for slot in stirred {
+        for slot in active {
             let Some(track) = &mut self.tracks[slot] else { continue };
-            track.stirred = false;
+            track.is_active = false;
             let is_in_call = |frame: &Frame| shows_exits || frame.pending && !frame.tentative;
             if track.process.out || track.frames.iter().any(is_in_call) {
                 track.process.advance(time);
@@ -266,7 +270,7 @@ impl<O: Observer> Replay<O> {
             track.process.forget_state();
             self.frames -= track.frames.len();
             let (observer, caveats) = (&mut self.observer, &mut self.caveats);
-            Turn { track, observer, caveats, tree: false }.unwind(0, false);
+            StackUpdate { track, observer, caveats, tree: false }.unwind(0, false);
         }
     }
 

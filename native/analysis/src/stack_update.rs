@@ -10,11 +10,12 @@ use crate::process::{Process, Spent};
 use crate::stack::{self, Caller, Entry, Frame};
 use crate::symbols::{FunctionId, Functions};
 
+/// A process, and the calls that it is in.
 pub struct Track {
     pub process: Process,
     pub frames: Vec<Frame>,
-    /// Whether its trace's `stirred` has it.
-    pub stirred: bool,
+    /// Whether it has had an event since the last gap in its trace.
+    pub is_active: bool,
 }
 
 #[inline(always)]
@@ -26,8 +27,8 @@ pub fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Ca
     }
 }
 
-/// One event's work on one process.
-pub struct Turn<'a, O> {
+/// Applies one event to one process's stack.
+pub struct StackUpdate<'a, O> {
     pub track: &'a mut Track,
     pub observer: &'a mut O,
     pub caveats: &'a mut Caveats,
@@ -35,7 +36,7 @@ pub struct Turn<'a, O> {
     pub tree: bool,
 }
 
-impl<O: Observer> Turn<'_, O> {
+impl<O: Observer> StackUpdate<'_, O> {
     #[inline(always)]
     pub fn call(&mut self, event: &Event, meta: &Meta, called: Called, functions: &mut Functions) {
         let Called { function: called, caller: from, returns } = called;

@@ -1,6 +1,8 @@
 //! What holds for any events, and for more of them than the analysis has room for.
 
-use ferrotrace_analysis::{By, Leaf, Node, Observer, Paths, Profile, Replay, Survey, Trees, What};
+use ferrotrace_analysis::{
+    By, Leaf, Lookahead, Node, Observer, Paths, Profile, Replay, Trees, What,
+};
 use ferrotrace_format::synthetic::{Builder, function};
 use ferrotrace_format::{Fields, Frame, FrameKind, Keyed, Kind, Reader, Step};
 use proptest::prelude::*;
@@ -33,7 +35,7 @@ fn file(moves: impl IntoIterator<Item = Move>) -> Vec<u8> {
 }
 
 fn replay<O: Observer>(bytes: &[u8], observer: O) -> Replay<O> {
-    let (mut reader, mut replay) = (Reader::default(), Replay::new(observer, Survey::default()));
+    let (mut reader, mut replay) = (Reader::default(), Replay::new(observer, Lookahead::default()));
     reader.feed(bytes);
     reader.finish();
     while reader.advance() == Ok(Step::Event) {

@@ -6,8 +6,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_format::{Event, Files, Meta, Step};
+use ferrotrace_format::{Files, Meta, Step};
+use ferrotrace_views::text::harmless;
+use ferrotrace_views::{Item, Origin};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const MAX_WARNINGS: usize = 20;
@@ -29,24 +30,6 @@ pub fn warn(text: &str) {
     let _ = writeln!(io::stderr(), "ferrotrace: {}", harmless(text));
 }
 
-/// An event, and the trace that it is from.
-pub struct Item<'a> {
-    pub event: Event<'a>,
-    pub meta: &'a Meta,
-    /// The wall time at which the earliest of the traces began.
-    pub start: i64,
-    /// Which of the files' traces it is from.
-    pub source: usize,
-    /// The node whose pids are written without its name: none, where several are merged.
-    pub home: &'a str,
-}
-
-impl Item<'_> {
-    pub fn wall_time(&self) -> i64 {
-        self.event.time.saturating_add(self.meta.offset.unwrap_or(0))
-    }
-}
-
 pub enum Next<'a> {
     Item(Item<'a>),
     /// A followed file has nothing new yet.
@@ -56,11 +39,10 @@ pub enum Next<'a> {
 
 pub struct Events {
     pub files: Files,
-    pub problems: usize,
+    problems: usize,
     /// Whether to keep problems to itself, as a first pass does.
     pub quiet: bool,
-    /// Every item's `start` and `home`.
-    origin: Option<(i64, String)>,
+    origin: Option<Origin>,
     progress: ProgressBar,
     steps: u32,
     pausing: bool,
@@ -93,7 +75,7 @@ impl Input {
 
     pub fn conclude(&self, events: Events) -> Result<()> {
         ensure!(
-            !self.strict || events.problems == 0,
+            !self.strict || events.is_complete(),
             "the trace is not complete, which --strict does not allow"
         );
         Ok(())
@@ -127,15 +109,15 @@ impl Events {
         let Some((event, meta)) = self.files.event().zip(self.files.meta()) else {
             return Ok(Next::End);
         };
-        let (start, home) = self.origin.get_or_insert_with(|| {
-            let metas = || self.files.traces().map(|(_, meta)| meta);
-            let starts =
-                metas().filter_map(|meta| Some(meta.start()?.saturating_add(meta.first_offset)));
-            let is_one_node = metas().all(|other| other.node() == meta.node());
-            let start = starts.fold(event.time.saturating_add(meta.first_offset), i64::min);
-            (start, if is_one_node { meta.node().into() } else { String::new() })
+        let Origin { start, home } = self.origin.get_or_insert_with(|| {
+            Origin::new(&event, meta, &Vec::from_iter(self.files.traces().map(|(_, meta)| meta)))
         });
         Ok(Next::Item(Item { event, meta, start: *start, source: self.files.current(), home }))
+    }
+
+    /// Whether all that was read so far was whole.
+    pub fn is_complete(&self) -> bool {
+        self.problems == 0
     }
 
     /// What is known of each trace.
@@ -148,7 +130,7 @@ impl Events {
     }
 
     pub fn home(&self) -> &str {
-        self.origin.as_ref().map_or("", |(_, home)| home)
+        self.origin.as_ref().map_or("", |origin| &origin.home)
     }
 
     pub fn report(&mut self, problem: &dyn std::fmt::Display) {

@@ -6,17 +6,13 @@ mod export;
 mod filter;
 mod info;
 mod input;
-mod json;
-mod line;
 mod memory;
 mod output;
 mod print;
 mod remote;
 mod scope;
 mod syntax;
-mod time;
 mod top;
-mod tree;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;

@@ -1,30 +1,27 @@
 //! `ferrotrace print`.
 
 use std::collections::VecDeque;
-use std::fmt::Write as _;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anstyle::{AnsiColor, Style};
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::text::{duration, harmless};
-use ferrotrace_analysis::{Calls, Only, Placement, Survey, Syntax};
-use ferrotrace_format::{Kind, Malformed, Parts, Term};
+use ferrotrace_analysis::{Calls, Lookahead, Only, Placement, Replay, Trees};
+use ferrotrace_format::{Kind, Malformed, Parts, RecordKind};
+use ferrotrace_views::filter::Filter;
+use ferrotrace_views::{Item, Layout, Line, Painter, Syntax, Wording, json, time};
 use jiff::tz::TimeZone;
 
-use crate::filter::Filter;
-use crate::input::{Events, Input, Item, Next, warn};
-use crate::line::Wording;
-use crate::{json, syntax, time, tree};
+use crate::filter::FilterFlags;
+use crate::input::{Events, Input, Next, warn};
+use crate::syntax;
 
-const MAX_INDENT: usize = 30;
 /// The room for terms that stands for no limit.
 const WHOLE: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    pub input: Input,
+    input: Input,
     /// Draw each call with the calls inside it, and a server's work under its caller
     #[arg(long)]
     tree: bool,
@@ -38,10 +35,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     width: Option<usize>,
     #[command(flatten)]
-    pub filter: Filter,
+    filter: FilterFlags,
     /// Only calls that took longer than this (20ms), with their arguments
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
-    pub slower_than: Option<i64>,
+    slower_than: Option<i64>,
     /// Only the N events before and after each trigger [default: 20]
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "20",
         value_parser = clap::value_parser!(u32).range(..=100_000))]
@@ -58,10 +55,15 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
         arguments.around_trigger.is_none() || !input.files.iter().any(is_count),
         "write the count with an equals sign, as in --around-trigger=5"
     );
-    let layout = Layout { arguments, colour, zone: TimeZone::system() };
-    if arguments.draws_trees() {
-        return tree::run(&layout, out);
-    }
+    let zone = TimeZone::system();
+    let utc_offset = |wall| zone.to_offset(time::timestamp(wall)).seconds().into();
+    let layout = Layout { painter: Painter { colour, unicode: true }, utc_offset: &utc_offset };
+    let printer = Printer { arguments, filter: arguments.filter.filter(), layout };
+    if printer.draws_trees() { print_trees(&printer, out) } else { print_lines(&printer, out) }
+}
+
+fn print_lines(printer: &Printer, out: &mut impl Write) -> Result<()> {
+    let (arguments, input) = (printer.arguments, &printer.arguments.input);
     let mut skip = 0;
     if let Some(last) = arguments.last {
         let mut events = input.open(false, true)?;
@@ -70,7 +72,7 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
             "--last reads its files twice, which a pipe does not allow"
         );
         events.quiet = true;
-        select(arguments, &mut events, |chosen| {
+        select(printer, &mut events, |chosen| {
             skip += u64::from(chosen.is_some());
             Ok(())
         })?;
@@ -81,7 +83,7 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     let mut events = input.open(arguments.follow, Path::new("/dev/stdout").is_file())?;
     let mut around = arguments.around_trigger.map(Around::new);
     let (mut timed, mut any) = (false, false);
-    select(arguments, &mut events, |chosen| {
+    select(printer, &mut events, |chosen| {
         let Some((item, placement)) = chosen else { return Ok(out.flush()?) };
         timed |= placement.duration.is_some();
         any = true;
@@ -90,9 +92,9 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
             return Ok(());
         }
         let parts = item.event.parts()?;
-        let text = layout.render(item, &parts, placement);
-        let is_trigger = item.event.kind == Kind::Record
-            && parts.label.as_ref().and_then(Term::as_atom) == Some("trigger");
+        let text = printer.render(item, &parts, placement);
+        let is_trigger =
+            item.event.kind == Kind::Record && parts.record_kind() == Some(RecordKind::Trigger);
         match &mut around {
             Some(around) => around.take(text, is_trigger, out),
             None => Ok(out.write_all(text.as_bytes())?),
@@ -110,42 +112,92 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
     input.conclude(events)
 }
 
-impl Arguments {
+struct Printer<'a> {
+    arguments: &'a Arguments,
+    filter: Filter,
+    layout: Layout<'a>,
+}
+
+impl Printer<'_> {
     /// With a flag that is about single events, `--tree` only indents them.
     fn draws_trees(&self) -> bool {
-        let counts = self.around_trigger.is_some() || self.last.is_some();
-        self.tree && !(self.input.json || self.follow || self.filter.is_by_event() || counts)
+        let Arguments { input, tree, follow, around_trigger, last, .. } = self.arguments;
+        let counts = around_trigger.is_some() || last.is_some();
+        *tree && !(input.json || *follow || self.filter.is_by_event() || counts)
     }
 
-    pub fn wording<'a>(&self, node: &'a str) -> Wording<'a> {
+    fn wording<'a>(&self, node: &'a str) -> Wording<'a> {
+        let Arguments { input, width, syntax, tree, .. } = self.arguments;
         let usual = if self.draws_trees() { 72 } else { 200 };
-        let width = self.width.unwrap_or(if self.input.json { 0 } else { usual });
+        let width = width.unwrap_or(if input.json { 0 } else { usual });
         let room = if width == 0 { WHOLE } else { width.min(WHOLE) };
-        Wording::new(self.syntax, node, room, self.tree)
+        Wording::new(*syntax, node, room, *tree)
     }
 
-    pub fn admits(&self, item: &Item, placement: &Placement) -> bool {
-        let whole_text = || {
+    fn admits(&self, item: &Item, placement: &Placement) -> bool {
+        self.filter.admits(item, || {
             let wording = Wording { room: WHOLE, ..self.wording(item.meta.node()) };
             let worded =
                 item.event.parts().map(|parts| wording.event(item.event.kind, &parts, placement));
             worded.map(|(text, _)| text).unwrap_or_default()
-        };
-        self.filter.admits(item) && self.filter.admits_text(whole_text)
+        })
     }
+
+    fn render(&self, item: &Item, parts: &Parts, placement: &Placement) -> String {
+        if self.arguments.input.json {
+            let object = json::event(item, parts, placement, self.wording(item.meta.node()));
+            return object.to_string() + "\n";
+        }
+        let (kind, tracee) = (item.event.kind, item.event.tracee.map(|id| &**id));
+        let name = tracee.and_then(|id| item.meta.process(id, "name"));
+        let line = Line { wall_time: item.wall_time(), kind, tracee, name, parts, placement };
+        self.layout.line(self.wording(item.home), &line)
+    }
+}
+
+fn print_trees(printer: &Printer, out: &mut impl Write) -> Result<()> {
+    let arguments = printer.arguments;
+    let mut events = arguments.input.open(false, !io::stdout().is_terminal())?;
+    let lookahead = Lookahead::of(&arguments.input.files)?;
+    let mut replay = Replay::new(Trees::new(arguments.slower_than), lookahead);
+    let mut any = false;
+    let mut draw = |trees: &mut Trees, home: &str| {
+        trees.ready.drain(..).try_for_each(|root| {
+            any |= !root.is_record();
+            out.write_all(printer.layout.tree(printer.wording(home), &root).as_bytes())
+        })
+    };
+    while let Next::Item(item) = events.next()? {
+        if let Some(until) = printer.filter.scope.passed(&item) {
+            replay.reach(until);
+            break;
+        }
+        replay.observer.choose(printer.admits(&item, &Placement::default()));
+        replay.take(&item.event, item.meta);
+        draw(&mut replay.observer, item.home)?;
+    }
+    replay.finish(events.metas());
+    draw(&mut replay.observer, events.home())?;
+    if !any && arguments.slower_than.is_some() {
+        warn("no call was that slow; durations come from call_tree, or rules with '-> return'");
+    } else if !any {
+        warn("no event to show; 'ferrotrace info' says what the trace holds");
+    }
+    arguments.input.conclude(events)
 }
 
 /// Shows `take` each event that the filters admit, and `None` whenever a followed file pauses.
 fn select(
-    arguments: &Arguments,
+    printer: &Printer,
     events: &mut Events,
     mut take: impl FnMut(Option<(&Item, &Placement)>) -> Result<()>,
 ) -> Result<()> {
-    let survey = Survey::of(&arguments.input.files)?;
-    let mut calls = Calls::new(arguments.slower_than.map(Only::SlowerThan), survey);
+    let arguments = printer.arguments;
+    let lookahead = Lookahead::of(&arguments.input.files)?;
+    let mut calls = Calls::new(arguments.slower_than.map(Only::SlowerThan), lookahead);
     loop {
         let item = match events.next()? {
-            Next::Item(item) if !arguments.filter.scope.is_past(&item) => item,
+            Next::Item(item) if !printer.filter.scope.is_past(&item) => item,
             Next::Pause => {
                 take(None)?;
                 continue;
@@ -154,7 +206,7 @@ fn select(
         };
         let Some(placement) = calls.place(&item.event, item.meta) else { continue };
         let is_hidden = arguments.tree && item.event.kind == Kind::ReturnTo;
-        if !is_hidden && arguments.admits(&item, &placement) {
+        if !is_hidden && printer.admits(&item, &placement) {
             match take(Some((&item, &placement))) {
                 Err(error) if error.is::<Malformed>() => {
                     events.report(&"skipped an event that does not follow the format")
@@ -162,66 +214,6 @@ fn select(
                 taken => taken?,
             }
         }
-    }
-}
-
-pub struct Layout<'a> {
-    pub arguments: &'a Arguments,
-    colour: bool,
-    zone: TimeZone,
-}
-
-impl Layout<'_> {
-    pub fn clock(&self, wall: i64) -> String {
-        format!("{:.6}", self.zone.to_datetime(time::timestamp(wall)).time())
-    }
-
-    pub fn paint(&self, style: Style, text: &str, out: &mut String) {
-        let style = if self.colour { style } else { Style::new() };
-        let _ = write!(out, "{style}{}{style:#}", harmless(text));
-    }
-
-    fn render(&self, item: &Item, parts: &Parts, placement: &Placement) -> String {
-        let (event, wording) = (
-            &item.event,
-            self.arguments.wording(if self.arguments.input.json {
-                item.meta.node()
-            } else {
-                item.home
-            }),
-        );
-        let (text, below) = wording.event(event.kind, parts, placement);
-        if self.arguments.input.json {
-            return json::event(item, parts, placement, wording, &text).to_string() + "\n";
-        }
-        let (mut out, faint) = (String::new(), Style::new().dimmed());
-        self.paint(faint, &self.clock(item.wall_time()), &mut out);
-        out.push(' ');
-        if let Some(tracee) = event.tracee.filter(|_| event.kind != Kind::Record) {
-            let name = item.meta.process(tracee, "name").map(|name| format!(" {name} "));
-            let id = wording.writer.process(tracee);
-            self.paint(AnsiColor::Cyan.on_default(), &(id + &name.unwrap_or_default()), &mut out);
-            let depth = if wording.tree { placement.depth } else { 0 };
-            out += &" ".repeat(1 + 2 * depth.min(MAX_INDENT));
-            if depth > MAX_INDENT {
-                out += &format!("({depth}) ");
-            }
-        }
-        let style = match event.kind {
-            Kind::Record => AnsiColor::Magenta.on_default(),
-            Kind::ExceptionFrom => AnsiColor::Red.on_default(),
-            _ => Style::new(),
-        };
-        self.paint(style, &text, &mut out);
-        if let Some(took) = placement.duration {
-            out += "  ";
-            self.paint(AnsiColor::Yellow.on_default(), &duration(took), &mut out);
-        }
-        for line in below {
-            out += "\n                    ";
-            self.paint(faint, &line, &mut out);
-        }
-        out + "\n"
     }
 }
 

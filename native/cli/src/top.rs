@@ -4,15 +4,15 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{By, Key, Label, Order, Profile, Row, Syntax, Top};
+use ferrotrace_analysis::{By, Profile};
 use ferrotrace_format::Function;
+use ferrotrace_views::{Order, Syntax, Top, filter, json};
 use globset::GlobMatcher;
 use serde_json::{Value, json};
 
 use crate::input::{Input, warn};
-use crate::scope::Scope;
-use crate::{filter, json, syntax};
+use crate::scope::ScopeFlags;
+use crate::syntax;
 
 const BY: [(&str, By); 3] =
     [("function", By::Function), ("module", By::Module), ("process", By::Process)];
@@ -45,7 +45,7 @@ pub struct Arguments {
     #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
     syntax: Syntax,
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeFlags,
 }
 
 fn one_of<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
@@ -76,38 +76,19 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let limit = input.most_rows(*limit, 20);
     if input.json {
         let rows =
-            Value::from_iter(top.rows().into_iter().take(limit).map(|row| as_json(&top, row)));
+            Value::from_iter(top.rows().into_iter().take(limit).map(|row| json::row(&top, row)));
         writeln!(
             out,
             "{:#}",
-            json::with_caveats(json!({"rows": rows}), &replay.caveats, &events, top.spelling())
+            json::with_caveats(
+                json!({"rows": rows}),
+                &replay.caveats,
+                events.is_complete(),
+                top.spelling()
+            )
         )?;
     } else {
         top.lines(limit).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     input.conclude(events)
-}
-
-fn as_json(top: &Top, row: &Row) -> Value {
-    let mut object = json!({"name": harmless(&top.label(row)), "muted": top.is_muted(row)});
-    for (key, value) in row.figures() {
-        object[key] = value.into();
-    }
-    match &row.key {
-        Key::Function(function) | Key::Edge { callee: function, .. } => {
-            object["module"] = harmless(&function.module).into();
-            object["function"] = harmless(&function.name).into();
-            object["arity"] = function.arity.into();
-        }
-        Key::Module(module) => object["module"] = harmless(module).into(),
-        Key::Process(trace, id) => {
-            object["pid"] = harmless(&Label::new(id, *trace, top.metas, top.syntax).pid).into()
-        }
-        Key::Others => {}
-    }
-    if let Key::Edge { caller, .. } = &row.key {
-        object["caller"] =
-            caller.as_ref().map(|caller| harmless(&top.spelling().mfa(caller)).into_owned()).into();
-    }
-    object
 }

@@ -1,14 +1,19 @@
-//! The JSON that several commands share. Terms are text in the chosen syntax.
+//! Events and tables as JSON. Terms are text in the chosen syntax.
 
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Caveats, Placement, Spelling};
+use ferrotrace_analysis::{Caveats, Key, Placement, Row};
 use ferrotrace_format::{Kind, Parts, Term};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::input::{Events, Item};
+use crate::caveats::CaveatsText;
+use crate::item::Item;
+use crate::label::Label;
 use crate::line::Wording;
+use crate::spelling::Spelling;
+use crate::table::Top;
+use crate::text::harmless;
 use crate::time::timestamp;
 
+/// An object with these keys, in this order.
 pub fn object<K: Into<String>, V: Into<Value>>(pairs: impl IntoIterator<Item = (K, V)>) -> Value {
     Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
 }
@@ -17,26 +22,21 @@ pub fn object<K: Into<String>, V: Into<Value>>(pairs: impl IntoIterator<Item = (
 pub fn with_caveats(
     mut view: Value,
     caveats: &Caveats,
-    events: &Events,
+    is_complete: bool,
     spelling: Spelling,
 ) -> Value {
     let texts = |all: Vec<String>| all.iter().map(|text| harmless(text)).collect();
     view["dropped"] = caveats.dropped.into();
-    view["complete"] = (events.problems == 0).into();
+    view["complete"] = is_complete.into();
     view["muted"] = texts(caveats.muted(spelling));
     view["notes"] = texts(caveats.all(spelling));
     view
 }
 
 /// An absent part has no key.
-pub fn event(
-    item: &Item,
-    parts: &Parts,
-    placement: &Placement,
-    wording: Wording,
-    text: &str,
-) -> Value {
+pub fn event(item: &Item, parts: &Parts, placement: &Placement, wording: Wording) -> Value {
     let Item { event, meta, start, .. } = item;
+    let (text, _) = wording.event(event.kind, parts, placement);
     let text_of = |text: &str| Value::from(harmless(text));
     let term = |term: &Term| text_of(&wording.term(term));
     let label =
@@ -72,7 +72,32 @@ pub fn event(
         ("dropped", event.gap().map(|(count, _)| count.into())),
         ("depth", wording.tree.then(|| placement.depth.into())),
         ("duration_ns", placement.duration.map(Value::from)),
-        ("text", Some(text_of(text))),
+        ("text", Some(text_of(&text))),
     ];
     Map::from_iter(fields.into_iter().filter_map(|(key, value)| Some((key.into(), value?)))).into()
+}
+
+/// A row of a table of calls.
+pub fn row(top: &Top, row: &Row) -> Value {
+    let mut object = json!({"name": harmless(&top.label(row)), "muted": top.is_muted(row)});
+    for (key, value) in row.figures() {
+        object[key] = value.into();
+    }
+    match &row.key {
+        Key::Function(function) | Key::Edge { callee: function, .. } => {
+            object["module"] = harmless(&function.module).into();
+            object["function"] = harmless(&function.name).into();
+            object["arity"] = function.arity.into();
+        }
+        Key::Module(module) => object["module"] = harmless(module).into(),
+        Key::Process(trace, id) => {
+            object["pid"] = harmless(&Label::new(id, *trace, top.metas, top.syntax).pid).into()
+        }
+        Key::Others => {}
+    }
+    if let Key::Edge { caller, .. } = &row.key {
+        object["caller"] =
+            caller.as_ref().map(|caller| harmless(&top.spelling().mfa(caller)).into_owned()).into();
+    }
+    object
 }

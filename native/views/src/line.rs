@@ -1,15 +1,22 @@
-//! Words one event. src/ferrotrace_line.erl does the same in the shell.
+//! Says in words what an event is.
 
-use ferrotrace_analysis::{Placement, Spelling, Syntax};
-use ferrotrace_format::{Kind, Parts, Term};
+use ferrotrace_analysis::Placement;
+use ferrotrace_format::{Kind, Parts, RecordKind, Term};
 
-use crate::syntax::Writer;
+use crate::spelling::{Spelling, Syntax};
+use crate::terms::Writer;
 
+/// How many muted functions a line names.
+const NAMED: usize = 8;
+
+/// How events are put into words.
 #[derive(Clone, Copy)]
 pub struct Wording<'a> {
+    /// It writes the terms.
     pub writer: Writer<'a>,
-    /// For all the terms of a line.
+    /// About how many characters all the terms of a line may take.
     pub room: usize,
+    /// Whether indentation shows a call's caller, so that the text need not.
     pub tree: bool,
 }
 
@@ -17,10 +24,12 @@ pub struct Wording<'a> {
 pub type Worded = (String, Vec<String>);
 
 impl<'a> Wording<'a> {
+    /// For the events of this node.
     pub fn new(syntax: Syntax, node: &'a str, room: usize, tree: bool) -> Self {
-        Wording { writer: Writer(Spelling { syntax, node }), room, tree }
+        Wording { writer: Writer::new(Spelling { syntax, node }), room, tree }
     }
 
+    /// An event, without its time and its process.
     pub fn event(self, kind: Kind, parts: &Parts, placement: &Placement) -> Worded {
         let Parts { label, message, extra, match_result, scheduler } = parts;
         let function = || self.function(placement.call.as_ref().unwrap_or(message));
@@ -63,10 +72,12 @@ impl<'a> Wording<'a> {
         (text, Vec::new())
     }
 
+    /// A term that has all the room to itself.
     pub fn term(self, term: &Term) -> String {
         self.writer.fit(term, self.room)
     }
 
+    /// What follows a call that ended in this `{Class, Reason}`.
     pub fn raised(self, exception: &Term) -> String {
         match exception.fields() {
             [class, reason] => {
@@ -97,6 +108,7 @@ impl<'a> Wording<'a> {
         }
     }
 
+    /// `{M, F, Arity}` as a name, or `{M, F, Arguments}` as a call.
     pub fn function(self, term: &Term) -> String {
         let Term::Tuple(items) = term else { return self.term(term) };
         match &items[..] {
@@ -133,47 +145,55 @@ impl<'a> Wording<'a> {
         }
     }
 
-    fn record(self, kind: &str, data: &Term) -> Worded {
+    fn record(self, name: &str, data: &Term) -> Worded {
+        let kind = RecordKind::from_name(name);
+        let text = kind.and_then(|kind| self.record_text(kind, data));
+        let text = text.unwrap_or_else(|| format!("{name} {}", self.term(data)));
+        let stack = data.get("stack").filter(|_| kind == Some(RecordKind::Stack));
+        (format!("ferrotrace: {text}"), stack.map(|stack| self.stack(stack)).unwrap_or_default())
+    }
+
+    /// What one of Ferrotrace's own records says. `None` if its data says that best.
+    pub fn record_text(self, kind: RecordKind, data: &Term) -> Option<String> {
         let field = |key| {
             data.get(key).map(|term| term.as_atom().map_or_else(|| self.term(term), String::from))
         };
-        let text = || match kind {
-            "gap" => {
+        Some(match kind {
+            RecordKind::Gap => {
                 let (count, cause) = (field("count")?, field("cause")?);
-                Some(format!(
-                    "dropped {count} event{} ({cause})",
-                    if count == "1" { "" } else { "s" }
-                ))
+                format!("dropped {count} event{} ({cause})", if count == "1" { "" } else { "s" })
             }
-            "muted" => self.muted(data),
-            "reloaded" => {
-                Some(format!("now tracing the newly loaded {}", self.term(data.get("module")?)))
+            RecordKind::Muted => self.muted(data)?,
+            RecordKind::Reloaded => {
+                format!("now tracing the newly loaded {}", self.term(data.get("module")?))
             }
-            "trigger" => {
-                let place =
-                    field("pid").filter(|pid| pid != "undefined").map(|pid| format!(" in {pid}"));
-                Some(format!(
-                    "trigger {} fired on {}{}",
-                    field("trigger")?,
-                    field("on")?,
-                    place.unwrap_or_default()
-                ))
+            RecordKind::Updated => format!("updated {}", self.term(data.get("changes")?)),
+            RecordKind::Trigger => {
+                let place = match field("pid") {
+                    Some(pid) if pid != "undefined" => format!(" in {pid}"),
+                    _ => String::new(),
+                };
+                format!("trigger {} fired on {}{place}", field("trigger")?, field("on")?)
             }
-            "memory" => Some(format!("memory {} bytes", field("total")?)),
-            "stack" => Some(format!("stack of {}", field("pid")?)),
-            _ => None,
-        };
-        let below = data.get("stack").filter(|_| kind == "stack").map(|stack| self.stack(stack));
-        let text = text().unwrap_or_else(|| format!("{kind} {}", self.term(data)));
-        (format!("ferrotrace: {text}"), below.unwrap_or_default())
+            RecordKind::Memory => format!("memory {} bytes", field("total")?),
+            RecordKind::Stack => format!("stack of {}", field("pid")?),
+            RecordKind::Mark => return None,
+        })
     }
 
     fn muted(self, data: &Term) -> Option<String> {
-        let (Term::List(functions), Term::List(events)) =
-            (data.get("functions")?, data.get("events")?)
-        else {
-            return None;
-        };
+        let names = self.muted_names(data)?;
+        Some(match data.get("cause")?.as_atom()? {
+            "return_frames" => format!(
+                "no longer traces the results of {names}, of which one process had 10000 pending"
+            ),
+            _ => format!("muted {names} to stay within the budget"),
+        })
+    }
+
+    /// The first few of the functions, modules and classes of events that a record lists.
+    fn muted_names(self, data: &Term) -> Option<String> {
+        let (functions, events) = (data.get("functions")?.items(), data.get("events")?.items());
         let name = |what: &Term| match what {
             Term::Tuple(items) if items.len() == 3 && items[1].as_atom() == Some("_") => {
                 self.term(&items[0])
@@ -181,15 +201,10 @@ impl<'a> Wording<'a> {
             Term::Atom(class) => format!("{class} events"),
             function => self.function(function),
         };
-        let mut names = Vec::from_iter(functions.iter().chain(events).take(8).map(name)).join(", ");
-        if let others @ 1.. = (functions.len() + events.len()).saturating_sub(8) {
-            names += &format!(" and {others} more");
-        }
-        Some(match data.get("cause")?.as_atom()? {
-            "return_frames" => format!(
-                "no longer traces the results of {names}, of which one process had 10000 pending"
-            ),
-            _ => format!("muted {names} to stay within the budget"),
+        let names = Vec::from_iter(functions.iter().chain(events).take(NAMED).map(name)).join(", ");
+        Some(match (functions.len() + events.len()).saturating_sub(NAMED) {
+            0 => names,
+            others => format!("{names} and {others} more"),
         })
     }
 }

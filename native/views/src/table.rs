@@ -2,14 +2,13 @@
 
 use std::cmp::Reverse;
 
+use ferrotrace_analysis::{By, Key, Profile, Replay, Row};
 use ferrotrace_format::{Function, Kind, Meta};
 
-use crate::caveats::count;
+use crate::caveats::CaveatsText;
 use crate::label::Label;
-use crate::profile::{By, Key, Profile, Row};
-use crate::replay::Replay;
 use crate::spelling::{Spelling, Syntax};
-use crate::text::{columns, duration, harmless};
+use crate::text::{columns, count, duration, harmless};
 
 /// What the rows are sorted by, the greatest first. Running and waiting are parts of own time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,28 +1,40 @@
 //! Writes terms in Erlang's or Elixir's syntax, on one line and within a width.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferrotrace_analysis::text::{is_harmful, width};
-use ferrotrace_analysis::{Spelling, Syntax, elixir_alias};
 use ferrotrace_format::{Cut, CutKind, Term};
 use num_bigint::{BigInt, Sign};
+
+use crate::records::Records;
+use crate::spelling::{Spelling, Syntax, elixir_alias};
+use crate::text::{is_harmful, width};
 
 /// Writing an integer in decimal takes quadratic time. No recorder keeps one as big as this.
 const MAX_DIGITS: usize = 8192;
 
-/// Reads `--syntax`.
-pub fn parser() -> impl TypedValueParser<Value = Syntax> {
-    PossibleValuesParser::new(["erlang", "elixir"])
-        .map(|name| if name == "elixir" { Syntax::Elixir } else { Syntax::Erlang })
+/// Who writes an Elixir struct.
+#[derive(Clone, Copy)]
+pub enum Structs<'a> {
+    /// The writer, field by field.
+    ByFields,
+    /// Elixir's `Inspect`, which may hide fields. Where it gives no text, only the name is shown.
+    Inspected(&'a dyn Fn(&Term) -> Option<String>),
 }
 
+/// Writes terms.
 #[derive(Clone, Copy)]
-pub struct Writer<'a>(pub Spelling<'a>);
+pub struct Writer<'a> {
+    /// How to write atoms and pids.
+    pub spelling: Spelling<'a>,
+    /// The records that are known, and the module from whose point of view they are looked up.
+    pub records: Option<(&'a Records, &'a str)>,
+    /// How to write structs.
+    pub structs: Structs<'a>,
+}
 
 impl<'a> std::ops::Deref for Writer<'a> {
     type Target = Spelling<'a>;
 
     fn deref(&self) -> &Spelling<'a> {
-        &self.0
+        &self.spelling
     }
 }
 
@@ -30,7 +42,12 @@ fn is_printable(character: char) -> bool {
     !is_harmful(character) || "\n\r\t\x1b".contains(character)
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    /// A writer that knows nothing but the terms themselves.
+    pub fn new(spelling: Spelling<'a>) -> Self {
+        Writer { spelling, records: None, structs: Structs::ByFields }
+    }
+
     /// Short terms are shown whole, and the others share the room that is left.
     pub fn terms(self, terms: &[Term], room: usize) -> Vec<String> {
         let mut written: Vec<_> = terms.iter().map(|term| self.fit(term, room)).collect();
@@ -52,6 +69,28 @@ impl Writer<'_> {
         written
     }
 
+    /// A copy for `Inspect`, in which each cut term that has no parts is a `term` cut that holds
+    /// its text. Cut lists, tuples and maps stay, as they may hold more structs.
+    pub fn with_worded_cuts(self, term: &Term, room: usize) -> Term {
+        let inner = |term| self.with_worded_cuts(term, room);
+        match term {
+            Term::Tuple(items) => Term::Tuple(items.iter().map(inner).collect()),
+            Term::List(items) => Term::List(items.iter().map(inner).collect()),
+            Term::Improper(items) => Term::Improper(items.iter().map(inner).collect()),
+            Term::Map(pairs) => {
+                Term::Map(pairs.iter().map(|(key, value)| (inner(key), inner(value))).collect())
+            }
+            Term::Cut(cut) => Term::Cut(Box::new(match cut.prefix {
+                Term::Binary(_) => {
+                    let text = Term::Binary(self.cut(cut, room).into_bytes().into());
+                    Cut { kind: CutKind::Term, prefix: text, size: None }
+                }
+                _ => Cut { prefix: inner(&cut.prefix), ..**cut },
+            })),
+            other => other.clone(),
+        }
+    }
+
     /// A long atom or number can take more than its room, but not by much.
     pub fn fit(self, term: &Term, room: usize) -> String {
         let mut text = self.term(term, room);
@@ -62,6 +101,13 @@ impl Writer<'_> {
     }
 
     fn term(self, term: &Term, room: usize) -> String {
+        if let Structs::Inspected(inspect) = self.structs
+            && let Some(name) = term.get("__struct__").and_then(Term::as_atom)
+        {
+            // An implementation of `Inspect` cannot be given a struct that lacks fields.
+            let text = if let Term::Map(_) = term { inspect(term) } else { None };
+            return text.unwrap_or_else(|| format!("%{}{{…}}", self.atom(name)));
+        }
         match term {
             Term::Integer(value) => value.to_string(),
             Term::Big(_, digits) if digits.len() > MAX_DIGITS.min(room) => "<integer>".into(),
@@ -76,7 +122,9 @@ impl Writer<'_> {
             Term::Atom(name) => self.atom(name),
             Term::Binary(bytes) => self.binary(bytes, bytes.len() as u64, room),
             Term::Bits(bytes, bits) => self.bits(bytes, *bits, room),
-            Term::Tuple(items) => format!("{{{}}}", self.items(items, room, None)),
+            Term::Tuple(items) => self
+                .record(items, room)
+                .unwrap_or_else(|| format!("{{{}}}", self.items(items, room, None))),
             Term::List(items) => self.list(items, room, None),
             Term::Improper(items) => {
                 let (items, tail) = items.split_at(items.len() - 1);
@@ -92,6 +140,17 @@ impl Writer<'_> {
             Term::Export(function) => format!("{}{}", self.either("fun ", "&"), self.mfa(function)),
             Term::Cut(cut) => self.cut(cut, room),
         }
+    }
+
+    /// `#name{field = value}`, if the tuple is a record that is known.
+    fn record(self, items: &[Term], room: usize) -> Option<String> {
+        let ((records, module), (name, values)) = (self.records?, items.split_first()?);
+        let name = name.as_atom()?;
+        let fields = Vec::from_iter(records.fields(module, name, values.len())?.iter().zip(values));
+        let written = self.join(&fields, room.saturating_sub(8), None, |(field, value), left| {
+            format!("{} = {}", self.name(field), self.term(value, left.saturating_sub(8)))
+        });
+        Some(format!("#{}{{{written}}}", self.name(name)))
     }
 
     /// `more` says what follows an ellipsis, for items that are known to go on.

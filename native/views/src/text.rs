@@ -78,3 +78,15 @@ pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
     };
     rows.iter().map(line).collect()
 }
+
+/// `1 call`, `2 calls`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `10:49:35.223792`, for a wall time in nanoseconds in a zone that is so many seconds ahead of UTC.
+pub fn time_of_day(wall: i64, utc_offset: i64) -> String {
+    let microseconds = wall.rem_euclid(1_000_000_000) / 1000;
+    let seconds = (wall.div_euclid(1_000_000_000) + utc_offset).rem_euclid(24 * 3600);
+    format!("{:02}:{:02}:{:02}.{microseconds:06}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}

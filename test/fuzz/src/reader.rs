@@ -3,20 +3,21 @@
 #![no_main]
 
 use ferrotrace_analysis::{
-    By, Calls, Leaf, Memory, Only, Paths, Profile, Replay, Survey, Syntax, Top, Trees,
+    By, Calls, Leaf, Memory, Only, Paths, Profile, Replay, Lookahead, Trees,
 };
 use ferrotrace_format::{Event, Files, Meta, Step, external};
+use ferrotrace_views::{Syntax, Top};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut profile = Replay::new(
         Profile::new([By::Function, By::Module, By::Process, By::Edge][bytes.len() % 4]),
-        Survey::default(),
+        Lookahead::default(),
     );
-    let mut paths = Replay::new(Paths::default(), Survey::default());
+    let mut paths = Replay::new(Paths::default(), Lookahead::default());
     let mut trees =
-        Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Survey::default());
+        Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Lookahead::default());
     let (mut calls, mut memory) =
-        (Calls::new(Some(Only::Exceptions), Survey::default()), Memory::new(None));
+        (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
     let mut take = |event: &Event, meta: &Meta| {
         event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
         profile.take(event, meta);

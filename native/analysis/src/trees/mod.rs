@@ -255,8 +255,7 @@ impl Observer for Trees {
                 | GcMajorStart
                 | GcMajorEnd
         );
-        let record = event.record().map(|(kind, _)| kind);
-        if is_clock || record.as_deref() == Some("memory") {
+        if is_clock || event.is_sample() {
             return;
         }
         process.inspect(|process| _ = entry(&mut self.tracks, process.slot));

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use anyhow::Result;
-use ferrotrace_analysis::text::harmless;
 use ferrotrace_analysis::{By, Key, Profile, Spent};
 use ferrotrace_format::Function;
+use ferrotrace_views::CaveatsText;
+use ferrotrace_views::text::harmless;
 
 use super::{Job, Written};
 

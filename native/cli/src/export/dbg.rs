@@ -10,9 +10,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use ferrotrace_analysis::Caveats;
 use ferrotrace_format::{Event, Id, IdKind, Kind, Parts, Term, external};
+use ferrotrace_views::Item;
 
 use super::{Job, Written};
-use crate::input::{Item, warn};
+use crate::input::warn;
 
 const TUPLE: u8 = 0;
 const DROPPED: u8 = 1;
@@ -108,7 +109,7 @@ pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Writt
     let mut bytes = Vec::new();
     let events = job.scope.read(&job.input, |item @ Item { event, meta, .. }, admitted| {
         let Some(parts) = admitted.then(|| event.parts().ok()).flatten() else { return Ok(()) };
-        event.record().inspect(|(kind, data)| caveats.note(kind, data));
+        event.record().inspect(|(kind, data)| caveats.note(*kind, data));
         let overdue = fprof.overdue(event);
         let tuple = if meta.call_tree && !every_event {
             fprof.tuple(item, parts)

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use ferrotrace_analysis::text::harmless;
+use ferrotrace_views::text::harmless;
 use inferno::flamegraph::{self, Options, TextTruncateDirection, color};
 
 use super::stacks::Stacks;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::messages::{self, Post};
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Caveats, Label, Placement};
+use ferrotrace_analysis::{Caveats, Placement};
 use ferrotrace_format::{Id, IdKind, Kind, Parts, Term};
+use ferrotrace_views::text::harmless;
+use ferrotrace_views::{CaveatsText, Item, Label, Wording};
 
 use super::{Job, Written};
-use crate::input::{Item, warn};
-use crate::line::Wording;
+use crate::input::warn;
 
 /// Mermaid refuses a text of more than 50,000 characters.
 const MAX_STEPS: usize = 400;
@@ -106,9 +106,7 @@ impl Diagram {
                 to: party(message),
                 text: format!("spawn {}", wording.function(call)),
             },
-            (Kind::Record, ..)
-                if parts.label.as_ref().and_then(Term::as_atom) == Some("memory") =>
-            {
+            (Kind::Record, ..) if item.event.is_sample() => {
                 return;
             }
             (Kind::Exit | Kind::Record, tracee, _) => {
@@ -134,7 +132,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
             Send | SendToNonExistingProcess | Receive | Spawn | Exit | Record
         );
         if let Some(parts) = (admitted && is_drawn).then(|| item.event.parts().ok()).flatten() {
-            item.event.record().inspect(|(kind, data)| caveats.note(kind, data));
+            item.event.record().inspect(|(kind, data)| caveats.note(*kind, data));
             diagram.take(item, &parts, Wording::new(job.syntax, item.home, TERM_WIDTH, false));
         }
         Ok(())

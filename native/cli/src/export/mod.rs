@@ -13,15 +13,16 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Caveats, Spelling, Syntax};
+use ferrotrace_analysis::Caveats;
+use ferrotrace_views::text::harmless;
+use ferrotrace_views::{CaveatsText, Spelling, Syntax, json};
 use serde_json::json;
 
 use self::stacks::Stacks;
 use crate::input::{Events, Input, warn};
 use crate::output::Output;
-use crate::scope::Scope;
-use crate::{json, syntax};
+use crate::scope::ScopeFlags;
+use crate::syntax;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -65,7 +66,7 @@ pub struct Job {
     #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
     syntax: Syntax,
     #[command(flatten)]
-    pub scope: Scope,
+    pub scope: ScopeFlags,
 }
 
 /// What a finished export has to report.
@@ -98,7 +99,11 @@ impl Job {
         output.flush()?;
         if self.input.json {
             let report = json!({"file": harmless(&self.output.to_string_lossy())});
-            writeln!(out, "{:#}", json::with_caveats(report, &caveats, &events, self.spelling()))?;
+            writeln!(
+                out,
+                "{:#}",
+                json::with_caveats(report, &caveats, events.is_complete(), self.spelling())
+            )?;
         } else {
             caveats.all(self.spelling()).iter().for_each(|note| warn(note));
         }

@@ -6,16 +6,14 @@ use std::io::Write;
 
 use anyhow::Result;
 use ferrotrace_analysis::messages::Post;
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{
-    Call, Done, FunctionId, Label, Observer, Placement, Process, Spent, Syntax,
-};
-use ferrotrace_format::{Event, Kind, Meta, Parts, Term};
+use ferrotrace_analysis::{Call, Done, FunctionId, Observer, Placement, Process, Spent};
+use ferrotrace_format::{Event, Kind, Meta, Parts, RecordKind, Term};
+use ferrotrace_views::text::harmless;
+use ferrotrace_views::{Label, Syntax, Wording};
 use prost::Message;
 
 use super::protos::*;
 use super::{Job, Written};
-use crate::line::Wording;
 
 const TERM_WIDTH: usize = 200;
 const MAX_COUNTERS: usize = 200;
@@ -211,10 +209,10 @@ impl Timeline {
         let Ok(parts) = event.parts() else { return };
         let time = event.time.saturating_add(meta.first_offset);
         let (record, text) = (event.record(), self.text(event.kind, &parts, meta));
-        let name = match record.as_ref().map(|(kind, data)| (&**kind, data)) {
-            Some(("memory", data)) => return self.sample(time, data, meta),
-            Some(_) => text.trim_start_matches("ferrotrace: "),
-            None => event.kind.name(),
+        let name = match &record {
+            Some((RecordKind::Memory, data)) => return self.sample(time, data, meta),
+            _ if event.kind == Kind::Record => text.trim_start_matches("ferrotrace: "),
+            _ => event.kind.name(),
         };
         let mut instant = TrackEvent {
             name: harmless(name).into(),

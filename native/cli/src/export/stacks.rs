@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::text::harmless;
-use ferrotrace_analysis::{Leaf, Paths, Replay, Spelling};
+use ferrotrace_analysis::{Leaf, Paths, Replay};
+use ferrotrace_views::text::harmless;
+use ferrotrace_views::{CaveatsText, Spelling};
 
 use super::{Job, Written};
 use crate::input::Events;

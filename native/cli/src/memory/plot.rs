@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::Series;
-use ferrotrace_analysis::text::{bytes, harmless};
+use ferrotrace_views::memory::Report;
+use ferrotrace_views::text::{bytes, harmless};
 use plotters::coord::Shift;
 use plotters::prelude::*;
-
-use super::Report;
 
 const CHART: (u32, u32) = (1000, 340);
 const NOTE_HEIGHT: u32 = 20;

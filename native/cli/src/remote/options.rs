@@ -1,11 +1,11 @@
 //! The flags of `record` that are options of `ferrotrace:start/2`.
 
 use clap::builder::PossibleValuesParser;
-use ferrotrace_analysis::Syntax;
-use ferrotrace_format::Term;
+use ferrotrace_format::{Class, Term};
+use ferrotrace_views::{Syntax, time};
 
 use super::controller::map;
-use crate::{syntax, time};
+use crate::syntax;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to record")]
@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long)]
     call_tree: bool,
     /// Events beside the spec's
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(["send", "receive", "procs", "running", "gc", "ports"]))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Class::ALL.map(Class::name)))]
     events: Vec<String>,
     /// Only the processes with these registered names; or new, or existing
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::text::{bytes, columns, harmless};
+use ferrotrace_views::json::object;
+use ferrotrace_views::text::{bytes, columns, harmless};
 use serde_json::{Value, json};
 
 use crate::input::warn;
-use crate::json::object;
 
 pub struct Report<'a> {
     /// Each node, and where its file goes.

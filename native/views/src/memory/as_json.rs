@@ -1,17 +1,18 @@
 //! A memory report as JSON, in bytes.
 
 use ferrotrace_analysis::Gauge;
-use ferrotrace_analysis::text::harmless;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::report::Report;
 use crate::json::object;
+use crate::text::harmless;
 
 fn gauge(gauge: &Gauge) -> Value {
     json!({"first": gauge.first, "last": gauge.last, "min": gauge.min, "max": gauge.max, "growth": gauge.growth()})
 }
 
-pub fn report(report: &Report) -> Value {
+/// One trace's report.
+pub fn as_json(report: &Report) -> Value {
     let names = Vec::from_iter(report.kinds.iter().map(|(kind, _)| *kind));
     let intervals = report.intervals(&names).into_iter().map(|(offset, gauges)| {
         let kinds = names.iter().zip(&gauges).map(|(kind, one)| (harmless(kind), gauge(one)));

@@ -1,12 +1,9 @@
 //! A memory report as tables, with the likeliest culprits first.
 
-use std::io::Write;
-
-use anyhow::Result;
 use ferrotrace_analysis::Gauge;
-use ferrotrace_analysis::text::{bytes, columns, duration, harmless};
 
-use super::Report;
+use super::report::Report;
+use crate::text::{bytes, columns, duration, harmless};
 
 const KINDS: [&str; 6] = ["total", "processes", "binary", "ets", "code", "atom"];
 const CULPRITS: usize = 5;
@@ -128,17 +125,22 @@ fn sections(report: &Report) -> [Rows; 6] {
     ]
 }
 
-pub fn write(reports: &[Report], notes: &[String], out: &mut impl Write) -> Result<()> {
-    notes.iter().try_for_each(|note| writeln!(out, "note: {}", harmless(note)))?;
+/// The notes, and then each trace's tables.
+pub fn as_text(reports: &[Report], notes: &[String]) -> Vec<String> {
+    let mut lines = Vec::from_iter(notes.iter().map(|note| format!("note: {}", harmless(note))));
     for (index, report) in reports.iter().enumerate() {
         let total = report.kind("total").map_or("no samples".into(), |series| {
             let Gauge { first, last, samples, .. } = series.whole;
             format!("{} to {} in {samples} samples", bytes(first), bytes(last))
         });
-        writeln!(out, "{}{}: {total}", if index > 0 { "\n" } else { "" }, harmless(report.node))?;
+        if index > 0 {
+            lines.push(String::new());
+        }
+        lines.push(format!("{}: {total}", harmless(report.node)));
         for rows in sections(report).iter().filter(|rows| rows.len() > 1) {
-            writeln!(out, "\n{}", columns(rows).join("\n"))?;
+            lines.push(String::new());
+            lines.extend(columns(rows));
         }
     }
-    Ok(())
+    lines
 }

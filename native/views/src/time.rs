@@ -11,12 +11,14 @@ const DAY: i64 = 24 * 60 * 60 * 1_000_000_000;
 pub enum Moment {
     /// Nanoseconds from the trace's start.
     Offset(i64),
+    /// Nanoseconds since 1970.
     Wall(i64),
     /// A local time of day, as `print` writes it.
     Clock(Time),
 }
 
 impl Moment {
+    /// Reads an offset, a time of day or an RFC 3339 time.
     pub fn parse(text: &str) -> Result<Self, String> {
         let wall = || i64::try_from(text.trim().parse::<Timestamp>().ok()?.as_nanosecond()).ok();
         let moment =
@@ -26,6 +28,7 @@ impl Moment {
         moment.ok_or("expected an offset with its unit, such as 1.5s, or a time such as 10:49:35 or 2026-01-31T10:49:35Z".into())
     }
 
+    /// The moment, in a trace that began at this wall time.
     pub fn wall_time(self, start: i64) -> i64 {
         match self {
             Moment::Offset(offset) => start.saturating_add(offset),
@@ -43,6 +46,7 @@ impl Moment {
     }
 }
 
+/// Reads `20ms` or `1.5s` as nanoseconds.
 pub fn parse_duration(text: &str) -> Result<i64, String> {
     let parsed = text
         .trim()
@@ -55,6 +59,7 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
         .ok_or("expected a duration with its unit, such as 20ms or 1.5s".into())
 }
 
+/// A wall time in nanoseconds, as a date and time.
 pub fn timestamp(wall: i64) -> Timestamp {
     Timestamp::from_nanosecond(wall.into()).unwrap_or_default()
 }

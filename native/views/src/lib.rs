@@ -1,0 +1,41 @@
+//! Shows a trace to people: terms, lines, trees and tables as text, and the same as JSON.
+//!
+//! The shell and the CLI both use this crate, so that each thing is worded once. It does no I/O.
+
+#![forbid(unsafe_code)]
+
+mod caveats;
+mod item;
+mod label;
+mod layout;
+mod line;
+pub mod memory;
+mod paint;
+mod records;
+mod spelling;
+mod table;
+mod terms;
+pub mod text;
+mod tree;
+
+#[cfg(feature = "full")]
+pub mod filter;
+#[cfg(feature = "full")]
+pub mod info;
+#[cfg(feature = "full")]
+pub mod json;
+#[cfg(feature = "full")]
+pub mod scope;
+#[cfg(feature = "full")]
+pub mod time;
+
+pub use caveats::CaveatsText;
+pub use item::{Item, Origin};
+pub use label::Label;
+pub use layout::{Layout, Line};
+pub use line::{Worded, Wording};
+pub use paint::{Colour, Painter};
+pub use records::Records;
+pub use spelling::{Spelling, Syntax, elixir_alias};
+pub use table::{Order, Top};
+pub use terms::{Structs, Writer};

@@ -1,0 +1,11 @@
+//! What grew: memory by kind, allocator, table and process.
+
+#[cfg(feature = "full")]
+mod as_json;
+mod as_text;
+mod report;
+
+#[cfg(feature = "full")]
+pub use as_json::as_json;
+pub use as_text::as_text;
+pub use report::Report;

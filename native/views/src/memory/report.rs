@@ -1,0 +1,109 @@
+//! One trace's memory, ranked by growth.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use ferrotrace_analysis::{Allocator, Gauge, Memory, Series, Table};
+use ferrotrace_format::{Id, Meta};
+
+use crate::label::Label;
+use crate::spelling::{Spelling, Syntax};
+use crate::terms::Writer;
+
+/// With no interval given, the samples are put in at most this many rows.
+const ROWS: usize = 12;
+
+/// A table, with its name and its owner's.
+type NamedTable<'a> = (String, String, &'a Table);
+
+/// One trace's memory, with each list ranked by growth.
+#[allow(missing_docs)]
+pub struct Report<'a> {
+    pub node: &'a str,
+    /// The nanoseconds that a row covers.
+    pub interval: i64,
+    pub kinds: Vec<(&'a str, &'a Series)>,
+    pub allocators: Vec<(&'a str, &'a Allocator)>,
+    pub tables: Vec<NamedTable<'a>>,
+    /// Heaps and binaries.
+    pub processes: Vec<(String, &'a [Gauge; 2])>,
+}
+
+fn ranked<K: Ord + Clone, V>(
+    all: impl IntoIterator<Item = (K, V)>,
+    limit: usize,
+    gauge: impl Fn(&V) -> (i64, i64),
+) -> Vec<(K, V)> {
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(key, value)| (Reverse(gauge(value)), key.clone()));
+    all.truncate(limit);
+    all
+}
+
+impl<'a> Report<'a> {
+    /// Each list has at most `limit` entries, and a row covers `interval` nanoseconds if that is given.
+    pub fn new(
+        memory: &'a Memory,
+        meta: &'a Meta,
+        syntax: Syntax,
+        limit: usize,
+        interval: Option<i64>,
+    ) -> Self {
+        let writer = Writer::new(Spelling { syntax, node: meta.node() });
+        let label = |id: &Id| Label::new(id, meta.identity, &[meta], syntax).to_string();
+        let rank = |gauge: &Gauge| (gauge.growth(), gauge.last);
+        let kinds = ranked(
+            memory.kinds.iter().map(|(kind, series)| (&**kind, series)),
+            usize::MAX,
+            |series| rank(&series.whole),
+        );
+        let round = |power| [1, 2, 5].map(|step| step * 10i64.pow(power));
+        let fits = |&width: &i64| {
+            kinds
+                .iter()
+                .all(|(_, series)| series.width() <= width && series.by(width).points.len() <= ROWS)
+        };
+        let interval = interval.or_else(|| (6..18).flat_map(round).find(fits)).unwrap_or(i64::MAX);
+        let allocators = memory.allocators.iter().map(|(name, allocator)| (&**name, allocator));
+        let named = |(_, table): (_, &'a Table)| {
+            let name = table.name.as_ref().map(|name| writer.fit(name, 100));
+            (name.unwrap_or_default(), table.owner.as_deref().map(label).unwrap_or_default(), table)
+        };
+        let both = |[heap, binaries]: &&[Gauge; 2]| {
+            (heap.growth() + binaries.growth(), heap.last + binaries.last)
+        };
+        Report {
+            node: meta.node(),
+            interval: kinds.iter().fold(interval, |widest, (_, series)| widest.max(series.width())),
+            kinds,
+            allocators: ranked(allocators, limit, |allocator| rank(&allocator.block_bytes)),
+            tables: ranked(&memory.tables, limit, |table| rank(&table.bytes.whole))
+                .into_iter()
+                .map(named)
+                .collect(),
+            processes: ranked(&memory.processes, limit, both)
+                .into_iter()
+                .map(|(id, gauges)| (label(id), gauges))
+                .collect(),
+        }
+    }
+
+    /// The series of a kind that `erlang:memory/0` names.
+    pub fn kind(&self, wanted: &str) -> Option<&'a Series> {
+        self.kinds.iter().find(|(kind, _)| *kind == wanted).map(|(_, series)| *series)
+    }
+
+    /// For each interval: its offset, and each of these kinds in it.
+    pub(super) fn intervals(&self, kinds: &[&str]) -> BTreeMap<i64, Vec<Gauge>> {
+        let mut rows = BTreeMap::new();
+        for (column, kind) in kinds.iter().enumerate() {
+            for (offset, gauge) in
+                self.kind(kind).into_iter().flat_map(|series| series.by(self.interval).points)
+            {
+                rows.entry(offset).or_insert_with(|| vec![Gauge::default(); kinds.len()])[column] =
+                    gauge;
+            }
+        }
+        rows
+    }
+}
