@@ -107,6 +107,27 @@ defmodule Ferrotrace do
   @spec profile!((() -> result), options()) :: result when result: var
   def profile!(fun, options \\ []), do: ok!(profile(fun, options))
 
+  @doc """
+  Changes a running trace. Its ring and files go on, and after an error it is as it was.
+
+  `changes` has any of `:spec`, `:procs`, `:events`, `:budget` and `:max_time`, which counts from now.
+
+      iex> trace = Ferrotrace.start!(&Enum.min/1, procs: [self()])
+      iex> Enum.min([1, 2])
+      iex> Ferrotrace.update(trace, spec: &Enum.max/1)
+      :ok
+      iex> {Enum.min([3, 4]), Enum.max([5, 6])}
+      iex> Ferrotrace.stop!(trace)
+      iex> for {:trace_ts, _pid, :call, call, _time} <- Ferrotrace.stream(trace), do: call
+      [{Enum, :min, [[1, 2]]}, {Enum, :max, [[5, 6]]}]
+  """
+  @spec update(trace_ref(), options()) :: :ok | error()
+  defdelegate update(trace, changes), to: :ferrotrace
+
+  @doc "As `update/2`, but raises."
+  @spec update!(trace_ref(), options()) :: :ok
+  def update!(trace, changes), do: ok!(update(trace, changes))
+
   @doc "Ends a trace, and returns once all is written."
   @spec stop(trace_ref()) :: {:ok, summary()} | error()
   defdelegate stop(trace), to: :ferrotrace
@@ -184,7 +205,7 @@ defmodule Ferrotrace do
   @spec stream(source()) :: Enumerable.t()
   def stream(source) do
     Stream.resource(
-      fn -> {:more, ok!(:ferrotrace_reader.open(source, :plain))} end,
+      fn -> {:more, ok!(:ferrotrace_read.open(source, :plain))} end,
       fn
         {:more, reader} ->
           %{next: next, items: events} = ok!(:ferrotrace_reader.next(reader))

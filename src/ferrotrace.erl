@@ -8,14 +8,14 @@
 ).
 
 -export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3, profile/1, profile/2]).
--export([stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
+-export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
 
 -export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
 -export_type([source/0, event/0, read_info/0, row/0, path/0, error/0]).
 
 %% Opaque to users.
--type trace() :: ferrotrace_server:trace().
+-type trace() :: ferrotrace_registry:trace().
 -type trace_ref() :: trace() | Name :: atom().
 -type spec() ::
     unicode:chardata()
@@ -96,7 +96,7 @@ tracer(Trace) ->
 ?DOC("Traces `Fun` and the processes that it spawns. What it raises is raised again afterwards.").
 -spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
 run(Fun, Spec, Options) when is_function(Fun, 0) ->
-    ferrotrace_run:run(Fun, Options, fun(Runner) -> ferrotrace_launch:held({run, Runner}, Spec, Options, 0) end);
+    ferrotrace_run:run(Fun, Spec, Options);
 run(Other, _, _) ->
     {error, {bad_fun, 0, Other}}.
 
@@ -115,29 +115,33 @@ profile(Fun, Options) when is_function(Fun, 0) ->
 profile(Other, _) ->
     {error, {bad_fun, 0, Other}}.
 
+?DOC(
+    "Changes a running trace. Its ring and files go on, and after an error it is as it was.\n\n"
+    "`Changes` has any of `spec`, `procs`, `events`, `budget` and `max_time`, which counts from now."
+).
+-spec update(trace_ref(), Changes :: options()) -> ok | error().
+update(Trace, Changes) ->
+    ferrotrace_launch:update(Trace, Changes, apply).
+
 ?DOC("Ends a trace, and returns once all is written. The last 100 ended traces answer too.").
 -spec stop(trace_ref()) -> {ok, summary()} | error().
 stop(Trace) ->
-    ferrotrace_server:stop(Trace).
+    ferrotrace_registry:stop(Trace).
 
 ?DOC("Ends every trace of Ferrotrace's, and nobody else's.").
 -spec stop_all() -> ok.
 stop_all() ->
-    ferrotrace_server:stop_all().
+    ferrotrace_registry:stop_all().
 
 ?DOC("The summary so far.").
 -spec info(trace_ref()) -> summary() | error().
 info(Trace) ->
-    case ferrotrace_server:lookup(Trace) of
-        {running, Recorder} -> ferrotrace_recorder:current_summary(Recorder);
-        {ended, Summary, _} -> Summary;
-        {error, _} = Error -> Error
-    end.
+    ferrotrace_registry:info(Trace).
 
 ?DOC("The running traces, oldest first.").
 -spec list() -> [trace()].
 list() ->
-    ferrotrace_server:list().
+    ferrotrace_registry:list().
 
 ?DOC("Closes the gate: events are neither recorded nor counted. Triggers still see them.").
 -spec suspend(trace_ref()) -> ok | error().
@@ -152,8 +156,8 @@ resume(Trace) ->
 ?DOC("Writes the ring as an ordinary trace file, while recording goes on.").
 -spec snapshot(trace_ref(), path()) -> {ok, summary()} | error().
 snapshot(Trace, Path) ->
-    case ferrotrace_server:ring(Trace) of
-        {ok, Recorder} -> ferrotrace_recorder:snapshot(Recorder, Path);
+    case ferrotrace_registry:ring(Trace) of
+        {ok, Recording} -> ferrotrace_snapshot:take(Recording, Path);
         {error, _} = Error -> Error
     end.
 
@@ -169,7 +173,7 @@ mark(Term) ->
 ).
 -spec fold(fun((event(), Acc) -> Acc), Acc, source()) -> {ok, Acc, read_info()} | error().
 fold(Fun, Acc, Source) when is_function(Fun, 2) ->
-    ferrotrace_reader:fold(fun(Events, Inner) -> lists:foldl(Fun, Inner, Events) end, Acc, Source, plain);
+    ferrotrace_read:fold(Fun, Acc, Source);
 fold(Other, _, _) ->
     {error, {bad_fun, 2, Other}}.
 
@@ -181,10 +185,7 @@ print(Source) ->
 ?DOC("Prints files or a ring. The options are `print` (a device), `syntax`, `tree`, `only` and `width`.").
 -spec print(source(), options()) -> ok | error().
 print(Source, Options) ->
-    case ferrotrace_options:check(print, Options) of
-        {ok, Checked} -> ferrotrace_printer:print(Source, Checked);
-        {error, _} = Error -> Error
-    end.
+    ferrotrace_read:print(Source, Options).
 
 ?DOC("A row for each function of files or a ring, with its calls and times, the most own time first.").
 -spec analyze(source()) -> {ok, [row()], read_info()} | error().
@@ -208,8 +209,7 @@ format_error(Reason) ->
 
 -spec while_running(trace_ref(), fun((ferrotrace_recorder:t()) -> Result)) -> Result | error().
 while_running(Trace, Fun) ->
-    case ferrotrace_server:lookup(Trace) of
-        {running, Recorder} -> Fun(Recorder);
-        {ended, #{reason := Reason}, _} -> {error, {ended, Reason}};
+    case ferrotrace_registry:recorder(Trace) of
+        {ok, Recorder} -> Fun(Recorder);
         {error, _} = Error -> Error
     end.

@@ -6,14 +6,7 @@
 -behaviour(application).
 -behaviour(supervisor).
 
--export([ensure_started/0, start/2, stop/1, init/1]).
-
--spec ensure_started() -> ok | ferrotrace:error().
-ensure_started() ->
-    case whereis(ferrotrace_server) =/= undefined orelse application:ensure_all_started(ferrotrace) of
-        {error, Reason} -> {error, {not_started, Reason}};
-        _ -> ferrotrace_tracer:loaded()
-    end.
+-export([start/2, stop/1, init/1]).
 
 -spec start(application:start_type(), term()) -> {ok, pid()}.
 start(_Type, _Arguments) ->
@@ -38,9 +31,9 @@ stop(_State) ->
 -spec init([]) -> {ok, {supervisor:sup_flags(), [supervisor:child_spec()]}}.
 init([]) ->
     %% Here the record of what is set in the VM outlives every process that could have set it.
-    ferrotrace_vm:create_table(),
+    ferrotrace_legacy:create_table(),
     ferrotrace_own:hide(self()),
-    Server = #{id => server, start => {ferrotrace_server, start_link, []}, shutdown => 10000},
+    Server = #{id => server, start => {ferrotrace_registry, start_link, []}, shutdown => 10000},
     {ok, {#{intensity => 10, period => 1}, [Server]}}.
 
 %% The caller's group leader, which owns the trace by default, is this application's.

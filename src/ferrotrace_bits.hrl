@@ -1,4 +1,4 @@
-%% What our match specs tell the recorder about a call. native/recorder/src/watch.rs explains them.
+%% What our match specs tell the recorder about a call. native/recorder/src/triggers/bits.rs explains them.
 %% Below them is one bit for each trigger.
 -define(MAX_TRIGGERS, 24).
 -define(RECORD, (1 bsl 24)).

@@ -7,7 +7,7 @@
     "Each node records locally under its own limits, and ends its trace if it loses the owner."
 ).
 
--export([start/2, start/3, snapshot/2, stop/2]).
+-export([start/2, start/3, update/2, snapshot/2, stop/2]).
 
 -export_type([cluster/0, results/0]).
 
@@ -34,7 +34,7 @@ start(Nodes, Spec, Options) ->
             ForNode = fun(_) -> maps:without([load, timeout], Checked) end,
             case ferrotrace_remote:start(lists:usort(Nodes), Spec, ForNode, Payload, Timeout) of
                 {ok, Agents} -> {ok, {?MODULE, Timeout, maps:map(fun(_, {Agent, _}) -> Agent end, Agents)}};
-                {error, Failures} -> {error, {nodes, maps:map(fun(_, {Reason, _}) -> Reason end, Failures)}}
+                {error, Failures} -> nodes_error(Failures)
             end
     catch
         throw:Reason -> {error, Reason}
@@ -43,15 +43,31 @@ start(Nodes, Spec, Options) ->
 -spec check(term(), term()) -> #{atom() => term()}.
 check(Nodes, Options) ->
     IsNode = fun(Node) -> is_atom(Node) andalso length(string:lexemes(atom_to_list(Node), "@")) =:= 2 end,
-    case Nodes of
-        [_ | _] when length(Nodes) > 0 -> lists:all(IsNode, Nodes);
-        _ -> false
-    end orelse throw({bad_nodes, Nodes}),
+    AreNodes = case Nodes of [_ | _] when length(Nodes) > 0 -> lists:all(IsNode, Nodes); _ -> false end,
     Defaults = #{load => false, timeout => ?TIMEOUT_MS, owner => group_leader()},
     #{load := Load, timeout := Timeout} = Checked = maps:merge(Defaults, ferrotrace_options:as_map(Options)),
-    is_boolean(Load) orelse throw({bad_option, load, Load}),
-    is_integer(Timeout) andalso Timeout > 0 andalso Timeout < 1 bsl 32 orelse throw({bad_option, timeout, Timeout}),
-    Checked.
+    if
+        not AreNodes -> throw({bad_nodes, Nodes});
+        not is_boolean(Load) -> throw({bad_option, load, Load});
+        not is_integer(Timeout); Timeout =< 0; Timeout >= 1 bsl 32 -> throw({bad_option, timeout, Timeout});
+        true -> Checked
+    end.
+
+?DOC(
+    "Changes the trace on every node, as `ferrotrace:update/2` does.\n\n"
+    "All nodes check the changes first, and if one refuses them, none changes. A failure is\n"
+    "`{error, {nodes, #{Node => Reason}}}`."
+).
+-spec update(cluster(), Changes :: ferrotrace:options()) -> ok | ferrotrace:error().
+update({?MODULE, Timeout, Agents}, Changes) ->
+    case ferrotrace_remote:update(Agents, Changes, Timeout) of
+        ok -> ok;
+        {error, Failures} -> nodes_error(Failures)
+    end.
+
+-spec nodes_error(ferrotrace_remote:failures()) -> ferrotrace:error().
+nodes_error(Failures) ->
+    {error, {nodes, maps:map(fun(_, {Reason, _}) -> Reason end, Failures)}}.
 
 ?DOC("Fetches each node's ring into the folder, while recording goes on.").
 -spec snapshot(cluster(), ferrotrace:path()) -> {ok, results()} | ferrotrace:error().
@@ -81,7 +97,7 @@ fetch({?MODULE, Timeout, Agents}, How, Folder) ->
 
 -spec free_name(ferrotrace:path(), node(), non_neg_integer()) -> file:filename_all().
 free_name(Folder, Node, Number) ->
-    Suffix = lists:append([[$- | integer_to_list(Number)] || Number > 0]),
+    Suffix = case Number of 0 -> ""; _ -> [$- | integer_to_list(Number)] end,
     Path = filename:join(Folder, string:join(string:lexemes(atom_to_list(Node), "/"), "_") ++ Suffix ++ ".ftr"),
     case filelib:is_file(Path) of
         true -> free_name(Folder, Node, Number + 1);

@@ -56,22 +56,47 @@ t_a_request_across_three_nodes(Config) ->
     ?assertMatch({ok, #{'a@127.0.0.1' := {error, {ended, stopped}}}},
         call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)).
 
-%% The node's clock is taken to be an hour ahead.
+%% The node's clock is an hour ahead. Its own file keeps its own time, also after a snapshot.
 t_files_have_the_controllers_time(Config) ->
-    Folder = ft:path("traces", Config),
-    [Controller, Peer] = [node(Name, with, Config) || Name <- [hub, a]],
-    Hour = 3600000000000,
-    Path = call(Controller, fun() ->
-        Tick = fun() -> ok end,
-        Agent = ferrotrace_remote:attach(name(a), none, Tick),
-        ferrotrace_remote:ask(Agent, {start, [], #{owner => self(), file => ferrotrace_spool}, -Hour}),
-        ok = erpc:call(name(a), ferrotrace, mark, [now]),
-        {ok, #{files := [File]}} = ferrotrace_remote:fetch(Agent, stop, fun() -> Folder end, Tick),
-        File
-    end),
-    {match, [Time]} = re:run(ft_record:text(["print", "--json", Path]), "\"time\":\"([^\"]+)", [{capture, [1], list}]),
-    ?assert(abs(calendar:rfc3339_to_system_time(Time) + 3600 - os:system_time(second)) < 300),
+    [Folder, Own] = [ft:path(Name, Config) || Name <- ["traces", "own.ftr"]],
+    Preload = {"LD_PRELOAD", filename:join(filename:dirname(code:which(?MODULE)), "ft_clock.so")},
+    Controller = node(hub, with, Config),
+    Peer = node(a, with, [{env, [Preload | ft_cluster:env(Config)]} | Config]),
+    Ahead = fun(Seconds) -> round((Seconds - os:system_time(second)) / 3600) end,
+    ?assertEqual(1, Ahead(call(Peer, fun() -> erlang:system_time(second) end))),
+    MarkAhead = fun(Path) ->
+        Json = ft_record:text(["print", "--json", Path]),
+        {match, Times} = re:run(Json, "\"time\":\"([^\"]+)", [global, {capture, [1], list}]),
+        lists:usort([Ahead(calendar:rfc3339_to_system_time(Time)) || [Time] <- Times])
+    end,
+    {ok, Cluster} = start(Controller, [a], [], #{}),
+    call(Peer, fun() -> ferrotrace:mark(now) end),
+    {ok, #{'a@127.0.0.1' := {ok, #{files := [Fetched]}}}} =
+        call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end),
+    ?assertEqual([0], MarkAhead(Fetched)),
+    call(Peer, fun() -> {ok, _} = ferrotrace:start([], #{file => Own, ring => 65536}), ferrotrace:mark(before) end),
+    Snapshot = filename:join(Folder, "snapshot.ftr"),
+    {0, _} = ft_record:cli(["snapshot", "--node", "a@127.0.0.1", "-o", Snapshot],
+        [{"FERROTRACE_COOKIE", ft_cluster:cookie()} | ft_cluster:env(Config)]),
+    call(Peer, fun() -> ferrotrace:mark('after'), ferrotrace:stop_all() end),
+    ?assertEqual({[0], [1]}, {MarkAhead(Snapshot), MarkAhead(Own)}),
     ?assertEqual([], call(Peer, fun ferrotrace:list/0) ++ temporary_files(Config)).
+
+t_an_update_changes_every_node_or_none(Config) ->
+    Folder = ft:path("traces", Config),
+    [Controller, A, B] = [node(Name, with, Config) || Name <- [hub, a, b]],
+    {ok, Cluster} = start(Controller, [a, b], "ft_subject:id", #{}),
+    Update = fun(Changes) -> call(Controller, fun() -> ferrotrace_cluster:update(Cluster, Changes) end) end,
+    Work = fun() -> [call(Peer, fun() -> ft_subject:id(1), ft_subject:pair(1, 2) end) || Peer <- [A, B]] end,
+    call(A, fun() -> register(only_on_a, spawn(ft_subject, wait, [])) end),
+    ?assertEqual({error, {nodes, #{name(b) => {no_process, only_on_a}}}}, Update(#{procs => [only_on_a]})),
+    Work(),
+    ?assertEqual(ok, Update(#{spec => "ft_subject:pair"})),
+    Work(),
+    {ok, Results} = call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end),
+    ?assertEqual([[id, pair], [id, pair]],
+        [[Name || {_, _, call, {_, Name, _}, _} <- ft_record:events(File)]
+            || {ok, #{files := [File]}} <- maps:values(Results)]).
 
 t_a_killed_and_a_frozen_node(Config) ->
     Folder = ft:path("traces", Config),

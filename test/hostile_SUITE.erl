@@ -55,18 +55,23 @@ lies() ->
         end}
     ].
 
+%% A lie about a frame or a block fails every command. A lie in a term fails those that read the term.
 t_lies_are_refused(Config) ->
-    Commands = ["print", "print --tree", "export --to perfetto -o /dev/null", "export --to dbg -o /dev/null", "info",
-        "top"],
+    Reading = ["print", "print --json", "export --to dbg -o /dev/null", "export --to mermaid -o /dev/null"],
+    Counting = ["print --tree", "export --to perfetto -o /dev/null", "info", "top"],
+    Structural = [frame_size, header_count, names_count, symbol_count, reference_size],
     [begin
         Path = ft:path(lists:concat([Name, ".ftr"]), Config),
         ok = file:write_file(Path, [frame(1, <<0>>), Lie(), frame(7, <<0>>)]),
         [begin
             Output = os:cmd(lists:concat(["ulimit -v 262144; ulimit -t 5; $FERROTRACE_CLI ", Command, " --strict ",
                 Path, " 2>&1 >/dev/null; echo status $?"])),
-            %% Only print reads every term.
-            Expected = if Command =:= "print" -> "(?s)skipped.*status 1\n$"; true -> "status [01]\n$" end,
+            Expected =
+                case lists:member(Name, Structural) orelse lists:member(Command, Reading) of
+                    true -> "(?s)skipped.*status 1\n$";
+                    false -> "status 0\n$"
+                end,
             ?assertMatch({match, _}, re:run(Output, Expected), {Name, Command, Output})
-        end || Command <- Commands],
+        end || Command <- Reading ++ Counting],
         ?assertMatch({ok, 0, #{complete := false}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Path), Name)
     end || {Name, Lie} <- lies()].

@@ -31,9 +31,46 @@ t_generated_terms_read_back(_) ->
         [begin
             {Cut, _} = ft_record:calls(#{max_term_bytes => Bytes},
                 [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
-            ?assertMatch({ok, 3000, #{complete := true}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Cut))
+            ?assertMatch({ok, 3000, #{complete := true}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Cut)),
+            Pairs = lists:zip(ft_record:arguments(Cut), Terms),
+            ?assert(length([Read || {Read, Term} <- Pairs, Read =/= Term]) > 500),
+            [?assert(is_prefix(Read, Term), {Bytes, Read, Term}) || {Read, Term} <- Pairs]
         end || Bytes <- [0, 1, 17, 200]]
     end).
+
+%% Whether all that a term has kept after cutting is as in the original.
+is_prefix(Same, Same) ->
+    true;
+is_prefix(?CUT(term, <<>>, unknown), _) ->
+    true;
+is_prefix(?CUT(integer, <<>>, unknown), Term) ->
+    is_integer(Term);
+is_prefix(?CUT(bitstring, <<>>, unknown), Term) ->
+    is_bitstring(Term);
+is_prefix(?CUT('fun', _, unknown), Term) ->
+    is_function(Term);
+is_prefix(?CUT(binary, Start, Size), Term) when Size =:= byte_size(Term) ->
+    Start =:= binary:part(Term, 0, byte_size(Start));
+is_prefix(?CUT(list, [], unknown), Rest) ->
+    Rest =/= [];
+is_prefix(?CUT(list, [Head | Tail], unknown), [First | Rest]) ->
+    is_prefix(Head, First) andalso is_prefix(?CUT(list, Tail, unknown), Rest);
+is_prefix(?CUT(tuple, Start, Size), Term) when Size =:= tuple_size(Term) ->
+    is_prefix(tuple_to_list(Start), lists:sublist(tuple_to_list(Term), tuple_size(Start)));
+is_prefix(?CUT(map, Some, Size), Term) when Size =:= map_size(Term) ->
+    are_pairs_of(Some, Term);
+is_prefix([Head | Tail], [First | Rest]) ->
+    is_prefix(Head, First) andalso is_prefix(Tail, Rest);
+is_prefix(Read, Term) when tuple_size(Read) =:= tuple_size(Term) ->
+    is_prefix(tuple_to_list(Read), tuple_to_list(Term));
+is_prefix(Read, Term) when map_size(Read) =:= map_size(Term) ->
+    are_pairs_of(Read, Term);
+is_prefix(_, _) ->
+    false.
+
+are_pairs_of(Some, Map) ->
+    IsKept = fun(Pair) -> lists:any(fun(Original) -> is_prefix(Pair, Original) end, maps:to_list(Map)) end,
+    lists:all(IsKept, maps:to_list(Some)).
 
 t_huge_terms_are_cut_even_on_the_smallest_stacks(_) ->
     ft_peer:run(["+sss", "20", "+sssdcpu", "20", "+sssdio", "20"], fun() ->
@@ -234,7 +271,9 @@ t_limits(Config) ->
     Racing = lists:duplicate(50, fun() -> ft_subject:repeat(2000, rand:bytes(20)) end),
     {Exact, #{reason := max_events, events := 12345, dropped := 0}} = ft_record:calls(#{max_events => 12345}, Racing),
     ?assertEqual(12345, length(ft_record:events(Exact))),
-    {Paced, #{events := Events, dropped := Dropped, reason := stopped}} = ft_record:calls(#{max_rate => 100}, Racing),
+    {Microseconds, {Paced, #{events := Events, dropped := Dropped, reason := stopped}}} =
+        timer:tc(ft_record, calls, [#{max_rate => 100}, Racing]),
+    ?assert(Events >= 100 andalso Events =< 100 * (Microseconds div 1000000 + 2), {Events, Microseconds}),
     ?assertEqual({0, 100000, Dropped}, {Events rem 100, Events + Dropped, ft_record:gaps(Paced)}),
     Path = ft:path("run.ftr", Config),
     {_, #{reason := max_bytes, events := Kept, dropped := Lost}} =

@@ -25,11 +25,11 @@ defmodule SurfaceTest do
   test "functions" do
     shared =
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
-      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2)
+      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
-    cluster = ~w(start/2 start/3 snapshot/2 stop/2)
+    cluster = ~w(start/2 start/3 update/2 snapshot/2 stop/2)
     elixir = ~w(stream/1 child_spec/1 tracer_flag/0 tracer_flag/1)
     assert_same(exports(:ferrotrace), shared ++ plain)
     assert_same(exports(Ferrotrace), twins.(shared ++ ~w(open/0 run/2)) ++ plain ++ elixir)
@@ -100,7 +100,7 @@ defmodule SurfaceTest do
     documented = File.read!("docs/reference.md")
 
     for reason <-
-          scan(File.read!("src/ferrotrace_error.erl"), ~r/^text\(\{?([a-z_]+)/m) --
+          scan(File.read!("src/output/ferrotrace_error.erl"), ~r/^text\(\{?([a-z_]+)/m) --
             ["choose_trace", "choose_trace"] do
       assert documented =~ ~r/`\{?#{reason}\b/
     end

@@ -29,6 +29,14 @@ defmodule Ferrotrace.Cluster do
   @spec start!([node()], Ferrotrace.spec(), Ferrotrace.options()) :: t()
   def start!(nodes, spec, options \\ []), do: ok!(start(nodes, spec, options))
 
+  @doc "Changes the trace on every node, as `Ferrotrace.update/2` does. If one refuses, none changes."
+  @spec update(t(), Ferrotrace.options()) :: :ok | Ferrotrace.error()
+  defdelegate update(cluster, changes), to: :ferrotrace_cluster
+
+  @doc "As `update/2`, but raises."
+  @spec update!(t(), Ferrotrace.options()) :: :ok
+  def update!(cluster, changes), do: ok!(update(cluster, changes))
+
   @doc "Fetches each node's ring into the folder, while recording goes on."
   @spec snapshot(t(), :ferrotrace.path()) :: {:ok, results()} | Ferrotrace.error()
   defdelegate snapshot(cluster, folder), to: :ferrotrace_cluster

@@ -1,95 +1,80 @@
 defmodule Ferrotrace.Format do
   @moduledoc false
-  # Writes terms for the printer as `inspect` does, with what was cut shown as such.
+  # Writes a struct for the printer, as `inspect` does. The library writes every other term.
+  #
+  # An implementation of `Inspect` is the application's code, and gets fields that may be cut. It can
+  # raise, loop, or call itself without end. So it runs in one process, whose time and memory are
+  # bounded. If it fails, only the struct's name is shown, so that what it would hide stays hidden.
   import Inspect.Algebra
 
   @patience_ms 500
+  @max_heap_words 2_000_000
+  # How deep structs may nest.
+  @max_depth 50
 
-  @spec function(module(), atom()) :: String.t()
-  def function(module, name), do: "#{inspect(module)}.#{Macro.inspect_atom(:remote_call, name)}"
+  @spec inspect_struct(struct(), pos_integer()) :: {:text, String.t()} | :unknown
+  def inspect_struct(struct, width) do
+    limits = [{:max_heap_size, %{size: @max_heap_words, kill: true, error_logger: false}}]
+    pid = :ferrotrace_own.spawn(fn -> receive do: (:go -> exit(text(struct, width))) end, limits)
+    monitor = Process.monitor(pid)
+    send(pid, :go)
 
-  @spec term(term(), integer()) :: String.t()
-  def term(term, width) do
+    receive do
+      {:DOWN, ^monitor, _, _, {__MODULE__, text}} -> {:text, text}
+      {:DOWN, ^monitor, _, _, _} -> :unknown
+    after
+      @patience_ms ->
+        Process.demonitor(monitor, [:flush])
+        Process.exit(pid, :kill)
+        :unknown
+    end
+  end
+
+  defp text(struct, width) do
     room = max(width, 24)
     options = [width: :infinity, limit: div(room, 4), printable_limit: room, inspect_fun: &doc/2]
-    inspect(term, options)
+    {__MODULE__, struct |> inspect(options) |> String.slice(0, 2 * room + 40) |> valid()}
+  catch
+    _, _ -> :failed
   end
+
+  defp valid(text),
+    do: text |> String.chunk(:valid) |> Enum.filter(&String.valid?/1) |> Enum.join()
 
   defp doc({:"$ferrotrace_cut", type, prefix, size}, options),
     do: cut(type, prefix, size, options)
 
-  # An implementation can raise on fields that were cut, or never return. Then the struct's name is
-  # all that is shown, so that what the implementation would have hidden stays so.
   defp doc(%module{} = struct, options) do
-    pid = :ferrotrace_own.spawn(fn -> receive do: (:go -> exit(attempt(struct, options))) end, [])
-    monitor = Process.monitor(pid)
-    send(pid, :go)
+    depth = Process.get(:depth, 0)
+    if depth > @max_depth, do: exit(:too_deep)
+    Process.put(:depth, depth + 1)
 
-    outcome =
-      receive do
-        {:DOWN, ^monitor, _, _, outcome} -> outcome
-      after
-        @patience_ms ->
-          Process.demonitor(monitor, [:flush])
-          Process.exit(pid, :kill)
-      end
-
-    case outcome do
-      {:ok, doc} -> doc
-      _ -> "%#{inspect(module)}{…}"
+    try do
+      Inspect.inspect(struct, options)
+    rescue
+      _ -> name_only(module)
+    after
+      Process.put(:depth, depth)
     end
   end
 
   defp doc(term, options), do: Inspect.inspect(term, options)
 
-  defp attempt(struct, options) do
-    {:ok, Inspect.inspect(struct, options)}
-  catch
-    _, _ -> :failed
-  end
+  defp name_only(module), do: "%#{inspect(module)}{…}"
 
-  defp cut(:binary, prefix, size, options) when is_binary(prefix) and is_integer(size) do
-    text =
-      prefix |> String.slice(0, max(options.printable_limit - 20, 8)) |> String.chunk(:printable)
+  # The library has worded the cuts that have no parts.
+  defp cut(:term, text, _, _), do: text
+  defp cut(:list, prefix, _, options), do: items("[", prefix, "…]", options)
 
-    start =
-      case text do
-        [first | rest] when length(rest) <= 1 and byte_size(first) > 3 ->
-          readable(first, prefix, options)
+  defp cut(:tuple, prefix, size, options),
+    do: items("{", Tuple.to_list(prefix), "…#{size} elements}", options)
 
-        _ ->
-          bytes(prefix, options)
-      end
+  defp cut(:map, %module{}, _, _), do: name_only(module)
 
-    "<<#{Enum.join(start ++ ["…#{size} bytes"], ", ")}>>"
-  end
-
-  defp cut(:list, prefix, _, options) when length(prefix) >= 0,
-    do: items("[", prefix, "…]", options)
-
-  defp cut(:tuple, prefix, size, options) when is_tuple(prefix) and is_integer(size) do
-    items("{", Tuple.to_list(prefix), "…#{size} elements}", options)
-  end
-
-  defp cut(:map, %{__struct__: module}, _, _) when is_atom(module), do: "%#{inspect(module)}{…}"
-
-  defp cut(:map, prefix, size, options) when is_map(prefix) and is_integer(size) do
+  defp cut(:map, prefix, size, options) do
     pair = fn {key, value} -> concat([to_doc(key, options), " => ", to_doc(value, options)]) end
     join("%{", prefix |> Enum.take(options.limit) |> Enum.map(pair), "…#{size} keys}")
   end
-
-  defp cut(:term, _, _, _), do: "…"
-  defp cut(:record, name, _, _) when is_binary(name) and name != "", do: name <> "{…}"
-  defp cut(_, name, _, _) when is_binary(name) and name != "", do: name
-  defp cut(type, _, _, _) when is_atom(type), do: "<#{type}>"
-  defp cut(_, _, _, _), do: "…"
-
-  defp readable(text, prefix, options) do
-    if String.printable?(text), do: [inspect(text)], else: bytes(prefix, options)
-  end
-
-  defp bytes(prefix, options),
-    do: prefix |> :binary.bin_to_list() |> Enum.take(div(options.limit, 2))
 
   defp items(open, items, close, options) do
     join(open, items |> Enum.take(options.limit) |> Enum.map(&to_doc(&1, options)), close)

@@ -4,19 +4,16 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
 
     let mut sources = String::from("&[");
-    let mut paths =
-        Vec::from_iter(fs::read_dir(root.join("src"))?.flatten().map(|entry| entry.path()));
-    paths.sort();
-    for path in paths {
-        sources +=
-            &format!("({:?}, include_str!({path:?})),", path.file_name().unwrap_or_default());
+    for path in erlang_files(&root.join("src"))? {
+        let name = path.strip_prefix(root.join("src"))?;
+        sources += &format!("({name:?}, include_str!({path:?})),");
     }
     fs::write(out.join("sources.rs"), sources + "]")?;
     println!("cargo::rerun-if-changed={}", root.join("src").display());
@@ -32,4 +29,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     // This build holds the lock on its own folder, and its flags are not the library's.
     build.env_remove("CARGO_TARGET_DIR").env_remove("CARGO_ENCODED_RUSTFLAGS");
     Ok(build.status()?.success().then_some(()).ok_or("the library did not build")?)
+}
+
+/// The modules and headers in a folder and in those below it, sorted.
+fn erlang_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(erlang_files(&path)?);
+        } else if path.extension().is_some_and(|ending| ending == "erl" || ending == "hrl") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }

@@ -133,6 +133,17 @@ impl Events {
         self.origin.as_ref().map_or("", |origin| &origin.home)
     }
 
+    /// Turns the failure to read one event's terms into a warning.
+    pub fn skip_malformed(&mut self, taken: Result<()>) -> Result<()> {
+        match taken {
+            Err(error) if error.is::<ferrotrace_format::Malformed>() => {
+                self.report(&"skipped an event that does not follow the format");
+                Ok(())
+            }
+            taken => taken,
+        }
+    }
+
     pub fn report(&mut self, problem: &dyn std::fmt::Display) {
         self.problems += 1;
         if let Some((path, _)) = self.files.traces().nth(self.files.current())

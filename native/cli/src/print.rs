@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::{Calls, Lookahead, Only, Placement, Replay, Trees};
-use ferrotrace_format::{Kind, Malformed, Parts, RecordKind};
+use ferrotrace_format::{Kind, Parts, RecordKind};
 use ferrotrace_views::filter::Filter;
 use ferrotrace_views::{Item, Layout, Line, Painter, Syntax, Wording, json, time};
 use jiff::tz::TimeZone;
@@ -207,12 +207,8 @@ fn select(
         let Some(placement) = calls.place(&item.event, item.meta) else { continue };
         let is_hidden = arguments.tree && item.event.kind == Kind::ReturnTo;
         if !is_hidden && printer.admits(&item, &placement) {
-            match take(Some((&item, &placement))) {
-                Err(error) if error.is::<Malformed>() => {
-                    events.report(&"skipped an event that does not follow the format")
-                }
-                taken => taken?,
-            }
+            let taken = take(Some((&item, &placement)));
+            events.skip_malformed(taken)?;
         }
     }
 }

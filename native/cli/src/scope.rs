@@ -43,7 +43,8 @@ impl ScopeFlags {
         while let Next::Item(item) = events.next()?
             && !scope.is_past(&item)
         {
-            take(&item, scope.admits(&item))?;
+            let taken = take(&item, scope.admits(&item));
+            events.skip_malformed(taken)?;
         }
         events.clear_progress();
         Ok(events)

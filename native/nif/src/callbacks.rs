@@ -12,14 +12,14 @@ use std::ffi::c_int;
 use std::mem::transmute;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::event::Event;
 use crate::record::REGISTRY;
 use crate::term::{Env, Term};
-use crate::{atoms, forward, record};
+use crate::{atoms, forward, record, spared};
 
 /// What a tracer says to an event.
 #[derive(Clone, Copy)]
@@ -41,16 +41,6 @@ pub fn entries() -> [ErlNifFunc; 2] {
 /// the commonest paths do without a stack frame.
 static TRACE: AtomicU64 = AtomicU64::new(0);
 static OK: AtomicU64 = AtomicU64::new(0);
-
-/// The process that Ferrotrace is asking `erlang:trace_info/2` about. `ferrotrace_vm` says why its
-/// tracer must not be removed meanwhile.
-static SPARED: AtomicU64 = AtomicU64::new(0);
-
-#[rustler::nif]
-fn spare(process: rustler::Term) -> rustler::Atom {
-    SPARED.store(Term::from(process).tracee().unwrap_or(0), SeqCst);
-    atoms::ok()
-}
 
 /// Call while loading, which is before the VM can call back.
 pub fn prepare() -> Option<()> {
@@ -93,9 +83,7 @@ extern "C" fn ask_receiver<'a>(env: Env<'a>, &[tag, state, tracee]: &[Term<'a>; 
 fn answer(tag: Term, tracee: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
     match catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Answer::Discard) {
         Answer::Trace => prepared(&TRACE),
-        Answer::Gone
-            if tag.is(atoms::trace_status()) && tracee.tracee() != Some(SPARED.load(SeqCst)) =>
-        {
+        Answer::Gone if tag.is(atoms::trace_status()) && !spared::contains(tracee) => {
             atoms::remove().as_c_arg()
         }
         Answer::Gone | Answer::Discard => atoms::discard().as_c_arg(),

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferrotrace_format::{Fields, Kind, Word};
-use ferrotrace_recorder::{Counted, Lane, OpenError, Reason, Recorder, Sighting};
+use ferrotrace_format::{Fields, Kind, RecordKind, Word};
+use ferrotrace_recorder::{Counted, Lane, OpenError, Reason, Recorder, Saved, Sighting};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
 use crate::host::{self, Known, Test, Vm, mfa};
 use crate::posix::{self, NativePath};
 use crate::record::{self, REGISTRY, note_firing};
 use crate::resource::Resource;
-use crate::settings::Settings;
+use crate::settings::{SelectionSettings, Settings};
 use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
 use crate::{atoms, term};
 
@@ -47,7 +47,7 @@ fn recorder_open<'a>(env: Env<'a>, settings: Settings<'a>) -> NifResult<Term<'a>
             env.error_tuple((atoms::buffer_too_small(), enough))
         }
         Err(OpenError::Resources) => env.error_tuple(atoms::system_limit()),
-        Err(OpenError::File(path, error)) => posix::file_error(env, &path, &error),
+        Err(OpenError::File(error)) => posix::file_error(env, &error.path, &error.cause),
     })
 }
 
@@ -65,13 +65,24 @@ fn recorder_release(handle: Handle) -> Atom {
 
 #[rustler::nif]
 fn recorder_suspend(handle: Handle, suspended: bool) -> Atom {
-    handle.recorder().set_suspended(|_| suspended);
+    handle.recorder().set_suspended(suspended);
     atoms::ok()
 }
 
 #[rustler::nif]
 fn recorder_hold(handle: Handle, held: bool) -> Atom {
     handle.recorder().set_held(held);
+    atoms::ok()
+}
+
+#[rustler::nif(schedule = "DirtyIo")]
+fn recorder_update(
+    handle: Handle,
+    selection: SelectionSettings,
+    header: Vec<(String, String)>,
+) -> Atom {
+    handle.recorder().select(selection.into());
+    handle.recorder().amend_header(header.into_iter().collect());
     atoms::ok()
 }
 
@@ -95,7 +106,8 @@ struct Stats<'a> {
     lost: u64,
     overwritten: u64,
     bytes: u64,
-    files: Vec<NativePath>,
+    /// From the first up to, but not including, the second.
+    file_numbers: (u64, u64),
     ring_span: Option<u64>,
     untracked: u64,
     callbacks: u64,
@@ -113,7 +125,7 @@ fn recorder_stats<'a>(env: Env<'a>, handle: Handle) -> NifResult<Stats<'a>> {
         lost: stats.lost,
         overwritten: stats.overwritten,
         bytes: stats.bytes,
-        files: stats.files.into_iter().map(NativePath).collect(),
+        file_numbers: (stats.file_numbers.start, stats.file_numbers.end),
         ring_span: stats.ring_span,
         untracked: stats.untracked,
         callbacks: stats.callbacks,
@@ -159,8 +171,8 @@ fn recorder_node(handle: Handle, identity: (Atom, u32)) -> Atom {
 }
 
 #[rustler::nif]
-fn recorder_strangers(handle: Handle, most: usize) -> Vec<Known> {
-    handle.recorder().strangers(most).into_iter().map(Known).collect()
+fn recorder_undescribed(handle: Handle, most: usize) -> Vec<Known> {
+    handle.recorder().take_undescribed(most).into_iter().map(Known).collect()
 }
 
 fn tracee(term: Term) -> Word {
@@ -179,13 +191,16 @@ fn recorder_snapshot<'a>(
     handle: Handle,
     path: NativePath,
     overwrite: bool,
+    clock: (i64, i64),
 ) -> Term<'a> {
-    let Some(snapshot) = handle.recorder().snapshot() else {
+    let Some(snapshot) = handle.recorder().snapshot(Some(clock.into())) else {
         return env.error_tuple(atoms::no_ring());
     };
     let span = snapshot.span;
     match snapshot.save(&path.0, overwrite) {
-        Ok([events, dropped, bytes]) => (atoms::ok(), events, dropped, bytes, span).encode(env),
+        Ok(Saved { events, dropped, bytes }) => {
+            (atoms::ok(), events, dropped, bytes, span).encode(env)
+        }
         Err(error) => posix::file_error(env, &path.0, &error),
     }
 }
@@ -209,6 +224,10 @@ fn tell(env: Env, lane: &mut Lane<Vm>, (tracee, time): (Word, i64), holds: impl 
     note_firing(env.into(), lane, (tracee, fired), time, None);
 }
 
+fn record_kind(name: Term) -> NifResult<RecordKind> {
+    RecordKind::from_name(&name.atom_to_string()?).ok_or(Error::BadArg)
+}
+
 #[rustler::nif]
 fn recorder_note<'a>(
     env: Env<'a>,
@@ -217,9 +236,9 @@ fn recorder_note<'a>(
     about: Term<'a>,
     data: Term<'a>,
 ) -> NifResult<Atom> {
-    let kind = kind.atom_to_string()?;
+    let kind = record_kind(kind)?;
     Ok(in_lane(handle.recorder().id(), |lane, time| {
-        record::note(env.into(), lane, (tracee(about), time), &kind, |walker| {
+        record::note(env.into(), lane, (tracee(about), time), kind, |walker| {
             walker.own(data.into(), RECORD_BYTES)
         });
     }))
@@ -227,20 +246,25 @@ fn recorder_note<'a>(
 
 /// The first and the last sample are taken while the trace is held.
 #[rustler::nif]
-fn recorder_sample<'a>(env: Env<'a>, handle: Handle, data: Term<'a>) -> Atom {
-    let recorder = handle.recorder();
+fn recorder_sample<'a>(
+    env: Env<'a>,
+    handle: Handle,
+    kind: Term<'a>,
+    data: Term<'a>,
+) -> NifResult<Atom> {
+    let (recorder, kind) = (handle.recorder(), record_kind(kind)?);
     if recorder.host.sampled {
         REGISTRY.enter(recorder.id(), |lane| {
             let time = lane.now(0);
             lane.note_often(time, |block, vm| {
                 block.begin(Kind::Record, 0, time, Fields::default());
-                block.atom("memory");
+                block.atom(kind.name());
                 Walker::run(env.into(), block, vm, |walker| walker.own(data.into(), SAMPLE_BYTES));
                 block.finish();
             })
         });
     }
-    atoms::ok()
+    Ok(atoms::ok())
 }
 
 #[rustler::nif]
@@ -265,7 +289,7 @@ fn mark<'a>(env: Env<'a>, data: Term<'a>) -> Atom {
     for id in REGISTRY.running() {
         in_lane(id, |lane, time| {
             let origin = (tracee(env.pid().encode(env)), time);
-            record::note(env.into(), lane, origin, "mark", |walker| walker.part(data));
+            record::note(env.into(), lane, origin, RecordKind::Mark, |walker| walker.part(data));
             let is_wanted = |wanted: &term::Constants| {
                 wanted.terms().iter().any(|&term| data.is_identical(term))
             };

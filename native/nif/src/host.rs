@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 
 use ferrotrace_format::{FunctionKey, Namer, Word};
-use ferrotrace_recorder::{Host, Notice};
+use ferrotrace_recorder::{Host, Notice, TriggerSet};
 use rustler::{Encoder, LocalPid, OwnedEnv};
 
 use crate::atoms;
@@ -37,7 +37,7 @@ pub struct Vm {
     /// Whether the match specs are Ferrotrace's, whose results start with bits for the recorder.
     pub managed: bool,
     pub minimal: bool,
-    /// Whether its blocks have room for a sample of memory.
+    /// Whether its blocks have room for a sample.
     pub sampled: bool,
     /// Lowered for a moment while the budget mutes modules, and never above the option.
     pub max_term_bytes: AtomicUsize,
@@ -46,8 +46,8 @@ pub struct Vm {
 }
 
 impl Vm {
-    /// The triggers whose test holds, as bits.
-    pub fn approved(&self, holds: impl Fn(&Test) -> bool) -> u32 {
+    /// The triggers whose test holds.
+    pub fn approved(&self, holds: impl Fn(&Test) -> bool) -> TriggerSet {
         let holding = self.triggers.iter().enumerate().filter(|(_, trigger)| holds(&trigger.test));
         holding.fold(0, |bits, (index, _)| bits | 1 << index)
     }

@@ -1,7 +1,8 @@
 //! A finished profile, as the rows of `ferrotrace:analyze/1` or the lines of `ferrotrace:top/2`.
 
-use ferrotrace_analysis::{By, Key, Order, Profile, Replay, Syntax, Top};
+use ferrotrace_analysis::{By, Key, Profile, Replay};
 use ferrotrace_format::{Function, Meta};
+use ferrotrace_views::{CaveatsText, Order, Syntax, Top};
 use rustler::{Atom, Encoder, Env, NifMap, NifUnitEnum, Term};
 
 use crate::atoms;

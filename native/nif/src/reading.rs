@@ -4,12 +4,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use ferrotrace_analysis::{Calls, Only, Placement, Profile, Replay, Survey};
-use ferrotrace_format::{Event, Kind, Meta, Problem, Step};
+use ferrotrace_analysis::{Lookahead, Profile, Replay};
+use ferrotrace_format::{Event, Kind, Malformed, Meta, Problem, Step};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
 
 use crate::atoms;
 use crate::batch::{self, Builder, Encoded, TablesFull};
+use crate::printing::{Answer, Printing, Shown, Style};
 use crate::profiling::Report;
 use crate::resource::Resource;
 use crate::source::{Origin, Source, failure};
@@ -22,47 +23,29 @@ const BATCH_STEPS: usize = 100_000;
 const RUN_STEP: usize = 16;
 const MAX_PROBLEMS: usize = 20;
 
-/// `Plain` gives events as they are, and `Profile` only its result at the end. The others give
-/// events with what printing needs.
+/// What a reader gives: events as they are, lines to print, or only a profile at the end.
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 enum View {
     Plain,
-    Placed,
-    SlowerThan(i64),
-    Exceptions,
+    Lines(Style, Shown),
     Profile(Report),
 }
 
 enum Fold {
-    Plain,
-    Calls(Calls),
-    Profile(Replay<Profile>, Report),
+    /// With the latest batch.
+    Plain(Vec<Encoded>),
+    Lines(Box<Printing>),
+    Profile(Box<Replay<Profile>>, Report),
 }
 
 struct Reading {
     source: Source,
     fold: Fold,
     builder: Builder,
-    /// The latest batch.
-    items: Vec<Item>,
     events: u64,
     dropped: u64,
     problems: Vec<Problem>,
-}
-
-struct Item {
-    event: Encoded,
-    place: Option<Place>,
-}
-
-/// What printing needs beside an event.
-struct Place {
-    depth: usize,
-    duration: Option<i64>,
-    call: Option<Encoded>,
-    name: Option<String>,
-    time_offset: i64,
 }
 
 /// Empty once it is closed.
@@ -109,7 +92,7 @@ fn reader_next<'a>(env: Env<'a>, handle: ReaderHandle, atom_room: usize) -> NifR
     with_reading((env, handle, atom_room), |reading| reading.batch(env))
 }
 
-/// The latest batch's events, and the problems so far.
+/// The latest batch's events or questions, and the problems so far.
 #[rustler::nif]
 fn reader_events<'a>(env: Env<'a>, handle: ReaderHandle, atom_room: usize) -> NifResult<Term<'a>> {
     with_reading((env, handle, atom_room), |reading| {
@@ -119,6 +102,19 @@ fn reader_events<'a>(env: Env<'a>, handle: ReaderHandle, atom_room: usize) -> Ni
             (1 + 100 * events.len() / BATCH_TERMS).min(100) as i32,
         );
         Ok((events, Vec::from_iter(reading.problems.iter().map(Problem::to_string))))
+    })
+}
+
+/// The latest batch's lines, given the answers to its questions.
+#[rustler::nif(schedule = "DirtyIo")]
+fn reader_lines<'a>(
+    env: Env<'a>,
+    handle: ReaderHandle,
+    answers: Vec<Answer>,
+) -> NifResult<Term<'a>> {
+    with_reading((env, handle, 0), |reading| match &mut reading.fold {
+        Fold::Lines(printing) => Ok(printing.lines(answers)),
+        Fold::Plain(_) | Fold::Profile(..) => Ok(Vec::new()),
     })
 }
 
@@ -142,43 +138,42 @@ impl Reading {
         {
             return Err(TablesFull.error(env));
         }
-        let survey = || Survey::of(&paths).map_err(failed);
+        let lookahead = || Lookahead::of(&paths).map_err(failed);
         let fold = match view {
-            View::Plain => Fold::Plain,
-            View::Placed => Fold::Calls(Calls::new(None, survey()?)),
-            View::SlowerThan(limit) => {
-                Fold::Calls(Calls::new(Some(Only::SlowerThan(limit)), survey()?))
+            View::Plain => Fold::Plain(Vec::new()),
+            View::Lines(style, shown) => {
+                let is_live = matches!(origin, Origin::Live(..));
+                Fold::Lines(Printing::new(style, shown, lookahead()?, is_live).into())
             }
-            View::Exceptions => Fold::Calls(Calls::new(Some(Only::Exceptions), survey()?)),
             View::Profile(report) => {
-                Fold::Profile(Replay::new(report.profile(), survey()?), report)
+                Fold::Profile(Replay::new(report.profile(), lookahead()?).into(), report)
             }
         };
-        let (builder, items, events, dropped, problems) = Default::default();
-        Ok(Reading { source: origin.open(env)?, fold, builder, items, events, dropped, problems })
+        let (builder, events, dropped, problems) = Default::default();
+        Ok(Reading { source: origin.open(env)?, fold, builder, events, dropped, problems })
     }
 
     fn batch<'a>(&mut self, env: Env<'a>) -> Result<Batch<'a>, Term<'a>> {
-        let (mut next, mut items, mut bytes) = (atoms::more(), Vec::new(), 0);
-        let mut steps = 0;
-        self.items.clear();
-        while steps < BATCH_STEPS {
+        let (mut next, mut items) = (atoms::more(), Vec::new());
+        let (mut steps, mut shown, mut bytes) = (0, 0, 0);
+        while next == atoms::more()
+            && steps < BATCH_STEPS
+            && shown < BATCH_TERMS
+            && bytes < BATCH_BYTES
+        {
             steps += 1;
             match self.source.advance().map_err(|error| failure(env, error))? {
                 Step::Event if matches!(self.fold, Fold::Profile(..)) => {
                     steps += self.replay() / RUN_STEP
                 }
-                Step::Event => {
-                    let item = self.item();
-                    bytes += item.as_ref().map_or(0, Item::size);
-                    self.items.extend(item);
-                }
+                Step::Event => match self.take_event() {
+                    Ok(Some(size)) => (shown, bytes) = (shown + 1, bytes + size),
+                    Ok(None) => {}
+                    Err(Malformed) => self.report(Problem::Malformed),
+                },
                 Step::Problem(problem) => self.report(problem),
                 Step::NeedInput => next = atoms::wait(),
                 Step::End => next = atoms::done(),
-            }
-            if next != atoms::more() || self.items.len() == BATCH_TERMS || bytes >= BATCH_BYTES {
-                break;
             }
         }
         if let (Fold::Profile(replay, report), true) = (&mut self.fold, next == atoms::done()) {
@@ -219,44 +214,50 @@ impl Reading {
         }
     }
 
-    /// The current event, if it is shown.
-    fn item(&mut self) -> Option<Item> {
-        let (event, meta) = self.source.current()?;
+    /// Adds the current event to the batch, and gives its size. `None` if it is not shown.
+    fn take_event(&mut self) -> Result<Option<usize>, Malformed> {
+        let Some((event, meta)) = self.source.current() else { return Ok(None) };
         self.events += u64::from(event.kind != Kind::Record);
         self.dropped = self.dropped.saturating_add(event.gap().map_or(0, |(count, _)| count));
-        let place = match &mut self.fold {
-            Fold::Plain | Fold::Profile(..) => None,
-            Fold::Calls(calls) => {
-                let Placement { depth, duration, call } = calls.place(&event, meta)?;
-                let name = event.tracee.and_then(|id| meta.process(id, "name")).map(String::from);
-                let (call, time_offset) = (call.map(Encoded::from), meta.offset.unwrap_or(0));
-                Some(Place { depth, duration, call, name, time_offset })
+        match &mut self.fold {
+            Fold::Plain(batch) => {
+                let encoded = Encoded::from(event.to_term()?);
+                let size = encoded.bytes.len();
+                batch.push(encoded);
+                Ok(Some(size))
             }
-        };
-        let term = event.to_term().inspect_err(|_| self.report(Problem::Malformed)).ok()?;
-        Some(Item { event: term.into(), place })
-    }
-
-    /// Each event, or with a view `{Event, Depth, Duration, Call, Name, TimeOffset}`.
-    fn terms<'a>(&mut self, env: Env<'a>) -> Result<Vec<Term<'a>>, TablesFull> {
-        let mut terms = Vec::with_capacity(self.items.len());
-        for Item { event, place } in &self.items {
-            let Some(event) = self.builder.build(env, event)? else { continue };
-            let Some(Place { depth, duration, call, name, time_offset }) = place else {
-                terms.push(event);
-                continue;
-            };
-            let call = call.as_ref().map(|call| self.builder.build(env, call)).transpose()?;
-            terms.push((event, depth, duration, call.flatten(), name, time_offset).encode(env));
+            Fold::Lines(printing) => {
+                if printing.home.is_none() {
+                    printing.home = Some(
+                        ferrotrace_views::Origin::new(&event, meta, &self.source.metas()).home,
+                    );
+                }
+                Ok(printing.take(&event, meta)?.then(|| event.size()))
+            }
+            Fold::Profile(..) => Ok(None),
         }
-        (terms.len()..self.items.len()).for_each(|_| self.report(Problem::Malformed));
-        Ok(terms)
     }
-}
 
-impl Item {
-    fn size(&self) -> usize {
-        let call = self.place.as_ref().and_then(|place| place.call.as_ref());
-        self.event.bytes.len() + call.map_or(0, |call| call.bytes.len())
+    /// The batch's events, or the questions about its lines.
+    fn terms<'a>(&mut self, env: Env<'a>) -> Result<Vec<Term<'a>>, TablesFull> {
+        let mut terms = Vec::new();
+        match &mut self.fold {
+            Fold::Plain(batch) => {
+                for event in std::mem::take(batch) {
+                    match self.builder.build(env, &event)? {
+                        Some(term) => terms.push(term),
+                        None => self.report(Problem::Malformed),
+                    }
+                }
+            }
+            Fold::Lines(printing) => {
+                for question in printing.questions() {
+                    let built = self.builder.build(env, &question.into())?;
+                    terms.push(built.unwrap_or(atoms::undefined().encode(env)));
+                }
+            }
+            Fold::Profile(..) => {}
+        }
+        Ok(terms)
     }
 }

@@ -1,7 +1,7 @@
 //! Recording: takes an event through a recorder's gates and writes it to a block.
 
-use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, Word};
-use ferrotrace_recorder::{Admission, Lane, Registry, Sighting, bits};
+use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, RecordKind, Word};
+use ferrotrace_recorder::{Admission, Lane, Registry, Sighting, TriggerSet, bits};
 use once_cell::sync::OnceCell;
 use rustler::Atom;
 
@@ -115,7 +115,7 @@ pub struct Seen<'a> {
     match_result: Option<Term<'a>>,
     scheduler: Option<Term<'a>>,
     caller: Option<Option<FunctionKey>>,
-    bits: u32,
+    bits: bits::CallBits,
     /// For a trigger's `stack` action.
     stack: Option<Term<'a>>,
 }
@@ -169,7 +169,7 @@ impl<'a> Seen<'a> {
 
     /// The triggers whose test of terms this event passes.
     #[inline]
-    fn approved(&self, vm: &Vm) -> u32 {
+    fn approved(&self, vm: &Vm) -> TriggerSet {
         match self.kind {
             Kind::ExceptionFrom => {
                 let class = self.extra.and_then(|extra| self.env.tuple(extra)?.first()?.atom());
@@ -326,12 +326,12 @@ pub fn note<'a>(
     env: Env<'a>,
     lane: &mut Lane<Vm>,
     (tracee, time): (Word, i64),
-    kind: &str,
+    kind: RecordKind,
     write: impl Fn(&mut Walker<'a, '_>),
 ) {
     lane.note(time, |block, vm| {
         block.begin(Kind::Record, tracee, time, Fields::default());
-        block.atom(kind);
+        block.atom(kind.name());
         Walker::run(env, block, vm, &write);
         block.finish();
     });
@@ -342,7 +342,7 @@ pub fn note<'a>(
 pub fn note_firing<'a>(
     env: Env<'a>,
     lane: &mut Lane<Vm>,
-    (tracee, fired): (Word, u32),
+    (tracee, fired): (Word, TriggerSet),
     time: i64,
     cause: Option<&Seen<'a>>,
 ) {
@@ -353,7 +353,7 @@ pub fn note_firing<'a>(
     for index in (0..lane.host().triggers.len()).filter(|index| fired >> index & 1 == 1) {
         let trigger = &lane.host().triggers[index];
         let (on, stack) = (trigger.on, cause.and_then(|seen| seen.stack).filter(|_| trigger.stack));
-        note(env, lane, (tracee, time), "trigger", |walker| {
+        note(env, lane, (tracee, time), RecordKind::Trigger, |walker| {
             walker.block.map(3 + cause.map_or(0, |seen| 1 + usize::from(seen.extra.is_some())));
             walker.block.atom("trigger");
             walker.block.integer(index as i64 + 1);
@@ -368,7 +368,7 @@ pub fn note_firing<'a>(
             seen.write_extra(walker);
         });
         let Some(stack) = stack else { continue };
-        note(env, lane, (tracee, time), "stack", |walker| {
+        note(env, lane, (tracee, time), RecordKind::Stack, |walker| {
             walker.block.map(2);
             write_pid(walker.block);
             walker.block.atom("stack");

@@ -1,7 +1,8 @@
 //! A recorder's settings, as `ferrotrace_recorder` sends them: checked, defaulted, `nil` for absent.
 
-use ferrotrace_format::Kind;
-use ferrotrace_recorder::{Condition, Config, Detail, FileConfig, Gate, Rate, Rotation, Trigger};
+use ferrotrace_recorder::{
+    Condition, Config, Detail, FileConfig, Gate, Rate, Rotation, Selection, Trigger,
+};
 use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEnum, Term};
 
 use crate::host::{Test, TriggerTerms, Vm};
@@ -28,15 +29,29 @@ pub struct Settings<'a> {
     file: Option<FileSettings>,
     ring: Option<usize>,
     ring_file: Option<NativePath>,
-    taps: Vec<usize>,
+    live_queues: Vec<usize>,
     managed: bool,
-    metered: bool,
     sampled: bool,
     hidden: Option<Vec<Term<'a>>>,
-    frames: bool,
     within: bool,
     triggers: Vec<TriggerSettings<'a>>,
-    unselected: Vec<Atom>,
+    selection: SelectionSettings,
+}
+
+#[derive(NifMap)]
+#[rustler(decode)]
+pub struct SelectionSettings {
+    metered: bool,
+    frames: bool,
+    /// Tags of events.
+    unrecorded: Vec<Atom>,
+}
+
+impl From<SelectionSettings> for Selection {
+    fn from(SelectionSettings { metered, frames, unrecorded }: SelectionSettings) -> Self {
+        let unrecorded = unrecorded.into_iter().map(|tag| kind_of(tag.into())).collect();
+        Selection { metered, frames, unrecorded }
+    }
 }
 
 #[derive(NifUnitEnum)]
@@ -135,7 +150,6 @@ impl Settings<'_> {
         let hidden = |all: Vec<Term>| {
             all.into_iter().filter_map(|one| term::Term::from(one).tracee()).collect()
         };
-        let unselected = self.unselected.into_iter().map(|tag| kind_of(tag.into()));
         let config = Config {
             header: self.header.into_iter().collect(),
             clock: self.clock.into(),
@@ -166,13 +180,11 @@ impl Settings<'_> {
             }),
             ring: self.ring,
             ring_file: self.ring_file.map(|path| path.0),
-            taps: self.taps,
-            metered: self.metered,
+            live_queues: self.live_queues,
             hidden: self.hidden.map(hidden),
-            frames: self.frames,
             within: self.within,
             triggers,
-            unselected: unselected.fold(0, |bits, kind: Kind| bits | 1 << kind as u8),
+            selection: self.selection.into(),
         };
         let vm = Vm {
             process,

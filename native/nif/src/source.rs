@@ -14,14 +14,14 @@ use crate::posix::{self, NativePath};
 pub enum Origin {
     Files(Vec<NativePath>),
     Ring(Handle),
-    Tap(Handle, usize),
+    Live(Handle, usize),
 }
 
 impl Origin {
     pub fn paths(&self) -> Vec<PathBuf> {
         match self {
             Origin::Files(paths) => paths.iter().map(|path| path.0.clone()).collect(),
-            Origin::Ring(_) | Origin::Tap(..) => Vec::new(),
+            Origin::Ring(_) | Origin::Live(..) => Vec::new(),
         }
     }
 
@@ -33,12 +33,12 @@ impl Origin {
             }
             Origin::Ring(handle) => {
                 let mut snapshot =
-                    handle.recorder().snapshot().ok_or(env.error_tuple(atoms::no_ring()))?;
+                    handle.recorder().snapshot(None).ok_or(env.error_tuple(atoms::no_ring()))?;
                 Box::new(move || snapshot.next())
             }
-            Origin::Tap(handle, tap) => {
+            Origin::Live(handle, reader) => {
                 let recorder = handle.recorder().clone();
-                Box::new(move || recorder.pull(tap))
+                Box::new(move || recorder.pull(reader))
             }
         };
         Ok(Source::Bytes(Box::default(), pull))

@@ -209,9 +209,11 @@ impl<H: Host> Recorder<H> {
     }
 
     /// What the ring holds up to the last sweep. `None` for a trace without a ring.
-    pub fn snapshot(&self) -> Option<Snapshot> {
+    /// The snapshot can have another clock than the trace's other files.
+    pub fn snapshot(&self, clock: Option<[i64; 2]>) -> Option<Snapshot> {
         let ring = locked(self.ring.as_ref()?).clone();
-        Some(Snapshot::new(ring, &self.metadata))
+        let clock = clock.unwrap_or(*locked(&self.metadata.clock));
+        Some(Snapshot::new(ring, &self.metadata, clock))
     }
 
     /// The next bytes for a live reader, which together are an ordinary trace.

@@ -142,7 +142,7 @@ fn a_ring_and_its_file_are_unbroken_after_many_rounds() {
         race(&trace, 4, 20 * CYCLE);
         assert!(trace.recorder.flush(Duration::from_secs(30)));
         let Saved { events, bytes, .. } =
-            trace.recorder.snapshot().unwrap().save(&snapshot, true).unwrap();
+            trace.recorder.snapshot(None).unwrap().save(&snapshot, true).unwrap();
         let contents = read(std::slice::from_ref(&snapshot));
         assert_eq!(
             (contents.events, contents.holes, contents.problems),

@@ -108,7 +108,10 @@ pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Writt
     let (mut fprof, mut caveats, mut left_out) = (Fprof::default(), Caveats::default(), 0);
     let mut bytes = Vec::new();
     let events = job.scope.read(&job.input, |item @ Item { event, meta, .. }, admitted| {
-        let Some(parts) = admitted.then(|| event.parts().ok()).flatten() else { return Ok(()) };
+        if !admitted {
+            return Ok(());
+        }
+        let parts = event.parts()?;
         event.record().inspect(|(kind, data)| caveats.note(*kind, data));
         let overdue = fprof.overdue(event);
         let tuple = if meta.call_tree && !every_event {

@@ -131,7 +131,8 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
             item.event.kind,
             Send | SendToNonExistingProcess | Receive | Spawn | Exit | Record
         );
-        if let Some(parts) = (admitted && is_drawn).then(|| item.event.parts().ok()).flatten() {
+        if admitted && is_drawn {
+            let parts = item.event.parts()?;
             item.event.record().inspect(|(kind, data)| caveats.note(*kind, data));
             diagram.take(item, &parts, Wording::new(job.syntax, item.home, TERM_WIDTH, false));
         }

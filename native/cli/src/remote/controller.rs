@@ -1,4 +1,4 @@
-//! Runs src/ferrotrace_command.erl in the `erl` on PATH, which does all the talking to nodes.
+//! Runs src/remote/ferrotrace_command.erl in the `erl` on PATH, which does all the talking to nodes.
 //!
 //! The modules are compiled from sources inside this program, so they suit whichever OTP that is.
 
@@ -27,8 +27,8 @@ const BOOT: &str = r#"
     end,
     list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
         begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
-    [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("ferrotrace_{command,connect,error,own,path,payload,remote}.erl")],
-    ferrotrace_command:main(Folder, fun() -> Compile("*.erl") end).
+    [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("*/ferrotrace_{command,connect,error,own,path,payload,remote}.erl")],
+    ferrotrace_command:main(Folder, fun() -> Compile("**/*.erl") end).
 "#;
 
 pub fn list(text: &str) -> Term {
@@ -63,7 +63,11 @@ pub fn run(
     mut take: impl FnMut(&[&str], &Line),
 ) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("ferrotrace-").tempdir()?;
-    SOURCES.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+    for (name, text) in SOURCES {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(path, text)?;
+    }
     if load {
         let library = folder.path().join("ferrotrace_nif.so");
         fs::write(&library, LIBRARY)?;

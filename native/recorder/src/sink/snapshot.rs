@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrotrace_format::{Frame, FrameKind, Framer, Kind, Reader, Step};
+use ferrotrace_format::{Frame, FrameKind, Framer, Keyed, Kind, Reader, Step};
 
 use super::file;
 use super::metadata::Metadata;
@@ -36,10 +36,11 @@ pub struct Saved {
 
 impl Snapshot {
     /// The file is never bigger than the ring's capacity.
-    pub(crate) fn new(mut ring: Ring, metadata: &Metadata) -> Self {
+    pub(crate) fn new(mut ring: Ring, metadata: &Metadata, clock: [i64; 2]) -> Self {
         let processes: HashSet<_> =
             ring.blocks().flat_map(|block| &*block.processes).copied().collect();
-        let mut frames = Vec::from(metadata.opening());
+        let mut frames =
+            vec![metadata.header_frame(Keyed::new()), Frame::of_times(FrameKind::Clock, &clock)];
         // Whatever else is in the file, events get at least half of it.
         frames.extend(
             metadata.names_frame(processes).filter(|names| names.size() < ring.capacity / 2),

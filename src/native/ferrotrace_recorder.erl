@@ -1,0 +1,158 @@
+%% The NIFs of a trace's recorder.
+%%
+%% After an upgrade to another build of the library, that build knows none of the earlier handles. Each
+%% function here then gives what fits a recorder that has ended.
+-module(ferrotrace_recorder).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
+-export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, note/4, sample/3]).
+-export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
+-export([stats/1, no_stats/0, totals/1, take_heat/1, flush/1, flush/2, snapshot/4]).
+
+-export_type([t/0, stats/0, clock/0, text_pairs/0]).
+
+-define(FLUSH_MS, 2000).
+
+-opaque t() :: {pos_integer(), ferrotrace_tracer:handle()}.
+%% native/recorder/src/stats.rs explains the keys.
+-type stats() :: #{atom() => term()}.
+%% A monotonic time, and the wall time that it was, in nanoseconds.
+-type clock() :: {integer(), integer()}.
+-type text_pairs() :: [{binary(), binary()}].
+%% The records that Erlang code writes. native/format/src/kinds.rs has all kinds.
+-type note_kind() :: muted | reloaded | updated | stack.
+-type sample_kind() :: memory.
+
+%% The calling process gets the recorder's notices, as `{ferrotrace_recorder, Notice}`.
+-spec open(Settings :: map()) -> {ok, t()} | ferrotrace:error().
+open(Settings) ->
+    case ferrotrace_tracer:recorder_open(Settings) of
+        {ok, Id, Handle} -> {ok, {Id, Handle}};
+        {error, _} = Error -> Error
+    end.
+
+%% The tracer state that leads to the recorder.
+-spec id(t()) -> pos_integer().
+id({Id, _}) ->
+    Id.
+
+-spec tracer(t()) -> {ferrotrace_tracer, pos_integer()}.
+tracer({Id, _}) ->
+    {ferrotrace_tracer, Id}.
+
+-spec handle(t()) -> ferrotrace_tracer:handle().
+handle({_, Handle}) ->
+    Handle.
+
+-spec native(atom(), t(), [term()], IfUnloaded :: term()) -> term().
+native(Function, {_, Handle}, Arguments, IfUnloaded) ->
+    try apply(ferrotrace_tracer, Function, [Handle | Arguments]) catch error:badarg -> IfUnloaded end.
+
+%% Changes what the recorder expects of the VM, and keys of the header of later files.
+-spec update(t(), Selection :: map(), Header :: text_pairs()) -> ok.
+update(Recorder, Selection, Header) ->
+    native(recorder_update, Recorder, [Selection, Header], ok).
+
+%% Returns at once. The process that opened the recorder hears when it is done.
+-spec finish(t(), Reason :: atom()) -> ok.
+finish(Recorder, Reason) ->
+    native(recorder_end, Recorder, [Reason], ok).
+
+%% Frees the ring and the queues of a recorder that has ended.
+-spec release(t()) -> ok.
+release(Recorder) ->
+    native(recorder_release, Recorder, [], ok).
+
+%% While it is held, a recorder ignores every event.
+-spec hold(t(), boolean()) -> ok.
+hold({_, Handle}, Held) ->
+    %% The caller is traced by now, and `apply` would be its first event.
+    try ferrotrace_tracer:recorder_hold(Handle, Held) catch error:badarg -> ok end.
+
+-spec suspend(t(), boolean()) -> ok.
+suspend(Recorder, Suspended) ->
+    native(recorder_suspend, Recorder, [Suspended], ok).
+
+%% Cuts terms at this many bytes, which is never more than `max_term_bytes`.
+-spec limit_terms(t(), non_neg_integer()) -> ok.
+limit_terms(Recorder, Bytes) ->
+    native(recorder_limit_terms, Recorder, [Bytes], ok).
+
+%% Hits the triggers on `sigusr2`.
+-spec signal(t()) -> ok.
+signal(Recorder) ->
+    native(recorder_signal, Recorder, [], ok).
+
+%% Hits the triggers on slow calls that are still running, and forgets dead processes.
+-spec patrol(t()) -> ok.
+patrol(Recorder) ->
+    native(recorder_patrol, Recorder, [], ok).
+
+%% Writes a rare record, of which a ring keeps a second copy.
+-spec note(t(), note_kind(), About :: pid() | undefined, map()) -> ok.
+note(Recorder, Kind, About, Data) ->
+    native(recorder_note, Recorder, [Kind, About, Data], ok).
+
+%% Writes a periodic record, also while the recorder is held.
+-spec sample(t(), sample_kind(), map()) -> ok.
+sample(Recorder, Kind, Data) ->
+    native(recorder_sample, Recorder, [Kind, Data], ok).
+
+-spec set_clock(t(), clock()) -> ok.
+set_clock(Recorder, Clock) ->
+    native(recorder_clock, Recorder, [Clock], ok).
+
+%% The node's name changes when distribution starts or stops.
+-spec set_node(t()) -> ok.
+set_node(Recorder) ->
+    native(recorder_node, Recorder, [this_node()], ok).
+
+-spec this_node() -> {node(), Creation :: non_neg_integer()}.
+this_node() ->
+    {node(), erlang:system_info(creation)}.
+
+%% Some of the processes that events have named, and that are not described yet.
+-spec take_undescribed(t(), pos_integer()) -> [pid()].
+take_undescribed(Recorder, Most) ->
+    native(recorder_undescribed, Recorder, [Most], []).
+
+-spec describe(t(), pid() | port(), text_pairs()) -> ok.
+describe(Recorder, Process, Known) ->
+    native(recorder_describe, Recorder, [Process, Known], ok).
+
+-spec stats(t()) -> stats().
+stats(Recorder) ->
+    native(recorder_stats, Recorder, [], (no_stats())#{reason := unloaded}).
+
+%% The stats of a recorder that has done nothing.
+-spec no_stats() -> stats().
+no_stats() ->
+    Counts = [accepted, refused, kept, lost, overwritten, bytes, untracked, callbacks, raw_bytes],
+    (maps:from_keys(Counts, 0))#{file_numbers => {0, 0}, ring_span => nil, reason => running}.
+
+%% Under `detail => count`: the calls by function, and the other events by tag.
+-spec totals(t()) -> [{mfa() | atom(), pos_integer()}].
+totals(Recorder) ->
+    native(recorder_totals, Recorder, [], []).
+
+%% The same for any trace with a budget, since this was last asked.
+-spec take_heat(t()) -> [{mfa() | atom(), pos_integer()}].
+take_heat(Recorder) ->
+    native(recorder_heat, Recorder, [], []).
+
+%% Waits until the destinations have everything so far. False on a timeout.
+-spec flush(t()) -> boolean().
+flush(Recorder) ->
+    flush(Recorder, ?FLUSH_MS).
+
+-spec flush(t(), non_neg_integer()) -> boolean().
+flush(Recorder, Ms) ->
+    native(recorder_flush, Recorder, [Ms], true).
+
+%% Writes the ring to a file, which gets this clock.
+-spec snapshot(t(), binary(), Overwrite :: boolean(), clock()) ->
+    {ok, Events :: integer(), Dropped :: integer(), Bytes :: integer(), Span :: integer()} | ferrotrace:error().
+snapshot(Recorder, Path, Overwrite, Clock) ->
+    native(recorder_snapshot, Recorder, [Path, Overwrite, Clock], {error, {ended, unloaded}}).

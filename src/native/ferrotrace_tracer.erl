@@ -1,0 +1,229 @@
+-module(ferrotrace_tracer).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(
+    "A tracer module for `erlang:trace/3` and everything built on it.\n\n"
+    "With a local pid or port as its state, it delivers exactly what `erl_tracer` delivers:\n\n"
+    "    erlang:trace(Pid, true, [call, {tracer, ferrotrace_tracer, self()}])"
+).
+
+%% Earlier releases have the behaviour but do not declare its callbacks.
+-if(?OTP_RELEASE >= 27).
+-behaviour(erl_tracer).
+-endif.
+
+-export([enabled/3, trace/5, enabled_running_procs/3, trace_running_procs/5]).
+
+%% For Ferrotrace's other modules. The VM ties a library to one module, so they have to be here.
+-export([
+    recorder_open/1, recorder_end/2, recorder_release/1, recorder_suspend/2, recorder_hold/2,
+    recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
+    recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
+    recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
+    recorder_limit_terms/2, recorder_sample/3, recorder_node/2, reader_events/2, spare/1,
+    recorder_update/3, reader_lines/2, word_remark/2, mark/1, loaded/0
+]).
+
+-export_type([handle/0]).
+
+-on_load(load/0).
+
+-type handle() :: reference().
+
+-define(HUGE_INTEGER, (1 bsl (8 * 4096))).
+-define(LOAD_ERROR, {?MODULE, load_error}).
+
+?DOC("Called by the VM to ask whether an event is wanted.").
+-spec enabled(Tag :: atom(), State :: term(), Tracee :: term()) -> trace | discard | remove.
+enabled(_Tag, _State, _Tracee) ->
+    erlang:nif_error(not_loaded()).
+
+?DOC("Called by the VM with each wanted event.").
+-spec trace(Tag :: atom(), State :: term(), Tracee :: term(), Message :: term(), map()) -> ok.
+trace(_Tag, _State, _Tracee, _Message, _Options) ->
+    erlang:nif_error(not_loaded()).
+
+%% The behaviour's declaration demands this pair. The VM calls NIFs only, so it never uses them.
+?DOC(false).
+-spec enabled_running_procs(atom(), term(), term()) -> trace | discard | remove.
+enabled_running_procs(Tag, State, Tracee) ->
+    enabled(Tag, State, Tracee).
+
+?DOC(false).
+-spec trace_running_procs(atom(), term(), term(), term(), map()) -> ok.
+trace_running_procs(Tag, State, Tracee, Message, Options) ->
+    trace(Tag, State, Tracee, Message, Options).
+
+?DOC(false).
+-spec recorder_open(map()) -> {ok, pos_integer(), handle()} | {error, term()}.
+recorder_open(_Settings) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_end(handle(), atom()) -> ok.
+recorder_end(_Handle, _Reason) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_release(handle()) -> ok.
+recorder_release(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_suspend(handle(), boolean()) -> ok.
+recorder_suspend(_Handle, _Suspended) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_hold(handle(), boolean()) -> ok.
+recorder_hold(_Handle, _Held) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_update(handle(), map(), [{binary(), binary()}]) -> ok.
+recorder_update(_Handle, _Selection, _Header) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_limit_terms(handle(), non_neg_integer()) -> ok.
+recorder_limit_terms(_Handle, _Bytes) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_flush(handle(), non_neg_integer()) -> boolean().
+recorder_flush(_Handle, _Timeout) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_stats(handle()) -> #{atom() => term()}.
+recorder_stats(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_totals(handle()) -> [{mfa() | atom(), pos_integer()}].
+recorder_totals(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_heat(handle()) -> [{mfa() | atom(), pos_integer()}].
+recorder_heat(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_clock(handle(), {Monotonic :: integer(), Wall :: integer()}) -> ok.
+recorder_clock(_Handle, _Clock) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_node(handle(), {node(), Creation :: integer()}) -> ok.
+recorder_node(_Handle, _Identity) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_undescribed(handle(), pos_integer()) -> [pid()].
+recorder_undescribed(_Handle, _Most) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_describe(handle(), pid() | port(), [{binary(), binary()}]) -> ok.
+recorder_describe(_Handle, _Pid, _Known) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_snapshot(handle(), binary(), boolean(), {integer(), integer()}) ->
+    {ok, Events :: integer(), Dropped :: integer(), Bytes :: integer(), Span :: integer()}
+    | {error, term()}.
+recorder_snapshot(_Handle, _Path, _Overwrite, _Clock) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_note(handle(), atom(), pid() | undefined, map()) -> ok.
+recorder_note(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_sample(handle(), atom(), map()) -> ok.
+recorder_sample(_Handle, _Kind, _Data) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_signal(handle()) -> ok.
+recorder_signal(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_patrol(handle()) -> ok.
+recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec hide(pid()) -> ok.
+hide(_Pid) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no tracer to spare.
+?DOC(false).
+-spec spare(pid() | none) -> ok.
+spare(_Pid) -> ok.
+
+?DOC(false).
+-spec reader_open(tuple(), term(), non_neg_integer()) -> {ok, handle()} | {error, term()}.
+reader_open(_Origin, _View, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_next(handle(), non_neg_integer()) -> {ok, map()} | {error, term()}.
+reader_next(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_events(handle(), non_neg_integer()) -> {ok, {[term()], Problems :: [binary()]}} | {error, term()}.
+reader_events(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_lines(handle(), [term()]) -> {ok, [{binary(), integer() | nil}]}.
+reader_lines(_Reader, _Answers) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec word_remark(tuple(), map()) -> binary().
+word_remark(_Remark, _Style) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec reader_close(handle()) -> ok.
+reader_close(_Reader) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no trace to mark.
+?DOC(false).
+-spec mark(term()) -> ok.
+mark(_Term) -> ok.
+
+?DOC(false).
+-spec loaded() -> ok | {error, {nif_not_loaded, binary()}}.
+loaded() ->
+    case persistent_term:get(?LOAD_ERROR, none) of
+        none -> ok;
+        _ -> {error, not_loaded()}
+    end.
+
+%% Always succeeds: a failing on_load stops a release in embedded mode from booting.
+-spec load() -> ok.
+load() ->
+    Library = filename:join(priv_dir(), "ferrotrace_nif"),
+    %% Terms for the library to check its idea of their layout on: literals, and some on the heap.
+    Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
+    Closure = fun() -> Library end,
+    Shapes = [{self()}, {a, b}, erlang:make_tuple(70, Library), [self(), b], #{a => self()}, 1.5, 1 bsl 70, make_ref(),
+        <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
+    %% And terms that it compares with.
+    Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
+    Alias = alias(),
+    true = unalias(Alias),
+    Identifiers = [self(), list_to_port("#Port<0.70000>"), make_ref(), Alias],
+    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure, Identifiers}) of
+        ok ->
+            true = keep_resource_type(),
+            _ = persistent_term:erase(?LOAD_ERROR),
+            ok;
+        {error, {_, Why}} ->
+            Text = unicode:characters_to_binary(io_lib:format(
+                "Ferrotrace's native library did not load (~ts). "
+                "Build it for this platform with 'mix deps.compile ferrotrace --force' or "
+                "'rebar3 compile', and ship the application's priv folder.",
+                [Why]
+            )),
+            persistent_term:put(?LOAD_ERROR, Text)
+    end.
+
+-spec keep_resource_type() -> true.
+keep_resource_type() -> erlang:nif_error(not_loaded).
+
+-spec priv_dir() -> file:filename().
+priv_dir() ->
+    case code:priv_dir(ferrotrace) of
+        {error, bad_name} ->
+            %% A checkout or copy whose folder is not named after the application.
+            Beam = code:where_is_file(?MODULE_STRING ".beam"),
+            filename:join(filename:dirname(filename:dirname(Beam)), "priv");
+        Dir ->
+            Dir
+    end.
+
+-spec not_loaded() -> {nif_not_loaded, binary()}.
+not_loaded() ->
+    {nif_not_loaded, persistent_term:get(?LOAD_ERROR)}.

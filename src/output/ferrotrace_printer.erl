@@ -1,0 +1,155 @@
+%% Prints events to an I/O device, live or from a source.
+-module(ferrotrace_printer).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/1, view/1, print_all/2, put_lines/3, notice/2, begin_live/2, print_batch/3, end_live/2]).
+
+-export_type([t/0]).
+
+%% How many totals a trace that only counts prints at its end.
+-define(TOTALS, 20).
+
+-record(printer, {
+    device :: io:device(),
+    style :: ferrotrace_lines:style(),
+    shown :: all | {slower_than, Nanoseconds :: integer()} | exceptions,
+    %% The limit of `calls`, where it counts printed lines.
+    limit = none :: ferrotrace:limit() | none,
+    %% The lines so far. Under a rate, those of the window that began at `window`.
+    count = 0 :: non_neg_integer(),
+    window = 0 :: integer()
+}).
+
+-opaque t() :: #printer{}.
+-type outcome() :: {ok, t()} | {limit, max_events | max_rate}.
+
+-spec new(ferrotrace_options:t()) -> t().
+new(#{print := Device} = Options) ->
+    Shown =
+        case maps:get(only, Options, all) of
+            {slower_than, Ms} -> {slower_than, round(Ms * 1000000)};
+            Other -> Other
+        end,
+    #printer{device = Device, style = ferrotrace_lines:style(Options), shown = Shown}.
+
+%% The view that the printer's reader has to be opened with.
+-spec view(t()) -> ferrotrace_reader:view().
+view(#printer{style = Style, shown = Shown}) ->
+    {lines, Style, Shown}.
+
+-spec print_all(ferrotrace_reader:t(), t()) -> ok | ferrotrace:error().
+print_all(Reader, #printer{device = Device, style = Style, shown = Shown} = Printer) ->
+    Print = fun(Questions, Count) ->
+        Lines = ferrotrace_lines:lines(Reader, Questions, Style),
+        put_text(Device, [Text || {Text, _} <- Lines]),
+        Count + length(Lines)
+    end,
+    case ferrotrace_reader:fold(Print, 0, Reader) of
+        {ok, 0, #{problems := Problems}} when Shown =/= all ->
+            put_lines([], ["no such call to show; 'only' needs rules with '-> return'" | Problems], Printer);
+        {ok, _, #{problems := Problems}} ->
+            put_lines([], Problems, Printer);
+        {error, _} = Error ->
+            Error
+    end.
+
+%% Lines of text, and then the problems that reading met.
+-spec put_lines([binary()], [unicode:chardata()], t()) -> ok.
+put_lines(Lines, Problems, Printer) ->
+    put_remarks([{plain, Line} || Line <- Lines] ++ [{notice, Problem} || Problem <- Problems], Printer).
+
+-spec notice(unicode:chardata(), t()) -> ok.
+notice(Text, Printer) ->
+    put_remarks([{notice, Text}], Printer).
+
+-spec put_remarks([tuple()], t()) -> ok.
+put_remarks(Remarks, #printer{device = Device, style = Style}) ->
+    put_text(Device, [ferrotrace_lines:remark(Remark, Style) || Remark <- Remarks]).
+
+-spec put_text(io:device(), [binary()]) -> ok.
+put_text(_, []) -> ok;
+put_text(Device, Lines) -> io:put_chars(Device, iolist_to_binary(Lines)).
+
+%% Says what matched and when the trace will stop. `Matched` has its `functions` and `processes`.
+-spec begin_live(ferrotrace_plan:t(), Matched :: map()) -> t().
+begin_live(#{options := Options, limit := Limit} = Plan, Matched) ->
+    #printer{style = Style} = Printer = new(Options),
+    ferrotrace_lines:warm_up(Style),
+    notice([lists:join(", ", what_matched(Plan, Matched)) | when_it_stops(Plan)], Printer),
+    case Limit of
+        {printer, Lines} -> Printer#printer{limit = Lines};
+        _ -> Printer
+    end.
+
+-spec what_matched(ferrotrace_plan:t(), map()) -> [iolist()].
+what_matched(#{managed := false}, _) ->
+    ["recording"];
+what_matched(#{options := #{procs := Procs}} = Plan, #{functions := Functions, processes := Processes}) ->
+    Recorded = lists:sort(maps:keys(ferrotrace_plan:recorded_classes(Plan))),
+    Classes = [[atom_to_list(Class), " events"] || Class <- Recorded],
+    Who = case Procs of new -> "new processes"; _ -> count(Processes, "process", "processes") end,
+    case ferrotrace_plan:function_rules(Plan) of
+        [] when Classes =/= [] -> Classes ++ [Who];
+        _ -> [count(Functions, "function", "functions") | Classes] ++ [Who]
+    end.
+
+-spec when_it_stops(ferrotrace_plan:t()) -> iolist().
+when_it_stops(#{limit := Limit, options := #{max_events := MaxEvents, max_time := MaxTime}}) ->
+    Given = case Limit of {_, OfCalls} -> OfCalls; none -> infinity end,
+    Counts = [count_limit(Most) || Most <- [Given, MaxEvents], Most =/= infinity],
+    Times =
+        if
+            MaxTime =:= infinity -> [];
+            Counts =:= []; is_tuple(Given) -> [["after ", time(MaxTime)]];
+            true -> [time(MaxTime)]
+        end,
+    case Counts ++ Times of
+        [] -> [];
+        Limits -> ["; stops ", lists:join(" or ", Limits)]
+    end.
+
+-spec count_limit(ferrotrace:limit()) -> iolist().
+count_limit({Count, Ms}) -> ["above ", count(Count, "event", "events"), " in ", time(Ms)];
+count_limit(Count) -> ["at ", count(Count, "event", "events")].
+
+-spec count(non_neg_integer(), string(), string()) -> iolist().
+count(1, One, _) -> ["1 ", One];
+count(Count, _, Many) -> [integer_to_list(Count), " ", Many].
+
+-spec time(pos_integer()) -> iolist().
+time(Ms) when Ms rem 1000 =:= 0 -> [integer_to_list(Ms div 1000), "s"];
+time(Ms) -> [integer_to_list(Ms), "ms"].
+
+%% Prints a live trace's latest batch, as far as the limit allows.
+-spec print_batch(ferrotrace_reader:t(), Questions :: [term()], t()) -> outcome().
+print_batch(Reader, Questions, #printer{device = Device, style = Style} = Printer) ->
+    {Allowed, Outcome} = apply_limit(ferrotrace_lines:lines(Reader, Questions, Style), [], Printer),
+    put_text(Device, lists:reverse(Allowed)),
+    Outcome.
+
+-spec apply_limit([{binary(), integer() | nil}], [binary()], t()) -> {Reversed :: [binary()], outcome()}.
+apply_limit([], Allowed, Printer) ->
+    {Allowed, {ok, Printer}};
+apply_limit([{Text, Time} | Lines], Allowed, Printer) ->
+    case count_line(Time, Printer) of
+        #printer{limit = Count, count = Count} -> {[Text | Allowed], {limit, max_events}};
+        #printer{limit = {Most, _}, count = Count} when Count > Most -> {Allowed, {limit, max_rate}};
+        Counted -> apply_limit(Lines, [Text | Allowed], Counted)
+    end.
+
+-spec count_line(integer() | nil, t()) -> t().
+count_line(nil, Printer) ->
+    Printer;
+count_line(Time, #printer{limit = {_, Ms}, count = Count, window = Window} = Printer) when
+    Count =:= 0; Time - Window > Ms * 1000000
+->
+    Printer#printer{count = 1, window = Time};
+count_line(_, #printer{count = Count} = Printer) ->
+    Printer#printer{count = Count + 1}.
+
+-spec end_live(ferrotrace:summary(), t()) -> ok.
+end_live(#{reason := Reason, dropped := Dropped, muted := Muted, muted_events := Events, counts := Counts}, Printer) ->
+    Hottest = lists:sublist(lists:reverse(lists:keysort(2, maps:to_list(Counts))), ?TOTALS),
+    Ended = io_lib:format("ended (~0p), ~b dropped, ~b muted", [Reason, Dropped, length(Muted ++ Events)]),
+    put_remarks([{total, What, Count} || {What, Count} <- Hottest] ++ [{notice, Ended}], Printer).

@@ -1,0 +1,168 @@
+%% Builds the one match spec that a function has, for the trace's own rules and for every trigger.
+%%
+%% The VM stops at the first clause that matches, so there is a clause for each combination of
+%% interested parties, the fullest first. Its result tells the recorder who they are.
+-module(ferrotrace_match_spec).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+-include("../ferrotrace_bits.hrl").
+
+-export([of_rules/1, watching/2, build/2, opens_frame/1, without_frames/1, is_filter/1]).
+
+-export_type([t/0, party/0, watcher/0]).
+
+-define(MAX_CLAUSES, 512).
+
+%% `[]` traces every call, and costs much less than any clause.
+-type t() :: [{term(), [term()], [term()]}].
+%% A trigger, or `within`.
+-type watcher() :: #{rules := [term()], bits := pos_integer(), stack := boolean()}.
+
+%% One way for a party to be interested in a call.
+-record(way, {
+    head = '_' :: term(),
+    guards = [] :: [term()],
+    bits = 0 :: non_neg_integer(),
+    %% Expressions for the recorder; `true` is none.
+    shown = true :: term(),
+    stack = true :: term()
+}).
+
+%% Its ways, in the order to try them.
+-opaque party() :: [#way{}].
+
+%% A call that several rules select gets the actions of all.
+-spec of_rules([ferrotrace_rule:t()]) -> party().
+of_rules(Rules) ->
+    Always = [Rule || #{clauses := Clauses} = Rule <- Rules, lists:keymember([], 2, [C || {'_', _, _} = C <- Clauses])],
+    Has = fun(Action, Rule) -> lists:any(fun(Other) -> map_get(Action, Other) end, [Rule | Always]) end,
+    Ways = [
+        {{not Has(return, Rule), not Has(stack, Rule)}, #way{
+            head = Head,
+            guards = Guards,
+            bits = ?RECORD bor case Has(return, Rule) of true -> ?FRAME bor ?RECORD_RETURN; false -> 0 end,
+            shown = case {Body, Has(stack, Rule)} of {[{message, Term}], _} -> Term; {_, true} -> stack(); _ -> true end
+        }}
+     || #{clauses := Clauses} = Rule <- Rules, {Head, Guards, Body} <- Clauses
+    ],
+    reachable([Way || {_, Way} <- lists:keysort(1, Ways)]).
+
+-spec watching(watcher(), [ferrotrace_rule:t()]) -> party().
+watching(#{bits := Bits, stack := Stack}, Rules) ->
+    reachable([
+        #way{head = Head, guards = Guards, bits = Bits, stack = if Stack -> stack(); true -> true end}
+     || #{clauses := Clauses} <- Rules, {Head, Guards, _} <- Clauses
+    ]).
+
+-spec stack() -> {current_stacktrace | caller}.
+stack() ->
+    %% Not as compiled: the code may have been loaded into a later release.
+    case erlang:system_info(otp_release) of "25" -> {caller}; _ -> {current_stacktrace} end.
+
+-spec reachable([#way{}]) -> [#way{}].
+reachable([#way{head = '_', guards = []} = Way | _]) -> [Way];
+reachable([Way | Ways]) -> [Way | reachable(Ways)];
+reachable([]) -> [].
+
+-spec opens_frame(watcher()) -> boolean().
+opens_frame(#{bits := Bits}) ->
+    Bits band ?FRAME =/= 0.
+
+%% A watcher that needs the frame has nothing left to watch.
+-spec without_frames(party()) -> party().
+without_frames(Ways) ->
+    [
+        Way#way{bits = Bits band bnot (?FRAME bor ?RECORD_RETURN)}
+     || #way{bits = Bits} = Way <- Ways, Bits band ?FRAME =:= 0 orelse Bits band ?RECORD =/= 0
+    ].
+
+%% Whether the VM can run the match spec and then say nothing of the call.
+-spec is_filter(t()) -> boolean().
+is_filter(MatchSpec) ->
+    MatchSpec =/= [] andalso not lists:keymember([], 2, [Clause || {'_', _, _} = Clause <- MatchSpec]).
+
+%% `false` if nobody is interested. Throws if the combinations are too many.
+-spec build([party()], CallTree :: boolean()) -> t() | false.
+build(Parties, CallTree) ->
+    Options = [Ways ++ [#way{} || not is_certain(Ways)] || [_ | _] = Ways <- Parties],
+    Product = lists:foldl(fun(Ways, Count) -> Count * length(Ways) end, 1, Options),
+    case Product > ?MAX_CLAUSES andalso length(Options) > 1 of
+        true -> throw(too_many_patterns);
+        false -> ok
+    end,
+    Combinations = lists:foldl(fun(Ways, Earlier) -> [both(A, B) || A <- Earlier, B <- Ways] end, [#way{}], Options),
+    case [clause(Way, CallTree) || #way{bits = Bits} = Way <- Combinations, Bits =/= 0] of
+        [] -> false;
+        [{'_', [], []}] -> [];
+        Clauses -> Clauses
+    end.
+
+-spec is_certain([#way{}]) -> boolean().
+is_certain(Ways) ->
+    #way{head = Head, guards = Guards} = lists:last(Ways),
+    {Head, Guards} =:= {'_', []}.
+
+-spec clause(#way{}, boolean()) -> {term(), [term()], [term()]}.
+clause(#way{head = Head, guards = Guards, bits = Bits, shown = Shown, stack = Stack}, CallTree) ->
+    Caller = if CallTree, Bits band ?RECORD =/= 0 -> {caller}; true -> true end,
+    Message =
+        case {Bits, Shown, Caller, Stack} of
+            {?RECORD, true, true, true} -> [];
+            {?RECORD, true, _, true} -> [{message, Caller}];
+            {_, true, true, true} -> [{message, Bits}];
+            All -> [{message, {All}}]
+        end,
+    {Head, Guards, [{exception_trace} || Bits band ?FRAME =/= 0] ++ Message}.
+
+%% Two heads cannot be matched at once, so the second becomes guards on the arguments.
+-spec both(#way{}, #way{}) -> #way{}.
+both(#way{head = HeadA} = A, #way{head = HeadB} = B) when HeadA =/= '_', HeadB =/= '_' ->
+    both(as_guards(A), as_guards(B));
+both(A, B) ->
+    Either = fun(None, First, Second) -> if First =:= None -> Second; true -> First end end,
+    #way{
+        head = Either('_', A#way.head, B#way.head),
+        guards = A#way.guards ++ B#way.guards,
+        bits = A#way.bits bor B#way.bits,
+        shown = Either(true, A#way.shown, B#way.shown),
+        stack = Either(true, A#way.stack, B#way.stack)
+    }.
+
+-spec as_guards(#way{}) -> #way{}.
+as_guards(#way{head = Head, guards = Guards, shown = Shown} = Way) ->
+    {Tests, Bound} = tests(Head, '$_', {[], #{}}),
+    Way#way{head = '_', guards = lists:reverse(Tests, substitute(Guards, Bound)), shown = substitute(Shown, Bound)}.
+
+-type tests() :: {Reversed :: [term()], #{atom() => Expression :: term()}}.
+
+%% Adds the guards under which the value of Place matches the pattern.
+-spec tests(term(), term(), tests()) -> tests().
+tests('_', _, Acc) ->
+    Acc;
+tests([Head | Tail], Place, {Tests, Bound}) ->
+    IsCell = [{'=/=', Place, []}, {is_list, Place}],
+    tests(Tail, {tl, Place}, tests(Head, {hd, Place}, {IsCell ++ Tests, Bound}));
+tests(Tuple, Place, {Tests, Bound}) when is_tuple(Tuple) ->
+    HasSize = [{'=:=', {size, Place}, tuple_size(Tuple)}, {is_tuple, Place}],
+    Element = fun({Index, Pattern}, Acc) -> tests(Pattern, {element, Index, Place}, Acc) end,
+    lists:foldl(Element, {HasSize ++ Tests, Bound}, lists:enumerate(tuple_to_list(Tuple)));
+tests(Map, Place, {Tests, Bound}) when is_map(Map) ->
+    Value = fun(Key, Pattern, {Earlier, Known}) ->
+        tests(Pattern, {map_get, {const, Key}, Place}, {[{is_map_key, {const, Key}, Place} | Earlier], Known})
+    end,
+    maps:fold(Value, {[{is_map, Place} | Tests], Bound}, Map);
+tests(Leaf, Place, {Tests, Bound}) ->
+    case is_atom(Leaf) andalso re:run(atom_to_binary(Leaf), "^\\$\\d+$") =/= nomatch of
+        true when is_map_key(Leaf, Bound) -> {[{'=:=', Place, map_get(Leaf, Bound)} | Tests], Bound};
+        true -> {Tests, Bound#{Leaf => Place}};
+        false -> {[{'=:=', Place, {const, Leaf}} | Tests], Bound}
+    end.
+
+-spec substitute(term(), #{atom() => term()}) -> term().
+substitute(Variable, Bound) when is_map_key(Variable, Bound) -> map_get(Variable, Bound);
+substitute('$$', Bound) -> [Place || {_, Place} <- lists:sort(maps:to_list(Bound))];
+substitute({const, _} = Constant, _) -> Constant;
+substitute([Head | Tail], Bound) -> [substitute(Head, Bound) | substitute(Tail, Bound)];
+substitute(Tuple, Bound) when is_tuple(Tuple) -> list_to_tuple(substitute(tuple_to_list(Tuple), Bound));
+substitute(Map, Bound) when is_map(Map) -> maps:map(fun(_, Value) -> substitute(Value, Bound) end, Map);
+substitute(Other, _) -> Other.

@@ -1,0 +1,132 @@
+%% What a trace is to do. Its options, spec and triggers are parsed here, once, before anything is set.
+-module(ferrotrace_plan).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/3, parse_changes/2, update/2]).
+-export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1, wants_signal/1]).
+
+-export_type([t/0, changes/0, filters/0]).
+
+-type t() :: #{
+    %% Whether the trace sets the VM up itself. One that `open` made does not.
+    managed := boolean(),
+    %% The spec as the user gave it, and its rules.
+    spec := ferrotrace:spec(),
+    rules := [ferrotrace_rule:t()],
+    triggers := [ferrotrace_triggers:t()],
+    watchers := [ferrotrace_match_spec:watcher()],
+    %% The limit of `calls`: the recorder's where each event is a line, and else the printer's.
+    limit := {recorder | printer, ferrotrace:limit()} | none,
+    options := ferrotrace_options:t(),
+    %% What to add to this node's wall time, to get that of the node that started the trace.
+    skew := integer()
+}.
+%% What `update` was given, checked and parsed.
+-type changes() :: #{options := ferrotrace_options:t(), spec => ferrotrace:spec(), rules => [ferrotrace_rule:t()]}.
+%% Classes of events, each with the match spec that filters it, or `true`.
+-type filters() :: #{ferrotrace_class:t() => true | [tuple()]}.
+
+-spec new(ferrotrace_options:mode(), ferrotrace:spec(), ferrotrace:options()) -> {ok, t()} | ferrotrace:error().
+new(Mode, Spec, Given) ->
+    try
+        Options = value(ferrotrace_options:check(Mode, Given)),
+        Triggers = ferrotrace_triggers:parse_all(Mode, Options),
+        Watchers = ferrotrace_triggers:watchers(Triggers, Options),
+        {ok, #{
+            managed => Mode =/= open,
+            spec => Spec,
+            rules => parse_spec(Spec, Options),
+            triggers => Triggers,
+            watchers => Watchers,
+            limit => limit(Mode, Options),
+            options => with_ring_for_snapshots(Triggers, Options),
+            skew => 0
+        }}
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
+-spec value({ok, Value} | ferrotrace:error()) -> Value.
+value({ok, Value}) -> Value;
+value({error, Reason}) -> throw(Reason).
+
+-spec parse_spec(ferrotrace:spec(), ferrotrace_options:t()) -> [ferrotrace_rule:t()].
+parse_spec(Spec, Options) ->
+    value(ferrotrace_spec:parse(Spec, maps:get(syntax, Options, erlang))).
+
+-spec limit(ferrotrace_options:mode(), ferrotrace_options:t()) -> {recorder | printer, ferrotrace:limit()} | none.
+limit({calls, Limit}, #{print := _, only := _}) -> {printer, Limit};
+limit({calls, Limit}, #{print := _, tree := true}) -> {printer, Limit};
+limit({calls, Limit}, _) -> {recorder, Limit};
+limit(_, _) -> none.
+
+-spec with_ring_for_snapshots([ferrotrace_triggers:t()], ferrotrace_options:t()) -> ferrotrace_options:t().
+with_ring_for_snapshots(Triggers, Options) ->
+    case lists:flatmap(fun ferrotrace_triggers:snapshot_paths/1, Triggers) of
+        [] -> Options;
+        _ -> ferrotrace_options:with_ring(Options)
+    end.
+
+%% Checks the changes for a trace that has these options. Only a managed trace has `procs`.
+-spec parse_changes(ferrotrace:options(), ferrotrace_options:t()) -> {ok, changes()} | ferrotrace:error().
+parse_changes(Given, Options) ->
+    Mode = case Options of #{procs := _} -> start; #{} -> open end,
+    try
+        All = ferrotrace_options:as_map(Given),
+        Changes = #{options => ferrotrace_options:check_changes(Mode, maps:remove(spec, All))},
+        case All of
+            #{spec := _} when Mode =:= open -> {error, {not_for_open, spec}};
+            #{spec := Spec} -> {ok, Changes#{spec => Spec, rules => parse_spec(Spec, Options)}};
+            #{} -> {ok, Changes}
+        end
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
+-spec update(t(), changes()) -> t().
+update(#{options := Old} = Plan, #{options := New} = Changes) ->
+    maps:merge(Plan, Changes#{options := maps:merge(Old, New)}).
+
+%% The rules about functions. `only` needs the result of each.
+-spec function_rules(t()) -> [ferrotrace_rule:t()].
+function_rules(#{rules := Rules, options := Options}) ->
+    [
+        Rule#{return := Return orelse is_map_key(only, Options)}
+     || #{return := Return} = Rule <- Rules, not ferrotrace_rule:is_about_messages(Rule)
+    ].
+
+-spec recorded_classes(t()) -> filters().
+recorded_classes(#{rules := Rules, options := Options}) ->
+    FromSpec = lists:foldl(fun add_message_rule/2, #{}, lists:filter(fun ferrotrace_rule:is_about_messages/1, Rules)),
+    maps:merge(FromSpec, maps:from_keys(maps:get(events, Options, []), true)).
+
+-spec add_message_rule(ferrotrace_rule:t(), filters()) -> filters().
+add_message_rule(#{modules := Class, negated := true}, Classes) ->
+    maps:remove(Class, Classes);
+add_message_rule(#{modules := Class, clauses := Clauses}, Classes) ->
+    case {maps:get(Class, Classes, []), Clauses} of
+        {Earlier, [{Head, _, _} | _]} when is_list(Earlier), Head =/= '_' -> Classes#{Class => Earlier ++ Clauses};
+        {Earlier, [{_, [_ | _], _} | _]} when is_list(Earlier) -> Classes#{Class => Earlier ++ Clauses};
+        _ -> Classes#{Class => true}
+    end.
+
+%% The classes that the VM is asked for because a trigger has to see them.
+-spec trigger_classes(t()) -> [ferrotrace_class:t()].
+trigger_classes(#{managed := false}) -> [];
+trigger_classes(#{triggers := Triggers}) -> lists:usort(lists:flatmap(fun ferrotrace_triggers:classes/1, Triggers)).
+
+%% All the classes that the VM is asked for.
+-spec seen_classes(t()) -> [ferrotrace_class:t()].
+seen_classes(Plan) ->
+    lists:usort(maps:keys(recorded_classes(Plan)) ++ trigger_classes(Plan)).
+
+%% Whether any traced call can open a return frame.
+-spec has_frames(t()) -> boolean().
+has_frames(#{watchers := Watchers} = Plan) ->
+    lists:any(fun(#{return := Return}) -> Return end, function_rules(Plan)) orelse
+        lists:any(fun ferrotrace_match_spec:opens_frame/1, Watchers).
+
+-spec wants_signal(t()) -> boolean().
+wants_signal(#{triggers := Triggers}) ->
+    lists:any(fun(#{on := On}) -> On =:= sigusr2 end, Triggers).

@@ -1,0 +1,173 @@
+%% Runs one trace for a controller on another node, and hands its files over.
+%%
+%% The controller can be another release of Ferrotrace, so a request keeps its meaning for as long
+%% as the protocol has its number.
+-module(ferrotrace_agent).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-behaviour(gen_server).
+
+-export([start/2]).
+-export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
+
+-define(CHUNK_BYTES, (512 bsl 10)).
+
+-record(agent, {
+    trace :: ferrotrace:trace() | undefined,
+    %% A file that the trace writes only to hand it over.
+    spool = [] :: [file:filename()],
+    offered = [] :: [file:io_device()]
+}).
+
+-spec start(Protocol :: pos_integer(), Worker :: pid()) -> {ok, pid()} | ferrotrace:error().
+start(1, Worker) ->
+    case ferrotrace_launch:ensure_started() of
+        ok -> gen_server:start(?MODULE, Worker, []);
+        {error, _} = Error -> Error
+    end;
+start(_, _) ->
+    _ = application:load(ferrotrace),
+    {error, {other_version, element(2, {ok, _} = application:get_key(ferrotrace, vsn))}}.
+
+-spec init(pid()) -> {ok, #agent{}}.
+init(Worker) ->
+    ferrotrace_own:hide(self()),
+    ferrotrace_loader:hold(),
+    monitor(process, Worker, [{tag, worker_down}]),
+    {ok, #agent{}}.
+
+-spec handle_call(term(), gen_server:from(), #agent{}) -> {reply, {ok, term()} | ferrotrace_remote:failure(), #agent{}}.
+handle_call(Request, _, Agent) ->
+    try answer(Request, Agent) of
+        {Reply, Next} -> {reply, {ok, Reply}, Next}
+    catch
+        throw:Reason -> {reply, {error, Reason, ferrotrace_error:format(Reason)}, Agent}
+    end.
+
+-spec answer(term(), #agent{}) -> {term(), #agent{}}.
+answer(clocks, Agent) ->
+    {{erlang:system_time(nanosecond), os:system_time(nanosecond)}, Agent};
+answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
+    {Options, Spool} = with_spool(with_known_syntax(Given)),
+    Trace = ok(ferrotrace_launch:start(start, Spec, Options#{owner := local_owner(Owner)}, Skew)),
+    {ferrotrace_registry:info(Trace), Agent#agent{trace = Trace, spool = Spool}};
+answer({update, Changes, Mode}, #agent{trace = Trace} = Agent) ->
+    case ferrotrace_launch:update(Trace, Changes, Mode) of
+        ok -> {ok, Agent};
+        {error, Reason} -> throw(Reason)
+    end;
+answer(is_running, #agent{trace = Trace} = Agent) ->
+    {lists:member(Trace, ferrotrace_registry:list()), Agent};
+answer(traces, Agent) ->
+    {[{name(Trace), Summary} || {Trace, #{} = Summary} <- summaries()], Agent};
+answer({offer, stop, Skew}, #agent{trace = Trace} = Agent) ->
+    case ok(ferrotrace_registry:stop(Trace)) of
+        #{options := #{file := _}, files := Files} = Summary -> offer(Summary, Files, Agent);
+        #{options := #{ring := _}} = Summary ->
+            {#{files := Files}, Offering} = snapshot(Trace, Skew, Agent),
+            {Summary#{files := Files}, Offering};
+        Summary -> offer(Summary, [], Agent)
+    end;
+answer({offer, snapshot, Skew}, #agent{trace = Trace} = Agent) ->
+    snapshot(Trace, Skew, Agent);
+answer({offer, {snapshot, Wanted}, Skew}, Agent) ->
+    Rings = [{name(Trace), Trace} || {Trace, #{options := #{ring := _}}} <- summaries()],
+    case [Trace || {Name, Trace} <- Rings, Wanted =:= any orelse Wanted =:= Name] of
+        [Trace] -> snapshot(Trace, Skew, Agent);
+        [] when Rings =/= [] -> throw({unknown_trace, Wanted});
+        _ -> throw({choose_trace, [Name || {Name, _} <- Rings]})
+    end;
+answer({read, Number, Offset}, #agent{offered = Offered} = Agent) ->
+    case file:pread(lists:nth(Number, Offered), Offset, ?CHUNK_BYTES) of
+        {ok, Chunk} -> {Chunk, Agent};
+        eof -> {eof, Agent};
+        {error, Posix} -> throw({file, "the trace's file", Posix})
+    end;
+answer(withdraw, #agent{offered = Offered} = Agent) ->
+    lists:foreach(fun file:close/1, Offered),
+    {ok, Agent#agent{offered = []}}.
+
+%% The controller asks for a temporary file by the name `ferrotrace_spool`.
+-spec with_spool(map()) -> {map(), [file:filename()]}.
+with_spool(#{file := ferrotrace_spool} = Options) ->
+    Path = ferrotrace_path:temporary(".ftr"),
+    {Options#{file := ferrotrace_path:literal(Path)}, [Path]};
+with_spool(Options) ->
+    {Options, []}.
+
+%% A controller that has Elixir may drive a node that does not.
+-spec with_known_syntax(map()) -> map().
+with_known_syntax(#{syntax := elixir} = Options) ->
+    case ferrotrace_options:is_valid(syntax, elixir) of
+        true -> Options;
+        false -> Options#{syntax := erlang}
+    end;
+with_known_syntax(Options) ->
+    Options.
+
+%% The agent owns the trace, and ends when the controller's owner does.
+-spec local_owner(term()) -> term().
+local_owner(Owner) when is_pid(Owner) ->
+    monitor(process, Owner, [{tag, owner_down}]),
+    self();
+local_owner(Other) ->
+    Other.
+
+-spec ok({ok, Value} | ferrotrace:error()) -> Value.
+ok({ok, Value}) -> Value;
+ok({error, Reason}) -> throw(Reason).
+
+%% Its name, or else its number.
+-spec name(ferrotrace:trace()) -> binary().
+name({_, _, Number} = Trace) ->
+    case ferrotrace_registry:info(Trace) of
+        #{options := #{name := Name}} -> atom_to_binary(Name);
+        _ -> integer_to_binary(Number)
+    end.
+
+%% The file is deleted once it is open, so that not even a crash leaves it.
+-spec snapshot(ferrotrace:trace(), integer(), #agent{}) -> {ferrotrace:summary(), #agent{}}.
+snapshot(Trace, Skew, Agent) ->
+    {Recording, Path} = {ok(ferrotrace_registry:ring(Trace)), ferrotrace_path:temporary(".ftr")},
+    try
+        offer(ok(ferrotrace_snapshot:take(Recording#{skew := Skew}, ferrotrace_path:literal(Path))), [Path], Agent)
+    after
+        file:delete(Path)
+    end.
+
+-spec offer(ferrotrace:summary(), [ferrotrace:path()], #agent{}) -> {ferrotrace:summary(), #agent{}}.
+offer(Summary, Paths, Agent) ->
+    Open = fun(Path) ->
+        case file:open(Path, [read, raw, binary]) of
+            {ok, File} -> File;
+            {error, Posix} -> throw({file, Path, Posix})
+        end
+    end,
+    Offered = lists:map(Open, Paths),
+    {ok, Withdrawn} = answer(withdraw, Agent),
+    {Summary#{files := Paths}, Withdrawn#agent{offered = Offered}}.
+
+-spec handle_cast(close, #agent{}) -> {stop, normal, #agent{}}.
+handle_cast(close, Agent) ->
+    {stop, normal, Agent}.
+
+-spec handle_info(term(), #agent{}) -> {noreply, #agent{}} | {stop, normal, #agent{}}.
+handle_info({worker_down, _, _, _, normal}, #agent{trace = Trace} = Agent) when Trace =/= undefined ->
+    {noreply, Agent};
+handle_info({Who, _, process, _, _}, Agent) when Who =:= worker_down; Who =:= owner_down ->
+    {stop, normal, Agent};
+handle_info(_, Agent) ->
+    {noreply, Agent}.
+
+%% The trace ends as one that has lost its owner, unless it was stopped before.
+-spec terminate(term(), #agent{}) -> ok.
+terminate(_, #agent{trace = undefined}) ->
+    ok;
+terminate(_, #agent{trace = Trace, spool = Spool}) ->
+    _ = ferrotrace_registry:stop(Trace, owner_down),
+    lists:foreach(fun file:delete/1, Spool).
+
+-spec summaries() -> [{ferrotrace:trace(), ferrotrace:summary() | ferrotrace:error()}].
+summaries() ->
+    [{Trace, ferrotrace_registry:info(Trace)} || Trace <- ferrotrace_registry:list()].

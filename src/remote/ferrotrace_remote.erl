@@ -1,0 +1,214 @@
+%% The controlling side of traces on other nodes. ferrotrace_agent is the other side.
+%%
+%% Each node has a worker here, whose calls block for as long as they like. It ticks between them,
+%% and is killed if it stays silent. So a frozen node holds up no other, even once its connection
+%% is full.
+-module(ferrotrace_remote).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([each/3, start/5, update/3, attach/3, ask/2, fetch/4, close/1]).
+
+-export_type([tick/0, failure/0, failures/0, payload/0]).
+
+%% What this release says to an agent.
+-define(PROTOCOL, 1).
+-define(PINGS, 40).
+-define(PING_MS, 300).
+
+-type tick() :: fun(() -> term()).
+%% With the node's own words for it, if it has any.
+-type failure() :: {error, Reason :: term(), string() | none}.
+-type failures() :: #{node() => {Reason :: term(), string() | none}}.
+%% What to load into a node that lacks Ferrotrace.
+-type payload() :: fun(() -> ferrotrace_payload:t()) | none.
+
+%% Runs the fun for all the nodes at once. It may throw a reason or a failure.
+-spec each([node()], pos_integer(), fun((node(), tick()) -> Result)) -> #{node() => Result | failure()}.
+each(Nodes, Timeout, Fun) ->
+    {Alias, Caller, Now} = {alias(), self(), erlang:monotonic_time(millisecond)},
+    Work = fun(Node) ->
+        Result = attempt(fun() -> Fun(Node, fun() -> Alias ! {Alias, Node, tick} end) end),
+        unlink(Caller),
+        Alias ! {Alias, Node, {done, Result}}
+    end,
+    Workers = maps:from_list([{Node, {ferrotrace_own:spawn(fun() -> Work(Node) end, [link]), Now}} || Node <- Nodes]),
+    try
+        collect(Alias, Timeout, Workers, #{})
+    after
+        unalias(Alias),
+        (fun Flush() -> receive {Alias, _, _} -> Flush() after 0 -> ok end end)()
+    end.
+
+-spec attempt(fun(() -> Result)) -> Result | failure().
+attempt(Fun) ->
+    try
+        Fun()
+    catch
+        throw:{error, _, _} = Failure -> Failure;
+        throw:Reason -> {error, Reason, none};
+        error:{erpc, noconnection} -> {error, noconnection, none};
+        exit:{{nodedown, _}, _} -> {error, noconnection, none};
+        _:Reason -> {error, {crashed, Reason}, none}
+    end.
+
+-spec collect(reference(), pos_integer(), #{node() => {pid(), Heard :: integer()}}, map()) -> map().
+collect(_, _, Workers, Results) when map_size(Workers) =:= 0 ->
+    Results;
+collect(Alias, Timeout, Workers, Results) ->
+    {Heard, Quietest, Pid} = lists:min([{Heard, Node, Pid} || {Node, {Pid, Heard}} <- maps:to_list(Workers)]),
+    receive
+        {Alias, Node, tick} when is_map_key(Node, Workers) ->
+            Ticked = setelement(2, map_get(Node, Workers), erlang:monotonic_time(millisecond)),
+            collect(Alias, Timeout, Workers#{Node := Ticked}, Results);
+        {Alias, Node, {done, Result}} ->
+            collect(Alias, Timeout, maps:remove(Node, Workers), Results#{Node => Result})
+    after max(0, Heard + Timeout - erlang:monotonic_time(millisecond)) ->
+        unlink(Pid),
+        exit(Pid, kill),
+        collect(Alias, Timeout, maps:remove(Quietest, Workers), Results#{Quietest => {error, timeout, none}})
+    end.
+
+%% Gives each node's agent and first summary. If any node fails, none is left tracing.
+-spec start([node()], ferrotrace:spec(), fun((node()) -> map()), payload(), pos_integer()) ->
+    {ok, #{node() => {pid(), ferrotrace:summary()}}} | {error, failures()}.
+start(Nodes, Spec, Options, Payload, Timeout) ->
+    Results = each(Nodes, Timeout, fun(Node, Tick) ->
+        Agent = attach(Node, Payload, Tick),
+        try
+            {Agent, ask(Agent, {start, Spec, Options(Node), skew(Agent, Tick)})}
+        catch
+            throw:Failure -> close(Agent), throw(Failure)
+        end
+    end),
+    case failures(Results) of
+        Failures when map_size(Failures) =:= 0 ->
+            {ok, Results};
+        Failures ->
+            Close = fun(Node, _) -> close(element(1, map_get(Node, Results))) end,
+            _ = each(Nodes -- maps:keys(Failures), Timeout, Close),
+            {error, Failures}
+    end.
+
+-spec failures(#{node() => term()}) -> failures().
+failures(Results) ->
+    maps:from_list([{Node, {Reason, Text}} || {Node, {error, Reason, Text}} <- maps:to_list(Results)]).
+
+%% Every node checks the changes before any makes them.
+-spec update(#{node() => pid()}, ferrotrace:options(), pos_integer()) -> ok | {error, failures()}.
+update(Agents, Changes, Timeout) ->
+    Round = fun(Mode) ->
+        Update = fun(Node, _) ->
+            require_update(Node),
+            ask(map_get(Node, Agents), {update, Changes, Mode})
+        end,
+        case failures(each(maps:keys(Agents), Timeout, Update)) of
+            None when map_size(None) =:= 0 -> ok;
+            Failures -> {error, Failures}
+        end
+    end,
+    case Round(check) of
+        ok -> Round(apply);
+        {error, _} = Error -> Error
+    end.
+
+%% An agent from before `update` would crash on the request, and end its trace.
+-spec require_update(node()) -> ok.
+require_update(Node) ->
+    Exported = fun(Module, Name, Arity) -> erpc:call(Node, erlang, function_exported, [Module, Name, Arity]) end,
+    case Exported(ferrotrace, start, 2) andalso not Exported(ferrotrace, update, 2) of
+        true -> throw({other_version, element(2, erpc:call(Node, application, get_key, [ferrotrace, vsn]))});
+        false -> ok
+    end.
+
+%% Connects, and starts an agent, which ends if the caller is killed.
+-spec attach(node(), payload(), tick()) -> pid().
+attach(Node, Payload, Tick) ->
+    ferrotrace_connect:connect(Node, Tick),
+    HasModule = fun(Module) -> erpc:call(Node, code, ensure_loaded, [Module]) =:= {module, Module} end,
+    case {HasModule(ferrotrace_agent), HasModule(ferrotrace), Payload} of
+        {true, _, _} -> ok;
+        %% The one release that has no agent.
+        {false, true, _} -> throw({other_version, "0.1.0"});
+        {false, false, none} -> throw(not_installed);
+        {false, false, _} -> ferrotrace_payload:install(Node, Payload(), Tick)
+    end,
+    Tick(),
+    case erpc:call(Node, ferrotrace_agent, start, [?PROTOCOL, self()]) of
+        {ok, Agent} -> Agent;
+        {error, Reason} -> throw(Reason)
+    end.
+
+-spec ask(pid(), term()) -> term().
+ask(Agent, Request) ->
+    try gen_server:call(Agent, Request, infinity) of
+        {ok, Reply} -> Reply;
+        {error, _, _} = Failure -> throw(Failure)
+    catch
+        %% It has been stopped before, or has lost its owner.
+        exit:{Reason, _} when Reason =:= noproc; Reason =:= normal -> throw({ended, stopped})
+    end.
+
+%% What to add to the agent's wall time to get ours. Each round trip bounds it from both sides.
+%% Where the two OS clocks agree within those bounds they are believed: on one host, or with good
+%% time keeping, they are far closer than a round trip can tell.
+-spec skew(pid(), tick()) -> integer().
+skew(Agent, _) when node(Agent) =:= node() ->
+    0;
+skew(Agent, Tick) ->
+    Until = erlang:monotonic_time(millisecond) + ?PING_MS,
+    Pings = [
+        {Before - Theirs, After - Theirs, (Before - OurOs) - (Theirs - TheirOs)}
+     || Number <- lists:seq(1, ?PINGS), Number =< 3 orelse erlang:monotonic_time(millisecond) < Until,
+        {Before, OurOs} <- [{erlang:system_time(nanosecond), os:system_time(nanosecond)}],
+        {Theirs, TheirOs} <- [ask(Agent, clocks)],
+        After <- [erlang:system_time(nanosecond)]
+    ],
+    Tick(),
+    {Lows, Highs, ByOs} = lists:unzip3(Pings),
+    case {lists:max(Lows), lists:nth((length(ByOs) + 1) div 2, lists:sort(ByOs)), lists:min(Highs)} of
+        {Low, Likely, High} when Low =< Likely, Likely =< High -> Likely;
+        {Low, _, High} -> (Low + High) div 2
+    end.
+
+%% Copies the agent's files to the paths that `Place` gives, one for each. After `stop` the agent
+%% is closed, unless the copying failed and can be tried again.
+-spec fetch(pid(), stop | snapshot | {snapshot, binary() | any}, fun(() -> ferrotrace:path()), tick()) ->
+    {ok, ferrotrace:summary()}.
+fetch(Agent, How, Place, Tick) ->
+    #{files := Theirs} = Summary = ask(Agent, {offer, How, skew(Agent, Tick)}),
+    Ours = [copy(Agent, Number, Place(), Tick) || Number <- lists:seq(1, length(Theirs))],
+    _ = if How =:= snapshot -> ask(Agent, withdraw); true -> close(Agent) end,
+    {ok, Summary#{files := Ours}}.
+
+%% A chunk is asked for when the last one is on disk. What arrives of a failed copy stays as `.part`.
+-spec copy(pid(), pos_integer(), ferrotrace:path(), tick()) -> ferrotrace:path().
+copy(Agent, Number, Path, Tick) ->
+    Partial = <<(ferrotrace_path:native(Path))/binary, ".part">>,
+    Check = fun({error, Posix}) -> throw({file, Path, Posix}); (Done) -> Done end,
+    _ = file:delete(Partial),
+    {ok, File} = Check(file:open(Partial, [write, exclusive, raw])),
+    Check(file:change_mode(Partial, 8#600)),
+    Copy = fun Copy(Offset) ->
+        Tick(),
+        case ask(Agent, {read, Number, Offset}) of
+            eof -> Check(file:close(File));
+            Chunk -> Check(file:write(File, Chunk)), Copy(Offset + byte_size(Chunk))
+        end
+    end,
+    Copy(0),
+    Check(file:rename(Partial, Path)),
+    Path.
+
+%% Returns once the agent has cleared up, and what was loaded for it alone is gone.
+-spec close(pid()) -> ok.
+close(Agent) ->
+    gen_server:cast(Agent, close),
+    Monitor = monitor(process, Agent),
+    receive {'DOWN', Monitor, _, _, _} -> ok end,
+    Keeper = monitor(process, {ferrotrace_loader, node(Agent)}),
+    {ferrotrace_loader, node(Agent)} ! {release, self()},
+    receive
+        {'DOWN', Keeper, _, _, _} -> ok;
+        {ferrotrace_loader, held} -> ok
+    end.

@@ -1,0 +1,82 @@
+%% The source of the `memory` records of `sample_memory`.
+%%
+%% Every sample has the totals. Allocators and tables take longer the more of them there are, so
+%% they are left out of as many samples as keeps their share of one scheduler small.
+-module(ferrotrace_memory).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-behaviour(ferrotrace_source).
+
+-export([interval/1, init/2, sample/2]).
+
+%% After a look at allocators and tables, this many times as long passes before the next.
+-define(REST, 30).
+
+-record(memory, {
+    recorder :: ferrotrace_recorder:t(),
+    tables = ferrotrace_tables:new() :: ferrotrace_tables:t(),
+    %% The monotonic microsecond from which it may look at allocators and tables again.
+    rested :: integer()
+}).
+
+-spec interval(ferrotrace_options:t()) -> pos_integer() | off.
+interval(Options) ->
+    maps:get(sample_memory, Options, off).
+
+-spec init(ferrotrace_recorder:t(), ferrotrace_options:t()) -> #memory{}.
+init(Recorder, _) ->
+    #memory{recorder = Recorder, rested = erlang:monotonic_time(microsecond)}.
+
+-spec sample(ferrotrace_source:occasion(), #memory{}) -> #memory{}.
+sample(snapshot, Memory) ->
+    Memory;
+sample(Occasion, #memory{recorder = Recorder, rested = Rested} = Memory) ->
+    case Occasion =:= periodic andalso erlang:monotonic_time(microsecond) < Rested of
+        true ->
+            ferrotrace_recorder:sample(Recorder, memory, kinds()),
+            Memory;
+        false ->
+            sample_in_detail(Memory)
+    end.
+
+-spec sample_in_detail(#memory{}) -> #memory{}.
+sample_in_detail(#memory{recorder = Recorder, tables = Earlier} = Memory) ->
+    Kinds = kinds(),
+    Start = erlang:monotonic_time(microsecond),
+    {Largest, Tables} = ferrotrace_tables:measure(Earlier),
+    Allocators = lists:flatmap(fun allocator/1, erlang:system_info(alloc_util_allocators)),
+    End = erlang:monotonic_time(microsecond),
+    ferrotrace_recorder:sample(Recorder, memory, Kinds#{allocators => Allocators, tables => Largest}),
+    Memory#memory{tables = Tables, rested = End + ?REST * (End - Start)}.
+
+%% A VM with an allocator switched off does not know them.
+-spec kinds() -> #{atom() => term()}.
+kinds() ->
+    try
+        maps:from_list(erlang:memory([total, processes, system, binary, ets, code, atom]))
+    catch
+        error:notsup -> #{}
+    end.
+
+-spec allocator(atom()) -> [map()].
+allocator(Name) ->
+    Instances = [Info || [_ | _] = All <- [erlang:system_info({allocator, Name})], {instance, _, Info} <- All],
+    Carriers = [Some || Info <- Instances, {Kind, Some} <- Info, lists:member(Kind, [mbcs, mbcs_pool, sbcs])],
+    Blocks = [Some || Info <- Carriers, {blocks, ByType} <- Info, {_, Some} <- ByType],
+    Sum = fun(Key, Lists) -> lists:sum([element(2, Item) || List <- Lists, Item <- List, element(1, Item) =:= Key]) end,
+    %% Its own three operations come first, each counted in billions and the rest.
+    Calls = fun(N) ->
+        Counts = [lists:nth(N, All) || Info <- Instances, {calls, All} <- Info],
+        lists:sum([Giga * 1000000000 + Rest || {_, Giga, Rest} <- Counts])
+    end,
+    [#{
+        name => Name,
+        blocks => Sum(count, Blocks),
+        block_bytes => Sum(size, Blocks),
+        carriers => Sum(carriers, Carriers),
+        carrier_bytes => Sum(carriers_size, Carriers),
+        allocs => Calls(1),
+        frees => Calls(2),
+        reallocs => Calls(3)
+    } || Instances =/= []].

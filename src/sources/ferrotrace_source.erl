@@ -1,0 +1,18 @@
+%% What a trace samples by itself, beside the events that the VM brings it.
+%%
+%% A source is a module with these callbacks, and a line in `ferrotrace_sources`, which gives it a
+%% process of its own.
+-module(ferrotrace_source).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export_type([occasion/0]).
+
+%% A source is asked when the trace starts, at each interval, before a snapshot, and at the end.
+-type occasion() :: first | periodic | snapshot | last.
+
+%% The milliseconds between its samples, or `off` if a trace with these options has no use for it.
+-callback interval(ferrotrace_options:t()) -> pos_integer() | off.
+-callback init(ferrotrace_recorder:t(), ferrotrace_options:t()) -> State :: term().
+%% Writes to the recorder what it has to say now.
+-callback sample(occasion(), State) -> State.

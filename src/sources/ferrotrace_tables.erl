@@ -1,0 +1,114 @@
+%% Measures ETS tables with the binaries that they keep alive, and picks those worth recording.
+%%
+%% A table does not count big binaries in its own memory. The VM can list them, but that takes as
+%% long as the table is big. So only small tables are asked, and big ones are estimated from some
+%% of their rows. Each round does that for a few milliseconds, and tables take turns.
+-module(ferrotrace_tables).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/0, measure/1]).
+
+-export_type([t/0]).
+
+%% The most rows and words that a table may have for its binaries to be listed.
+-define(SMALL_ROWS, 20000).
+-define(SMALL_WORDS, 1000000).
+%% An estimate reads up to this many rows, and about this many words.
+-define(SAMPLE_ROWS, 500).
+-define(SAMPLE_WORDS, 100000).
+-define(TURN_MICROSECONDS, 5000).
+%% A table whose size has changed goes ahead of others by this many rounds.
+-define(HEAD_START, 10).
+%% This many of the largest are recorded, and as many of those that have grown most.
+-define(RECORDED, 10).
+
+-record(table, {
+    rows = 0 :: non_neg_integer(),
+    bytes = 0 :: non_neg_integer(),
+    binaries = 0 :: non_neg_integer(),
+    measure = unknown :: exact | estimated | unknown,
+    %% The round of its last turn, and its bytes and binaries together at its first.
+    turn = -?HEAD_START :: integer(),
+    first :: non_neg_integer() | undefined
+}).
+
+-opaque t() :: {Round :: non_neg_integer(), #{ets:tid() => #table{}}}.
+
+-spec new() -> t().
+new() ->
+    {0, #{}}.
+
+-spec measure(t()) -> {[map()], t()}.
+measure({Round, Earlier}) ->
+    %% One that is made during the trace has grown from nothing.
+    Fresh = #table{first = if Round > 0 -> 0; true -> undefined end},
+    Queue = lists:sort([
+        {Turn - if {Rows, Bytes} =/= {Old#table.rows, Old#table.bytes} -> ?HEAD_START; true -> 0 end, Id,
+            Old#table{rows = Rows, bytes = Bytes}}
+     || Name <- ets:all(), Id <- [info(Name, id)], Rows <- [info(Id, size)], Words <- [info(Id, memory)],
+        is_integer(Rows), is_integer(Words), Bytes <- [Words * erlang:system_info(wordsize)],
+        #table{turn = Turn} = Old <- [maps:get(Id, Earlier, Fresh)]
+    ]),
+    Tables = take_turns(Queue, Round, erlang:monotonic_time(microsecond) + ?TURN_MICROSECONDS),
+    Known = [{Id, weight(Table), First} || {Id, #table{first = First} = Table} <- Tables, First =/= undefined],
+    Most = fun(Keyed) -> [Id || {Minus, Id} <- lists:sublist(lists:sort(Keyed), ?RECORDED), Minus < 0] end,
+    Largest = Most([{-Weight, Id} || {Id, Weight, _} <- Known]),
+    Grown = Most([{First - Weight, Id} || {Id, Weight, First} <- Known]),
+    Now = maps:from_list(Tables),
+    Entry = fun(Id) -> entry(Id, map_get(Id, Now), maps:get(Id, Earlier, Fresh)) end,
+    {lists:map(Entry, lists:uniq(Largest ++ Grown)), {Round + 1, Now}}.
+
+%% A table can go at any moment.
+-spec info(ets:table() | undefined, atom()) -> term().
+info(undefined, _) -> undefined;
+info(Table, Item) -> ets:info(Table, Item).
+
+-spec weight(#table{}) -> non_neg_integer().
+weight(#table{bytes = Bytes, binaries = Binaries}) ->
+    Bytes + Binaries.
+
+-spec entry(ets:tid(), #table{}, #table{}) -> map().
+entry(Id, #table{measure = Measure} = Table, Before) ->
+    Sizes = fun(#table{rows = Rows, bytes = Bytes, binaries = Binaries}) ->
+        #{rows => Rows, bytes => Bytes, binaries => Binaries}
+    end,
+    Entry = (Sizes(Table))#{id => Id, name => info(Id, name), owner => info(Id, owner), measure => Measure},
+    if Before#table.first =:= undefined -> Entry; true -> Entry#{before => Sizes(Before)} end.
+
+-spec take_turns([{integer(), ets:tid(), #table{}}], non_neg_integer(), integer()) -> [{ets:tid(), #table{}}].
+take_turns([], _, _) ->
+    [];
+take_turns([{_, Id, #table{bytes = Bytes, first = First} = Table} | Queue], Round, Deadline) ->
+    {Measure, Binaries} = try binaries(Id, Table) catch error:_ -> {unknown, 0} end,
+    Weight = if First =:= undefined -> Bytes + Binaries; true -> First end,
+    Measured = {Id, Table#table{binaries = Binaries, measure = Measure, turn = Round, first = Weight}},
+    case erlang:monotonic_time(microsecond) < Deadline of
+        true -> [Measured | take_turns(Queue, Round, Deadline)];
+        false -> [Measured | [{Other, Waiting} || {_, Other, Waiting} <- Queue]]
+    end.
+
+%% Raises for a big table that is private, or whose rows are huge. Also for a bag, of which the VM
+%% reads all of a key's rows without yielding.
+-spec binaries(ets:tid(), #table{}) -> {exact | estimated, non_neg_integer()}.
+binaries(_, #table{rows = 0}) ->
+    {exact, 0};
+binaries(Id, #table{rows = Rows, bytes = Bytes}) when Rows =< ?SMALL_ROWS, Bytes =< 8 * ?SMALL_WORDS ->
+    {exact, lists:sum([Size || {_, Size, _} <- lists:ukeysort(1, ets:info(Id, binary))])};
+binaries(Id, #table{rows = Rows, bytes = Bytes}) ->
+    true = lists:member(ets:info(Id, type), [set, ordered_set]),
+    Half = min(?SAMPLE_ROWS, 8 * ?SAMPLE_WORDS * Rows div Bytes) div 2,
+    Caller = self(),
+    Estimate = fun() -> Caller ! {self(), try per_row(Id, Half) catch error:_ -> unknown end} end,
+    Pid = ferrotrace_own:spawn(Estimate, [link]),
+    receive {Pid, PerRow} -> {estimated, round(PerRow * Rows)} end.
+
+%% In a process that holds no other binary. One that is shared counts in equal parts for its holders.
+-spec per_row(ets:tid(), pos_integer()) -> float().
+per_row(Id, Half) ->
+    Everything = [{'_', [], ['$_']}],
+    put(rows, element(1, ets:select(Id, Everything, Half)) ++ element(1, ets:select_reverse(Id, Everything, Half))),
+    {binary, Held} = process_info(self(), binary),
+    Part = fun([{_, Size, Holders} | _] = Ours) -> length(Ours) * Size / max(1, Holders - length(Ours)) end,
+    ByBinary = maps:groups_from_list(fun({Binary, _, _}) -> Binary end, Held),
+    lists:sum(lists:map(Part, maps:values(ByBinary))) / length(get(rows)).

@@ -1,0 +1,58 @@
+%% From what a user gives to a trace that is started or updated. It runs in the caller.
+-module(ferrotrace_launch).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([ensure_started/0, start/4, start_held/4, update/3]).
+
+-spec ensure_started() -> ok | ferrotrace:error().
+ensure_started() ->
+    Started =
+        case ferrotrace_registry:is_running() of
+            true -> {ok, []};
+            false -> application:ensure_all_started(ferrotrace)
+        end,
+    case Started of
+        {ok, _} -> ferrotrace_tracer:loaded();
+        {error, Reason} -> {error, {not_started, Reason}}
+    end.
+
+%% `Skew` is as in ferrotrace_plan:t().
+-spec start(ferrotrace_options:mode(), ferrotrace:spec(), ferrotrace:options(), Skew :: integer()) ->
+    {ok, ferrotrace:trace()} | ferrotrace:error().
+start(Mode, Spec, Options, Skew) ->
+    case start_held(Mode, Spec, Options, Skew) of
+        {ok, Trace, Recorder} ->
+            ferrotrace_recorder:hold(Recorder, false),
+            {ok, Trace};
+        {error, _} = Error ->
+            Error
+    end.
+
+%% The trace is set up but held, so that it does not record its own start.
+-spec start_held(ferrotrace_options:mode(), ferrotrace:spec(), ferrotrace:options(), Skew :: integer()) ->
+    {ok, ferrotrace:trace(), ferrotrace_recorder:t()} | ferrotrace:error().
+start_held(Mode, Spec, Options, Skew) ->
+    case ferrotrace_plan:new(Mode, Spec, Options) of
+        {ok, Plan} ->
+            case ensure_started() of
+                ok -> ferrotrace_registry:start(Plan#{skew := Skew});
+                {error, _} = Error -> Error
+            end;
+        {error, _} = Error ->
+            Error
+    end.
+
+-spec update(ferrotrace:trace_ref(), ferrotrace:options(), ferrotrace_trace:update_mode()) -> ok | ferrotrace:error().
+update(Trace, Given, Mode) ->
+    case ferrotrace_registry:lookup(Trace) of
+        {running, #{options := Options}} ->
+            case ferrotrace_plan:parse_changes(Given, Options) of
+                {ok, Changes} -> ferrotrace_registry:update(Trace, Changes, Mode);
+                {error, _} = Error -> Error
+            end;
+        {ended, #{reason := Reason}, _} ->
+            {error, {ended, Reason}};
+        {error, _} = Error ->
+            Error
+    end.

@@ -1,0 +1,95 @@
+%% Says where the time of a recording went.
+-module(ferrotrace_profile).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([analyze/1, top/2, profile/2]).
+
+-define(REPORT, #{by => function, callers => [], sort => nil, elixir => false, limit => nil}).
+-define(EVENTS, [running, gc, procs]).
+
+-spec analyze(ferrotrace:source()) -> {ok, [ferrotrace:row()], ferrotrace:read_info()} | ferrotrace:error().
+analyze(Source) ->
+    case read(Source, ?REPORT) of
+        {ok, [{Rows, Notes}], Info} -> {ok, Rows, Info#{notes => Notes}};
+        {error, _} = Error -> Error
+    end.
+
+-spec top(ferrotrace:source(), ferrotrace:options()) -> ok | ferrotrace:error().
+top(Source, Options) ->
+    try table(Options) of Print -> Print(Source) catch throw:Reason -> {error, Reason} end.
+
+%% Throws what is wrong with the options.
+-spec table(ferrotrace:options()) -> fun((ferrotrace:source()) -> ok | ferrotrace:error()).
+table(Options) ->
+    #{by := By, limit := Limit, syntax := Syntax} = Checked = ok(ferrotrace_options:check(top, Options)),
+    Report = #{
+        by => By,
+        callers => lists:map(fun callee/1, ok(ferrotrace_spec:parse(maps:get(callers, Checked, [])))),
+        sort => maps:get(sort, Checked, nil),
+        elixir => Syntax =:= elixir,
+        limit => min(Limit, 1 bsl 60)
+    },
+    fun(Source) -> print(Source, Report, Checked) end.
+
+-spec print(ferrotrace:source(), map(), ferrotrace_options:t()) -> ok | ferrotrace:error().
+print(Source, Report, #{print := _} = Options) ->
+    case read(Source, Report) of
+        {ok, [Lines], #{problems := Problems}} ->
+            ferrotrace_printer:put_lines(Lines, Problems, ferrotrace_printer:new(Options));
+        {error, _} = Error ->
+            Error
+    end;
+print(_, _, #{}) ->
+    ok.
+
+-spec ok({ok, Value} | ferrotrace:error()) -> Value.
+ok({ok, Value}) -> Value;
+ok({error, Reason}) -> throw(Reason).
+
+-spec callee(ferrotrace_rule:t()) -> {binary() | nil, binary() | nil, arity() | nil}.
+callee(#{source := Source, modules := Modules, function := Function, arity := Arity, negated := Negated}) ->
+    Name = fun
+        (any) when not Negated -> nil;
+        ({name, Text}) when not Negated -> Text;
+        (_) -> throw({bad_spec, Source, "'callers' takes modules and functions by name"})
+    end,
+    {Name(Modules), Name(Function), if Arity =:= any -> nil; true -> Arity end}.
+
+-spec read(ferrotrace:source(), map()) -> {ok, [term()], ferrotrace:read_info()} | ferrotrace:error().
+read(Source, Report) ->
+    Read = fun(Reader) -> ferrotrace_reader:fold(fun(Items, _) -> Items end, [], Reader) end,
+    ferrotrace_read:with_reader(Source, {profile, Report}, Read).
+
+-spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
+profile(Fun, Options) ->
+    try
+        {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top)},
+        {table(maps:with(ForTable, All)), maps:without(ForTable, All)}
+    of
+        {Print, #{file := _} = Given} -> run(Fun, Given, Print);
+        {Print, Given} ->
+            Path = ferrotrace_path:temporary(".ftr"),
+            try run(Fun, Given#{file => ferrotrace_path:literal(Path)}, Print) after file:delete(Path) end
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
+-spec run(fun(() -> Result), map(), fun((ferrotrace:source()) -> ok | ferrotrace:error())) ->
+    {ok, Result} | ferrotrace:error().
+run(Fun, Given, Print) ->
+    Defaults = #{call_tree => true, detail => minimal, events => ?EVENTS},
+    %% Work that ends in an exception has its table too.
+    Attempt = fun() -> try {ok, Fun()} catch Class:Reason:Stack -> {Class, Reason, Stack} end end,
+    case ferrotrace_run:run(Attempt, maps:get(spec, Given, all), maps:merge(Defaults, maps:remove(spec, Given))) of
+        {ok, Outcome, #{files := Files}} ->
+            case {Print(Files), Outcome} of
+                {_, {Class, Reason, Stack}} -> erlang:raise(Class, Reason, Stack);
+                {ok, _} -> Outcome;
+                {{error, _} = Error, _} -> Error
+            end;
+        {error, {already_traced, {gc, _}}} when not is_map_key(events, Given) ->
+            run(Fun, Given#{events => ?EVENTS -- [gc]}, Print);
+        {error, _} = Error ->
+            Error
+    end.

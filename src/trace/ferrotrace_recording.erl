@@ -1,0 +1,180 @@
+%% A trace's recorder with all that is known of it: what other processes need to give its summary or
+%% take a snapshot, without asking the trace's process.
+-module(ferrotrace_recording).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/1, open/2, update/2, set_clock/1, clock/1, paths/2, file_error/2]).
+
+-export_type([t/0]).
+
+-define(MAX_PRINTER_BYTES, (1 bsl 20)).
+
+-type t() :: #{
+    %% There is none while the trace is still loading code, as the start may yet be refused.
+    recorder := ferrotrace_recorder:t() | none,
+    options := ferrotrace_options:t(),
+    skew := integer(),
+    %% The part of the summary that the trace's process knows.
+    report := #{atom() => term()},
+    sources := ferrotrace_sources:t(),
+    %% The recorder's settings for `file` and `ring_file`, whose paths are filled in.
+    files := #{file := map() | nil, ring_file := binary() | nil},
+    %% The number of the next snapshot.
+    snapshots := atomics:atomics_ref()
+}.
+
+-spec new(ferrotrace_plan:t()) -> t().
+new(#{options := Options, skew := Skew}) ->
+    #{
+        recorder => none,
+        options => Options,
+        skew => Skew,
+        report => #{functions => 0, processes => 0, muted => [], muted_events => []},
+        sources => [],
+        files => #{file => nil, ring_file => nil},
+        snapshots => atomics:new(1, [])
+    }.
+
+%% Makes the files, and starts the recorder. Its notices go to the calling process.
+-spec open(ferrotrace_plan:t(), t()) -> {ok, t()} | ferrotrace:error().
+open(#{options := Options} = Plan, Recording) ->
+    Settings = settings(Plan),
+    case ferrotrace_recorder:open(Settings) of
+        {ok, Recorder} -> {ok, Recording#{recorder := Recorder, files := maps:with([file, ring_file], Settings)}};
+        {error, {file, Path, Posix}} -> file_error(as_given(Path, Options), Posix);
+        {error, _} = Error -> Error
+    end.
+
+%% Tells the recorder of an updated plan.
+-spec update(ferrotrace_plan:t(), t()) -> t().
+update(#{options := Options} = Plan, #{recorder := Recorder} = Recording) ->
+    ferrotrace_recorder:update(Recorder, selection(Plan), as_text(header_of_plan(Plan))),
+    Recording#{options := Options}.
+
+%% native/nif/src/settings.rs reads these.
+-spec settings(ferrotrace_plan:t()) -> map().
+settings(#{managed := Managed, options := Options, triggers := Triggers, limit := Limit, skew := Skew} = Plan) ->
+    #{buffer := Buffer, max_events := MaxEvents, max_rate := MaxRate} = Options,
+    {Now, _} = Clock = clock(Skew),
+    Queues = [{print, min(Buffer div 8, ?MAX_PRINTER_BYTES)}, {subscriber, Buffer div 4}],
+    LiveQueues = [Bytes || {Key, Bytes} <- Queues, is_map_key(Key, Options)],
+    Threads = [schedulers, dirty_cpu_schedulers, dirty_io_schedulers],
+    (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
+        threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
+        header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan)),
+        clock => Clock,
+        node => ferrotrace_recorder:this_node(),
+        redact => lists:usort(lists:flatmap(fun spellings/1, map_get(redact, Options))),
+        max_events => case Limit of
+            {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
+            _ -> finite(MaxEvents)
+        end,
+        max_rate => if MaxRate =:= infinity -> nil; true -> {MaxRate, 1000000000} end,
+        end_rate => case Limit of {recorder, {Count, Ms}} -> {Count, Ms * 1000000}; _ -> nil end,
+        file => file_settings(Options),
+        ring => maps:get(ring, Options, nil),
+        ring_file => case Options of #{ring_file := Path} -> ferrotrace_path:expand(Path, 0); #{} -> nil end,
+        live_queues => LiveQueues,
+        managed => Managed,
+        sampled => is_map_key(sample_memory, Options),
+        hidden => if Managed; LiveQueues =/= [] -> ferrotrace_io_path:of_options(Options); true -> nil end,
+        within => is_map_key(within, Options),
+        triggers => lists:map(fun ferrotrace_triggers:settings/1, Triggers),
+        selection => selection(Plan)
+    }.
+
+%% The settings that an update can change.
+-spec selection(ferrotrace_plan:t()) -> map().
+selection(#{options := Options} = Plan) ->
+    Unrecorded = ferrotrace_plan:trigger_classes(Plan) -- maps:keys(ferrotrace_plan:recorded_classes(Plan)),
+    #{
+        metered => is_number(maps:get(budget, Options, infinity)),
+        frames => ferrotrace_plan:has_frames(Plan),
+        unrecorded => lists:flatmap(fun ferrotrace_class:tags/1, Unrecorded)
+    }.
+
+-spec finite(non_neg_integer() | infinity) -> non_neg_integer() | nil.
+finite(infinity) -> nil;
+finite(Count) -> Count.
+
+-spec file_settings(ferrotrace_options:t()) -> map() | nil.
+file_settings(#{file := Path, overwrite := Overwrite, rotate := {Bytes, Files}}) ->
+    {Folder, Before, After} = ferrotrace_path:rotation(Path),
+    #{path => Folder, overwrite => Overwrite, max_bytes => Bytes, rotation => {Before, After, Files}};
+file_settings(#{file := Path, overwrite := Overwrite, max_bytes := Bytes}) ->
+    Native = ferrotrace_path:expand(Path, 0),
+    #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
+file_settings(#{}) ->
+    nil.
+
+%% A name is kept secret as an atom, a binary and a string alike.
+-spec spellings(term()) -> [term()].
+spellings(Key) ->
+    try if is_atom(Key) -> atom_to_list(Key); true -> unicode:characters_to_list(Key) end of
+        Name when is_list(Name) ->
+            [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
+        _ -> [Key]
+    catch
+        error:badarg -> [Key]
+    end.
+
+-spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
+header_of_node(Now, Skew) ->
+    {ok, Host} = inet:gethostname(),
+    {ok, Version} = application:get_key(ferrotrace, vsn),
+    [
+        {format, "1"},
+        {trace, binary:encode_hex(element(1, rand:bytes_s(8, rand:seed_s(exsss))))},
+        {node, atom_to_list(node())},
+        {host, Host},
+        {os_pid, os:getpid()},
+        {otp, erlang:system_info(otp_release)},
+        {erts, erlang:system_info(version)},
+        {word_size, integer_to_list(erlang:system_info(wordsize))},
+        {ferrotrace, Version},
+        {start, integer_to_list(Now)}
+        | [{clock_offset, integer_to_list(Skew)} || Skew =/= 0]
+    ].
+
+-spec header_of_plan(ferrotrace_plan:t()) -> [{atom(), unicode:chardata()}].
+header_of_plan(#{managed := Managed, spec := Spec, options := Options}) ->
+    Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 2000}]) end,
+    Optional = [{Managed, {spec, Written(Spec)}}, {maps:get(call_tree, Options, false), {call_tree, "true"}}],
+    [{options, Written(Options)} | [Pair || {true, Pair} <- Optional]].
+
+-spec as_text([{atom(), unicode:chardata()}]) -> ferrotrace_recorder:text_pairs().
+as_text(Pairs) ->
+    [{atom_to_binary(Key), unicode:characters_to_binary(Text)} || {Key, Text} <- Pairs].
+
+%% The time now, with the wall clock set ahead by the skew.
+-spec clock(Skew :: integer()) -> ferrotrace_recorder:clock().
+clock(Skew) ->
+    Now = erlang:monotonic_time(nanosecond),
+    {Now, Now + erlang:time_offset(nanosecond) + Skew}.
+
+%% Call this when the VM's time has warped.
+-spec set_clock(t()) -> ok.
+set_clock(#{recorder := Recorder, skew := Skew}) ->
+    ferrotrace_recorder:set_clock(Recorder, clock(Skew)).
+
+%% The files that exist, oldest first.
+-spec paths(ferrotrace_recorder:stats(), t()) -> [ferrotrace:path()].
+paths(#{file_numbers := {First, End}}, #{files := #{file := File, ring_file := RingFile}, options := Options}) ->
+    Written =
+        case File of
+            nil -> [];
+            #{rotation := nil, path := Path} -> [Path];
+            #{rotation := {Before, After, _}, path := Folder} ->
+                [iolist_to_binary([Folder, Before, integer_to_list(N), After]) || N <- lists:seq(First, End - 1)]
+        end,
+    [as_given(Native, Options) || Native <- Written ++ [RingFile], Native =/= nil].
+
+-spec as_given(binary(), ferrotrace_options:t()) -> ferrotrace:path().
+as_given(Native, Options) ->
+    ferrotrace_path:like(maps:get(file, Options, maps:get(ring_file, Options, "")), Native).
+
+%% To the OS a folder merely exists, which would suggest overwriting it.
+-spec file_error(ferrotrace:path(), atom()) -> ferrotrace:error().
+file_error(Path, Posix) ->
+    {error, {file, Path, case Posix =:= eexist andalso filelib:is_dir(Path) of true -> eisdir; false -> Posix end}}.

@@ -1,0 +1,373 @@
+%% Knows every trace, running or lately ended, and clears up after one whose process is killed.
+%%
+%% It passes a trace's start and then its updates on one at a time, and sees to it that no two traces
+%% have what only one can.
+-module(ferrotrace_registry).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-behaviour(gen_server).
+
+-export([start_link/0, is_running/0, start/1, update/3, stop/1, stop/2, stop_all/0]).
+-export([lookup/1, info/1, recorder/1, ring/1, list/0]).
+-export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
+
+-export_type([trace/0]).
+
+%% Nodes of other releases stop a trace by calling this name.
+-define(NAME, ferrotrace_server).
+-define(ENDED_KEPT, 100).
+%% A trace's process gives itself four seconds to stop.
+-define(STOP_TIMEOUT, 4900).
+
+-type trace() :: {ferrotrace, node(), pos_integer()}.
+-type update() :: {gen_server:from(), ferrotrace_plan:changes(), ferrotrace_trace:update_mode()}.
+-type claim() :: {name, atom()} | vm | gc.
+
+-record(running, {
+    trace :: trace(),
+    plan :: ferrotrace_plan:t(),
+    recording :: ferrotrace_recording:t(),
+    vm :: ferrotrace_vm:t() | undefined,
+    %% What the trace's process is doing, and for whom. An update has the plan that it would leave.
+    doing :: {start, gen_server:from()} | {update, gen_server:from(), ferrotrace_plan:t()} | nothing,
+    updates = [] :: [update()],
+    stoppers = [] :: [gen_server:from()],
+    %% It is known just before the process exits.
+    outcome :: {ok, ferrotrace:summary()} | ferrotrace:error() | undefined
+}).
+
+-record(state, {
+    running = #{} :: #{pid() => #running{}},
+    ended = [] :: [{trace(), ferrotrace:summary()}],
+    %% The last trace with a ring that ended. Its ring stays readable.
+    last_ring :: {trace(), ferrotrace_recording:t()} | undefined
+}).
+
+-type state() :: #state{}.
+-type status() ::
+    {running, ferrotrace_recording:t()}
+    | {ended, ferrotrace:summary(), ferrotrace_recording:t() | undefined}
+    | ferrotrace:error().
+
+-spec start_link() -> gen_server:start_ret().
+start_link() ->
+    gen_server:start_link({local, ?NAME}, ?MODULE, [], [{spawn_opt, [{priority, high}]}]).
+
+-spec is_running() -> boolean().
+is_running() ->
+    whereis(?NAME) =/= undefined.
+
+%% Returns once the VM is set up, or the trace has ended. The recorder is still held.
+-spec start(ferrotrace_plan:t()) -> {ok, trace(), ferrotrace_recorder:t()} | ferrotrace:error().
+start(Plan) ->
+    call(node(), {start, Plan}, infinity, {error, {not_started, stopping}}).
+
+-spec update(ferrotrace:trace_ref(), ferrotrace_plan:changes(), ferrotrace_trace:update_mode()) ->
+    ok | ferrotrace:error().
+update(Trace, Changes, Mode) ->
+    call(node(), {update, Trace, Changes, Mode}, infinity, {error, {unknown_trace, Trace}}).
+
+%% A trace that was started over RPC can be stopped from where its handle is.
+-spec stop(ferrotrace:trace_ref()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+stop(Trace) ->
+    stop(Trace, stopped).
+
+-spec stop(ferrotrace:trace_ref(), stopped | owner_down) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+stop(Trace, Reason) ->
+    Unknown = {error, {unknown_trace, Trace}},
+    %% Another node may run another release, which knows only the first form.
+    Request = if Reason =:= stopped -> {stop, Trace}; true -> {stop, Trace, Reason} end,
+    call(home(Trace), Request, ?STOP_TIMEOUT, Unknown).
+
+%% This node may have had another name when the trace started.
+-spec home(ferrotrace:trace_ref()) -> node().
+home({ferrotrace, Home, _} = Trace) when Home =/= node(), Home =/= nonode@nohost, node() =/= nonode@nohost ->
+    case lookup(Trace) of
+        {error, _} -> Home;
+        _ -> node()
+    end;
+home(_) ->
+    node().
+
+-spec stop_all() -> ok.
+stop_all() ->
+    Traces = list(),
+    lists:foreach(fun(Trace) -> gen_server:cast(?NAME, {stop, Trace}) end, Traces),
+    lists:foreach(fun stop/1, Traces).
+
+-spec lookup(ferrotrace:trace_ref()) -> status().
+lookup(Trace) ->
+    call(node(), {lookup, Trace}, 5000, {error, {unknown_trace, Trace}}).
+
+-spec info(ferrotrace:trace_ref()) -> ferrotrace:summary() | ferrotrace:error().
+info(Trace) ->
+    case lookup(Trace) of
+        {running, Recording} -> ferrotrace_summary:current(Recording);
+        {ended, Summary, _} -> Summary;
+        {error, _} = Error -> Error
+    end.
+
+%% The recorder of a running trace.
+-spec recorder(ferrotrace:trace_ref()) -> {ok, ferrotrace_recorder:t()} | ferrotrace:error().
+recorder(Trace) ->
+    case lookup(Trace) of
+        {running, #{recorder := none}} -> {error, starting};
+        {running, #{recorder := Recorder}} -> {ok, Recorder};
+        {ended, #{reason := Reason}, _} -> {error, {ended, Reason}};
+        {error, _} = Error -> Error
+    end.
+
+%% The recording of a trace that runs, or whose ring is still kept.
+-spec ring(ferrotrace:trace_ref()) -> {ok, ferrotrace_recording:t()} | ferrotrace:error().
+ring(Trace) ->
+    case lookup(Trace) of
+        {running, #{recorder := none}} -> {error, starting};
+        {running, Recording} -> {ok, Recording};
+        {ended, #{options := #{ring := _}, reason := Reason}, undefined} -> {error, {ended, Reason}};
+        {ended, _, undefined} -> {error, no_ring};
+        {ended, _, Recording} -> {ok, Recording};
+        {error, _} = Error -> Error
+    end.
+
+-spec list() -> [trace()].
+list() ->
+    call(node(), list, infinity, []).
+
+-spec call(node(), term(), timeout(), term()) -> term().
+call(Node, Request, Timeout, WithoutServer) ->
+    try
+        gen_server:call({?NAME, Node}, Request, Timeout)
+    catch
+        exit:{timeout, _} -> {error, timeout};
+        exit:_ -> WithoutServer
+    end.
+
+-spec init([]) -> {ok, state()}.
+init([]) ->
+    process_flag(trap_exit, true),
+    ferrotrace_own:hide(self()),
+    {ok, #state{}}.
+
+-spec handle_call(term(), gen_server:from(), state()) -> {reply, term(), state()} | {noreply, state()}.
+handle_call({start, Plan}, From, #state{running = Running} = State) ->
+    case admit(Plan, maps:values(Running)) of
+        ok ->
+            Trace = {ferrotrace, node(), erlang:unique_integer([positive, monotonic])},
+            Recording = ferrotrace_recording:new(Plan),
+            New = #running{trace = Trace, plan = Plan, recording = Recording, doing = {start, From}},
+            {noreply, follow_signal(State, store(ferrotrace_trace:start_link(Trace, Plan), New, State))};
+        {error, _} = Error ->
+            {reply, Error, State}
+    end;
+handle_call({update, Trace, Changes, Mode}, From, State) ->
+    case find(Trace, State) of
+        {running, Pid, #running{updates = Updates} = Running} ->
+            {noreply, next_update(Pid, Running#running{updates = Updates ++ [{From, Changes, Mode}]}, State)};
+        {ended, #{reason := Reason}, _} ->
+            {reply, {error, {ended, Reason}}, State};
+        {error, _} = Error ->
+            {reply, Error, State}
+    end;
+handle_call({stop, Trace}, From, State) ->
+    handle_call({stop, Trace, stopped}, From, State);
+handle_call({stop, Trace, Reason}, From, State) ->
+    case find(Trace, State) of
+        {running, Pid, #running{stoppers = Stoppers} = Running} ->
+            ferrotrace_trace:stop(Pid, Reason),
+            {noreply, store(Pid, Running#running{stoppers = [From | Stoppers]}, State)};
+        {ended, Summary, _} ->
+            {reply, {ok, Summary}, State};
+        {error, _} = Error ->
+            {reply, Error, State}
+    end;
+handle_call({lookup, Trace}, _From, State) ->
+    case find(Trace, State) of
+        {running, _, #running{recording = Recording}} -> {reply, {running, Recording}, State};
+        Other -> {reply, Other, State}
+    end;
+handle_call(list, _From, #state{running = Running} = State) ->
+    {reply, lists:keysort(3, [Trace || #running{trace = Trace} <- maps:values(Running)]), State}.
+
+-spec handle_cast({stop, trace()}, state()) -> {noreply, state()}.
+handle_cast({stop, Trace}, State) ->
+    case find(Trace, State) of
+        {running, Pid, _} -> ferrotrace_trace:stop(Pid, stopped);
+        _ -> ok
+    end,
+    {noreply, State}.
+
+-spec handle_info(term(), state()) -> {noreply, state()} | {noreply, state(), hibernate}.
+handle_info({ferrotrace_trace, Pid, News}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
+    {noreply, next_update(Pid, hear(News, map_get(Pid, Running)), State)};
+handle_info({'EXIT', Pid, Reason}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
+    Gone = map_get(Pid, Running),
+    Without = follow_signal(State, State#state{running = maps:remove(Pid, Running)}),
+    %% Hibernating collects the handles that ended traces leave on the heap.
+    {noreply, conclude(Gone, outcome(Gone, Reason), Without), hibernate};
+handle_info({ferrotrace_signal, sigusr2}, #state{running = Running} = State) ->
+    Recorders = [Recorder || #running{recording = #{recorder := Recorder}} <- maps:values(Running), Recorder =/= none],
+    lists:foreach(fun ferrotrace_recorder:signal/1, Recorders),
+    {noreply, State};
+handle_info(_, State) ->
+    {noreply, State}.
+
+-spec terminate(term(), state()) -> ok.
+terminate(_Reason, #state{running = Running} = State) ->
+    lists:foreach(fun(Pid) -> ferrotrace_trace:stop(Pid, stopped) end, maps:keys(Running)),
+    wind_up(State).
+
+-spec wind_up(state()) -> ok.
+wind_up(#state{running = Running}) when map_size(Running) =:= 0 ->
+    ok;
+wind_up(#state{running = Running} = State) ->
+    receive
+        Message -> wind_up(element(2, handle_info(Message, State)))
+    after ?STOP_TIMEOUT ->
+        lists:foreach(fun(Pid) -> exit(Pid, kill) end, maps:keys(Running)),
+        wind_up(State)
+    end.
+
+-spec hear(ferrotrace_trace:news(), #running{}) -> #running{}.
+hear({recording, Recording}, Running) ->
+    Running#running{recording = Recording};
+hear({vm, Vm}, Running) ->
+    Running#running{vm = Vm};
+hear({done, ok}, #running{doing = {start, From}, trace = Trace, recording = #{recorder := Recorder}} = Running) ->
+    gen_server:reply(From, {ok, Trace, Recorder}),
+    Running#running{doing = nothing};
+hear({done, Error}, #running{doing = {start, _}} = Running) ->
+    Running#running{outcome = Error};
+hear({done, Result}, #running{doing = {update, From, Plan}} = Running) ->
+    gen_server:reply(From, Result),
+    case Result of
+        ok -> Running#running{doing = nothing, plan = Plan};
+        {error, _} -> Running#running{doing = nothing}
+    end;
+hear({ended, Summary}, Running) ->
+    Running#running{outcome = {ok, Summary}}.
+
+%% Stores the trace, after passing it the next update if it is ready for one.
+-spec next_update(pid(), #running{}, state()) -> state().
+next_update(Pid, #running{doing = nothing, updates = [{From, Changes, Mode} | Later], plan = Old} = Running, State) ->
+    New = ferrotrace_plan:update(Old, Changes),
+    case admit(New, maps:values(maps:remove(Pid, State#state.running))) of
+        ok ->
+            ferrotrace_trace:update(Pid, New, Changes, Mode),
+            Outcome = case Mode of apply -> New; check -> Old end,
+            store(Pid, Running#running{doing = {update, From, Outcome}, updates = Later}, State);
+        {error, _} = Error ->
+            gen_server:reply(From, Error),
+            next_update(Pid, Running#running{updates = Later}, State)
+    end;
+next_update(Pid, Running, State) ->
+    store(Pid, Running, State).
+
+-spec admit(ferrotrace_plan:t(), [#running{}]) -> ok | ferrotrace:error().
+admit(Plan, Others) ->
+    case [{Claim, Trace} || Claim <- claims(Plan), #running{trace = Trace} = Other <- Others, holds(Claim, Other)] of
+        [{{name, Name}, _} | _] -> {error, {name_taken, Name}};
+        [{vm, Trace} | _] -> {error, {busy, Trace}};
+        [{gc, Trace} | _] -> {error, {already_traced, {gc, [Trace]}}};
+        %% The measurement sets a pattern, so it is made here, where nobody will kill it halfway.
+        [] -> ferrotrace_calibration:prepare(Plan)
+    end.
+
+%% What only one trace at a time can have.
+-spec claims(ferrotrace_plan:t()) -> [claim()].
+claims(#{managed := Managed, options := Options} = Plan) ->
+    Candidates = [
+        {is_map_key(name, Options), {name, maps:get(name, Options, none)}},
+        {Managed andalso not ferrotrace_vm:has_sessions(), vm},
+        {lists:member(gc, ferrotrace_plan:seen_classes(Plan)), gc}
+    ],
+    [Claim || {true, Claim} <- Candidates].
+
+-spec holds(claim(), #running{}) -> boolean().
+holds(Claim, #running{plan = Old, doing = {update, _, New}}) -> lists:member(Claim, claims(Old) ++ claims(New));
+holds(Claim, #running{plan = Plan}) -> lists:member(Claim, claims(Plan)).
+
+%% With no outcome, the process was killed or could not clear up by itself.
+-spec outcome(#running{}, ExitReason :: term()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+outcome(#running{outcome = undefined, recording = #{recorder := none}}, Reason) ->
+    {error, {crashed, Reason}};
+outcome(#running{outcome = undefined, trace = Trace, plan = Plan, recording = Recording, vm = Vm}, _) ->
+    case Vm of
+        undefined -> ok;
+        _ -> ferrotrace_vm:close(Vm)
+    end,
+    #{recorder := Recorder} = Recording,
+    ferrotrace_recorder:finish(Recorder, crashed),
+    _ = ferrotrace_recorder:flush(Recorder),
+    Summary = ferrotrace_summary:final(Recording, ferrotrace_recorder:stats(Recorder), all),
+    ferrotrace_live:tell_done(Trace, Plan, Summary),
+    {ok, Summary};
+outcome(#running{outcome = Outcome}, _) ->
+    Outcome.
+
+%% Answers everyone who still waits for the trace, and remembers it.
+-spec conclude(#running{}, {ok, ferrotrace:summary()} | ferrotrace:error(), state()) -> state().
+conclude(#running{trace = Trace, recording = Recording, doing = Doing, updates = Updates} = Gone, Outcome, State) ->
+    {ForStarter, ForUpdaters} =
+        case Outcome of
+            {ok, #{reason := Reason}} -> {{ok, Trace, map_get(recorder, Recording)}, {error, {ended, Reason}}};
+            {error, _} -> {Outcome, Outcome}
+        end,
+    case Doing of
+        {start, From} -> gen_server:reply(From, ForStarter);
+        {update, From, _} -> gen_server:reply(From, ForUpdaters);
+        nothing -> ok
+    end,
+    lists:foreach(fun({Updater, _, _}) -> gen_server:reply(Updater, ForUpdaters) end, Updates),
+    lists:foreach(fun(Stopper) -> gen_server:reply(Stopper, Outcome) end, Gone#running.stoppers),
+    case Outcome of
+        {ok, Summary} -> remember(Trace, Summary, Recording, State);
+        {error, _} -> State
+    end.
+
+-spec remember(trace(), ferrotrace:summary(), ferrotrace_recording:t(), state()) -> state().
+remember(Trace, Summary, Recording, #state{ended = Ended, last_ring = LastRing} = State) ->
+    Remembered = State#state{ended = lists:sublist([{Trace, Summary} | Ended], ?ENDED_KEPT)},
+    case Summary of
+        #{options := #{ring := _}, reason := Reason} when Reason =/= unloaded ->
+            release(LastRing),
+            Remembered#state{last_ring = {Trace, Recording}};
+        #{} ->
+            release({Trace, Recording}),
+            Remembered
+    end.
+
+-spec release({trace(), ferrotrace_recording:t()} | undefined) -> ok.
+release(undefined) -> ok;
+release({_, #{recorder := Recorder}}) -> ferrotrace_recorder:release(Recorder).
+
+-spec follow_signal(Old :: state(), New :: state()) -> state().
+follow_signal(Old, New) ->
+    case {wants_signal(Old), wants_signal(New)} of
+        {Same, Same} -> ok;
+        {_, Wanted} -> ferrotrace_signal:listen(Wanted)
+    end,
+    New.
+
+-spec wants_signal(state()) -> boolean().
+wants_signal(#state{running = Running}) ->
+    lists:any(fun(#running{plan = Plan}) -> ferrotrace_plan:wants_signal(Plan) end, maps:values(Running)).
+
+-spec store(pid(), #running{}, state()) -> state().
+store(Pid, Running, State) ->
+    State#state{running = (State#state.running)#{Pid => Running}}.
+
+-spec find(term(), state()) ->
+    {running, pid(), #running{}}
+    | {ended, ferrotrace:summary(), ferrotrace_recording:t() | undefined}
+    | ferrotrace:error().
+find(Wanted, #state{running = All, ended = Ended, last_ring = LastRing}) ->
+    Is = fun(Trace, #{options := Options}) -> Trace =:= Wanted orelse maps:find(name, Options) =:= {ok, Wanted} end,
+    IsRunning = fun({_, #running{trace = Trace, plan = Plan}}) -> Is(Trace, Plan) end,
+    IsEnded = fun({Trace, Summary}) -> Is(Trace, Summary) end,
+    case {lists:search(IsRunning, maps:to_list(All)), lists:search(IsEnded, Ended), LastRing} of
+        {{value, {Pid, Running}}, _, _} -> {running, Pid, Running};
+        {false, {value, {Trace, Summary}}, {Trace, Recording}} -> {ended, Summary, Recording};
+        {false, {value, {_, Summary}}, _} -> {ended, Summary, undefined};
+        {false, false, _} -> {error, {unknown_trace, Wanted}}
+    end.
