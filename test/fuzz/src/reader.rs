@@ -3,7 +3,7 @@
 #![no_main]
 
 use ferrotrace_analysis::{
-    By, Calls, Leaf, Memory, Only, Paths, Profile, Replay, Lookahead, Trees,
+    By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Trees,
 };
 use ferrotrace_format::{Event, Files, Meta, Step, external};
 use ferrotrace_views::{Syntax, Top};
