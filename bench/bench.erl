@@ -5,7 +5,8 @@
 %% result is the geometric mean of each order's median.
 -module(bench).
 
--export([main/1, rounds/2, spread_rounds/2, median/1, ratio/3, row/3, row/2, scratch/1, timed/1, cpu_time/1]).
+-export([main/1, in_peer/2, rounds/2, spread_rounds/2, median/1, ratio/3, row/3, row/2]).
+-export([scratch/1, timed/1, cpu_time/1, cpu_percent/1, no_busy_waiting/0]).
 
 -export_type([rounds/0]).
 
@@ -16,7 +17,7 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(["forward", "record", "terms", "budget", "ring", "profile"]);
+    main(["forward", "record", "terms", "budget", "ramp", "harm", "ring", "profile"]);
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)
@@ -40,14 +41,15 @@ rounds(Count, Variants) ->
 %% percent for as long as it runs, which is too much where the target is near 1.
 -spec spread_rounds(pos_integer(), [{term(), fun(() -> number())}]) -> rounds().
 spread_rounds(Count, Variants) ->
+    lists:append([in_peer([], fun() -> rounds(Count div ?VMS, Variants) end) || _ <- lists:seq(1, ?VMS)]).
+
+%% Runs the fun in a fresh VM with these flags.
+-spec in_peer([string()], fun(() -> Result)) -> Result.
+in_peer(Flags, Fun) ->
     Paths = [filename:dirname(code:which(Module)) || Module <- [?MODULE, ferrotrace]],
-    lists:append([
-        begin
-            {ok, Peer, _} = peer:start(#{connection => standard_io, args => ["-pa" | Paths]}),
-            try peer:call(Peer, ?MODULE, rounds, [Count div ?VMS, Variants], infinity) after peer:stop(Peer) end
-        end
-     || _ <- lists:seq(1, ?VMS)
-    ]).
+    Arguments = Flags ++ ["-kernel", "logger_level", "error", "-pa" | Paths],
+    {ok, Peer, _} = peer:start(#{connection => standard_io, args => Arguments}),
+    try peer:call(Peer, erlang, apply, [Fun, []], infinity) after peer:stop(Peer) end.
 
 -spec median([number()]) -> float().
 median(Values) ->
@@ -95,6 +97,16 @@ cpu_time(Fun) ->
     Before = run_times(),
     _ = Fun(),
     lists:sum([Time - maps:get(Thread, Before, 0) || {Thread, Time} <- maps:to_list(run_times())]).
+
+%% The part of all the machine's CPUs that the OS process takes in so many milliseconds.
+-spec cpu_percent(pos_integer()) -> float().
+cpu_percent(Ms) ->
+    cpu_time(fun() -> timer:sleep(Ms) end) / (Ms * 10000) / erlang:system_info(schedulers_online).
+
+%% The flags with which a VM's CPU time is all work.
+-spec no_busy_waiting() -> [string()].
+no_busy_waiting() ->
+    ["+sbwt", "none", "+sbwtdcpu", "none", "+sbwtdio", "none"].
 
 -spec run_times() -> #{file:filename() => integer()}.
 run_times() ->

@@ -266,7 +266,8 @@ defmodule Ferrotrace do
   @doc """
   A child that keeps a trace running. It takes `{spec, options}`, or options with `:spec` among them.
 
-  A trace that reaches one of its limits is not started again.
+  The child exits when its trace ends. After a limit or `stop/1` that is normal, and it is not
+  started again. After a fault, such as a write error, it is.
   """
   @spec child_spec({spec(), keyword()} | keyword()) :: Supervisor.child_spec()
   def child_spec({spec, options}) when is_list(options) do

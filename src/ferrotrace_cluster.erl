@@ -32,7 +32,7 @@ start(Nodes, Spec, Options) ->
         #{load := Load, timeout := Timeout} = Checked ->
             Payload = if Load -> fun ferrotrace_payload:own/0; true -> none end,
             ForNode = fun(_) -> maps:without([load, timeout], Checked) end,
-            case ferrotrace_remote:start(lists:usort(Nodes), Spec, ForNode, Payload, Timeout) of
+            case ferrotrace_remote:start(lists:usort(Nodes), Spec, ForNode, Payload, fun(_, _) -> ok end, Timeout) of
                 {ok, Agents} -> {ok, {?MODULE, Timeout, maps:map(fun(_, {Agent, _}) -> Agent end, Agents)}};
                 {error, Failures} -> nodes_error(Failures)
             end

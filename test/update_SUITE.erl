@@ -98,7 +98,9 @@ t_a_change_of_processes_says_where_events_may_be_missing(_) ->
             fun({ferrotrace, updated, #{since := Since}, Time}, Acc) -> [{Since, Time} | Acc]; (_, Acc) -> Acc end,
             [], Trace),
         ?assertEqual(4, length(Updates)),
-        IsExplained = fun({From, To}) -> lists:any(fun({Since, Until}) -> Since < To andalso From < Until end, Updates) end,
+        IsExplained = fun({From, To}) ->
+            lists:any(fun({Since, Until}) -> Since < To andalso From < Until end, Updates)
+        end,
         ?assertEqual([], [Hole || Hole <- holes(Trace), not IsExplained(Hole)])
     end).
 

@@ -7,22 +7,31 @@
 ?MODULEDOC(false).
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
--export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, note/4, sample/3]).
+-export([hold/2, suspend/2, signal/1, patrol/1, guard_frames/1, forget_frames/1, note/4, sample/3]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
--export([stats/1, no_stats/0, totals/1, take_heat/1, flush/1, flush/2, snapshot/4]).
+-export([stats/1, no_stats/0, totals/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
--export_type([t/0, stats/0, clock/0, text_pairs/0]).
+-export_type([t/0, stats/0, reading/0, clock/0, text_pairs/0]).
 
 -define(FLUSH_MS, 2000).
 
 -opaque t() :: {pos_integer(), ferrotrace_tracer:handle()}.
 %% native/recorder/src/stats.rs explains the keys.
 -type stats() :: #{atom() => term()}.
+%% Times are nanoseconds. native/recorder/src/capture/meter.rs says how they are measured.
+-type reading() :: #{
+    callbacks := non_neg_integer(),
+    events := non_neg_integer(),
+    timed := non_neg_integer(),
+    own_threads := non_neg_integer(),
+    %% A sample of the events, by function or tag.
+    heat := [{mfa() | atom(), Events :: non_neg_integer(), Timed :: non_neg_integer()}]
+}.
 %% A monotonic time, and the wall time that it was, in nanoseconds.
 -type clock() :: {integer(), integer()}.
 -type text_pairs() :: [{binary(), binary()}].
 %% The records that Erlang code writes. native/format/src/kinds.rs has all kinds.
--type note_kind() :: muted | reloaded | updated | stack.
+-type note_kind() :: muted | unmuted | reloaded | updated | stack.
 -type sample_kind() :: memory.
 
 %% The calling process gets the recorder's notices, as `{ferrotrace_recorder, Notice}`.
@@ -65,7 +74,7 @@ finish(Recorder, Reason) ->
 release(Recorder) ->
     native(recorder_release, Recorder, [], ok).
 
-%% While it is held, a recorder ignores every event.
+%% While it is held, a recorder records no event and fires no trigger.
 -spec hold(t(), boolean()) -> ok.
 hold({_, Handle}, Held) ->
     %% The caller is traced by now, and `apply` would be its first event.
@@ -75,17 +84,23 @@ hold({_, Handle}, Held) ->
 suspend(Recorder, Suspended) ->
     native(recorder_suspend, Recorder, [Suspended], ok).
 
-%% Cuts terms at this many bytes, which is never more than `max_term_bytes`.
--spec limit_terms(t(), non_neg_integer()) -> ok.
-limit_terms(Recorder, Bytes) ->
-    native(recorder_limit_terms, Recorder, [Bytes], ok).
+%% Holds the return frames against the node's bound, and forgets dead processes. True if there are so
+%% few that functions can have their results traced again.
+-spec guard_frames(t()) -> boolean().
+guard_frames(Recorder) ->
+    native(recorder_guard_frames, Recorder, [], false).
+
+%% Takes the open return frames for closed. Call it only while no process is traced.
+-spec forget_frames(t()) -> ok.
+forget_frames(Recorder) ->
+    native(recorder_forget_frames, Recorder, [], ok).
 
 %% Hits the triggers on `sigusr2`.
 -spec signal(t()) -> ok.
 signal(Recorder) ->
     native(recorder_signal, Recorder, [], ok).
 
-%% Hits the triggers on slow calls that are still running, and forgets dead processes.
+%% Hits the triggers on slow calls that are still running.
 -spec patrol(t()) -> ok.
 patrol(Recorder) ->
     native(recorder_patrol, Recorder, [], ok).
@@ -129,7 +144,7 @@ stats(Recorder) ->
 %% The stats of a recorder that has done nothing.
 -spec no_stats() -> stats().
 no_stats() ->
-    Counts = [accepted, refused, kept, lost, overwritten, bytes, untracked, callbacks, raw_bytes],
+    Counts = [accepted, refused, kept, lost, overwritten, bytes, untracked],
     (maps:from_keys(Counts, 0))#{file_numbers => {0, 0}, ring_span => nil, reason => running}.
 
 %% Under `detail => count`: the calls by function, and the other events by tag.
@@ -137,10 +152,10 @@ no_stats() ->
 totals(Recorder) ->
     native(recorder_totals, Recorder, [], []).
 
-%% The same for any trace with a budget, since this was last asked.
--spec take_heat(t()) -> [{mfa() | atom(), pos_integer()}].
-take_heat(Recorder) ->
-    native(recorder_heat, Recorder, [], []).
+%% What a trace with a budget has cost since this was last asked.
+-spec take_reading(t()) -> reading().
+take_reading(Recorder) ->
+    native(recorder_reading, Recorder, [], #{callbacks => 0, events => 0, timed => 0, own_threads => 0, heat => []}).
 
 %% Waits until the destinations have everything so far. False on a timeout.
 -spec flush(t()) -> boolean().

@@ -16,11 +16,11 @@
 %% For Ferrotrace's other modules. The VM ties a library to one module, so they have to be here.
 -export([
     recorder_open/1, recorder_end/2, recorder_release/1, recorder_suspend/2, recorder_hold/2,
-    recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_heat/1, recorder_clock/2,
+    recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_reading/1, recorder_clock/2,
     recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_limit_terms/2, recorder_sample/3, recorder_node/2, reader_events/2, spare/1,
-    recorder_update/3, reader_lines/2, word_remark/2, mark/1, loaded/0
+    recorder_guard_frames/1, recorder_sample/3, recorder_node/2, reader_events/2, spare/1,
+    recorder_forget_frames/1, recorder_update/3, reader_lines/2, word_remark/2, mark/1, loaded/0
 ]).
 
 -export_type([handle/0]).
@@ -78,8 +78,11 @@ recorder_hold(_Handle, _Held) -> erlang:nif_error(not_loaded()).
 recorder_update(_Handle, _Selection, _Header) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec recorder_limit_terms(handle(), non_neg_integer()) -> ok.
-recorder_limit_terms(_Handle, _Bytes) -> erlang:nif_error(not_loaded()).
+-spec recorder_forget_frames(handle()) -> ok.
+recorder_forget_frames(_Handle) -> erlang:nif_error(not_loaded()).
+
+-spec recorder_guard_frames(handle()) -> boolean().
+recorder_guard_frames(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_flush(handle(), non_neg_integer()) -> boolean().
@@ -94,8 +97,8 @@ recorder_stats(_Handle) -> erlang:nif_error(not_loaded()).
 recorder_totals(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec recorder_heat(handle()) -> [{mfa() | atom(), pos_integer()}].
-recorder_heat(_Handle) -> erlang:nif_error(not_loaded()).
+-spec recorder_reading(handle()) -> map().
+recorder_reading(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_clock(handle(), {Monotonic :: integer(), Wall :: integer()}) -> ok.

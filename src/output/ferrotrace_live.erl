@@ -1,12 +1,12 @@
 %% The processes that carry a running trace's events to its printer and its subscriber.
 %%
 %% Each pulls from a bounded queue of its own in the recorder, so a slow one gets gaps and holds
-%% nothing else up.
+%% nothing else up. Readers spend what the trace's events leave of its budget, and wait when that is gone.
 -module(ferrotrace_live).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([start/4, was_last/2, wind_down/1, is_drained/1, delivered/1, close/2, tell_done/3]).
+-export([start/5, was_last/2, wind_down/1, is_drained/1, delivered/1, close/2, tell_done/3]).
 
 -export_type([t/0]).
 
@@ -14,6 +14,10 @@
 %% After the trace's end, how long a subscriber may take nothing before it is given up on.
 -define(PATIENCE_MS, 1000).
 -define(CLOSE_MS, 400).
+%% Readers leave this much of the account's credit to the events. With less, a reader still gets this
+%% part of what the account earns, so that it can say what was muted.
+-define(RESERVE, 0.5).
+-define(TRICKLE, 0.05).
 
 %% The slots of a reader's progress.
 -define(EVENTS, 1).
@@ -35,14 +39,18 @@
     parent :: pid(),
     source :: ferrotrace_reader:t(),
     progress :: atomics:atomics_ref(),
+    account :: ferrotrace_account:t(),
+    %% When its last batch is paid for, if there is no credit. In monotonic milliseconds.
+    paid_at :: integer(),
     sink :: #subscriber{} | {printer, ferrotrace_printer:t()},
     %% Once the trace has ended: when the sink last took anything.
     ended_at :: integer() | undefined
 }).
 
 %% Returns once the printer has said what matched. The printer has the recorder's first queue.
--spec start(ferrotrace:trace(), ferrotrace_plan:t(), Matched :: map(), ferrotrace_recorder:t()) -> [t()].
-start(Trace, #{options := #{buffer := Buffer} = Options} = Plan, Matched, Recorder) ->
+-spec start(ferrotrace:trace(), ferrotrace_plan:t(), map(), ferrotrace_recorder:t(), ferrotrace_account:t()) ->
+    [t()].
+start(Trace, #{options := #{buffer := Buffer} = Options} = Plan, Matched, Recorder, Account) ->
     Printer = fun() ->
         Begun = ferrotrace_printer:begin_live(Plan, Matched),
         {ferrotrace_printer:view(Begun), {printer, Begun}}
@@ -53,17 +61,29 @@ start(Trace, #{options := #{buffer := Buffer} = Options} = Plan, Matched, Record
         {plain, #subscriber{trace = Trace, pid = Pid, allowance = Buffer div 2}}
     end,
     Sinks = [Sink || {Key, Sink} <- [{print, Printer}, {subscriber, Subscriber}], is_map_key(Key, Options)],
-    [start_reader(Number - 1, Sink, Recorder) || {Number, Sink} <- lists:enumerate(Sinks)].
+    [start_reader({live, Recorder, Number - 1}, Sink, Account) || {Number, Sink} <- lists:enumerate(Sinks)].
 
--spec start_reader(non_neg_integer(), fun(() -> {ferrotrace_reader:view(), term()}), ferrotrace_recorder:t()) -> t().
-start_reader(Queue, MakeSink, Recorder) ->
+-spec start_reader(
+    {live, ferrotrace_recorder:t(), non_neg_integer()},
+    fun(() -> {ferrotrace_reader:view(), term()}),
+    ferrotrace_account:t()
+) -> t().
+start_reader(Queue, MakeSink, Account) ->
     {Parent, Progress} = {self(), atomics:new(3, [])},
     Read = fun() ->
         try
             {View, Sink} = MakeSink(),
             Parent ! {ready, self()},
-            {ok, Source} = ferrotrace_reader:open({live, Recorder, Queue}, View),
-            loop(#reader{parent = Parent, source = Source, progress = Progress, sink = Sink}, 0)
+            {ok, Source} = ferrotrace_reader:open(Queue, View),
+            Reader = #reader{
+                parent = Parent,
+                source = Source,
+                progress = Progress,
+                account = Account,
+                paid_at = milliseconds(),
+                sink = Sink
+            },
+            loop(Reader, 0)
         catch
             %% The device is gone, or the library was replaced.
             error:Reason when Reason =:= terminated; Reason =:= badarg -> ok
@@ -123,11 +143,25 @@ loop(#reader{sink = Sink, ended_at = EndedAt} = Reader, Pause) ->
         halt -> drained(Reader);
         {'DOWN', _, process, _, _} -> ok
     after Pause ->
-        case has_room(Sink) of
+        case can_afford(Reader) andalso has_room(Sink) of
             {true, Ready} -> deliver(Reader#reader{sink = Ready});
             false when is_integer(EndedAt) -> give_up_or_wait(Reader, milliseconds() - EndedAt);
             false -> loop(Reader, ?POLL_MS)
         end
+    end.
+
+%% Once the trace has ended, what is left in the queue is all that there is to pay for.
+-spec can_afford(#reader{}) -> boolean().
+can_afford(#reader{ended_at = undefined, account = Account, paid_at = PaidAt}) ->
+    milliseconds() >= PaidAt orelse ferrotrace_account:lowest_credit(Account) >= ?RESERVE;
+can_afford(#reader{}) ->
+    true.
+
+-spec paid_at(Nanoseconds :: non_neg_integer(), ferrotrace_account:t()) -> integer().
+paid_at(Took, Account) ->
+    case ferrotrace_account:rate(Account) of
+        Rate when Rate > 0 -> milliseconds() + round(Took / 1.0e6 / (?TRICKLE * Rate));
+        _ -> milliseconds()
     end.
 
 -spec give_up_or_wait(#reader{}, integer()) -> ok.
@@ -161,13 +195,18 @@ queue_length(Pid) ->
 
 -spec deliver(#reader{}) -> ok.
 deliver(#reader{parent = Parent, source = Source, progress = Progress, sink = Sink, ended_at = EndedAt} = Reader) ->
-    {ok, #{next := Next, events := Events, dropped := Dropped} = Batch} = ferrotrace_reader:next(Source),
-    case take(Batch, Source, Sink) of
+    Pass = fun() ->
+        {ok, Batch} = ferrotrace_reader:next(Source),
+        {Batch, take(Batch, Source, Sink)}
+    end,
+    {Took, {Batch, Outcome}} = ferrotrace_account:timed(Reader#reader.account, Pass),
+    #{next := Next, events := Events, dropped := Dropped} = Batch,
+    case Outcome of
         {ok, Later} ->
             atomics:put(Progress, ?EVENTS, Events),
             atomics:put(Progress, ?DROPPED, Dropped),
             LastTaken = if is_integer(EndedAt) -> milliseconds(); true -> undefined end,
-            Updated = Reader#reader{sink = Later, ended_at = LastTaken},
+            Updated = Reader#reader{sink = Later, ended_at = LastTaken, paid_at = paid_at(Took, Reader#reader.account)},
             case Next of
                 more -> loop(Updated, 0);
                 wait -> loop(Updated, if is_integer(EndedAt) -> 1; true -> ?POLL_MS end);

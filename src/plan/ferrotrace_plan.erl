@@ -19,6 +19,8 @@
     %% The limit of `calls`: the recorder's where each event is a line, and else the printer's.
     limit := {recorder | printer, ferrotrace:limit()} | none,
     options := ferrotrace_options:t(),
+    %% Such a trace also shares one bound with the others that have it.
+    has_default_budget := boolean(),
     %% What to add to this node's wall time, to get that of the node that started the trace.
     skew := integer()
 }.
@@ -41,6 +43,7 @@ new(Mode, Spec, Given) ->
             watchers => Watchers,
             limit => limit(Mode, Options),
             options => with_ring_for_snapshots(Triggers, Options),
+            has_default_budget => not is_map_key(budget, ferrotrace_options:as_map(Given)),
             skew => 0
         }}
     catch
@@ -85,8 +88,9 @@ parse_changes(Given, Options) ->
     end.
 
 -spec update(t(), changes()) -> t().
-update(#{options := Old} = Plan, #{options := New} = Changes) ->
-    maps:merge(Plan, Changes#{options := maps:merge(Old, New)}).
+update(#{options := Old, has_default_budget := HadDefault} = Plan, #{options := New} = Changes) ->
+    HasDefault = HadDefault andalso not is_map_key(budget, New),
+    maps:merge(Plan#{has_default_budget := HasDefault}, Changes#{options := maps:merge(Old, New)}).
 
 %% The rules about functions. `only` needs the result of each.
 -spec function_rules(t()) -> [ferrotrace_rule:t()].

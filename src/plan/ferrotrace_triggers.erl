@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 -include("../ferrotrace_bits.hrl").
 
--export([parse_all/2, snapshot_paths/1, watchers/2, takes_stack_at_once/1, classes/1, settings/1]).
+-export([parse_all/2, snapshot_paths/1, watchers/2, bit/1, takes_stack_at_once/1, classes/1, settings/1]).
 
 -export_type([t/0, action/0]).
 
@@ -21,6 +21,8 @@
 }.
 
 -define(GATES, [suspend, resume, toggle, suspend_this, resume_this]).
+%% The longest that `receive` can wait.
+-define(MAX_DELAY, 16#FFFFFFFF).
 -define(IS_MS(Ms), (is_number(Ms) andalso Ms >= 0 andalso Ms < 1 bsl 40)).
 
 %% Throws what is wrong with the `triggers` option.
@@ -69,7 +71,8 @@ parse(Trigger) ->
         {lists:all(fun is_action/1, Actions),
             "'do' takes suspend, resume, toggle, suspend_this, resume_this, stack, {snapshot, Path}, stop, "
             "a fun of one argument, or a list of these"},
-        {has_valid_numbers(Parsed), "skip, cooldown and delay take integers from 0, and times one from 1 or infinity"}
+        {has_valid_numbers(Parsed), "skip, cooldown and delay take integers from 0, and times one from 1 or infinity"},
+        {map_get(delay, Parsed) =< ?MAX_DELAY, "delay can be at most 4294967295 ms, which is 49 days"}
     ],
     case lists:keyfind(false, 1, Checks) of
         {false, Why} -> refuse(Trigger, Why);
@@ -140,7 +143,12 @@ watchers(Triggers, #{}) ->
 -spec watcher(pos_integer(), t()) -> ferrotrace_match_spec:watcher().
 watcher(Number, #{on := On, rules := Rules} = Trigger) ->
     Frame = case name(On) of call -> 0; _ -> ?FRAME end,
-    #{rules => Rules, bits => (1 bsl (Number - 1)) bor Frame, stack => takes_stack_at_once(Trigger)}.
+    #{rules => Rules, bits => bit(Number) bor Frame, stack => takes_stack_at_once(Trigger)}.
+
+%% What stands for the trigger with this number among a watcher's bits.
+-spec bit(pos_integer()) -> pos_integer().
+bit(Number) ->
+    1 bsl (Number - 1).
 
 %% A call's match spec can take the stack at the very moment.
 -spec takes_stack_at_once(t()) -> boolean().

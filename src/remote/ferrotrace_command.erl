@@ -49,10 +49,17 @@ run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _)
 run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Options} = Request, Compile) ->
     Main = self(),
     ForNode = fun(Node) ->
-        Printing = [{print, spawn(fun() -> device(Node) end)} || is_map_key(print, Options)],
-        maps:merge(Options#{owner => Main}, maps:from_list(Printing))
+        case Options of
+            #{print := _} -> Options#{owner => Main, print := spawn(fun() -> device(Node) end)};
+            #{} -> Options#{owner => Main}
+        end
     end,
-    case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), Timeout) of
+    ShowProgress = fun
+        %% A trace that prints shows it by itself.
+        (_, _) when is_map_key(print, Options) -> ok;
+        (Node, Progress) -> say(progress, Node, [ferrotrace_printer:progress_text(Progress)])
+    end,
+    case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
         {ok, Started} ->
             maps:foreach(fun(Node, {_, #{functions := Functions}}) -> say(started, Node, [Functions]) end, Started),
             _ = [spawn(fun() -> watch(Node, Agent, Main) end) || {Node, {Agent, _}} <- maps:to_list(Started)],
@@ -119,8 +126,12 @@ report(Node, {ok, #{files := Files} = Summary}) ->
 -spec figures(ferrotrace:summary()) -> [integer() | unicode:chardata()].
 figures(#{reason := Reason, muted := Muted, muted_events := Classes, options := Options} = Summary) ->
     Destinations = [atom_to_list(Key) || Key <- [file, ring, ring_file, print, subscriber], is_map_key(Key, Options)],
-    [io_lib:format("~0tp", [Reason]), lists:join(",", Destinations), length(Muted ++ Classes)
-        | [map_get(Key, Summary) || Key <- [events, dropped, bytes, functions]]].
+    %% A node of an earlier release has neither key, and never lifts a mute.
+    MutedNow = maps:get(muted_now, Summary, Muted ++ Classes),
+    Deaf = lists:map(fun integer_to_list/1, maps:get(deaf_triggers, Summary, [])),
+    Texts = [io_lib:format("~0tp", [Reason]), lists:join(",", Destinations), lists:join(",", Deaf)],
+    Counts = [map_get(Key, Summary) || Key <- [events, dropped, bytes, functions]],
+    Texts ++ [length(Muted ++ Classes), length(MutedNow) | Counts].
 
 -spec say(atom(), node(), [integer() | unicode:chardata()]) -> ok.
 say(Tag, Node, Fields) ->

@@ -110,6 +110,7 @@ keep(Holders, Payload) ->
 -spec unload(ferrotrace_payload:t()) -> term().
 unload(#{modules := Modules}) ->
     _ = [application:Step(ferrotrace) || Step <- [stop, unload]],
-    _ = [persistent_term:erase(Key) || Key <- [{ferrotrace_tracer, load_error}, ferrotrace_calibration]],
+    Keys = [{ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account],
+    lists:foreach(fun persistent_term:erase/1, Keys),
     Names = [Module || {Module, _} <- Modules] ++ [?MODULE],
     [code:Step(Module) || Module <- Names, Step <- [purge, delete, purge]].

@@ -7,7 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([each/3, start/5, update/3, attach/3, ask/2, fetch/4, close/1]).
+-export([each/3, start/6, update/3, attach/3, ask/2, fetch/4, close/1]).
 
 -export_type([tick/0, failure/0, failures/0, payload/0]).
 
@@ -15,6 +15,7 @@
 -define(PROTOCOL, 1).
 -define(PINGS, 40).
 -define(PING_MS, 300).
+-define(PROGRESS_MS, 1000).
 
 -type tick() :: fun(() -> term()).
 %% With the node's own words for it, if it has any.
@@ -22,6 +23,7 @@
 -type failures() :: #{node() => {Reason :: term(), string() | none}}.
 %% What to load into a node that lacks Ferrotrace.
 -type payload() :: fun(() -> ferrotrace_payload:t()) | none.
+-type show_progress() :: fun((node(), ferrotrace_printer:progress()) -> term()).
 
 %% Runs the fun for all the nodes at once. It may throw a reason or a failure.
 -spec each([node()], pos_integer(), fun((node(), tick()) -> Result)) -> #{node() => Result | failure()}.
@@ -48,7 +50,6 @@ attempt(Fun) ->
         throw:{error, _, _} = Failure -> Failure;
         throw:Reason -> {error, Reason, none};
         error:{erpc, noconnection} -> {error, noconnection, none};
-        exit:{{nodedown, _}, _} -> {error, noconnection, none};
         _:Reason -> {error, {crashed, Reason}, none}
     end.
 
@@ -70,13 +71,17 @@ collect(Alias, Timeout, Workers, Results) ->
     end.
 
 %% Gives each node's agent and first summary. If any node fails, none is left tracing.
--spec start([node()], ferrotrace:spec(), fun((node()) -> map()), payload(), pos_integer()) ->
+-spec start([node()], ferrotrace:spec(), fun((node()) -> map()), payload(), show_progress(), pos_integer()) ->
     {ok, #{node() => {pid(), ferrotrace:summary()}}} | {error, failures()}.
-start(Nodes, Spec, Options, Payload, Timeout) ->
+start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
     Results = each(Nodes, Timeout, fun(Node, Tick) ->
         Agent = attach(Node, Payload, Tick),
         try
-            {Agent, ask(Agent, {start, Spec, Options(Node), skew(Agent, Tick)})}
+            Meanwhile = fun() ->
+                lists:foreach(fun(Progress) -> ShowProgress(Node, Progress) end, progress(Agent)),
+                Tick()
+            end,
+            {Agent, ask_patiently(Agent, {start, Spec, Options(Node), skew(Agent, Tick)}, Meanwhile, Timeout)}
         catch
             throw:Failure -> close(Agent), throw(Failure)
         end
@@ -90,6 +95,13 @@ start(Nodes, Spec, Options, Payload, Timeout) ->
             {error, Failures}
     end.
 
+%% How far the agent's trace is with its start. It uses only what every release exports.
+-spec progress(pid()) -> [ferrotrace_printer:progress()].
+progress(Agent) ->
+    Call = fun(Function, Arguments) -> erpc:call(node(Agent), ferrotrace, Function, Arguments) end,
+    Summaries = [Call(info, [Trace]) || Trace <- Call(list, [])],
+    [Progress || #{starting := Progress, options := #{owner := Owner}} <- Summaries, Owner =:= Agent].
+
 -spec failures(#{node() => term()}) -> failures().
 failures(Results) ->
     maps:from_list([{Node, {Reason, Text}} || {Node, {error, Reason, Text}} <- maps:to_list(Results)]).
@@ -98,9 +110,10 @@ failures(Results) ->
 -spec update(#{node() => pid()}, ferrotrace:options(), pos_integer()) -> ok | {error, failures()}.
 update(Agents, Changes, Timeout) ->
     Round = fun(Mode) ->
-        Update = fun(Node, _) ->
+        Update = fun(Node, Tick) ->
             require_update(Node),
-            ask(map_get(Node, Agents), {update, Changes, Mode})
+            Meanwhile = fun() -> Node = erpc:call(Node, erlang, node, []), Tick() end,
+            ask_patiently(map_get(Node, Agents), {update, Changes, Mode}, Meanwhile, Timeout)
         end,
         case failures(each(maps:keys(Agents), Timeout, Update)) of
             None when map_size(None) =:= 0 -> ok;
@@ -141,13 +154,31 @@ attach(Node, Payload, Tick) ->
 
 -spec ask(pid(), term()) -> term().
 ask(Agent, Request) ->
-    try gen_server:call(Agent, Request, infinity) of
-        {ok, Reply} -> Reply;
-        {error, _, _} = Failure -> throw(Failure)
-    catch
-        %% It has been stopped before, or has lost its owner.
-        exit:{Reason, _} when Reason =:= noproc; Reason =:= normal -> throw({ended, stopped})
+    reply(gen_server:receive_response(gen_server:send_request(Agent, Request), infinity)).
+
+%% For a request that can take longer than the node may stay silent. `Meanwhile` is run every so often,
+%% and is to tick once it has heard from the node.
+-spec ask_patiently(pid(), term(), Meanwhile :: fun(() -> term()), Timeout :: pos_integer()) -> term().
+ask_patiently(Agent, Request, Meanwhile, Timeout) ->
+    await_reply(gen_server:send_request(Agent, Request), Meanwhile, min(?PROGRESS_MS, 1 + Timeout div 3)).
+
+-spec await_reply(gen_server:request_id(), fun(() -> term()), pos_integer()) -> term().
+await_reply(Request, Meanwhile, Interval) ->
+    case gen_server:wait_response(Request, Interval) of
+        timeout ->
+            _ = Meanwhile(),
+            await_reply(Request, Meanwhile, Interval);
+        Response ->
+            reply(Response)
     end.
+
+-spec reply({reply, term()} | {error, {Reason :: term(), term()}}) -> term().
+reply({reply, {ok, Reply}}) -> Reply;
+reply({reply, {error, _, _} = Failure}) -> throw(Failure);
+%% The agent has been stopped before, or has lost its owner.
+reply({error, {Reason, _}}) when Reason =:= noproc; Reason =:= normal -> throw({ended, stopped});
+reply({error, {noconnection, _}}) -> throw(noconnection);
+reply({error, {Reason, _}}) -> throw({crashed, Reason}).
 
 %% What to add to the agent's wall time to get ours. Each round trip bounds it from both sides.
 %% Where the two OS clocks agree within those bounds they are believed: on one host, or with good

@@ -1,150 +1,141 @@
-%% Estimates the CPU that a trace takes, and chooses what to mute when that is too much.
+%% Charges what a trace's events cost to its account, and says when that is too much.
 %%
-%% A trace earns its share of the schedulers' time, and can save up one second of it for a burst.
+%% A trace is over its budget when the account is in debt and the events go on costing more than it earns.
+%% Live readers spend from the same account, but wait before it is in debt, and so never cause a mute.
 -module(ferrotrace_budget).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/2, tick/2, restart/2, choose/5]).
+-export([new/2, tick/2, tick_ms/1, expect_change/1]).
 
--export_type([t/0]).
+-export_type([t/0, overrun/0]).
 
 -define(SECOND, 1000000000).
--define(GRACE, (2 * ?SECOND)).
-%% Up to this many single functions are muted before whole modules are.
--define(FEW, 10).
-%% Each takes milliseconds, and the time allowed is checked between rounds.
--define(MODULES_AT_A_TIME, 30).
+-define(TICK_MS, 100).
+%% While the cost is over the budget, and for a while after a change that may raise it.
+-define(QUICK_TICK_MS, 10).
+-define(PROBATION, (?SECOND div 3)).
+%% By how much of a second's earnings a trace in debt may overrun. So a short burst mutes nothing.
+-define(TOLERANCE, 0.2).
+%% What a traced event costs beside its timed span grows with that span, as in caches that have gone
+%% cold. The `ramp` benchmark checks this factor against the OS's clock.
+-define(TIMED_FACTOR, 1.25).
 
 -record(budget, {
-    share :: float(),
-    costs :: ferrotrace_calibration:costs(),
-    %% The nanoseconds that it may still spend.
-    credit :: number(),
-    %% The last look: its time, and the recorder's counts.
-    time :: integer(),
-    stats :: ferrotrace_recorder:stats(),
-    %% The callbacks counted when the recorder's heat was last taken.
-    heat_from :: non_neg_integer(),
-    heat_time :: integer(),
-    over_since :: integer() | undefined
+    account :: ferrotrace_account:t(),
+    %% Times and costs are nanoseconds.
+    callback_cost :: float(),
+    ticked_at :: integer(),
+    quick_until :: integer(),
+    %% By how much the events have cost more than was allowed, since they last cost less.
+    overrun = 0 :: number(),
+    %% Of the node's account: what it had spent at the last tick, and for how long it has been overdrawn.
+    shared_spent = 0 :: non_neg_integer(),
+    overdrawn_for = 0 :: non_neg_integer()
 }).
 
 -opaque t() :: #budget{}.
--type heat() :: [{mfa() | ferrotrace_class:t(), Share :: float()}].
+%% All are parts of the present cost.
+-type overrun() :: #{
+    %% What has to go.
+    excess := float(),
+    %% Callbacks that gave no event: calls that a pattern refused, and flagged processes being scheduled.
+    silent := float(),
+    %% The hottest first.
+    heat := [{mfa() | ferrotrace_class:t(), float()}]
+}.
 
--spec new(ferrotrace_plan:t(), ferrotrace_recorder:t()) -> t() | none.
-new(#{options := #{budget := infinity}}, _) ->
-    none;
-new(#{options := #{budget := Percent}}, Recorder) ->
-    {Share, Costs} = {Percent / 100, ferrotrace_calibration:costs()},
-    Stats = ferrotrace_recorder:stats(Recorder),
-    Empty = #budget{share = Share, costs = Costs, credit = 0, time = 0, stats = Stats, heat_from = 0, heat_time = 0},
-    (restart(Recorder, Empty))#budget{credit = Share * cores() * ?SECOND}.
+-spec new(ferrotrace_account:t(), ferrotrace_recorder:t()) -> t().
+new(Account, Recorder) ->
+    _ = ferrotrace_recorder:take_reading(Recorder),
+    Now = erlang:monotonic_time(nanosecond),
+    Cost = ferrotrace_calibration:callback_cost(),
+    expect_change(#budget{account = Account, callback_cost = Cost, ticked_at = Now, quick_until = Now}).
 
-%% Measures afresh from now: what came before is dealt with.
--spec restart(ferrotrace_recorder:t(), t()) -> t().
-restart(Recorder, Budget) ->
-    {_, #budget{heat_time = Now} = Cooled} = take_heat(Recorder, Budget),
-    Cooled#budget{time = Now, stats = ferrotrace_recorder:stats(Recorder), credit = 0}.
+%% Says that more is about to be traced, so that the next ticks come quickly.
+-spec expect_change(t()) -> t().
+expect_change(Budget) ->
+    Budget#budget{quick_until = erlang:monotonic_time(nanosecond) + ?PROBATION}.
 
--spec cores() -> pos_integer().
-cores() ->
-    lists:min([erlang:system_info(Limit) || Limit <- [schedulers_online, logical_processors_available]]).
+%% When the next tick is due.
+-spec tick_ms(t()) -> pos_integer().
+tick_ms(#budget{ticked_at = Last, quick_until = Until, overrun = Overrun}) when Last < Until; Overrun > 0 ->
+    ?QUICK_TICK_MS;
+tick_ms(#budget{}) ->
+    ?TICK_MS.
 
-%% `Excess` is the part of the present cost that has to go.
--spec tick(ferrotrace_recorder:t(), t()) -> {ok, t()} | {over, Excess :: float(), heat(), t()} | hopeless.
-tick(Recorder, #budget{share = Share, credit = Credit, time = Then, over_since = OverSince} = Budget) ->
-    {Now, Stats} = {erlang:monotonic_time(nanosecond), ferrotrace_recorder:stats(Recorder)},
-    Capacity = cores() * max(1, Now - Then),
-    Cost = cost(Stats, Budget),
-    Left = min(Share * cores() * ?SECOND, Credit + Share * Capacity - Cost),
-    Next = Budget#budget{credit = Left, time = Now, stats = Stats},
+-spec tick(ferrotrace_recorder:reading(), t()) -> {within | overrun(), t()}.
+tick(#{own_threads := OwnThreads} = Reading, #budget{account = Account, ticked_at = Last} = Budget) ->
+    Now = erlang:monotonic_time(nanosecond),
+    Elapsed = max(1, Now - Last),
+    InCallbacks = cost(Reading, Budget),
+    Cost = InCallbacks + OwnThreads,
+    ferrotrace_account:charge(Account, Cost),
+    Ticked = follow_shared(Elapsed, Budget#budget{ticked_at = Now}),
+    {Rate, IsInDebt} = allowance(Ticked),
+    Overrun = min(Rate * ?SECOND, max(0, Budget#budget.overrun + Cost - Rate * Elapsed)),
     if
-        Left >= 0, Now - Budget#budget.heat_time > ?SECOND ->
-            {ok, element(2, take_heat(Recorder, Next#budget{over_since = undefined}))};
-        Left >= 0 ->
-            {ok, Next#budget{over_since = if Cost =< Share * Capacity -> undefined; true -> OverSince end}};
-        is_integer(OverSince), Now - OverSince > ?GRACE ->
-            hopeless;
+        %% No mute saves what the idle drain takes.
+        InCallbacks < OwnThreads / 10 -> {within, Ticked#budget{overrun = 0}};
+        not IsInDebt; Overrun < ?TOLERANCE * Rate * ?SECOND; Cost =< Rate * Elapsed ->
+            {within, Ticked#budget{overrun = Overrun}};
         true ->
-            %% What is left will run more often once the rest is out of its way, so aim lower.
-            Load = min(0.9, Cost / Capacity),
-            Excess = 1 - 0.7 * Share * (1 - Load) / Load,
-            {Heat, Cooled} = take_heat(Recorder, Next),
-            {over, Excess, Heat, Cooled#budget{over_since = if is_integer(OverSince) -> OverSince; true -> Now end}}
+            Parts = parts(Reading, Budget),
+            {Parts#{excess => excess(Cost / Elapsed, Rate)}, expect_change(Ticked#budget{overrun = 0})}
     end.
 
--spec cost(ferrotrace_recorder:stats(), t()) -> float().
-cost(Stats, #budget{stats = Earlier, costs = #{callback := Callback, event := Event, byte := Byte}}) ->
-    Since = fun(Key) -> map_get(Key, Stats) - map_get(Key, Earlier) end,
-    Callback * Since(callbacks) + Event * (Since(accepted) + Since(refused)) + Byte * Since(raw_bytes).
+%% The VM calls back once more for each event, to hand it over.
+-spec cost(#{callbacks := number(), events := number(), timed := number(), _ => _}, t()) -> float().
+cost(#{callbacks := Callbacks, events := Events, timed := Timed}, #budget{callback_cost = Callback}) ->
+    Callback * (Callbacks + Events) + ?TIMED_FACTOR * Timed.
 
-%% Each function's and event class's share of the callbacks, the hottest first.
--spec take_heat(ferrotrace_recorder:t(), t()) -> {heat(), t()}.
-take_heat(Recorder, #budget{heat_from = From} = Budget) ->
-    Counts = ferrotrace_recorder:take_heat(Recorder),
-    #{callbacks := Callbacks} = ferrotrace_recorder:stats(Recorder),
-    Weights =
-        [{MFA, 2 * Calls} || {{_, _, _} = MFA, Calls} <- Counts] ++
-            [{Class, lists:sum([Count || {Tag, Count} <- Counts, is_atom(Tag), lists:member(Tag, Tags)])}
-                || Class <- ferrotrace_class:all(), Tags <- [ferrotrace_class:tags(Class)]],
-    Total = lists:max([1, Callbacks - From, total(Weights)]),
-    {hottest_first([{What, Weight / Total} || {What, Weight} <- Weights]),
-        Budget#budget{heat_from = Callbacks, heat_time = erlang:monotonic_time(nanosecond)}}.
-
--spec total([{term(), number()}]) -> number().
-total(Heat) ->
-    lists:sum([Share || {_, Share} <- Heat]).
-
--spec hottest_first([{What, number()}]) -> [{What, number()}].
-hottest_first(Heat) ->
-    lists:reverse(lists:keysort(2, Heat)).
-
-%% What to mute next: functions or modules, then argument filters, event classes, and last what
-%% triggers watch. A group is passed over while the cost plainly lies elsewhere.
--spec choose(float(), heat(), ferrotrace_patterns:by_module(), fun((mfa()) -> boolean()), [ferrotrace_class:t()]) ->
-    [ferrotrace_target:mute()].
-choose(Excess, Heat, Patterns, IsWatched, Classes) ->
-    Functions = [Entry || {{M, F, A}, _} = Entry <- Heat, is_map_key({F, A}, maps:get(M, Patterns, #{}))],
-    Filtered = [
-        {M, F, A}
-     || {M, Some} <- maps:to_list(Patterns), {{F, A}, MatchSpec} <- maps:to_list(Some),
-        ferrotrace_match_spec:is_filter(MatchSpec)
-    ],
-    {Watched, Own} = lists:partition(fun({MFA, _}) -> IsWatched(MFA) end, Functions),
-    {WatchedFilters, Filters} = lists:partition(IsWatched, Filtered),
-    Events = [Entry || {Class, _} = Entry <- Heat, lists:member(Class, Classes)],
-    Matters = fun(Group) -> Group =/= [] andalso total(Group) >= Excess / 3 end,
-    Unexplained = 1 - total(Heat) >= Excess / 3,
-    Choices = [
-        {Matters(Own), functions_or_modules(Excess, Own)},
-        {Unexplained andalso Filters =/= [], Filters},
-        {Matters(Events), enough(Excess, Events)},
-        {Unexplained andalso Events =/= [] andalso not Matters(Watched), enough(0, Events)},
-        {Matters(Watched), enough(Excess, Watched)},
-        {true, WatchedFilters}
-    ],
-    element(2, lists:keyfind(true, 1, Choices)).
-
--spec functions_or_modules(float(), heat()) -> [ferrotrace_target:mute()].
-functions_or_modules(Excess, Heat) ->
-    case enough(Excess, Heat) of
-        Few when length(Few) =< ?FEW ->
-            Few;
-        _ ->
-            ByModule = maps:groups_from_list(fun({{Module, _, _}, _}) -> {Module, '_', '_'} end, Heat),
-            Modules = hottest_first([{Module, total(Own)} || {Module, Own} <- maps:to_list(ByModule)]),
-            lists:sublist(enough(Excess, Modules), ?MODULES_AT_A_TIME)
+-spec follow_shared(pos_integer(), t()) -> t().
+follow_shared(Elapsed, #budget{account = Account, shared_spent = Before, overdrawn_for = Time} = Budget) ->
+    case ferrotrace_account:shared(Account) of
+        [Shared] ->
+            Spent = ferrotrace_account:spent(Shared),
+            IsOverspending = Spent - Before > ferrotrace_account:rate(Shared) * Elapsed,
+            case ferrotrace_account:credit(Shared) < 0 of
+                true when IsOverspending -> Budget#budget{shared_spent = Spent, overdrawn_for = Time + Elapsed};
+                _ -> Budget#budget{shared_spent = Spent, overdrawn_for = max(0, Time - Elapsed)}
+            end;
+        [] ->
+            Budget#budget{overdrawn_for = 0}
     end.
 
-%% The hottest that together make up the excess, and at least one. If all of them do not, the long
-%% cold tail is spared.
--spec enough(number(), [{What, number()}]) -> [What].
-enough(Excess, Heat) ->
-    take(min(Excess, 0.999 * total(Heat)), Heat).
+%% The rate that the trace may spend at, and whether it has no savings for more. While the node's
+%% account stays overdrawn, the rate halves ten times a second. So the dearest traces give way first.
+-spec allowance(t()) -> {Rate :: float(), IsInDebt :: boolean()}.
+allowance(#budget{account = Account, overdrawn_for = 0}) ->
+    {ferrotrace_account:rate(Account), ferrotrace_account:credit(Account) < 0};
+allowance(#budget{account = Account, overdrawn_for = Time}) ->
+    {ferrotrace_account:rate(Account) / math:pow(2, min(6, 10 * Time / ?SECOND)), true}.
 
--spec take(number(), [{What, number()}]) -> [What].
-take(Excess, [{What, Share} | Heat]) when Share < Excess -> [What | take(Excess - Share, Heat)];
-take(_, [{What, _} | _]) -> [What];
-take(_, []) -> [].
+%% What is left will run more often once the rest is out of its way, so this aims below the rate.
+-spec excess(Used :: float(), Rate :: float()) -> float().
+excess(Used, Rate) ->
+    Load = min(0.9, Used / ferrotrace_account:cpus()),
+    1 - 0.7 * (1 - Load) * Rate / Used.
+
+%% A `return_to` is in no class, and its cost is spread over the rest.
+-spec parts(ferrotrace_recorder:reading(), t()) -> #{silent := float(), heat := [{term(), float()}]}.
+parts(#{callbacks := Callbacks, events := Events, heat := Samples} = Reading, Budget) ->
+    Silent = Budget#budget.callback_cost * max(0, Callbacks - 2 * Events) / cost(Reading, Budget),
+    Costs = [
+        {What, cost(#{callbacks => 2 * Count, events => Count, timed => Timed}, Budget)}
+     || {Counted, Count, Timed} <- Samples, What <- mutable(Counted)
+    ],
+    Total = lists:sum([Cost || {_, Cost} <- Costs]),
+    Grouped = maps:groups_from_list(fun({What, _}) -> What end, fun({_, Cost}) -> Cost end, Costs),
+    Heat = [{What, (1 - Silent) * lists:sum(Some) / Total} || {What, Some} <- maps:to_list(Grouped)],
+    #{silent => Silent, heat => lists:reverse(lists:keysort(2, Heat))}.
+
+%% What would have to be muted to stop the events of a function or a tag.
+-spec mutable(mfa() | atom()) -> [mfa() | ferrotrace_class:t()].
+mutable({_, _, _} = MFA) ->
+    [MFA];
+mutable(Tag) ->
+    case ferrotrace_class:of_tag(Tag) of
+        {ok, Class} -> [Class];
+        _ -> []
+    end.

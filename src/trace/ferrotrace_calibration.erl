@@ -1,19 +1,15 @@
-%% Measures, once for the life of the node, what tracing costs on this machine.
+%% Measures, once for the life of the node, the part of an event's cost that cannot be timed in place:
+%% the VM's way from a traced function to a callback, and back.
 -module(ferrotrace_calibration).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([prepare/1, costs/0, probe/1]).
-
--export_type([costs/0]).
+-export([prepare/1, callback_cost/0, probe/1]).
 
 -define(STEPS, 500).
 -define(ROUNDS, 7).
 
-%% In nanoseconds.
--type costs() :: #{callback := float(), event := float(), byte := float()}.
-
-%% Measures the costs, if the plan has a budget and they are not known yet.
+%% Measures the cost, if the plan has a budget and it is not known yet.
 -spec prepare(ferrotrace_plan:t()) -> ok | ferrotrace:error().
 prepare(#{options := #{budget := Budget}}) when is_number(Budget) ->
     case persistent_term:get(?MODULE, none) of
@@ -23,52 +19,45 @@ prepare(#{options := #{budget := Budget}}) when is_number(Budget) ->
 prepare(_) ->
     ok.
 
-%% Call this only after `prepare/1`.
--spec costs() -> costs().
-costs() ->
+%% In nanoseconds. Call this only after `prepare/1`.
+-spec callback_cost() -> float().
+callback_cost() ->
     persistent_term:get(?MODULE).
 
 -spec calibrate() -> ok | ferrotrace:error().
 calibrate() ->
-    {ok, Plan} = ferrotrace_plan:new(open, [], #{ring => 1 bsl 20, buffer => 8 bsl 20}),
+    {ok, Plan} = ferrotrace_plan:new(open, [], #{suspended => true, ring => 1 bsl 16, buffer => 1 bsl 16}),
     case ferrotrace_recording:open(Plan, ferrotrace_recording:new(Plan)) of
         {ok, #{recorder := Recorder}} -> persistent_term:put(?MODULE, measure(Recorder));
         {error, _} = Error -> Error
     end.
 
--spec measure(ferrotrace_recorder:t()) -> costs().
+-spec measure(ferrotrace_recorder:t()) -> float().
 measure(Recorder) ->
     Vm = ferrotrace_vm:open(ferrotrace_recorder:id(Recorder)),
     try
-        Untraced = step(x),
+        Untraced = step(),
         ferrotrace_vm:set_functions(Vm, {?MODULE, probe, 1}, meta, []),
-        {Small, Large} = {step(x), step(lists:seq(1, 100))},
-        ferrotrace_recorder:suspend(Recorder, true),
         %% The VM makes two callbacks for a call that is discarded.
-        Discarded = step(x),
-        #{
-            callback => max(10.0, (Discarded - Untraced) / 2),
-            event => max(10.0, Small - Discarded),
-            byte => max(0.0, (Large - Small) / 100)
-        }
+        max(10.0, (step() - Untraced) / 2)
     after
         ferrotrace_vm:close(Vm),
         ferrotrace_recorder:finish(Recorder, stopped)
     end.
 
 %% The quickest round is the one that was disturbed least.
--spec step(term()) -> float().
-step(Argument) ->
+-spec step() -> float().
+step() ->
     Round = fun() ->
         Start = erlang:monotonic_time(nanosecond),
-        loop(?STEPS, Argument),
+        loop(?STEPS),
         erlang:monotonic_time(nanosecond) - Start
     end,
     lists:min([Round() || _ <- lists:seq(1, ?ROUNDS)]) / ?STEPS.
 
--spec loop(non_neg_integer(), term()) -> ok.
-loop(0, _) -> ok;
-loop(Steps, Argument) -> ?MODULE:probe(Argument), loop(Steps - 1, Argument).
+-spec loop(non_neg_integer()) -> ok.
+loop(0) -> ok;
+loop(Steps) -> ?MODULE:probe(Steps), loop(Steps - 1).
 
 -spec probe(term()) -> ok.
 probe(_) ->

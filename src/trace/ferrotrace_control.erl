@@ -1,4 +1,4 @@
-%% What a trace wants of the VM, what it holds back, and `reconcile/2`, which brings the VM in line.
+%% What a trace wants of the VM, what it holds back, and `reconcile/1`, which brings the VM in line.
 %%
 %% Starting, an update, a reloaded module, a restarted process and a mute each change one of the first
 %% two, and then reconcile. This is part of the state of the trace's process, and runs there.
@@ -6,8 +6,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/4, update/4, work/1, tick/1, handle/2, close/1]).
--export([target/1, vm/1, report/1]).
+-export([new/4, update/4, work/1, tick/1, tick_ms/1, handle/2, close/1]).
+-export([target/1, vm/1, report/1, pending/1]).
 
 -export_type([t/0]).
 
@@ -21,11 +21,14 @@
 -record(control, {
     plan :: ferrotrace_plan:t(),
     target :: ferrotrace_target:t(),
-    mutes = [] :: [ferrotrace_target:mute()],
-    ever_muted = [] :: [ferrotrace_target:mute()],
+    restraint :: ferrotrace_restraint:t(),
     settings :: ferrotrace_settings:t(),
+    is_in_line = false :: boolean(),
+    %% The recorder is held during the start, so it does no harm then if a wildcard sets too much.
+    leeway = any :: ferrotrace_patterns:leeway(),
     recorder :: ferrotrace_recorder:t(),
-    budget :: ferrotrace_budget:t() | none,
+    account :: ferrotrace_account:t(),
+    report = #{} :: #{atom() => term()},
     %% The records to write once the VM is in line, the newest first.
     notes = [] :: [{reloaded | updated, map()}],
     %% Monotonic milliseconds.
@@ -35,44 +38,47 @@
 
 -opaque t() :: #control{}.
 
--spec new(ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_recorder:t()) -> t().
-new(Plan, Prepared, Vm, Recorder) ->
-    %% The recorder is held, so it does no harm if a wildcard sets too much for a moment.
-    reconcile(any, #control{
+-spec new(ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_recording:t()) -> t().
+new(Plan, Prepared, Vm, #{recorder := Recorder, account := Account}) ->
+    reconcile(#control{
         plan = Plan,
         target = ferrotrace_target:adopt(Prepared, undefined),
+        restraint = ferrotrace_restraint:new(Plan, Recorder, Account),
         settings = ferrotrace_settings:new(Vm),
         recorder = Recorder,
-        budget = ferrotrace_budget:new(Plan, Recorder),
+        account = Account,
         scanned_at = erlang:monotonic_time(millisecond)
     }).
 
-%% `Note` is the data of the `updated` record. The budget starts afresh.
+%% `Note` is the data of the `updated` record.
 -spec update(ferrotrace_plan:t(), ferrotrace_target:t(), Note :: map(), t()) -> t().
-update(Plan, Prepared, Note, #control{target = Current, mutes = Mutes, recorder = Recorder} = Control) ->
-    reconcile(none, Control#control{
+update(Plan, Prepared, Note, #control{target = Current, restraint = Restraint, notes = Notes} = Control) ->
+    reconcile(Control#control{
         plan = Plan,
         target = ferrotrace_target:adopt(Prepared, Current),
-        mutes = [Mute || {results, _} = Mute <- Mutes],
-        budget = ferrotrace_budget:new(Plan, Recorder),
-        notes = [{updated, Note} | Control#control.notes]
+        restraint = ferrotrace_restraint:update(Plan, Restraint),
+        notes = [{updated, Note} | Notes]
     }).
 
 %% Says what the VM is to have. `work/1` then makes the changes.
--spec reconcile(ferrotrace_patterns:leeway(), t()) -> t().
-reconcile(Leeway, #control{target = Target, mutes = Mutes, settings = Settings} = Control) ->
-    Control#control{settings = ferrotrace_settings:want(ferrotrace_target:wanted(Target, Mutes), Leeway, Settings)}.
+-spec reconcile(t()) -> t().
+reconcile(#control{target = Target, restraint = Restraint, settings = Settings, leeway = Leeway} = Control) ->
+    Wanted = ferrotrace_target:wanted(Target, ferrotrace_restraint:mutes(Restraint)),
+    with_report(Control#control{settings = ferrotrace_settings:want(Wanted, Leeway, Settings), is_in_line = false}).
 
 %% Makes changes in the VM for a short time. With `more`, call it again soon.
 -spec work(t()) -> {more | done, t()}.
-work(#control{settings = Settings, recorder = Recorder, notes = Notes} = Control) ->
+work(#control{is_in_line = true} = Control) ->
+    {done, Control};
+work(#control{settings = Settings, recorder = Recorder, notes = Notes, restraint = Restraint} = Control) ->
     case ferrotrace_settings:work(?SLICE_MS, Settings) of
         {more, Next} ->
             {more, Control#control{settings = Next}};
         {done, Next} ->
             Write = fun({Kind, Data}) -> ferrotrace_recorder:note(Recorder, Kind, undefined, Data) end,
             lists:foreach(Write, lists:reverse(Notes)),
-            {done, Control#control{settings = Next, notes = []}}
+            InLine = Control#control{settings = Next, is_in_line = true, leeway = none, notes = []},
+            {done, with_report(InLine#control{restraint = ferrotrace_restraint:settled(Restraint)})}
     end.
 
 -spec close(t()) -> ok.
@@ -89,23 +95,32 @@ vm(#control{settings = Settings}) ->
 
 %% This module's part of the summary.
 -spec report(t()) -> #{atom() => term()}.
-report(#control{target = Target, ever_muted = Mutes}) ->
-    (ferrotrace_target:matched(Target))#{muted => functions(Mutes), muted_events => classes(Mutes)}.
+report(#control{report = Report}) ->
+    Report.
 
--spec functions([ferrotrace_target:mute()]) -> [{module(), atom(), arity() | '_'}].
-functions(Mutes) ->
-    lists:uniq([case Mute of {results, MFA} -> MFA; _ -> Mute end || Mute <- Mutes, is_tuple(Mute)]).
+-spec with_report(t()) -> t().
+with_report(#control{target = Target, restraint = Restraint} = Control) ->
+    Report = maps:merge(ferrotrace_target:matched(Target), ferrotrace_restraint:report(Target, Restraint)),
+    Control#control{report = Report}.
 
--spec classes([ferrotrace_target:mute()]) -> [atom()].
-classes(Mutes) ->
-    lists:filter(fun is_atom/1, Mutes).
+%% How much is still to be changed.
+-spec pending(t()) -> #{modules := non_neg_integer(), processes := non_neg_integer()}.
+pending(#control{settings = Settings}) ->
+    ferrotrace_settings:pending(Settings).
 
-%% Call this ten times a second. Anything but `ok` is a reason to end.
+%% When the next tick is due.
+-spec tick_ms(t()) -> pos_integer().
+tick_ms(#control{restraint = Restraint}) ->
+    ferrotrace_restraint:tick_ms(Restraint).
+
+%% Anything but `ok` is a reason to end.
 -spec tick(t()) -> {ok | budget | cleared, t()}.
-tick(Control) ->
-    case scan_if_due(follow_names(Control)) of
-        {ok, Scanned} -> keep_budget(Scanned);
-        cleared -> {cleared, Control}
+tick(#control{account = Account} = Control) ->
+    case ferrotrace_account:timed(Account, fun() -> scan_if_due(follow_names(Control)) end) of
+        {_, {ok, #control{target = Target, restraint = Restraint, is_in_line = IsInLine} = Scanned}} ->
+            restrain(ferrotrace_restraint:tick(Target, vm(Scanned), not IsInLine, Restraint), Scanned);
+        {_, cleared} ->
+            {cleared, Control}
     end.
 
 %% Takes a message that the trace's process has no other use for.
@@ -125,11 +140,9 @@ handle({?MODULE, look_for_successors} = Again, #control{eager_until = Until} = C
         false ->
             Followed#control{eager_until = undefined}
     end;
-handle({ferrotrace_recorder, {frames, MFA}}, #control{mutes = Mutes} = Control) ->
-    case lists:member({results, MFA}, Mutes) of
-        true -> Control;
-        false -> mute(return_frames, [{results, MFA}], Control)
-    end;
+handle({ferrotrace_recorder, {frames, MFA}}, #control{restraint = Restraint} = Control) ->
+    {ok, Guarded} = restrain(ferrotrace_restraint:guard(MFA, Restraint), Control),
+    Guarded;
 handle(_, Control) ->
     Control.
 
@@ -137,7 +150,7 @@ handle(_, Control) ->
 follow_names(#control{target = Target} = Control) ->
     case ferrotrace_target:follow_names(Target, vm(Control)) of
         Target -> Control;
-        Followed -> reconcile(none, Control#control{target = Followed})
+        Followed -> reconcile(Control#control{target = Followed})
     end.
 
 -spec scan_if_due(t()) -> {ok, t()} | cleared.
@@ -153,53 +166,25 @@ pick_up(cleared, _) ->
     cleared;
 pick_up({ok, [], Target}, Control) ->
     {ok, Control#control{target = Target}};
-pick_up({ok, Changed, Target}, #control{settings = Settings, mutes = Mutes, notes = Notes} = Control) ->
-    #{patterns := Traced} = ferrotrace_target:wanted(Target, Mutes),
+pick_up({ok, Changed, Target}, #control{settings = Settings, restraint = Restraint, notes = Notes} = Control) ->
+    #{patterns := Traced} = ferrotrace_target:wanted(Target, ferrotrace_restraint:mutes(Restraint)),
     Late = [
         {reloaded, #{module => Module, since => Since}}
      || {Module, Since} <- Changed, is_map_key(Module, Traced), not ferrotrace_settings:is_traced_on_load(Settings)
     ],
     Forgotten = ferrotrace_settings:forget([Module || {Module, _} <- Changed], Settings),
-    {ok, reconcile(none, Control#control{target = Target, settings = Forgotten, notes = Late ++ Notes})}.
+    {ok, reconcile(Control#control{target = Target, settings = Forgotten, notes = Late ++ Notes})}.
 
--spec keep_budget(t()) -> {ok | budget, t()}.
-keep_budget(#control{budget = none} = Control) ->
-    {ok, Control};
-keep_budget(#control{budget = Budget, recorder = Recorder, target = Target, mutes = Mutes, plan = Plan} = Control) ->
-    case ferrotrace_budget:tick(Recorder, Budget) of
-        {ok, Next} ->
-            {ok, Control#control{budget = Next}};
-        hopeless ->
-            {budget, Control};
-        {over, Excess, Heat, Next} ->
-            #{patterns := Patterns} = ferrotrace_target:wanted(Target, Mutes),
-            IsWatched = fun(MFA) -> ferrotrace_code:is_watched(MFA, ferrotrace_target:code(Target)) end,
-            Classes = ferrotrace_plan:seen_classes(Plan) -- Mutes,
-            Chosen = ferrotrace_budget:choose(Excess, Heat, Patterns, IsWatched, Classes),
-            Muted = mute(budget, Chosen, Control#control{budget = ferrotrace_budget:restart(Recorder, Next)}),
-            case {ferrotrace_target:wanted(Target, Muted#control.mutes), Classes -- Chosen} of
-                {#{patterns := None}, []} when map_size(None) =:= 0 -> {budget, Muted};
-                _ -> {ok, Muted}
-            end
+%% A trace with a ring waits for better times, however much it has to hold back.
+-spec restrain({ferrotrace_restraint:change(), ferrotrace_restraint:t()}, t()) -> {ok | budget, t()}.
+restrain({#{has_changed := HasChanged, hot := Hot, is_hopeless := IsHopeless}, Restraint}, Control) ->
+    Restrained =
+        case HasChanged of
+            true -> reconcile(Control#control{restraint = Restraint});
+            false -> Control#control{restraint = Restraint}
+        end,
+    Hurried = Restrained#control{settings = ferrotrace_settings:hurry(Hot, Restrained#control.settings)},
+    case IsHopeless andalso not is_map_key(ring, map_get(options, Control#control.plan)) of
+        true -> {budget, Hurried};
+        false -> {ok, Hurried}
     end.
-
--spec mute(budget | return_frames, [ferrotrace_target:mute()], t()) -> t().
-mute(_, [], Control) ->
-    Control;
-mute(Cause, New, #control{recorder = Recorder, mutes = Mutes, ever_muted = Ever, plan = Plan} = Control) ->
-    Data = #{cause => Cause, functions => functions(New), events => classes(New)},
-    Write = fun(Some) -> ferrotrace_recorder:note(Recorder, muted, undefined, Data#{functions := Some}) end,
-    lists:foreach(Write, batches(functions(New))),
-    case Plan of
-        #{options := #{print := _}} -> ok;
-        #{} -> ferrotrace_own:warn("~ts.", [ferrotrace_lines:log_text(muted, Data)])
-    end,
-    reconcile(none, Control#control{mutes = Mutes ++ New, ever_muted = lists:uniq(Ever ++ New)}).
-
-%% So many as fit in a record, whatever `max_term_bytes` is.
--spec batches([Item]) -> [[Item]].
-batches(Items) when length(Items) =< 50 ->
-    [Items];
-batches(Items) ->
-    {Batch, Rest} = lists:split(50, Items),
-    [Batch | batches(Rest)].

@@ -15,8 +15,11 @@
     recorder := ferrotrace_recorder:t() | none,
     options := ferrotrace_options:t(),
     skew := integer(),
+    account := ferrotrace_account:t(),
     %% The part of the summary that the trace's process knows.
     report := #{atom() => term()},
+    %% How far the start is, while it goes on.
+    starting := ferrotrace_printer:progress() | none,
     sources := ferrotrace_sources:t(),
     %% The recorder's settings for `file` and `ring_file`, whose paths are filled in.
     files := #{file := map() | nil, ring_file := binary() | nil},
@@ -30,7 +33,11 @@ new(#{options := Options, skew := Skew}) ->
         recorder => none,
         options => Options,
         skew => Skew,
-        report => #{functions => 0, processes => 0, muted => [], muted_events => []},
+        account => ferrotrace_account:new(),
+        report => #{
+            functions => 0, processes => 0, muted => [], muted_events => [], muted_now => [], deaf_triggers => []
+        },
+        starting => loading,
         sources => [],
         files => #{file => nil, ring_file => nil},
         snapshots => atomics:new(1, [])

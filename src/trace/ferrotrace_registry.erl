@@ -8,7 +8,7 @@
 
 -behaviour(gen_server).
 
--export([start_link/0, is_running/0, start/1, update/3, stop/1, stop/2, stop_all/0]).
+-export([start_link/0, is_running/0, start/1, update/3, stop/1, stop/2, stop_all/0, await_end/1]).
 -export([lookup/1, info/1, recorder/1, ring/1, list/0]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 
@@ -32,7 +32,8 @@
     %% What the trace's process is doing, and for whom. An update has the plan that it would leave.
     doing :: {start, gen_server:from()} | {update, gen_server:from(), ferrotrace_plan:t()} | nothing,
     updates = [] :: [update()],
-    stoppers = [] :: [gen_server:from()],
+    %% Those who wait for its end.
+    waiting = [] :: [gen_server:from()],
     %% It is known just before the process exits.
     outcome :: {ok, ferrotrace:summary()} | ferrotrace:error() | undefined
 }).
@@ -89,6 +90,14 @@ home({ferrotrace, Home, _} = Trace) when Home =/= node(), Home =/= nonode@nohost
     end;
 home(_) ->
     node().
+
+%% Gives the reason once the trace has ended.
+-spec await_end(trace()) -> term().
+await_end(Trace) ->
+    case call(node(), {await_end, Trace}, infinity, {error, stopping}) of
+        {ok, #{reason := Reason}} -> Reason;
+        {error, _} -> crashed
+    end.
 
 -spec stop_all() -> ok.
 stop_all() ->
@@ -172,10 +181,12 @@ handle_call({update, Trace, Changes, Mode}, From, State) ->
 handle_call({stop, Trace}, From, State) ->
     handle_call({stop, Trace, stopped}, From, State);
 handle_call({stop, Trace, Reason}, From, State) ->
+    stop_if_running(Trace, Reason, State),
+    handle_call({await_end, Trace}, From, State);
+handle_call({await_end, Trace}, From, State) ->
     case find(Trace, State) of
-        {running, Pid, #running{stoppers = Stoppers} = Running} ->
-            ferrotrace_trace:stop(Pid, Reason),
-            {noreply, store(Pid, Running#running{stoppers = [From | Stoppers]}, State)};
+        {running, Pid, #running{waiting = Waiting} = Running} ->
+            {noreply, store(Pid, Running#running{waiting = [From | Waiting]}, State)};
         {ended, Summary, _} ->
             {reply, {ok, Summary}, State};
         {error, _} = Error ->
@@ -191,11 +202,15 @@ handle_call(list, _From, #state{running = Running} = State) ->
 
 -spec handle_cast({stop, trace()}, state()) -> {noreply, state()}.
 handle_cast({stop, Trace}, State) ->
-    case find(Trace, State) of
-        {running, Pid, _} -> ferrotrace_trace:stop(Pid, stopped);
-        _ -> ok
-    end,
+    stop_if_running(Trace, stopped, State),
     {noreply, State}.
+
+-spec stop_if_running(ferrotrace:trace_ref(), Reason :: atom(), state()) -> ok.
+stop_if_running(Trace, Reason, State) ->
+    case find(Trace, State) of
+        {running, Pid, _} -> ferrotrace_trace:stop(Pid, Reason);
+        _ -> ok
+    end.
 
 -spec handle_info(term(), state()) -> {noreply, state()} | {noreply, state(), hibernate}.
 handle_info({ferrotrace_trace, Pid, News}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
@@ -319,7 +334,7 @@ conclude(#running{trace = Trace, recording = Recording, doing = Doing, updates =
         nothing -> ok
     end,
     lists:foreach(fun({Updater, _, _}) -> gen_server:reply(Updater, ForUpdaters) end, Updates),
-    lists:foreach(fun(Stopper) -> gen_server:reply(Stopper, Outcome) end, Gone#running.stoppers),
+    lists:foreach(fun(Waiter) -> gen_server:reply(Waiter, Outcome) end, Gone#running.waiting),
     case Outcome of
         {ok, Summary} -> remember(Trace, Summary, Recording, State);
         {error, _} -> State

@@ -8,18 +8,16 @@
 -export([listen/1, init/1, handle_event/2, handle_call/2]).
 
 %% The calling process gets `{ferrotrace_signal, sigusr2}` for each signal.
+%%
+%% The signal stays handled for good, and OTP then ignores it. Its earlier setting cannot be read, and by
+%% default it kills the VM, which whoever has learnt to send it for a snapshot does not expect.
 -spec listen(boolean()) -> ok.
 listen(true) ->
     ok = gen_event:add_sup_handler(erl_signal_server, ?MODULE, self()),
     os:set_signal(sigusr2, handle);
 listen(false) ->
     _ = gen_event:delete_handler(erl_signal_server, ?MODULE, []),
-    %% The earlier setting cannot be read, and by default the signal kills the VM. So where a
-    %% handler that is not OTP's own might want the signal, it stays handled.
-    case gen_event:which_handlers(erl_signal_server) -- [erl_signal_handler, prim_tty_sighandler] of
-        [] -> os:set_signal(sigusr2, default);
-        _ -> ok
-    end.
+    ok.
 
 -spec init(pid()) -> {ok, pid()}.
 init(Listener) ->

@@ -42,10 +42,15 @@ of_stats(#{options := Options, report := Report} = Recording, Stats, Events) ->
         files => ferrotrace_recording:paths(Stats, Recording),
         options => Options
     },
-    case Stats of
-        #{ring_span := nil} -> Summary;
-        #{ring_span := Span} -> Summary#{ring_seconds => Span / 1.0e9}
-    end.
+    maps:merge(Summary, maps:merge(ring_seconds(Stats), starting(Recording, Stats))).
+
+-spec ring_seconds(ferrotrace_recorder:stats()) -> #{ring_seconds => float()}.
+ring_seconds(#{ring_span := nil}) -> #{};
+ring_seconds(#{ring_span := Span}) -> #{ring_seconds => Span / 1.0e9}.
+
+-spec starting(ferrotrace_recording:t(), ferrotrace_recorder:stats()) -> #{starting => ferrotrace_printer:progress()}.
+starting(#{starting := Progress}, #{reason := running}) when Progress =/= none -> #{starting => Progress};
+starting(_, _) -> #{}.
 
 -spec counts(ferrotrace_recording:t()) -> #{mfa() | atom() => pos_integer()}.
 counts(#{recorder := none}) -> #{};

@@ -23,6 +23,8 @@
 -define(TICK_MS, 100).
 %% The pause between two slices of changes, in which processes of lower priority get their turn.
 -define(PAUSE_MS, 1).
+%% How often a start that takes long says how far it is.
+-define(PROGRESS_MS, 1000).
 
 %% With `check`, an update is only refused or not, and nothing changes.
 -type update_mode() :: apply | check.
@@ -94,6 +96,7 @@ init({Registry, Trace, #{options := Options} = Plan}) ->
         actions = ferrotrace_actions:new(Trace, Plan, fun() -> stop(Self, stopped) end),
         time_offset = erlang:time_offset(nanosecond)
     },
+    erlang:send_after(?PROGRESS_MS, Self, progress),
     {ok, prepare(Plan, set_deadline(Options, State))}.
 
 -spec handle_call(term(), gen_server:from(), state()) -> {noreply, state()}.
@@ -128,15 +131,17 @@ handle_info({'EXIT', Pid, _}, #state{actions = Actions} = State) ->
         false -> {noreply, State#state{actions = ferrotrace_actions:exited(Pid, Actions)}}
     end;
 handle_info(tick, #state{recording = #{recorder := Recorder}} = State) ->
-    erlang:send_after(?TICK_MS, self(), tick),
     case ferrotrace_recorder:stats(Recorder) of
         #{reason := running} = Stats -> tick(follow_the_node(State#state{stats = Stats}));
         #{} -> end_by_itself(stopped, State)
     end;
-handle_info(patrol, #state{plan = Plan, recording = #{recorder := Recorder}} = State) ->
-    erlang:send_after(patrol_interval(Plan), self(), patrol),
-    ferrotrace_recorder:patrol(Recorder),
+handle_info(patrol, #state{plan = Plan, recording = #{recorder := Recorder, account := Account}} = State) ->
+    schedule_patrol(Plan),
+    _ = ferrotrace_account:timed(Account, fun() -> ferrotrace_recorder:patrol(Recorder) end),
     {noreply, State};
+handle_info(progress, #state{request = start} = State) ->
+    erlang:send_after(?PROGRESS_MS, self(), progress),
+    {noreply, show_progress(State)};
 handle_info(work, State) ->
     {noreply, work(State#state{is_working = false})};
 handle_info(_, #state{control = none} = State) ->
@@ -201,11 +206,11 @@ open_recorder(#state{plan = #{options := Options} = Plan, recording = Unopened} 
 -spec take_control(ferrotrace_target:t() | none, state()) -> state().
 take_control(none, State) ->
     State;
-take_control(Target, #state{plan = Plan, recording = #{recorder := Recorder}} = State) ->
+take_control(Target, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
     Vm = ferrotrace_vm:open(ferrotrace_recorder:id(Recorder)),
     tell({vm, Vm}, State),
-    self() ! patrol,
-    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Recorder)}.
+    schedule_patrol(Plan),
+    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Recording)}.
 
 -spec apply_update(ferrotrace_plan:t(), ferrotrace_plan:changes(), ferrotrace_target:t() | none, state()) -> state().
 apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = Recording, control = Control} = State) ->
@@ -239,7 +244,7 @@ work(#state{control = Control} = State) ->
     case ferrotrace_control:work(Control) of
         {more, Next} ->
             erlang:send_after(?PAUSE_MS, self(), work),
-            State#state{control = Next, is_working = true};
+            report(State#state{control = Next, is_working = true});
         {done, Next} ->
             in_line(report(State#state{control = Next}))
     end.
@@ -247,9 +252,26 @@ work(#state{control = Control} = State) ->
 %% The VM has all that is wanted, so a request whose plan is in force is done.
 -spec in_line(state()) -> state().
 in_line(#state{request = Request, helper = undefined} = State) when Request =/= none ->
-    done(ok, start_readers(State));
+    done(ok, start_readers(publish_progress(none, State)));
 in_line(State) ->
     State.
+
+-spec show_progress(state()) -> state().
+show_progress(#state{control = Control, plan = #{options := Options}} = State) ->
+    Progress =
+        case Control of
+            none -> loading;
+            _ -> ferrotrace_control:pending(Control)
+        end,
+    case Options of
+        #{print := _} -> ferrotrace_printer:progress(Progress, Options);
+        #{} -> ok
+    end,
+    publish_progress(Progress, State).
+
+-spec publish_progress(ferrotrace_printer:progress() | none, state()) -> state().
+publish_progress(Progress, #state{recording = Recording} = State) ->
+    publish(Recording#{starting := Progress}, State).
 
 -spec done(ok | ferrotrace:error(), state()) -> state().
 done(Result, State) ->
@@ -258,8 +280,8 @@ done(Result, State) ->
 
 -spec start_readers(state()) -> state().
 start_readers(#state{readers = not_started, trace = Trace, plan = Plan, recording = Recording} = State) ->
-    #{recorder := Recorder, report := Matched} = Recording,
-    State#state{readers = ferrotrace_live:start(Trace, Plan, Matched, Recorder)};
+    #{recorder := Recorder, report := Matched, account := Account} = Recording,
+    State#state{readers = ferrotrace_live:start(Trace, Plan, Matched, Recorder, Account)};
 start_readers(State) ->
     State.
 
@@ -267,17 +289,24 @@ start_readers(State) ->
 
 -spec tick(state()) -> result().
 tick(#state{control = none} = State) ->
+    erlang:send_after(?TICK_MS, self(), tick),
     {noreply, State};
 tick(#state{control = Control} = State) ->
     case ferrotrace_control:tick(Control) of
-        {ok, Next} -> {noreply, work(State#state{control = Next})};
-        {Reason, Last} -> end_by_itself(Reason, State#state{control = Last})
+        {ok, Next} ->
+            erlang:send_after(ferrotrace_control:tick_ms(Next), self(), tick),
+            {noreply, work(State#state{control = Next})};
+        {Reason, Last} ->
+            end_by_itself(Reason, State#state{control = Last})
     end.
 
 %% Often enough to catch a slow call soon after its limit.
--spec patrol_interval(ferrotrace_plan:t()) -> pos_integer().
-patrol_interval(#{triggers := Triggers}) ->
-    lists:min([1000 | [max(5, min(?TICK_MS, round(Ms / 4))) || #{on := {slow, _, Ms}} <- Triggers]]).
+-spec schedule_patrol(ferrotrace_plan:t()) -> term().
+schedule_patrol(#{triggers := Triggers}) ->
+    case [max(5, min(?TICK_MS, round(Ms / 4))) || #{on := {slow, _, Ms}} <- Triggers] of
+        [] -> ok;
+        Intervals -> erlang:send_after(lists:min(Intervals), self(), patrol)
+    end.
 
 %% Keeps the node's name and the files' wall clock up to date.
 -spec follow_the_node(state()) -> state().
@@ -338,7 +367,8 @@ finish(Reason, How, #state{recording = #{recorder := Recorder}, control = Contro
         none -> ok;
         _ -> ferrotrace_control:close(Control)
     end,
-    #state{recording = Recording, stats = Stats, readers = Readers, actions = Actions} = start_readers(report(State)),
+    #state{recording = Recording, stats = Stats, readers = Readers, actions = Actions} =
+        start_readers(publish_progress(none, report(State))),
     Parts = #{recording => Recording, stats => Stats, readers => Readers, actions => Actions},
     tell({ended, ferrotrace_ending:finish(Reason, How, Parts)}, State).
 

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([resolve/1, patterns/2, on_load/1, count/1, is_watched/2]).
+-export([resolve/1, patterns/2, on_load/1, count/1, watchers/2]).
 -export([scan/1, reload/2]).
 
 -export_type([t/0, scan/0]).
@@ -182,11 +182,11 @@ on_load(#code{on_load = OnLoad}) ->
 count(#code{counts = Counts}) ->
     lists:sum(maps:values(Counts)).
 
-%% Whether a trigger or `within` needs the function.
--spec is_watched(mfa(), t()) -> boolean().
-is_watched({Module, Name, Arity}, Code) ->
+%% The triggers that need the function, and `within` if that does.
+-spec watchers(mfa(), t()) -> [ferrotrace_match_spec:watcher()].
+watchers({Module, Name, Arity}, Code) ->
     {_, Watchers} = about(Module, Code),
-    lists:any(fun({_, Rules}) -> ferrotrace_select:applying(Rules, Name, Arity) =/= [] end, Watchers).
+    [Watcher || {Watcher, Rules} <- Watchers, ferrotrace_select:applying(Rules, Name, Arity) =/= []].
 
 %% Looks for modules that came or went, and at the code of the next few that are known.
 -spec scan(t()) -> {scan(), t()}.

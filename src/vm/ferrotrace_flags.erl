@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/1, want/3, step/1, pending/1]).
+-export([new/1, want/3, step/1, pending/1, is_settled/1]).
 
 -export_type([t/0, population/0]).
 
@@ -113,6 +113,10 @@ set_for_new(#flags{population = #{group := Group}, wanted = Wanted} = Flags) ->
 pending(#flags{to_review = Review, to_enrol = Enrol}) ->
     length(Review) + length(Enrol).
 
+-spec is_settled(t()) -> boolean().
+is_settled(#flags{to_review = Review, to_enrol = Enrol}) ->
+    Review =:= [] andalso Enrol =:= [].
+
 %% Deals with one process or port, or with one group.
 -spec step(t()) -> {more, t()} | done.
 step(#flags{to_review = [{newcomers, Known} | Rest]} = Flags) ->
@@ -121,6 +125,11 @@ step(#flags{to_review = [Who | Rest], vm = Vm} = Flags) ->
     case ferrotrace_vm:has_flags(Vm, Who) of
         true -> {more, review(Who, Flags#flags{to_review = Rest})};
         false -> {more, Flags#flags{to_review = Rest}}
+    end;
+step(#flags{to_enrol = [existing_processes | Rest]} = Flags) ->
+    case ferrotrace_crowd:is_crowded() of
+        true -> {more, Flags#flags{to_enrol = processes() ++ Rest}};
+        false -> {more, enrol(existing_processes, Flags#flags{to_enrol = Rest})}
     end;
 step(#flags{to_enrol = [Who | Rest]} = Flags) ->
     {more, enrol(Who, Flags#flags{to_enrol = Rest})};
@@ -137,10 +146,10 @@ review(Who, Flags) ->
     enrol(Who, Flags).
 
 -spec enrol(ferrotrace_vm:who(), t()) -> t().
-enrol(Who, #flags{wanted = Wanted, parked = Parked} = Flags) ->
+enrol(Who, #flags{wanted = Wanted, parked = Parked, population = #{group := Group}} = Flags) ->
     set(Who, Wanted, Flags),
     case Wanted of
-        [] -> Flags#flags{parked = [Who | Parked]};
+        [] when Group =/= all -> Flags#flags{parked = [Who | Parked]};
         _ -> Flags
     end.
 

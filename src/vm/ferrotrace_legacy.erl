@@ -15,6 +15,8 @@
 -define(TABLE, ferrotrace_vm).
 %% The trace's process has this flag, which gives no event, to show when a tool clears all flags.
 -define(CANARY_FLAG, scheduler_id).
+%% How many processes lose their flags between two pauses.
+-define(BETWEEN_PAUSES, 5000).
 
 %% The recorder's id.
 -type t() :: pos_integer() | none.
@@ -204,20 +206,46 @@ has_our_filter(Id, Event) ->
 
 -spec set_flags(t(), ferrotrace_vm:who(), boolean(), [atom()]) -> term().
 set_flags(Id, Group, false, Flags) when Group =:= existing_processes; Group =:= existing_ports ->
-    lists:foreach(fun(Who) -> set_flags(Id, Who, false, Flags) end, members(Group));
+    take_from_each(Id, members(Group), Flags, ?BETWEEN_PAUSES);
 set_flags(Id, Who, false, Flags) ->
-    case has_flags(Id, Who) of
-        true -> trace(Who, false, Flags);
-        false -> 0
-    end;
+    change_flags(Id, Who, false, Flags);
 set_flags(Id, Who, true, Flags) ->
     case ets:insert_new(?TABLE, {{Id, flags, set}, true}) of
         true -> set_flags(Id, self(), true, [?CANARY_FLAG]);
         false -> ok
     end,
-    case lists:member(Who, [existing_processes, existing_ports]) orelse is_free(Id, Who) of
+    case lists:member(Who, [existing_processes, existing_ports]) of
         true -> trace(Who, true, [{tracer, ferrotrace_tracer, Id} | Flags]);
-        false -> 0
+        false -> change_flags(Id, Who, true, Flags)
+    end.
+
+%% The caller has high priority, so it pauses for others to get their turn.
+-spec take_from_each(t(), [ferrotrace_vm:who()], [atom()], UntilPause :: non_neg_integer()) -> ok.
+take_from_each(_, [], _, _) ->
+    ok;
+take_from_each(Id, Members, Flags, 0) ->
+    receive after 1 -> take_from_each(Id, Members, Flags, ?BETWEEN_PAUSES) end;
+take_from_each(Id, [Who | Rest], Flags, UntilPause) ->
+    _ = change_flags(Id, Who, false, Flags),
+    take_from_each(Id, Rest, Flags, UntilPause - 1).
+
+%% Asking whose a process is takes several times as long as changing its flags. So in a crowd the VM is
+%% left to refuse another tool's process. It logs an error for each, so after the first we ask again.
+-spec change_flags(t(), ferrotrace_vm:who(), On :: boolean(), [atom()]) -> term().
+change_flags(Id, Who, On, Flags) ->
+    WithTracer = [{tracer, ferrotrace_tracer, Id} | Flags],
+    case is_pid(Who) andalso ferrotrace_crowd:is_crowded() andalso not ets:member(?TABLE, {Id, flags, shared}) of
+        true ->
+            case trace(Who, On, WithTracer) =:= 0 andalso is_process_alive(Who) of
+                true -> ets:insert(?TABLE, {{Id, flags, shared}, true});
+                false -> ok
+            end;
+        false ->
+            case {On, info(Who, tracer)} of
+                {_, {ferrotrace_tracer, Id}} -> trace(Who, On, WithTracer);
+                {true, []} -> trace(Who, On, WithTracer);
+                _ -> 0
+            end
     end.
 
 -spec trace(ferrotrace_vm:who(), boolean(), [term()]) -> non_neg_integer().

@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/1, want/4, step/1, pending/1, find_lost/3, forget/2]).
+-export([new/1, want/4, hurry/2, step/1, pending/1, find_lost/3, forget/2]).
 
 -export_type([t/0, by_function/0, by_module/0, leeway/0]).
 
@@ -58,6 +58,12 @@ plan_changes(#patterns{set = Set} = Patterns) ->
     Goal = goal(Patterns),
     Differing = [Module || Module <- maps:keys(maps:merge(Set, Goal)), in(Module, Set) =/= in(Module, Goal)],
     Patterns#patterns{queue = Differing, is_fresh = true}.
+
+%% Moves these modules to the front of the queue, in this order.
+-spec hurry([module()], t()) -> t().
+hurry(Modules, #patterns{queue = Queue} = Patterns) ->
+    Later = Queue -- Modules,
+    Patterns#patterns{queue = (Modules -- (Modules -- Queue)) ++ Later}.
 
 -spec in(module(), by_module()) -> by_function().
 in(Module, All) ->

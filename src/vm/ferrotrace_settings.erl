@@ -6,7 +6,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/1, vm/1, want/3, work/2, pending/1, forget/2, is_traced_on_load/1, find_lost/3, keeps_flags/2]).
+-export([new/1, vm/1, want/3, hurry/2, work/2, pending/1]).
+-export([forget/2, is_traced_on_load/1, find_lost/3, keeps_flags/2]).
 
 -export_type([t/0]).
 
@@ -40,6 +41,11 @@ want(#{kind := Kind, patterns := Patterns, population := Population, flags := Fl
         flags = ferrotrace_flags:want(Population, Flags, Ready#settings.flags),
         has_flags = Flags -- [ports] =/= []
     }.
+
+%% The changes to these modules are made first.
+-spec hurry([module()], t()) -> t().
+hurry(Modules, #settings{patterns = Patterns} = Settings) ->
+    Settings#settings{patterns = ferrotrace_patterns:hurry(Modules, Patterns)}.
 
 -spec set_filters(ferrotrace_plan:filters(), t()) -> t().
 set_filters(Classes, #settings{vm = Vm, filters = Old} = Settings) ->
@@ -121,4 +127,4 @@ find_lost(Modules, Probes, #settings{patterns = Patterns}) ->
 %% False if another tool has cleared the flags of all processes, or of one of these.
 -spec keeps_flags([pid()], t()) -> boolean().
 keeps_flags(Pids, #settings{vm = Vm, has_flags = HasFlags, flags = Flags}) ->
-    not HasFlags orelse ferrotrace_flags:pending(Flags) > 0 orelse ferrotrace_vm:keeps_flags(Vm, Pids).
+    not HasFlags orelse not ferrotrace_flags:is_settled(Flags) orelse ferrotrace_vm:keeps_flags(Vm, Pids).

@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([prepare/4, adopt/2, wanted/2, matched/1, code/1]).
+-export([prepare/4, adopt/2, wanted/2, matched/1, classes/1, is_needed/2, deaf_triggers/2, can_return/3]).
 -export([scan/2, follow_names/2, is_missing_a_name/1]).
 
 -export_type([t/0, mute/0, wanted/0]).
@@ -15,8 +15,9 @@
 -define(PATTERN_PROBES, 300).
 -define(PROCESS_PROBES, 100).
 
-%% Something that is held back: a function, a module, a function's results, or a class of events.
--type mute() :: mfa() | {module(), '_', '_'} | {results, mfa()} | ferrotrace_class:t().
+%% Something that is held back: a function, a module, a function's results, or a class of events. With
+%% `call` it is the flags through which processes give their calls.
+-type mute() :: mfa() | {module(), '_', '_'} | {results, mfa()} | ferrotrace_class:t() | call.
 -type wanted() :: #{
     kind := ferrotrace_vm:kind(),
     patterns := ferrotrace_patterns:by_module(),
@@ -109,7 +110,23 @@ kind(#{}) -> local.
 
 -spec flags(ferrotrace_plan:t(), [mute()]) -> [atom()].
 flags(Plan, Mutes) ->
-    lists:map(fun ferrotrace_class:flag/1, ferrotrace_plan:seen_classes(Plan) -- Mutes) ++ call_flags(Plan).
+    Flags = fun
+        (call) -> call_flags(Plan);
+        (Class) -> [ferrotrace_class:flag(Class)]
+    end,
+    lists:flatmap(Flags, flagged_classes(Plan) -- Mutes).
+
+%% All that needs flags on processes.
+-spec classes(t()) -> [ferrotrace_class:t() | call].
+classes(#target{plan = Plan}) ->
+    flagged_classes(Plan).
+
+-spec flagged_classes(ferrotrace_plan:t()) -> [ferrotrace_class:t() | call].
+flagged_classes(Plan) ->
+    case call_flags(Plan) of
+        [] -> ferrotrace_plan:seen_classes(Plan);
+        _ -> ferrotrace_plan:seen_classes(Plan) ++ [call]
+    end.
 
 -spec call_flags(ferrotrace_plan:t()) -> [atom()].
 call_flags(#{watchers := Watchers, options := #{call_tree := CallTree, detail := Detail}} = Plan) ->
@@ -124,9 +141,40 @@ call_flags(#{watchers := Watchers, options := #{call_tree := CallTree, detail :=
 matched(#target{code = Code, procs = Procs}) ->
     #{functions => ferrotrace_code:count(Code), processes => ferrotrace_procs:count(Procs)}.
 
--spec code(t()) -> ferrotrace_code:t().
-code(#target{code = Code}) ->
-    Code.
+%% Whether a trigger or `within` would miss what this holds back.
+-spec is_needed(mute(), t()) -> boolean().
+is_needed(Mute, #target{plan = Plan} = Target) ->
+    lists:member(Mute, ferrotrace_plan:trigger_classes(Plan)) orelse deafened(Mute, Target) =/= [].
+
+%% The watchers that miss calls or results through a mute. A muted module keeps what they watch.
+-spec deafened(mute(), t()) -> [ferrotrace_match_spec:watcher()].
+deafened(call, #target{plan = #{watchers := Watchers}}) ->
+    Watchers;
+deafened({_, _, Arity} = MFA, #target{code = Code}) when is_integer(Arity) ->
+    ferrotrace_code:watchers(MFA, Code);
+deafened({results, MFA}, #target{code = Code}) ->
+    lists:filter(fun ferrotrace_match_spec:opens_frame/1, ferrotrace_code:watchers(MFA, Code));
+deafened(_, _) ->
+    [].
+
+%% The numbers of the triggers that can miss their event while these are muted.
+-spec deaf_triggers([mute()], t()) -> [pos_integer()].
+deaf_triggers(Mutes, #target{plan = #{triggers := Triggers}} = Target) ->
+    Deafened = [Bits || Mute <- Mutes, #{bits := Bits} <- deafened(Mute, Target)],
+    MissesCalls = lists:any(fun(Mute) -> is_tuple(Mute) orelse Mute =:= call end, Mutes),
+    IsDeaf = fun({Number, Trigger}) ->
+        case {Trigger, ferrotrace_triggers:classes(Trigger)} of
+            {_, [Class]} -> lists:member(Class, Mutes);
+            {#{on := {event, _}}, []} -> MissesCalls;
+            _ -> lists:any(fun(Bits) -> Bits band ferrotrace_triggers:bit(Number) =/= 0 end, Deafened)
+        end
+    end,
+    [Number || {Number, _} <- lists:filter(IsDeaf, lists:enumerate(Triggers))].
+
+%% False for `gc` while another tool, which began during the mute, traces collections too.
+-spec can_return(mute(), t(), ferrotrace_vm:t()) -> boolean().
+can_return(gc, #target{procs = Procs}, Vm) -> ferrotrace_procs:shared_gc(Procs, Vm) =:= [];
+can_return(_, _, _) -> true.
 
 %% Picks up the modules that were loaded or removed, and gives them with the time since which calls
 %% may have been missed. `cleared` if another tool has taken our settings away.

@@ -28,8 +28,9 @@ pub enum What {
 #[allow(missing_docs)]
 pub struct Node {
     pub what: What,
-    /// Wall time.
+    /// Wall time, if the trace has its clock. Else only differences mean anything.
     pub start: i64,
+    pub has_clock: bool,
     pub duration: Option<i64>,
     pub own: Spent,
     /// False if the row ends before the call's return or the request's reply.
@@ -50,6 +51,7 @@ impl Node {
         Node {
             what,
             start: event.time.saturating_add(meta.first_offset),
+            has_clock: meta.offset.is_some(),
             duration: None,
             own: Spent::default(),
             finished: true,

@@ -150,7 +150,7 @@ impl Printer<'_> {
         }
         let (kind, tracee) = (item.event.kind, item.event.tracee.map(|id| &**id));
         let name = tracee.and_then(|id| item.meta.process(id, "name"));
-        let line = Line { wall_time: item.wall_time(), kind, tracee, name, parts, placement };
+        let line = Line { wall_time: item.known_wall_time(), kind, tracee, name, parts, placement };
         self.layout.line(self.wording(item.home), &line)
     }
 }

@@ -4,6 +4,7 @@
 //! block is encoded, which happens on another thread.
 
 use std::collections::TryReserveError;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::bytes::{put_sized, put_tagged, put_varint};
 use crate::kinds::{Kind, RecordKind};
@@ -287,6 +288,19 @@ impl BlockWriter {
     pub fn rewind(&mut self, checkpoint: Checkpoint) {
         self.bytes.truncate(checkpoint.0);
         self.symbols.truncate(checkpoint.1);
+    }
+
+    /// Runs `write`, which writes whole events. If it panics, the block is left as it was, and
+    /// the result is false.
+    #[inline(always)]
+    pub fn attempt(&mut self, write: impl FnOnce(&mut Self)) -> bool {
+        let (checkpoint, tracee, last_time) = (self.checkpoint(), self.tracee, self.last_time);
+        let is_written = catch_unwind(AssertUnwindSafe(|| write(self))).is_ok();
+        if !is_written {
+            self.rewind(checkpoint);
+            (self.tracee, self.last_time) = (tracee, last_time);
+        }
+        is_written
     }
 
     /// A whole gap record: from `time` on, `count` events are missing.

@@ -119,6 +119,7 @@ named_enum! {
         Trigger = "trigger",
         Stack = "stack",
         Muted = "muted",
+        Unmuted = "unmuted",
         Reloaded = "reloaded",
         Updated = "updated",
         Memory = "memory",
@@ -134,7 +135,7 @@ impl RecordKind {
     /// Whether it explains why events are there or missing, so that no filter should hide it.
     pub fn is_context(self) -> bool {
         use RecordKind::*;
-        matches!(self, Gap | Muted | Updated | Trigger)
+        matches!(self, Gap | Muted | Unmuted | Updated | Trigger)
     }
 }
 

@@ -98,7 +98,7 @@ unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTer
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 5]>()) };
     match arguments[1].small() {
-        Some(id) if !REGISTRY.is_active(id as u64) => prepared(&OK),
+        Some(id) if !REGISTRY.is_looking(id as u64) => prepared(&OK),
         Some(id) => to_recorder(env, id as u64, arguments),
         None => to_receiver(env, arguments),
     }
@@ -106,7 +106,7 @@ unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTer
 
 #[inline(never)]
 extern "C" fn to_recorder<'a>(env: Env<'a>, id: u64, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
-    take(arguments, |_, event| record::trace(env, id, event, REGISTRY.status(id)?.is_suspended()))
+    take(arguments, |_, event| record::trace(env, id, event, REGISTRY.status(id)?))
 }
 
 #[inline(never)]

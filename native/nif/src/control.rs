@@ -1,11 +1,12 @@
 //! The NIFs that start, steer and ask a recorder. `ferrotrace_tracer` has their specs.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrotrace_format::{Fields, Kind, RecordKind, Word};
-use ferrotrace_recorder::{Counted, Lane, OpenError, Reason, Recorder, Saved, Sighting};
+use ferrotrace_recorder::{
+    Cost, Counted, Lane, MeterReading, OpenError, Reason, Recorder, Saved, Sighting, Status,
+};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
 use crate::host::{self, Known, Test, Vm, mfa};
@@ -86,12 +87,6 @@ fn recorder_update(
     atoms::ok()
 }
 
-#[rustler::nif]
-fn recorder_limit_terms(handle: Handle, bytes: usize) -> Atom {
-    handle.recorder().host.max_term_bytes.store(bytes, Relaxed);
-    atoms::ok()
-}
-
 #[rustler::nif(schedule = "DirtyIo")]
 fn recorder_flush(handle: Handle, milliseconds: u64) -> bool {
     handle.recorder().flush(Duration::from_millis(milliseconds))
@@ -110,8 +105,6 @@ struct Stats<'a> {
     file_numbers: (u64, u64),
     ring_span: Option<u64>,
     untracked: u64,
-    callbacks: u64,
-    raw_bytes: u64,
     reason: Term<'a>,
 }
 
@@ -128,8 +121,6 @@ fn recorder_stats<'a>(env: Env<'a>, handle: Handle) -> NifResult<Stats<'a>> {
         file_numbers: (stats.file_numbers.start, stats.file_numbers.end),
         ring_span: stats.ring_span,
         untracked: stats.untracked,
-        callbacks: stats.callbacks,
-        raw_bytes: stats.raw_bytes,
         reason: match stats.reason {
             None => atoms::running().encode(env),
             Some(Reason::WriteError(number)) => {
@@ -140,22 +131,48 @@ fn recorder_stats<'a>(env: Env<'a>, handle: Handle) -> NifResult<Stats<'a>> {
     })
 }
 
-fn counts(env: Env, counts: Vec<(Counted, u64)>) -> NifResult<Vec<(Term, u64)>> {
-    let name = |(counted, total)| match counted {
-        Counted::Function(function) => Ok((mfa(function).encode(env), total)),
-        Counted::Tag(kind) => Ok((Atom::from_str(env, kind.name())?.encode(env), total)),
-    };
-    counts.into_iter().map(name).collect()
+/// A function's `{M, F, A}`, or a kind's tag.
+fn name(env: Env, counted: Counted) -> NifResult<Term> {
+    Ok(match counted {
+        Counted::Function(function) => mfa(function).encode(env),
+        Counted::Tag(kind) => Atom::from_str(env, kind.name())?.encode(env),
+    })
 }
 
 #[rustler::nif]
 fn recorder_totals<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>, u64)>> {
-    counts(env, handle.recorder().totals())
+    let named = |(counted, total)| Ok((name(env, counted)?, total));
+    handle.recorder().totals().into_iter().map(named).collect()
+}
+
+#[derive(NifMap)]
+#[rustler(encode)]
+struct Reading<'a> {
+    callbacks: u64,
+    events: u64,
+    timed: u64,
+    own_threads: u64,
+    heat: Vec<(Term<'a>, u64, u64)>,
 }
 
 #[rustler::nif]
-fn recorder_heat<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>, u64)>> {
-    counts(env, handle.recorder().take_heat())
+fn recorder_reading<'a>(env: Env<'a>, handle: Handle) -> NifResult<Reading<'a>> {
+    let MeterReading { callbacks, total, heat, own_threads } = handle.recorder().take_reading();
+    let named =
+        |(counted, Cost { events, nanoseconds })| Ok((name(env, counted)?, events, nanoseconds));
+    let heat = heat.into_iter().map(named).collect::<NifResult<_>>()?;
+    Ok(Reading { callbacks, events: total.events, timed: total.nanoseconds, own_threads, heat })
+}
+
+#[rustler::nif]
+fn recorder_guard_frames(handle: Handle) -> bool {
+    REGISTRY.guard_frames(handle.recorder().id())
+}
+
+#[rustler::nif]
+fn recorder_forget_frames(handle: Handle) -> Atom {
+    REGISTRY.enter(handle.recorder().id(), |lane| lane.forget_frames());
+    atoms::ok()
 }
 
 #[rustler::nif]
@@ -205,9 +222,13 @@ fn recorder_snapshot<'a>(
     }
 }
 
-/// Runs `work` in a lane of a recorder that keeps anything, with the time.
+/// Runs `work` in a lane, with the time, unless the recorder is held or keeps nothing.
 fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
-    if REGISTRY.is_active(id) {
+    in_lane_if(|status| !status.is_muffled(), id, work)
+}
+
+fn in_lane_if(test: fn(Status) -> bool, id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
+    if REGISTRY.status(id).is_some_and(test) {
         REGISTRY.enter(id, |lane| {
             let time = lane.now(0);
             work(lane, time);
@@ -228,6 +249,7 @@ fn record_kind(name: Term) -> NifResult<RecordKind> {
     RecordKind::from_name(&name.atom_to_string()?).ok_or(Error::BadArg)
 }
 
+/// The budget acts while a trace is still held, so these are written then too.
 #[rustler::nif]
 fn recorder_note<'a>(
     env: Env<'a>,
@@ -237,7 +259,7 @@ fn recorder_note<'a>(
     data: Term<'a>,
 ) -> NifResult<Atom> {
     let kind = record_kind(kind)?;
-    Ok(in_lane(handle.recorder().id(), |lane, time| {
+    Ok(in_lane_if(Status::keeps_records, handle.recorder().id(), |lane, time| {
         record::note(env.into(), lane, (tracee(about), time), kind, |walker| {
             walker.own(data.into(), RECORD_BYTES)
         });

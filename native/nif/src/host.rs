@@ -1,6 +1,6 @@
 //! The VM's side of one recorder.
 
-use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use ferrotrace_format::{FunctionKey, Namer, Word};
 use ferrotrace_recorder::{Host, Notice, TriggerSet};
@@ -39,8 +39,7 @@ pub struct Vm {
     pub minimal: bool,
     /// Whether its blocks have room for a sample.
     pub sampled: bool,
-    /// Lowered for a moment while the budget mutes modules, and never above the option.
-    pub max_term_bytes: AtomicUsize,
+    pub max_term_bytes: usize,
     pub redact: Constants,
     pub triggers: Vec<TriggerTerms>,
 }
@@ -100,6 +99,16 @@ impl Host for Vm {
         return Some(unsafe { std::arch::x86_64::_rdtsc() });
         #[cfg(not(target_arch = "x86_64"))]
         None
+    }
+
+    fn thread_time() -> Option<Duration> {
+        let mut time = std::mem::MaybeUninit::<libc::timespec>::uninit();
+        // SAFETY: the pointer is to room for one `timespec`, which the call fills if it gives zero.
+        let time = unsafe {
+            let status = libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time.as_mut_ptr());
+            (status == 0).then(|| time.assume_init())?
+        };
+        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
     }
 
     fn is_process(&self, word: Word) -> bool {

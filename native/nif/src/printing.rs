@@ -78,7 +78,7 @@ pub enum Answer {
 /// An event that waits for the answers.
 struct Pending {
     time: i64,
-    wall_time: i64,
+    wall_time: Option<i64>,
     kind: Kind,
     tracee: Option<Arc<Id>>,
     name: Option<String>,
@@ -130,7 +130,7 @@ impl Printing {
         let Some(placement) = placement.filter(|_| !is_indentation) else { return Ok(false) };
         let pending = Pending {
             time: event.time,
-            wall_time: event.time.saturating_add(meta.offset.unwrap_or(0)),
+            wall_time: meta.offset.map(|offset| event.time.saturating_add(offset)),
             kind: event.kind,
             tracee: event.tracee.cloned(),
             name: event.tracee.and_then(|id| meta.process(id, "name")).map(String::from),

@@ -1,7 +1,11 @@
 //! Recording: takes an event through a recorder's gates and writes it to a block.
 
+use std::time::Duration;
+
 use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, RecordKind, Word};
-use ferrotrace_recorder::{Admission, Lane, Registry, Sighting, TriggerSet, bits};
+use ferrotrace_recorder::{
+    Admission, Counted, Lane, Registry, Sighting, Status, Stopwatch, TriggerSet, bits,
+};
 use once_cell::sync::OnceCell;
 use rustler::Atom;
 
@@ -16,6 +20,9 @@ pub static REGISTRY: Registry<Vm> = Registry::new();
 
 /// The VM's greatest `backtrace_depth`.
 const MAX_FRAMES: usize = 64;
+/// What the VM takes to walk over one return frame, and the fewest frames that count as a pile.
+const WALK_PER_FRAME: Duration = Duration::from_nanos(3);
+const SMALLEST_PILE: u32 = 1000;
 
 /// The tag of each kind, the commonest first.
 static TAGS: OnceCell<[Word; Kind::Other as usize]> = OnceCell::new();
@@ -43,36 +50,93 @@ pub fn enabled(id: u64, tracee: Term) -> Answer {
 }
 
 #[inline(always)]
-pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, suspended: bool) -> Option<()> {
+pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Option<()> {
+    let (kind, stopwatch) = (kind_of(event.tag), REGISTRY.stopwatch(id, status));
+    // The VM does not ask `enabled` before these.
+    if let Some(stopwatch) = stopwatch
+        && matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom | Kind::ReturnTo)
+    {
+        stopwatch.count::<Vm>();
+    }
     REGISTRY.enter(id, |lane| {
-        let seen = Seen::new(env, event, lane.host());
-        if lane.passes_over(seen.kind, |vm| seen.approved(vm)) {
-            return;
+        let seen = Seen::new(env, event, kind, lane.host());
+        if status.is_muffled() {
+            follow_frames(lane, &seen);
+        } else if !is_about_own_process(&seen, status) {
+            take(env, lane, &seen, status.is_suspended());
         }
-        let time = lane.now(seen.tracee);
-        let (keep, fired) = if lane.is_watched() {
-            let sighting = seen.sighting(lane.host(), time);
-            let verdict = lane.watch(&sighting);
-            (verdict.keep, verdict.fired)
-        } else {
-            (!suspended && seen.bits & bits::RECORD != 0, 0)
-        };
-        let called = seen.function.filter(|_| seen.kind == Kind::Call);
-        match (keep.then(|| lane.admit(seen.kind, time)).flatten(), called) {
-            (Some(Admission::Write(block, vm)), _) => {
-                seen.write(block, vm, time);
-                if seen.kind == Kind::Exit && is_abnormal(env, event.message) {
-                    seen.keep_rare(lane, time);
-                }
-            }
-            (Some(Admission::Count(block)), Some(function)) => _ = block.called(function),
-            (Some(Admission::Count(_)), None) => {}
-            (None, _) => lane.count_unrecorded(seen.kind, called, time),
-        }
-        if fired != 0 {
-            note_firing(env, lane, (seen.tracee, fired), time, Some(&seen));
+        if let Some(stopwatch) = stopwatch.filter(|stopwatch| stopwatch.is_timing()) {
+            stop_timing(stopwatch, lane, &seen);
         }
     })
+}
+
+/// One of Ferrotrace's processes is hidden only once it exists, and these events come before that.
+#[inline(always)]
+fn is_about_own_process(seen: &Seen, status: Status) -> bool {
+    matches!(seen.kind, Kind::Spawned | Kind::GettingLinked)
+        && seen.event.message.tracee().is_some_and(|parent| REGISTRY.is_own(status, parent))
+}
+
+#[inline(never)]
+fn follow_frames(lane: &mut Lane<Vm>, seen: &Seen) {
+    if lane.is_watched() {
+        let time = lane.now(seen.tracee);
+        let sighting = seen.sighting(lane.host(), time);
+        lane.follow_frames(&sighting);
+    }
+}
+
+/// Before a traced tail call, the VM walks over all the return frames that lie on top of the stack.
+/// That is before any callback, so it cannot be timed. Once the guard has stopped a pile from
+/// growing, the calls that made it open no frame, and each of those is charged for the walk.
+#[cold]
+fn stop_timing(stopwatch: &Stopwatch, lane: &Lane<Vm>, seen: &Seen) {
+    use Kind::*;
+    let depth = match seen.kind {
+        Call if seen.bits & bits::FRAME == 0 => lane.depth(seen.tracee),
+        _ => 0,
+    };
+    let walk = if depth >= SMALLEST_PILE { WALK_PER_FRAME * depth } else { Duration::ZERO };
+    let what = match (seen.kind, seen.function) {
+        (Call | ReturnFrom | ExceptionFrom, Some(function)) => Counted::Function(function),
+        (kind, _) => Counted::Tag(kind),
+    };
+    stopwatch.stop::<Vm>(what, walk);
+}
+
+/// Takes an event through the triggers, the gates and the limits, and writes it.
+#[inline(always)]
+fn take<'a>(env: Env<'a>, lane: &mut Lane<Vm>, seen: &Seen<'a>, is_suspended: bool) {
+    if lane.passes_over(seen.kind, |vm| seen.approved(vm)) {
+        return;
+    }
+    let time = lane.now(seen.tracee);
+    let (keep, fired) = if lane.is_watched() {
+        let sighting = seen.sighting(lane.host(), time);
+        let verdict = lane.watch(&sighting);
+        (verdict.keep, verdict.fired)
+    } else {
+        (!is_suspended && seen.bits & bits::RECORD != 0, 0)
+    };
+    match keep.then(|| lane.admit(seen.kind, time)).flatten() {
+        Some(Admission::Write(block, vm)) => {
+            if !block.attempt(|block| seen.write(block, vm, time)) {
+                lane.take_back(seen.kind, time);
+            } else if seen.kind == Kind::Exit && is_abnormal(env, seen.event.message) {
+                seen.keep_rare(lane, time);
+            }
+        }
+        Some(Admission::Count(block)) => {
+            if let (Kind::Call, Some(function)) = (seen.kind, seen.function) {
+                block.called(function);
+            }
+        }
+        None => {}
+    }
+    if fired != 0 {
+        note_firing(env, lane, (seen.tracee, fired), time, Some(seen));
+    }
 }
 
 fn is_abnormal<'a>(env: Env<'a>, reason: Term<'a>) -> bool {
@@ -122,9 +186,9 @@ pub struct Seen<'a> {
 
 impl<'a> Seen<'a> {
     #[inline(always)]
-    fn new(env: Env<'a>, event: Event<'a>, vm: &Vm) -> Self {
+    fn new(env: Env<'a>, event: Event<'a>, kind: Kind, vm: &Vm) -> Self {
         use Kind::*;
-        let (kind, options) = (kind_of(event.tag), event.read_options(env));
+        let options = event.read_options(env);
         let names_function =
             matches!(kind, Call | ReturnTo | ReturnFrom | ExceptionFrom | In | Out);
         let named = if names_function { function(env, event.message) } else { None };

@@ -61,11 +61,16 @@ impl Config {
         let flags = [
             (self.held, Status::HELD),
             (self.suspended, Status::SUSPENDED),
-            (self.detail == Detail::Null, Status::NULL),
+            (self.detail == Detail::Null, Status::DISCARDING),
             (self.hidden.is_some(), Status::HIDING),
             (self.within || !self.triggers.is_empty(), Status::HAS_TRIGGERS),
         ];
         flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).sum()
+    }
+
+    /// The bytes that may wait for a file that has a thread of its own.
+    pub(crate) fn file_queue(&self) -> usize {
+        (self.buffer / 8).min(1 << 20)
     }
 
     /// The shape and number of the blocks. They are small enough for each thread to have several

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use ferrotrace_format::{Frame, FrameKind, Kind, Totals, Word, external};
 
 use crate::capture::{Block, Detail, Shared, Slot, SweepResult};
+use crate::cpu::ThreadCpu;
 use crate::handle::Handle;
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
 use crate::sink::{Deliveries, EncodedBlock, Ending, Metadata, Ring, Sinks};
 use crate::stats::Counted;
-use crate::status::Status;
 use crate::sync::locked;
 
 /// How long an idle thread's events can wait in its lane.
@@ -33,10 +33,9 @@ const LAST_SWEEP: u64 = u64::MAX;
 #[derive(Default)]
 pub struct Progress {
     pub deliveries: Arc<Deliveries>,
-    /// The bytes of events before compression.
-    pub raw_bytes: AtomicU64,
+    /// The CPU time of the trace's threads that the budget has not read yet, in nanoseconds.
+    pub cpu: Arc<AtomicU64>,
     pub totals: Mutex<HashMap<Counted, u64>>,
-    pub heat: Mutex<HashMap<Counted, u64>>,
     sweeps: Mutex<Sweeps>,
     swept: Condvar,
 }
@@ -93,6 +92,7 @@ pub struct Drain<H: 'static> {
     latest: i64,
     bytes_since_sweep: usize,
     payload: Vec<u8>,
+    cpu: ThreadCpu,
 }
 
 impl<H: Host> Drain<H> {
@@ -111,6 +111,7 @@ impl<H: Host> Drain<H> {
             sinks,
             metadata,
             ring,
+            cpu: ThreadCpu::new(progress.cpu.clone(), H::thread_time),
             progress,
             clock,
             watermark: clock[0] - 1,
@@ -186,7 +187,7 @@ impl<H: Host> Drain<H> {
             .into_iter()
             .zip(result.tags)
             .filter(|&(kind, count)| count > 0 && kind != Kind::Call);
-        self.tally(|| tags.clone().map(|(kind, count)| (Counted::Tag(kind), count)));
+        self.tally(tags.map(|(kind, count)| (Counted::Tag(kind), count)));
 
         self.update_metadata();
         self.take_sealed();
@@ -200,6 +201,8 @@ impl<H: Host> Drain<H> {
             self.sinks.repeat_watermark(EncodedBlock::watermark(self.watermark));
         }
         self.bytes_since_sweep = 0;
+        self.sinks.settle();
+        self.cpu.charge();
         self.progress.finish_sweep(number);
     }
 
@@ -214,25 +217,18 @@ impl<H: Host> Drain<H> {
         }
     }
 
-    fn tally<I: Iterator<Item = (Counted, u64)>>(&self, counts: impl Fn() -> I) {
-        let status = self.slot.status.get(self.shared.handle.id());
-        let tables = [
-            (self.shared.detail == Detail::Count, &self.progress.totals),
-            (status.is_some_and(|status| status.has(Status::METERED)), &self.progress.heat),
-        ];
-        for (_, table) in tables.into_iter().filter(|(kept, _)| *kept) {
-            let mut table = locked(table);
-            counts().for_each(|(counted, count)| *table.entry(counted).or_default() += count);
+    fn tally(&self, counts: impl Iterator<Item = (Counted, u64)>) {
+        if self.shared.detail == Detail::Count {
+            let mut totals = locked(&self.progress.totals);
+            counts.for_each(|(counted, count)| *totals.entry(counted).or_default() += count);
         }
     }
 
     fn take_sealed(&mut self) {
         let shared = self.shared.clone();
         for mut block in shared.pool.sealed() {
-            self.tally(|| {
-                let calls = block.writer.calls();
-                calls.map(|(function, calls)| (Counted::Function(function), calls.into()))
-            });
+            let calls = block.writer.calls();
+            self.tally(calls.map(|(function, calls)| (Counted::Function(function), calls.into())));
             // An event that is only counted has reached its destination with that.
             if shared.detail == Detail::Count {
                 let counted = std::mem::take(&mut block.events);
@@ -245,7 +241,7 @@ impl<H: Host> Drain<H> {
                 self.deliver(encoded);
             }
             self.bytes_since_sweep += size;
-            self.progress.raw_bytes.fetch_add(size as u64, Relaxed);
+            self.cpu.charge();
         }
     }
 

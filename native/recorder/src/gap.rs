@@ -17,6 +17,8 @@ pub enum GapCause {
     MaxBytes,
     WriteError,
     SlowReader,
+    /// Writing the event panicked.
+    InternalError,
 }
 
 impl GapCause {
@@ -28,6 +30,7 @@ impl GapCause {
             GapCause::MaxBytes => "max_bytes",
             GapCause::WriteError => "write_error",
             GapCause::SlowReader => "slow_reader",
+            GapCause::InternalError => "internal_error",
         }
     }
 }

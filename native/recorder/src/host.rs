@@ -1,5 +1,7 @@
 //! What a recorder asks of the VM, and what it tells the process that runs the trace.
 
+use std::time::Duration;
+
 use ferrotrace_format::{FunctionKey, Namer, Word};
 
 /// The VM, as far as a recorder needs it.
@@ -8,6 +10,10 @@ pub trait Host: Namer + Send + Sync + 'static {
     fn now(&self) -> i64;
     /// A counter that is much cheaper to read than the time, where the machine has one.
     fn ticks(&self) -> Option<u64>;
+    /// The CPU time that the calling thread has used, where the OS tells.
+    fn thread_time() -> Option<Duration> {
+        None
+    }
     /// Whether the word is a pid.
     fn is_process(&self, word: Word) -> bool;
     /// Whether the process or port still exists.

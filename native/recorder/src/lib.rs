@@ -14,7 +14,7 @@
 //!
 //! 1. `host`, `handle`, `status` and their like: the VM, and the few controls that all parts share.
 //! 2. `triggers`: which triggers an event fires, and whether it is recorded.
-//! 3. `capture`: lanes, blocks, the clock and the limits. Callbacks run this code and the above.
+//! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
 //! 5. `drain`, `recorder` and `registry`, which put these together.
 
@@ -22,6 +22,7 @@
 
 mod capture;
 mod config;
+mod cpu;
 mod drain;
 mod gap;
 mod handle;
@@ -35,13 +36,13 @@ mod status;
 mod sync;
 mod triggers;
 
-pub use capture::{Admission, Detail, Lane, Rate, Selection};
+pub use capture::{Admission, Detail, Lane, Rate, Selection, Stopwatch};
 pub use config::{Config, OpenError};
 pub use host::{Host, Notice};
 pub use reason::Reason;
 pub use recorder::Recorder;
 pub use registry::Registry;
 pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
-pub use stats::{Counted, Stats};
+pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;
-pub use triggers::{Condition, Gate, Sighting, Trigger, TriggerSet, Verdict, bits};
+pub use triggers::{Condition, Gate, OpenFrames, Sighting, Trigger, TriggerSet, Verdict, bits};

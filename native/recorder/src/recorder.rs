@@ -7,16 +7,20 @@ use std::time::Duration;
 
 use ferrotrace_format::{Keyed, Word};
 
-use crate::capture::{Counters, Lane, LaneRole, Limits, Pool, Selection, Shared, Slot};
+use crate::capture::{
+    Counters, Detail, Lane, LaneRole, Limits, Meter, Pool, Selection, Shared, Slot,
+};
 use crate::config::{Config, OpenError};
+use crate::cpu::ThreadCpu;
 use crate::drain::{Drain, Progress};
 use crate::handle::Handle;
 use crate::host::Host;
 use crate::reason::Reason;
 use crate::sink::{
-    FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks, Snapshot,
+    Background, FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks,
+    Snapshot,
 };
-use crate::stats::{Counted, Stats};
+use crate::stats::{Counted, MeterReading, Stats};
 use crate::status::Status;
 use crate::sync::locked;
 use crate::triggers::Watch;
@@ -26,6 +30,8 @@ pub struct Recorder<H: 'static> {
     /// The VM's side of the trace.
     pub host: Arc<H>,
     slot: &'static Slot<H>,
+    meter: &'static Meter,
+    detail: Detail,
     handle: Arc<Handle>,
     metadata: Arc<Metadata>,
     counters: Box<[Arc<Counters>]>,
@@ -39,13 +45,14 @@ impl<H: Host> Recorder<H> {
     /// Sets a recorder up in a slot that the caller has claimed, and starts its drain thread.
     pub(crate) fn start(
         slot: &'static Slot<H>,
+        meter: &'static Meter,
         id: u64,
         config: &Config,
         threads: usize,
         host: H,
     ) -> Result<Self, OpenError> {
         let (shape, blocks) = config.blocks(threads)?;
-        let (recorder, start) = (Recorder::new(slot, id, config, host), config.clock[0]);
+        let (recorder, start) = (Recorder::new(slot, meter, id, config, host), config.clock[0]);
         let shared = Arc::new(Shared {
             handle: recorder.handle.clone(),
             host: recorder.host.clone(),
@@ -55,7 +62,7 @@ impl<H: Host> Recorder<H> {
             keeps_rare: config.ring.is_some(),
             watch: Watch::new(&config.triggers, config.within),
         });
-        let sinks = recorder.open_sinks(config).map_err(OpenError::File)?;
+        let sinks = recorder.open_sinks(config)?;
 
         // Half of the blocks can be open, which leaves the others to be written meanwhile.
         let writers = slot.lanes().len().min(blocks / 2);
@@ -78,13 +85,21 @@ impl<H: Host> Recorder<H> {
         Ok(recorder)
     }
 
-    fn new(slot: &'static Slot<H>, id: u64, config: &Config, host: H) -> Self {
+    fn new(
+        slot: &'static Slot<H>,
+        meter: &'static Meter,
+        id: u64,
+        config: &Config,
+        host: H,
+    ) -> Self {
         let host = Arc::new(host);
         let metadata = Arc::new(Metadata::new(config.header.clone(), config.clock, host.clone()));
         let live_queue = |&bytes: &usize| LiveQueue::new(bytes, metadata.clone());
         Recorder {
             host,
             slot,
+            meter,
+            detail: config.detail,
             handle: Arc::new(Handle::new(id, &slot.status)),
             counters: slot.lanes().iter().map(|_| Arc::default()).collect(),
             progress: Arc::default(),
@@ -95,25 +110,45 @@ impl<H: Host> Recorder<H> {
         }
     }
 
-    fn open_sinks(&self, config: &Config) -> Result<Sinks, FileError> {
+    /// A file can stall. So unless it is the only sink, it gets a thread of its own.
+    fn open_sinks(&self, config: &Config) -> Result<Sinks, OpenError> {
+        let mut files = self.open_files(config).map_err(OpenError::File)?;
+        let mut direct: Vec<Box<dyn Sink>> = Vec::new();
+        direct.extend(self.ring.clone().map(|ring| Box::new(ring) as _));
+        direct.extend(self.live_queues.iter().map(|queue| Box::new(queue.clone()) as _));
+        if direct.is_empty() {
+            direct.append(&mut files);
+        }
+        let start = |file| {
+            let cpu = ThreadCpu::new(self.progress.cpu.clone(), H::thread_time);
+            Background::start(file, config.file_queue(), self.handle.clone(), cpu)
+        };
+        let background = files.into_iter().map(start).collect::<Result<_, _>>();
+        Ok(Sinks {
+            direct,
+            background: background.or(Err(OpenError::Resources))?,
+            handle: self.handle.clone(),
+            deliveries: self.progress.deliveries.clone(),
+        })
+    }
+
+    fn open_files(&self, config: &Config) -> Result<Vec<Box<dyn Sink>>, FileError> {
         let open_file = |(file, counts)| {
             FileSink::new(file, self.handle.clone(), self.metadata.clone(), counts)
         };
         let file = config.file.clone().zip(self.file.clone()).map(open_file).transpose()?;
-        let mut sinks: Vec<Box<dyn Sink>> = Vec::new();
-        sinks.extend(self.ring.clone().map(|ring| Box::new(ring) as _));
-        sinks.extend(self.live_queues.iter().map(|queue| Box::new(queue.clone()) as _));
+        let mut files: Vec<Box<dyn Sink>> = Vec::new();
         if let (Some(path), Some(size)) = (&config.ring_file, config.ring) {
             match RingFile::new(path, size as u64, self.metadata.clone(), config.clock[0]) {
-                Ok(ring_file) => sinks.push(Box::new(ring_file)),
+                Ok(ring_file) => files.push(Box::new(ring_file)),
                 Err(cause) => {
                     file.into_iter().for_each(FileSink::discard);
                     return Err(FileError { path: path.clone(), cause });
                 }
             }
         }
-        sinks.extend(file.map(|file| Box::new(file) as _));
-        Ok(Sinks::new(sinks, self.handle.clone(), self.progress.deliveries.clone()))
+        files.extend(file.map(|file| Box::new(file) as _));
+        Ok(files)
     }
 
     /// The tracer state that leads to this recorder.
@@ -131,7 +166,7 @@ impl<H: Host> Recorder<H> {
         self.handle.set_suspended(|_| suspended);
     }
 
-    /// While held, a recorder ignores every event, whatever its gate and triggers say.
+    /// While held, a recorder records no event and fires no trigger, whatever its gate says.
     pub fn set_held(&self, held: bool) {
         self.handle.set_flag(Status::HELD, held);
     }
@@ -139,7 +174,12 @@ impl<H: Host> Recorder<H> {
     /// Applies a new selection to every lane. It may wait for as long as a callback takes.
     pub fn select(&self, selection: Selection) {
         self.slot.each(self.id(), |lane| lane.select(selection));
+        if selection.metered {
+            self.meter.prepare(self.slot.lanes().len());
+        }
+        let has_to_look = selection.metered || selection.frames;
         self.handle.set_flag(Status::METERED, selection.metered);
+        self.handle.set_flag(Status::NULL, self.detail == Detail::Null && !has_to_look);
     }
 
     /// Replaces keys of the header, for the files and snapshots that are begun from now on.
@@ -167,8 +207,6 @@ impl<H: Host> Recorder<H> {
             kept,
             lost,
             untracked: self.handle.untracked(),
-            callbacks: self.slot.lanes().iter().map(|cell| cell.callbacks.load(Relaxed)).sum(),
-            raw_bytes: self.progress.raw_bytes.load(Relaxed),
             reason: self.handle.reason(),
             ..Stats::default()
         };
@@ -188,9 +226,17 @@ impl<H: Host> Recorder<H> {
         locked(&self.progress.totals).iter().map(|(&counted, &total)| (counted, total)).collect()
     }
 
-    /// For a metered trace, the same for all that it has seen since this was last asked.
-    pub fn take_heat(&self) -> Vec<(Counted, u64)> {
-        locked(&self.progress.heat).drain().collect()
+    /// What a metered trace has cost since this was last asked. The first reading can have what an
+    /// earlier trace in the same slot left.
+    pub fn take_reading(&self) -> MeterReading {
+        // After the end, the meter may be another trace's.
+        if self.handle.reason().is_some() {
+            return MeterReading::default();
+        }
+        MeterReading {
+            own_threads: self.progress.cpu.swap(0, Relaxed),
+            ..self.meter.take_reading()
+        }
     }
 
     /// Says what wall time a monotonic time was, after the VM's offset has changed.

@@ -8,17 +8,20 @@ use std::time::SystemTime;
 
 use ferrotrace_format::Word;
 
-use crate::capture::{Lane, Slot, WordSet};
+use crate::capture::{Lane, Meter, Slot, Stopwatch, WordSet};
 use crate::config::{Config, OpenError};
 use crate::host::Host;
 use crate::reason::Reason;
 use crate::recorder::Recorder;
 use crate::status::{Status, StatusWord};
 use crate::sync::locked;
+use crate::triggers::OpenFrames;
 
 const SLOTS: usize = 64;
 /// Lanes beyond the VM's threads, for the drain and for threads that nobody expected.
 const SPARE_LANES: usize = 8;
+/// With more return frames than this on the node, no function may go on piling them up.
+const MAX_FRAMES: u64 = 250_000;
 
 /// Numbers threads from zero, in order of their first event.
 #[inline(always)]
@@ -36,14 +39,16 @@ fn thread_number() -> usize {
 /// Every recorder of one VM.
 pub struct Registry<H: 'static> {
     slots: [Slot<H>; SLOTS],
-    /// For each slot: who is not traced, and its recorder.
+    /// For each slot: who is not traced, what it costs, its open return frames, and its recorder.
     hidden: [WordSet<32>; SLOTS],
+    meters: [Meter; SLOTS],
+    frames: [AtomicU64; SLOTS],
     recorders: [Mutex<Weak<Recorder<H>>>; SLOTS],
     /// A bit for each slot that was ever used.
     used: AtomicU64,
     generation: AtomicU64,
     /// Ferrotrace's own processes.
-    ours: WordSet<512>,
+    ours: WordSet<1024>,
 }
 
 impl<H: Host> Registry<H> {
@@ -61,6 +66,8 @@ impl<H: Host> Registry<H> {
         Registry {
             slots,
             hidden: [const { WordSet::new() }; SLOTS],
+            meters: [const { Meter::new() }; SLOTS],
+            frames: [const { AtomicU64::new(0) }; SLOTS],
             recorders: [const { Mutex::new(Weak::new()) }; SLOTS],
             used: AtomicU64::new(0),
             generation: AtomicU64::new(0),
@@ -81,9 +88,9 @@ impl<H: Host> Registry<H> {
         self.hidden[index].update(|_| false, config.hidden.as_deref().unwrap_or_default());
         self.used.fetch_or(1 << index, AcqRel);
         let id = self.next_generation() * SLOTS as u64 + index as u64;
-        let recorder =
-            Recorder::start(slot, id, &config, threads, host).inspect_err(|_| slot.release())?;
-        let recorder = Arc::new(recorder);
+        self.frames[index].store(0, Relaxed);
+        let started = Recorder::start(slot, &self.meters[index], id, &config, threads, host);
+        let recorder = Arc::new(started.inspect_err(|_| slot.release())?);
         *locked(&self.recorders[index]) = Arc::downgrade(&recorder);
         Ok(recorder)
     }
@@ -114,28 +121,55 @@ impl<H: Host> Registry<H> {
         self.slot(id).status.runs_without(id, special)
     }
 
-    /// Whether recorder `id` does anything with an event.
+    /// Whether recorder `id` looks at events at all.
     #[inline(always)]
-    pub fn is_active(&self, id: u64) -> bool {
-        self.slot(id).status.runs_without(id, Status::NULL | Status::HELD)
+    pub fn is_looking(&self, id: u64) -> bool {
+        self.slot(id).status.runs_without(id, Status::NULL)
+    }
+
+    /// The calling thread's stopwatch, if recorder `id` has a budget.
+    #[inline(always)]
+    pub fn stopwatch(&self, id: u64, status: Status) -> Option<&Stopwatch> {
+        let meter = Some(&self.meters[id as usize % SLOTS]).filter(|_| status.has(Status::METERED));
+        meter?.of_thread(thread_number())
     }
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
+    ///
+    /// One with a budget sees even what it will not record, to learn where the time goes.
     #[inline]
     pub fn wants(&self, id: u64, tracee: Word) -> Option<bool> {
-        let (slot, status) = (self.slot(id), self.status(id)?);
-        if status.has(Status::METERED) {
-            let lanes = slot.lanes();
-            let callbacks = &lanes[thread_number().min(lanes.len() - 1)].callbacks;
-            callbacks.store(callbacks.load(Relaxed) + 1, Relaxed);
-        }
-        let hidden = status.has(Status::HIDING)
-            && (self.ours.contains(tracee) || self.hidden[id as usize % SLOTS].contains(tracee));
-        Some(
-            !hidden
-                && !status.has(Status::HELD)
-                && (!status.is_suspended() || status.has(Status::HAS_TRIGGERS | Status::METERED)),
-        )
+        let status = self.status(id)?;
+        let is_hidden = self.is_own(status, tracee)
+            || status.has(Status::HIDING) && self.hidden[id as usize % SLOTS].contains(tracee);
+        let is_open = !status.is_suspended() || status.has(Status::HAS_TRIGGERS);
+        Some(match self.stopwatch(id, status) {
+            Some(stopwatch) => {
+                stopwatch.count::<H>();
+                !is_hidden
+            }
+            None => !is_hidden && is_open && !status.has(Status::HELD),
+        })
+    }
+
+    /// Whether this is one of Ferrotrace's own processes, and the recorder hides those.
+    #[inline]
+    pub fn is_own(&self, status: Status, process: Word) -> bool {
+        status.has(Status::HIDING) && self.ours.contains(process)
+    }
+
+    /// Counts the return frames of recorder `id`, and holds them against the bound for the whole
+    /// node. Gives whether they are few enough for functions to have their results traced again.
+    pub fn guard_frames(&self, id: u64) -> bool {
+        let guard = |lane: &mut Lane<H>| {
+            let OpenFrames { total, has_pile } = lane.count_frames();
+            self.frames[id as usize % SLOTS].store(total, Relaxed);
+            let of_each = self.running().map(|id| self.frames[id as usize % SLOTS].load(Relaxed));
+            let on_node: u64 = of_each.sum();
+            lane.set_crowded(on_node > MAX_FRAMES);
+            !has_pile && on_node < MAX_FRAMES / 2
+        };
+        self.enter(id, guard).unwrap_or(false)
     }
 
     /// Runs `work` in a lane of recorder `id`, if that still exists.

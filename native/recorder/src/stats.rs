@@ -27,10 +27,6 @@ pub struct Stats {
     pub ring_span: Option<u64>,
     /// The times that per-process state or a trigger's action did not fit its table.
     pub untracked: u64,
-    /// For the budget: calls of `enabled`, from an arbitrary start.
-    pub callbacks: u64,
-    /// For the budget: the bytes of events before compression.
-    pub raw_bytes: u64,
     /// `None` while it runs.
     pub reason: Option<Reason>,
 }
@@ -41,4 +37,33 @@ pub struct Stats {
 pub enum Counted {
     Function(FunctionKey),
     Tag(Kind),
+}
+
+/// An estimate from the callbacks that were timed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Cost {
+    /// How many events there were, recorded or not.
+    pub events: u64,
+    /// How long they took.
+    pub nanoseconds: u64,
+}
+
+impl Cost {
+    pub(crate) fn add(&mut self, other: Cost) {
+        self.events += other.events;
+        self.nanoseconds += other.nanoseconds;
+    }
+}
+
+/// What a trace with a budget has cost since the last reading.
+#[derive(Debug, Clone, Default)]
+pub struct MeterReading {
+    /// How often the VM called back, also where no event came of it.
+    pub callbacks: u64,
+    /// The cost of all events.
+    pub total: Cost,
+    /// The cost of some of them, by function or kind. It shows their proportions.
+    pub heat: Vec<(Counted, Cost)>,
+    /// The nanoseconds of CPU that the trace's own threads have used.
+    pub own_threads: u64,
 }

@@ -11,7 +11,7 @@ pub struct Status(u64);
 impl Status {
     /// The gate is closed.
     pub(crate) const SUSPENDED: u64 = 1;
-    /// Nothing is kept or counted.
+    /// Nothing is kept, counted or even looked at.
     pub(crate) const NULL: u64 = 2;
     /// The trace has a budget, so its cost is measured.
     pub(crate) const METERED: u64 = 4;
@@ -19,14 +19,27 @@ impl Status {
     pub(crate) const HIDING: u64 = 8;
     /// Triggers have to see events even while the gate is closed.
     pub(crate) const HAS_TRIGGERS: u64 = 16;
-    /// Nothing is seen, not even by triggers: the trace's process is setting up or clearing up.
+    /// Nothing is recorded or shown to triggers: the trace's process is setting up or clearing up.
     pub(crate) const HELD: u64 = 32;
+    /// Nothing is kept or counted, but costs are measured and return frames followed.
+    pub(crate) const DISCARDING: u64 = 64;
     const RUNNING: u64 = 128;
 
     /// Whether any of these flags is set.
     #[inline(always)]
     pub(crate) fn has(self, flags: u64) -> bool {
         self.0 & flags != 0
+    }
+
+    /// Whether events are neither recorded nor shown to triggers, whatever the gate says.
+    #[inline]
+    pub fn is_muffled(self) -> bool {
+        self.has(Self::HELD | Self::NULL | Self::DISCARDING)
+    }
+
+    /// Whether Ferrotrace's own records are kept.
+    pub fn keeps_records(self) -> bool {
+        !self.has(Self::NULL | Self::DISCARDING)
     }
 
     /// Whether the gate is closed.

@@ -33,6 +33,8 @@ pub struct Census {
     gaps: Vec<(i64, u64, String)>,
     /// The wall times of the first and the last event.
     span: Option<(i64, i64)>,
+    /// Whether some event is from a file that has lost its clock.
+    lacks_clock: bool,
 }
 
 impl Census {
@@ -40,6 +42,7 @@ impl Census {
     pub fn take(&mut self, item: &Item) {
         let (event, time) = (&item.event, item.wall_time());
         self.span.get_or_insert((time, time)).1 = time;
+        self.lacks_clock |= item.known_wall_time().is_none();
         if event.kind != Kind::Record {
             self.by_kind[event.kind as usize] += 1;
             return;
@@ -103,8 +106,8 @@ pub fn as_json(census: &Census, traces: &Traces) -> Value {
         "events": census.by_kind.iter().sum::<u64>(),
         "dropped": census.dropped,
         "complete": traces.is_complete,
-        "first": census.span.map(|(first, _)| timestamp(first).to_string()),
-        "last": census.span.map(|(_, last)| timestamp(last).to_string()),
+        "first": census.span.filter(|_| !census.lacks_clock).map(|(first, _)| timestamp(first).to_string()),
+        "last": census.span.filter(|_| !census.lacks_clock).map(|(_, last)| timestamp(last).to_string()),
         "duration_ns": census.span.map_or(0, |(first, last)| last.saturating_sub(first)),
         "counts": object(census.counts()),
         "records": object(census.records.clone()),
@@ -147,10 +150,11 @@ pub fn as_text(census: &Census, traces: &Traces) -> Vec<String> {
         rows.push(("", String::new()));
     }
     if let Some((first, last)) = census.span {
-        rows.push((
-            "span",
-            format!("{} from {:.6}", duration(last.saturating_sub(first)), timestamp(first)),
-        ));
+        let start = match census.lacks_clock {
+            true => "an unknown time".into(),
+            false => format!("{:.6}", timestamp(first)),
+        };
+        rows.push(("span", format!("{} from {start}", duration(last.saturating_sub(first)))));
     }
     rows.push(("events", census.by_kind.iter().sum::<u64>().to_string()));
     rows.extend(census.counts().into_iter().map(|(name, count)| count_row(name, count)));

@@ -21,6 +21,11 @@ impl Item<'_> {
     pub fn wall_time(&self) -> i64 {
         self.event.time.saturating_add(self.meta.offset.unwrap_or(0))
     }
+
+    /// The same, unless the file has lost its clock. Then only differences of times mean anything.
+    pub fn known_wall_time(&self) -> Option<i64> {
+        self.meta.offset.map(|_| self.wall_time())
+    }
 }
 
 /// What all items of some traces have in common.

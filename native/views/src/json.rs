@@ -50,7 +50,7 @@ pub fn event(item: &Item, parts: &Parts, placement: &Placement, wording: Wording
         _ => None,
     };
     let fields = [
-        ("time", Some(timestamp(item.wall_time()).to_string().into())),
+        ("time", Some(item.known_wall_time().map(|time| timestamp(time).to_string()).into())),
         ("offset_ns", Some(item.wall_time().saturating_sub(*start).into())),
         ("monotonic_ns", Some(event.time.into())),
         ("node", meta.header.get("node").map(|node| text_of(node))),

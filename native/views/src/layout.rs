@@ -13,7 +13,8 @@ const MAX_INDENT: usize = 30;
 /// All that a line shows.
 #[allow(missing_docs)]
 pub struct Line<'a> {
-    pub wall_time: i64,
+    /// `None` in a file that has lost its clock.
+    pub wall_time: Option<i64>,
     pub kind: Kind,
     pub tracee: Option<&'a Id>,
     /// The tracee's registered name.
@@ -33,8 +34,8 @@ pub struct Layout<'a> {
 
 impl Layout<'_> {
     /// The local time of day.
-    pub fn clock(self, wall: i64) -> String {
-        time_of_day(wall, (self.utc_offset)(wall))
+    pub fn clock(self, wall: Option<i64>) -> String {
+        wall.map_or("??:??:??.??????".into(), |wall| time_of_day(wall, (self.utc_offset)(wall)))
     }
 
     /// A line of Ferrotrace's own, with no time.

@@ -164,6 +164,7 @@ impl<'a> Wording<'a> {
                 format!("dropped {count} event{} ({cause})", if count == "1" { "" } else { "s" })
             }
             RecordKind::Muted => self.muted(data)?,
+            RecordKind::Unmuted => format!("traces {} again", self.muted_names(data)?),
             RecordKind::Reloaded => {
                 format!("now tracing the newly loaded {}", self.term(data.get("module")?))
             }
@@ -184,9 +185,9 @@ impl<'a> Wording<'a> {
     fn muted(self, data: &Term) -> Option<String> {
         let names = self.muted_names(data)?;
         Some(match data.get("cause")?.as_atom()? {
-            "return_frames" => format!(
-                "no longer traces the results of {names}, of which one process had 10000 pending"
-            ),
+            "return_frames" => {
+                format!("no longer traces the results of {names}, of which too many were pending")
+            }
             _ => format!("muted {names} to stay within the budget"),
         })
     }

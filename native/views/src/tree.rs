@@ -25,7 +25,7 @@ impl Layout<'_> {
     pub fn tree(self, wording: Wording, root: &Node) -> String {
         let mut rows = Vec::new();
         add_rows(wording, root, None, (String::new(), ""), &mut rows);
-        rows[0].notes.push(format!("at {}", self.clock(root.start)));
+        rows[0].notes.push(format!("at {}", self.clock(root.has_clock.then_some(root.start))));
         let extent = |row: &Row| width(&row.branches) + width(&harmless(&row.text));
         let column = rows
             .iter()

@@ -19,12 +19,26 @@ pub struct Report<'a> {
 }
 
 fn figures(fields: &[&str]) -> Value {
-    let [reason, destinations, counts @ ..] = fields else { return json!({}) };
-    let counts = ["muted", "events", "dropped", "bytes", "functions"].into_iter().zip(counts);
+    let [reason, destinations, deaf, counts @ ..] = fields else { return json!({}) };
+    let counts =
+        ["muted", "muted_now", "events", "dropped", "bytes", "functions"].into_iter().zip(counts);
     let mut figures = object(counts.map(|(key, count)| (key, count.parse::<u64>().ok())));
     figures["reason"] = harmless(reason).into();
     figures["destinations"] = destinations.split_terminator(',').collect();
+    figures["deaf_triggers"] = deaf.split(',').flat_map(str::parse::<u64>).collect();
     figures
+}
+
+/// What a running trace is missing at this moment, if anything.
+fn missing_now(trace: &Value) -> Option<String> {
+    let muted = trace["muted_now"].as_u64().filter(|&muted| muted > 0)?;
+    let deaf = Vec::from_iter(trace["deaf_triggers"].as_array()?.iter().map(Value::to_string));
+    let triggers = match &deaf[..] {
+        [] => String::new(),
+        [one] => format!(", so trigger {one} is deaf"),
+        several => format!(", so triggers {} are deaf", several.join(", ")),
+    };
+    Some(format!("trace {} has {muted} muted just now{triggers}", trace["name"].as_str()?))
 }
 
 impl Report<'_> {
@@ -41,6 +55,7 @@ impl Report<'_> {
                     if functions == "1" { "" } else { "s" }
                 ));
             }
+            ["progress", node, text] => warn(&format!("{node}: {text}")),
             ["error", node, text] => {
                 warn(&format!("{node}: {text}"));
                 self.results.insert(node.into(), json!({"error": harmless(text)}));
@@ -101,6 +116,7 @@ impl Report<'_> {
                 });
                 let table = Vec::from_iter([heading.to_vec()].into_iter().chain(rows));
                 lines.extend(columns(&table).into_iter().filter(|_| !traces.is_empty()));
+                lines.extend(traces.iter().filter_map(missing_now));
             }
         }
         lines

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrotrace_format::{BlockWriter, FunctionKey, Kind, RARE_STREAM, Word};
+use ferrotrace_format::{BlockWriter, Kind, RARE_STREAM, Word};
 
 use super::clock::Clock;
 use super::pool::Block;
@@ -12,7 +12,7 @@ use super::shared::{Counters, Detail, Selection, Shared};
 use crate::gap::{Gap, GapCause};
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
-use crate::triggers::{Context, Sighting, TriggerSet, Verdict};
+use crate::triggers::{Context, OpenFrames, Sighting, TriggerSet, Verdict};
 
 /// The notices that one lane can hold between two sweeps.
 const MAX_NOTICES: usize = 1024;
@@ -50,7 +50,7 @@ pub struct Lane<H: 'static> {
     block: Option<Box<Block>>,
     /// The ring's second copy of rare events.
     rare: Option<Box<Block>>,
-    /// One for each cause: want of a block, and the rate.
+    /// Two causes are told apart. The next event that finds room writes them.
     gaps: [Option<Gap>; 2],
     tags: [u64; Kind::ALL.len()],
     notices: Vec<Notice>,
@@ -118,15 +118,36 @@ impl<H: Host> Lane<H> {
         self.is_watched
     }
 
-    /// Whether the event is of no use but to be counted for the budget, which this then does.
+    /// Whether the event is of no use: it is not recorded, and means nothing to any trigger.
     #[inline]
-    pub fn passes_over(&mut self, kind: Kind, approved: impl FnOnce(&H) -> TriggerSet) -> bool {
-        let is_ignored = self.selection.unrecorded.contains(kind)
-            && self.shared.watch.is_deaf_to(kind, || approved(self.host()));
-        if is_ignored {
-            self.count_unrecorded(kind, None, self.clock.last);
-        }
-        is_ignored
+    pub fn passes_over(&self, kind: Kind, approved: impl FnOnce(&H) -> TriggerSet) -> bool {
+        self.selection.unrecorded.contains(kind)
+            && self.shared.watch.is_deaf_to(kind, || approved(self.host()))
+    }
+
+    /// Keeps count of return frames through an event that is neither recorded nor shown to triggers.
+    pub fn follow_frames(&mut self, sighting: &Sighting) {
+        self.shared.watch.follow_frames(context(&self.shared, &mut self.notices), sighting);
+    }
+
+    /// How many return frames the process has open.
+    pub fn depth(&self, tracee: Word) -> u32 {
+        self.shared.watch.depth(tracee)
+    }
+
+    /// Counts the return frames of all processes, and forgets dead ones.
+    pub(crate) fn count_frames(&self) -> OpenFrames {
+        self.shared.watch.count_frames(&*self.shared.host)
+    }
+
+    /// Says whether the node has too many return frames, so that small piles count as too big.
+    pub(crate) fn set_crowded(&self, is_crowded: bool) {
+        self.shared.watch.set_crowded(is_crowded);
+    }
+
+    /// Takes the open frames for closed, after a time in which returns were not seen.
+    pub fn forget_frames(&self) {
+        self.shared.watch.forget_frames();
     }
 
     /// Follows return frames, fires triggers and applies the gates that they work.
@@ -136,8 +157,8 @@ impl<H: Host> Lane<H> {
         self.shared.watch.see(context(&self.shared, &mut self.notices), sighting, is_recorded)
     }
 
-    /// Looks for calls that are slow and still running, and forgets dead processes. Gives each
-    /// tracee for which triggers fired, with those triggers.
+    /// Looks for calls that are slow and still running. Gives each tracee for which triggers
+    /// fired, with those triggers.
     pub fn patrol(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
         self.shared.watch.patrol(context(&self.shared, &mut self.notices), time)
     }
@@ -215,19 +236,15 @@ impl<H: Host> Lane<H> {
         self.gaps[place.unwrap_or(0)].get_or_insert(Gap { time, count: 0, cause }).count += 1;
     }
 
-    /// Counts an event that is not recorded, so that the budget knows where the time goes.
-    #[inline(never)]
-    pub fn count_unrecorded(&mut self, kind: Kind, called: Option<FunctionKey>, time: i64) {
-        if !self.selection.metered || self.shared.detail == Detail::Count {
-            return;
+    /// Counts the event that was just admitted as dropped after all, as it could not be written.
+    #[cold]
+    pub fn take_back(&mut self, kind: Kind, time: i64) {
+        self.counters.accepted.fetch_sub(1, Relaxed);
+        self.tags[kind as usize] -= 1;
+        if let Some(block) = &mut self.block {
+            block.events -= 1;
         }
-        self.tags[kind as usize] += 1;
-        let from = self.first_unwritten(time);
-        if let Some(function) = called
-            && let Some(block) = renew(&self.shared, &mut self.block, self.role, from)
-        {
-            block.writer.called(function);
-        }
+        self.refuse(GapCause::InternalError, time);
     }
 
     /// The time that a new block has to start from.
@@ -245,8 +262,14 @@ impl<H: Host> Lane<H> {
 
     /// The same for a kind of record that would crowd the rare ones out. False if there is no room.
     pub fn note_often(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
-        let block = self.make_room(time).then_some(self.block.as_mut()).flatten();
-        block.map(|block| write(&mut block.writer, &*self.shared.host)).is_some()
+        let Some(block) = self.make_room(time).then_some(self.block.as_mut()).flatten() else {
+            return false;
+        };
+        let is_written = block.writer.attempt(|writer| write(writer, &*self.shared.host));
+        if !is_written {
+            self.refuse(GapCause::InternalError, time);
+        }
+        is_written
     }
 
     /// Writes a second copy of an event, which busy ones cannot push out of the ring.
@@ -256,7 +279,7 @@ impl<H: Host> Lane<H> {
             && let role = (LaneRole::Writer { stream: RARE_STREAM })
             && let Some(block) = renew(&self.shared, &mut self.rare, role, time)
         {
-            write(&mut block.writer, &*self.shared.host);
+            block.writer.attempt(|writer| write(writer, &*self.shared.host));
         }
     }
 

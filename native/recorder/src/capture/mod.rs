@@ -1,8 +1,9 @@
-//! The part of a recorder that runs in the callbacks: lanes, their blocks, the clock and the limits.
+//! The part of a recorder that runs in the callbacks: lanes, blocks, clock, limits and meter.
 
 mod clock;
 mod lane;
 mod limits;
+mod meter;
 mod pool;
 mod shared;
 mod slot;
@@ -10,6 +11,7 @@ mod word_set;
 
 pub use lane::{Admission, Lane, LaneRole, SweepResult};
 pub use limits::{Limits, Rate};
+pub use meter::{Meter, Stopwatch};
 pub use pool::{Block, Pool};
 pub use shared::{Counters, Detail, Selection, Shared};
 pub use word_set::WordSet;

@@ -13,14 +13,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use crate::status::StatusWord;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Locked, TryLock, pause};
+use crate::sync::{AtomicBool, AtomicUsize, Locked, TryLock, pause};
 
 /// On a cache line of its own.
 #[repr(align(128))]
 pub struct LaneCell<L> {
     lane: TryLock<Option<(u64, L)>>,
-    /// Never reset. Threads that share a cell can lose a count, which an estimate can bear.
-    pub callbacks: AtomicU64,
 }
 
 /// Its size is a power of two, which makes it quicker to find.
@@ -37,7 +35,7 @@ pub struct Slot<L> {
 impl<L> Slot<L> {
     /// False if it is taken. `lanes` is more than there are threads, and the same at every call.
     pub fn claim(&self, lanes: usize) -> bool {
-        let cell = |_| LaneCell { lane: TryLock::new(None), callbacks: AtomicU64::new(0) };
+        let cell = |_| LaneCell { lane: TryLock::new(None) };
         let is_free = !self.taken.swap(true, AcqRel);
         if is_free {
             self.lanes.get_or_init(|| (0..lanes).map(cell).collect());

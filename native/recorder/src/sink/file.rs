@@ -47,6 +47,13 @@ pub fn create(path: &Path, overwrite: bool) -> io::Result<File> {
     Ok(file)
 }
 
+/// Deletes a file that is of no use. A pipe or a device stays.
+pub fn remove(path: &Path) {
+    if path.is_file() {
+        let _ = fs::remove_file(path);
+    }
+}
+
 /// A file destination.
 #[derive(Debug, Clone)]
 pub struct FileConfig {
@@ -165,10 +172,7 @@ impl FileSink {
 
     /// Deletes the file of a trace that did not start after all.
     pub fn discard(self) {
-        let path = self.config.path(0);
-        if path.is_file() {
-            let _ = fs::remove_file(path);
-        }
+        remove(&self.config.path(0));
     }
 
     fn write_opening(&mut self) -> io::Result<()> {
@@ -188,7 +192,21 @@ impl FileSink {
         if self.closed.is_some() {
             return Ok(());
         }
-        write(self).inspect_err(|_| self.closed = Some(GapCause::WriteError))
+        let written = self.begin_again_if_emptied().and_then(|()| write(self));
+        written.inspect_err(|_| self.closed = Some(GapCause::WriteError))
+    }
+
+    /// logrotate's `copytruncate` empties a file while it is written. What follows is then made a
+    /// whole file, with a header and a clock.
+    fn begin_again_if_emptied(&mut self) -> io::Result<()> {
+        let now = self.file.metadata()?;
+        if !now.is_file() || now.len() >= self.size {
+            return Ok(());
+        }
+        self.file.set_len(0)?;
+        self.file.rewind()?;
+        (self.size, self.has_blocks, self.described) = (0, false, Described::default());
+        self.write_opening()
     }
 
     /// Writes a frame after the names of its processes. A file that is full is rotated or closed.
@@ -304,6 +322,7 @@ impl Sink for FileSink {
     }
 
     fn finish(&mut self, ending: Ending) -> io::Result<()> {
+        self.begin_again_if_emptied()?;
         let gap = self.gap.and_then(|gap| EncodedBlock::of_gaps(&mut [gap]));
         let end = self.end_frame(ending.reason.name());
         self.write(gap.iter().map(|block| &*block.frame).chain([&end]))

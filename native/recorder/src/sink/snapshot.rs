@@ -53,9 +53,12 @@ impl Snapshot {
         Snapshot { frames: frames.collect(), framer: Framer::default(), span: ring.span() }
     }
 
-    /// Writes the file.
-    pub fn save(mut self, path: &Path, overwrite: bool) -> io::Result<Saved> {
-        let mut file = file::create(path, overwrite)?;
+    /// Writes the file. If that fails halfway, as on a full disk, no file is left.
+    pub fn save(self, path: &Path, overwrite: bool) -> io::Result<Saved> {
+        self.write(file::create(path, overwrite)?).inspect_err(|_| file::remove(path))
+    }
+
+    fn write(mut self, mut file: impl Write) -> io::Result<Saved> {
         let (mut reader, mut saved) = (Reader::default(), Saved::default());
         // The window cuts through blocks, so only reading them tells how many events are inside.
         loop {

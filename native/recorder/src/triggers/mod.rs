@@ -8,5 +8,6 @@ mod trigger;
 mod watch;
 
 pub use bits::TriggerSet;
+pub use processes::OpenFrames;
 pub use trigger::{Condition, Gate, Trigger};
 pub use watch::{Context, Sighting, Verdict, Watch};

@@ -15,10 +15,30 @@ const CAPACITY: usize = 1 << 14;
 const WAYS: usize = 16;
 const RUNS: usize = 8;
 
-/// Return frames from this depth on are under suspicion. One that stays open while
-/// `PROOF` more pile up on it is what makes the stack grow, and not just a passing callee.
-const SUSPICION: u32 = 9_900;
-const PROOF: u32 = 100;
+/// How many return frames one process may pile up.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    /// Frames from this depth on are under suspicion.
+    suspicion: u32,
+    /// One that stays open while so many more pile up on it is what makes the stack grow, and not
+    /// just a passing callee.
+    proof: u32,
+}
+
+impl Tolerance {
+    pub const USUAL: Self = Tolerance { suspicion: 9_900, proof: 100 };
+    /// For a node that has too many frames in all.
+    pub const CROWDED: Self = Tolerance { suspicion: 8, proof: 8 };
+}
+
+/// A count of return frames.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct OpenFrames {
+    /// Those of all processes.
+    pub total: u64,
+    /// Whether any one process has as many as it may.
+    pub has_pile: bool,
+}
 
 /// Nested return frames that mean the same. Recursion takes one run, however deep it goes.
 #[derive(Default)]
@@ -51,6 +71,10 @@ pub struct Process {
 impl Process {
     pub fn is_within(&self) -> bool {
         self.within.load(Relaxed) != 0
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.depth.load(Relaxed)
     }
 
     pub fn runs(&self) -> &[Run] {
@@ -100,9 +124,10 @@ impl Process {
 
     /// After `enter`: the function whose frames pile up, once there are too many.
     #[inline]
-    pub fn culprit(&self, called: FunctionKey) -> Option<FunctionKey> {
+    pub fn culprit(&self, called: FunctionKey, tolerance: Tolerance) -> Option<FunctionKey> {
         let (depth, suspect_depth) = (self.depth.load(Relaxed), self.suspect_depth.load(Relaxed));
-        if depth < SUSPICION || (suspect_depth != 0 && depth < suspect_depth + PROOF) {
+        let Tolerance { suspicion, proof } = tolerance;
+        if depth < suspicion || (suspect_depth != 0 && depth < suspect_depth + proof) {
             return None;
         }
         if suspect_depth == 0 {
@@ -122,10 +147,14 @@ impl Process {
             && self.collecting.load(Relaxed) == 0
     }
 
-    fn reset(&self) {
+    fn forget_frames(&self) {
         for field in [&self.run_count, &self.depth, &self.within, &self.suspect_depth] {
             field.store(0, Relaxed);
         }
+    }
+
+    fn reset(&self) {
+        self.forget_frames();
         self.level.store(0, Relaxed);
         self.collecting.store(0, Relaxed);
     }
@@ -183,6 +212,21 @@ impl Processes {
 
     fn free(&self, place: usize, process: Word) {
         let _ = self.keys[place].compare_exchange(process, 0, AcqRel, Relaxed);
+    }
+
+    /// It frees the entries of dead processes on the way.
+    pub fn count_frames(&self, is_alive: impl Fn(Word) -> bool) -> OpenFrames {
+        let mut frames = OpenFrames::default();
+        for (_, process) in self.living(is_alive) {
+            frames.total += u64::from(process.depth());
+            frames.has_pile |= process.depth() >= Tolerance::USUAL.suspicion;
+        }
+        frames
+    }
+
+    /// Call this only while no call or return can come.
+    pub fn forget_frames(&self) {
+        self.living(|_| true).for_each(|(_, process)| process.forget_frames());
     }
 
     /// The entries of live processes. It frees those of dead ones on the way.

@@ -1,12 +1,13 @@
 //! Decides, in the callback, which triggers an event fires and whether it is recorded.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use ferrotrace_format::{FunctionKey, Kind, Word};
 
 use super::bits::{self, CallBits, TriggerSet};
-use super::processes::{Process, Processes, Run};
+use super::processes::{OpenFrames, Process, Processes, Run, Tolerance};
 use super::trigger::{Armed, Condition, Gate, Trigger};
 use crate::handle::Handle;
 use crate::host::{Host, Notice};
@@ -64,6 +65,8 @@ pub struct Watch {
     timed: TriggerSet,
     /// It takes some megabytes, so it is made only for a trace that needs it.
     processes: OnceLock<Processes>,
+    /// Whether the node has too many return frames.
+    is_crowded: AtomicBool,
     within: bool,
     /// Whether it can depend on an event's process whether the gate is open.
     gates_by_process: bool,
@@ -106,6 +109,7 @@ impl Watch {
             approvable: mask(&|on| matches!(on, Condition::AbnormalExit | Condition::Told)),
             timed: mask(&|on| matches!(on, Condition::Slow(_) | Condition::LongGc(_))),
             processes: OnceLock::new(),
+            is_crowded: AtomicBool::new(false),
             within,
             gates_by_process: within
                 || gates.any(|gate| matches!(gate, Gate::SuspendThis | Gate::ResumeThis)),
@@ -203,6 +207,43 @@ impl Watch {
         Verdict { keep, fired }
     }
 
+    /// Opens or closes the event's return frame, and does no more. The result of a call that comes
+    /// this way is not recorded, and fires nothing.
+    pub fn follow_frames<H: Host>(&self, context: Context<H>, event: &Sighting) {
+        let mut entry = Entry::find(self, context, event.tracee);
+        match (event.kind, event.call) {
+            (Kind::ReturnFrom | Kind::ExceptionFrom, _) => _ = entry.get().map(Process::leave),
+            (_, Some((function, call))) => {
+                let call = Some((function, call & (bits::FRAME | bits::WITHIN)));
+                entry.enter(&Sighting { call, ..*event });
+            }
+            _ => {}
+        }
+        entry.tidy();
+    }
+
+    pub fn depth(&self, tracee: Word) -> u32 {
+        let found = self.processes.get().and_then(|processes| processes.find(tracee));
+        found.map_or(0, |(_, process)| process.depth())
+    }
+
+    pub fn count_frames(&self, host: &impl Host) -> OpenFrames {
+        let count = |processes: &Processes| processes.count_frames(|word| host.is_alive(word));
+        self.processes.get().map(count).unwrap_or_default()
+    }
+
+    pub fn forget_frames(&self) {
+        self.processes.get().inspect(|processes| processes.forget_frames());
+    }
+
+    pub fn set_crowded(&self, is_crowded: bool) {
+        self.is_crowded.store(is_crowded, Relaxed);
+    }
+
+    fn tolerance(&self) -> Tolerance {
+        if self.is_crowded.load(Relaxed) { Tolerance::CROWDED } else { Tolerance::USUAL }
+    }
+
     /// The triggers among `candidates` whose duration is at most `elapsed`.
     fn outlasted(&self, candidates: TriggerSet, elapsed: i64) -> TriggerSet {
         let is_over = |&index: &usize| match self.triggers[index].trigger.on {
@@ -235,10 +276,12 @@ impl Watch {
         fired
     }
 
-    /// Fires the triggers on slow calls that are still running, and forgets dead processes.
+    /// Fires the triggers on slow calls that are still running.
     pub fn patrol<H: Host>(&self, context: Context<H>, time: i64) -> Vec<(Word, TriggerSet)> {
         let Context { handle, host, notices } = context;
-        let Some(processes) = self.processes.get() else { return Vec::new() };
+        let Some(processes) = self.processes.get().filter(|_| self.timed != 0) else {
+            return Vec::new();
+        };
         let mut firings = Vec::new();
         for (tracee, process) in processes.living(|process| host.is_alive(process)) {
             let hits = process.runs().iter().fold(0, |hits, run| hits | self.overdue(run, time));
@@ -290,7 +333,7 @@ impl<'a, H: Host> Entry<'a, H> {
             && let Some(process) = self.claim()
         {
             self.count_unless(process.enter(call, event.time));
-            if let Some(culprit) = process.culprit(function) {
+            if let Some(culprit) = process.culprit(function, self.watch.tolerance()) {
                 self.context.notify(Notice::Frames(culprit));
             }
         }

@@ -1,0 +1,98 @@
+%% What a trace holds back, and when to try each again.
+%%
+%% A mute lasts two seconds. If it is needed again at once, it lasts twice as long, and so on up to half a
+%% minute. So a spike is soon forgotten, and a lasting load does not make the patterns flap. Times here are
+%% monotonic milliseconds.
+-module(ferrotrace_mutes).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/0, add/3, due/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
+
+-export_type([t/0]).
+
+-define(SHORTEST_MS, 2000).
+-define(LONGEST_MS, 30000).
+%% Only a few are lifted at first, in case the load is still there. Each round that goes well doubles it.
+-define(FIRST_BATCH, 4).
+-define(ROUND_MS, 200).
+
+-type mute() :: ferrotrace_target:mute().
+
+-record(mutes, {
+    active = #{} :: #{mute() => {Due :: integer(), Length :: pos_integer()}},
+    lifted = #{} :: #{mute() => {At :: integer(), Length :: pos_integer()}},
+    %% In the order in which they were first muted.
+    ever = [] :: [mute()],
+    batch = ?FIRST_BATCH :: pos_integer(),
+    %% No round of lifting comes before this.
+    next_round :: integer() | undefined
+}).
+
+-opaque t() :: #mutes{}.
+
+-spec new() -> t().
+new() ->
+    #mutes{}.
+
+-spec add([mute()], Now :: integer(), t()) -> t().
+add(New, Now, #mutes{active = Active, lifted = Lifted, ever = Ever} = Mutes) ->
+    %% With many mutes each lasts longer, so that they are not tried more often for being many.
+    Longest = max(?LONGEST_MS, ?SHORTEST_MS * (map_size(Active) + length(New))),
+    Start = fun(Mute) ->
+        Length =
+            case Lifted of
+                #{Mute := {At, Last}} -> max(?SHORTEST_MS, min(Longest, 2 * Last - (Now - At)));
+                #{} -> ?SHORTEST_MS
+            end,
+        {Mute, {Now + Length, Length}}
+    end,
+    Mutes#mutes{
+        active = maps:merge(Active, maps:from_list(lists:map(Start, New))),
+        lifted = maps:without(New, Lifted),
+        ever = lists:uniq(Ever ++ New),
+        batch = ?FIRST_BATCH,
+        next_round = Now + ?ROUND_MS
+    }.
+
+%% Those whose time is up, with how long ago that was. The longest overdue come first.
+-spec due(Now :: integer(), t()) -> [{mute(), Overdue :: non_neg_integer()}].
+due(Now, #mutes{next_round = Next}) when Next =:= undefined; Now < Next ->
+    [];
+due(Now, #mutes{active = Active}) ->
+    lists:reverse(lists:keysort(2, [{Mute, Now - Due} || {Mute, {Due, _}} <- maps:to_list(Active), Due =< Now])).
+
+%% Lifts the first few of these, and says which.
+-spec lift([mute()], Now :: integer(), t()) -> {[mute()], t()}.
+lift(Due, Now, #mutes{active = Active, lifted = Lifted, batch = Batch} = Mutes) ->
+    Some = lists:sublist(Due, Batch),
+    Ended = maps:map(fun(_, {_, Length}) -> {Now, Length} end, maps:with(Some, Active)),
+    {Some, Mutes#mutes{
+        active = maps:without(Some, Active),
+        lifted = maps:merge(Lifted, Ended),
+        batch = max(Batch, 2 * length(Some)),
+        next_round = Now + ?ROUND_MS
+    }}.
+
+%% Ends all other mutes, and forgets their back-off.
+-spec keep_only([mute()], t()) -> t().
+keep_only(Kept, #mutes{active = Active} = Mutes) ->
+    Mutes#mutes{active = maps:with(Kept, Active), lifted = #{}}.
+
+-spec active(t()) -> [mute()].
+active(#mutes{active = Active, ever = Ever}) ->
+    [Mute || Mute <- Ever, is_map_key(Mute, Active)].
+
+-spec ever(t()) -> [mute()].
+ever(#mutes{ever = Ever}) ->
+    Ever.
+
+%% As records and summaries list them.
+-spec as_data([mute()]) -> #{functions := [{module(), atom(), arity() | '_'}], events := [atom()]}.
+as_data(Mutes) ->
+    {Classes, Others} = lists:partition(fun is_atom/1, Mutes),
+    Function = fun
+        ({results, MFA}) -> MFA;
+        (MFA) -> MFA
+    end,
+    #{functions => lists:uniq(lists:map(Function, Others)), events => Classes}.

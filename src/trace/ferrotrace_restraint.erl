@@ -1,0 +1,213 @@
+%% Decides what a trace holds back: it mutes for the budget and for return frames, lifts mutes again, and
+%% records both. `ferrotrace_control` then brings the VM in line.
+-module(ferrotrace_restraint).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/3, update/2, tick/4, tick_ms/1, guard/2, settled/1, mutes/1, report/2]).
+
+-export_type([t/0, change/0]).
+
+-define(TICK_MS, 100).
+%% A mute is lifted when the account has this much credit. One that has waited so long for that is lifted
+%% anyway, as the rest of the trace may be using all that it earns.
+-define(CREDIT_TO_LIFT, 0.25).
+-define(OVERDUE_MS, 6000).
+%% So many functions fit in a record, whatever `max_term_bytes` is.
+-define(FUNCTIONS_IN_A_RECORD, 50).
+
+-type mute() :: ferrotrace_target:mute().
+
+-record(restraint, {
+    plan :: ferrotrace_plan:t(),
+    recorder :: ferrotrace_recorder:t(),
+    account :: ferrotrace_account:t(),
+    budget :: ferrotrace_budget:t() | none,
+    mutes = ferrotrace_mutes:new() :: ferrotrace_mutes:t(),
+    %% Mutes that are lifted, but whose patterns or flags are not back yet.
+    returning = [] :: [mute()],
+    %% Whether the VM has had all that is wanted ever since the last tick.
+    vm = changing :: changing | settled
+}).
+
+-opaque t() :: #restraint{}.
+%% `hot` has the modules whose changes are most urgent. It is hopeless when all that was traced is muted.
+-type change() :: #{has_changed := boolean(), hot := [module()], is_hopeless := boolean()}.
+
+-spec new(ferrotrace_plan:t(), ferrotrace_recorder:t(), ferrotrace_account:t()) -> t().
+new(Plan, Recorder, Account) ->
+    with_budget(#restraint{plan = Plan, recorder = Recorder, account = Account, budget = none}).
+
+%% The budget starts afresh. Return frames that have piled up are still there, so their mutes stay.
+-spec update(ferrotrace_plan:t(), t()) -> t().
+update(Plan, #restraint{mutes = Mutes, returning = Returning} = Restraint) ->
+    {Kept, Ended} = lists:partition(fun is_for_frames/1, ferrotrace_mutes:active(Mutes)),
+    Left = ferrotrace_mutes:keep_only(Kept, Mutes),
+    with_budget(Restraint#restraint{plan = Plan, mutes = Left, returning = Returning ++ Ended, vm = changing}).
+
+-spec with_budget(t()) -> t().
+with_budget(#restraint{plan = #{options := #{budget := Percent}}, account = Account} = Restraint) ->
+    set_rate(Restraint),
+    case Percent of
+        infinity -> Restraint#restraint{budget = none};
+        _ -> Restraint#restraint{budget = ferrotrace_budget:new(Account, Restraint#restraint.recorder)}
+    end.
+
+-spec set_rate(t()) -> ok.
+set_rate(#restraint{plan = #{options := #{budget := Percent}, has_default_budget := IsDefault}, account = Account}) ->
+    ferrotrace_account:set_budget(Account, Percent, IsDefault).
+
+-spec is_for_frames(mute()) -> boolean().
+is_for_frames({results, _}) -> true;
+is_for_frames(_) -> false.
+
+-spec mutes(t()) -> [mute()].
+mutes(#restraint{mutes = Mutes}) ->
+    ferrotrace_mutes:active(Mutes).
+
+%% This module's part of the summary.
+-spec report(ferrotrace_target:t(), t()) -> #{atom() => term()}.
+report(Target, #restraint{mutes = Mutes, returning = Returning}) ->
+    Missing = ferrotrace_mutes:active(Mutes) ++ Returning,
+    #{functions := Functions, events := Classes} = ferrotrace_mutes:as_data(ferrotrace_mutes:ever(Mutes)),
+    #{functions := FunctionsNow, events := ClassesNow} = ferrotrace_mutes:as_data(Missing),
+    #{
+        muted => Functions,
+        muted_events => Classes,
+        muted_now => FunctionsNow ++ ClassesNow,
+        deaf_triggers => ferrotrace_target:deaf_triggers(Missing, Target)
+    }.
+
+-spec tick_ms(t()) -> pos_integer().
+tick_ms(#restraint{budget = none}) -> ?TICK_MS;
+tick_ms(#restraint{budget = Budget}) -> ferrotrace_budget:tick_ms(Budget).
+
+%% `IsWorking` says whether changes to the VM are still being made.
+-spec tick(ferrotrace_target:t(), ferrotrace_vm:t(), IsWorking :: boolean(), t()) -> {change(), t()}.
+tick(Target, Vm, IsWorking, #restraint{recorder = Recorder} = Restraint) ->
+    AreFramesFew = ferrotrace_recorder:guard_frames(Recorder),
+    {Verdict, Measured} = measure(Restraint),
+    Ticked =
+        case IsWorking of
+            true -> expect_change(Measured#restraint{vm = changing});
+            false -> Measured#restraint{vm = settled}
+        end,
+    IsSettled = not IsWorking andalso Restraint#restraint.vm =:= settled,
+    case Verdict of
+        within when IsWorking -> {change(false, []), Ticked};
+        within -> lift(may_return(Target, Vm, AreFramesFew, Ticked), Ticked);
+        Overrun -> cut_down(Overrun, Target, IsSettled, Ticked)
+    end.
+
+-spec change(boolean(), [module()]) -> change().
+change(HasChanged, Hot) ->
+    #{has_changed => HasChanged, hot => Hot, is_hopeless => false}.
+
+-spec measure(t()) -> {within | ferrotrace_budget:overrun(), t()}.
+measure(#restraint{budget = none} = Restraint) ->
+    {within, Restraint};
+measure(#restraint{budget = Budget, recorder = Recorder} = Restraint) ->
+    set_rate(Restraint),
+    {Verdict, Next} = ferrotrace_budget:tick(ferrotrace_recorder:take_reading(Recorder), Budget),
+    {Verdict, Restraint#restraint{budget = Next}}.
+
+-spec expect_change(t()) -> t().
+expect_change(#restraint{budget = none} = Restraint) -> Restraint;
+expect_change(#restraint{budget = Budget} = Restraint) ->
+    Restraint#restraint{budget = ferrotrace_budget:expect_change(Budget)}.
+
+%%% Muting
+
+-spec cut_down(ferrotrace_budget:overrun(), ferrotrace_target:t(), IsSettled :: boolean(), t()) -> {change(), t()}.
+cut_down(#{heat := Heat} = Overrun, Target, IsSettled, Restraint) ->
+    Chosen = ferrotrace_choice:choose(Overrun, candidates(Target, IsSettled, Restraint)),
+    Muted = mute(budget, Chosen, Restraint),
+    Hot = lists:uniq([Module || {Module, _, _} <- Chosen ++ [What || {What, _} <- Heat]]),
+    IsNothingLeft =
+        case {candidates(Target, IsSettled, Muted), lists:member(call, mutes(Muted))} of
+            {#{classes := [_ | _] = Classes}, _} when Classes =/= [call] -> false;
+            {#{patterns := Patterns}, AreCallsMuted} -> map_size(Patterns) =:= 0 orelse AreCallsMuted
+        end,
+    {(change(Chosen =/= [], Hot))#{is_hopeless := IsNothingLeft}, Muted}.
+
+-spec candidates(ferrotrace_target:t(), boolean(), t()) -> ferrotrace_choice:candidates().
+candidates(Target, IsSettled, Restraint) ->
+    Mutes = mutes(Restraint),
+    #{
+        patterns => map_get(patterns, ferrotrace_target:wanted(Target, Mutes)),
+        classes => ferrotrace_target:classes(Target) -- Mutes,
+        is_needed => fun(Mute) -> ferrotrace_target:is_needed(Mute, Target) end,
+        is_settled => IsSettled
+    }.
+
+%% The recorder has seen this function's return frames pile up.
+-spec guard(mfa(), t()) -> {change(), t()}.
+guard({Module, _, _} = MFA, Restraint) ->
+    New = [{results, MFA}] -- mutes(Restraint),
+    {change(New =/= [], [Module]), mute(return_frames, New, Restraint)}.
+
+%% The record comes before the patterns go, so that nothing is missing before it.
+-spec mute(budget | return_frames, [mute()], t()) -> t().
+mute(_, [], Restraint) ->
+    Restraint;
+mute(Cause, New, #restraint{mutes = Mutes, returning = Returning, plan = Plan} = Restraint) ->
+    record(muted, Cause, New, Restraint),
+    %% A printer says it already. The log hears of each only once, however often it comes back.
+    case {Plan, New -- ferrotrace_mutes:ever(Mutes)} of
+        {#{options := #{print := _}}, _} -> ok;
+        {_, []} -> ok;
+        {_, First} -> ferrotrace_own:warn("~ts.", [ferrotrace_lines:log_text(muted, data(Cause, First))])
+    end,
+    Added = ferrotrace_mutes:add(New, erlang:monotonic_time(millisecond), Mutes),
+    Restraint#restraint{mutes = Added, returning = Returning -- New, vm = changing}.
+
+%%% Lifting
+
+%% What triggers need comes back first, and by itself.
+-spec may_return(ferrotrace_target:t(), ferrotrace_vm:t(), AreFramesFew :: boolean(), t()) -> [mute()].
+may_return(Target, Vm, AreFramesFew, #restraint{mutes = Mutes, account = Account}) ->
+    HasCredit = ferrotrace_account:lowest_credit(Account) >= ?CREDIT_TO_LIFT,
+    Due = [
+        Mute
+     || {Mute, Overdue} <- ferrotrace_mutes:due(erlang:monotonic_time(millisecond), Mutes),
+        HasCredit orelse Overdue >= ?OVERDUE_MS,
+        AreFramesFew orelse not is_for_frames(Mute),
+        ferrotrace_target:can_return(Mute, Target, Vm)
+    ],
+    case lists:filter(fun(Mute) -> ferrotrace_target:is_needed(Mute, Target) end, Due) of
+        [] -> Due;
+        Needed -> Needed
+    end.
+
+-spec lift([mute()], t()) -> {change(), t()}.
+lift([], Restraint) ->
+    {change(false, []), Restraint};
+lift(Due, #restraint{mutes = Mutes, returning = Returning, recorder = Recorder} = Restraint) ->
+    {Lifted, Left} = ferrotrace_mutes:lift(Due, erlang:monotonic_time(millisecond), Mutes),
+    %% Without their flags, processes have returned from calls unseen.
+    case lists:member(call, Lifted) of
+        true -> ferrotrace_recorder:forget_frames(Recorder);
+        false -> ok
+    end,
+    Lifting = Restraint#restraint{mutes = Left, returning = Returning ++ Lifted, vm = changing},
+    {change(true, []), expect_change(Lifting)}.
+
+%% Call this when the VM has all that is wanted. Only then is nothing missing any more.
+-spec settled(t()) -> t().
+settled(#restraint{returning = Returning} = Restraint) ->
+    {ForFrames, ForBudget} = lists:partition(fun is_for_frames/1, Returning),
+    record(unmuted, budget, ForBudget, Restraint),
+    record(unmuted, return_frames, ForFrames, Restraint),
+    Restraint#restraint{returning = []}.
+
+-spec record(muted | unmuted, budget | return_frames, [mute()], t()) -> ok.
+record(_, _, [], _) ->
+    ok;
+record(Kind, Cause, Mutes, #restraint{recorder = Recorder} = Restraint) ->
+    {Some, Rest} = lists:split(min(?FUNCTIONS_IN_A_RECORD, length(Mutes)), Mutes),
+    ferrotrace_recorder:note(Recorder, Kind, undefined, data(Cause, Some)),
+    record(Kind, Cause, Rest, Restraint).
+
+-spec data(budget | return_frames, [mute()]) -> map().
+data(Cause, Mutes) ->
+    (ferrotrace_mutes:as_data(Mutes))#{cause => Cause}.
