@@ -39,6 +39,8 @@ defmodule Ferrotrace.MixProject do
       description: to_string(@app[:description]),
       elixir: "~> 1.14",
       compilers: [:ferrotrace_nif | Mix.compilers()],
+      # The tests bring implementations of Inspect.
+      consolidate_protocols: Mix.env() != :test,
       erlc_options: [:debug_info],
       package: [
         links: %{},

@@ -12,6 +12,10 @@ run() ->
         bench:rounds(6, [{untraced, fun() -> pace(Counter, 2000) end}, {traced, fun() -> everything(Counter) end}])
     end),
     bench:row("compiling, three seconds after start(\"all\")", bench:ratio(traced, untraced, Broad), {at_most, 1.15}),
+    Onset = with_load(fun bench_load:compile/0, fun(Counter) ->
+        bench:rounds(6, [{untraced, fun() -> pace(Counter, 3000) end}, {traced, fun() -> onset(Counter) end}])
+    end),
+    bench:row("compiling, over the first three seconds of it", bench:ratio(traced, untraced, Onset), {at_most, 1.15}),
     Lost = with_load(fun bench_load:compile/0, fun(_) -> element(2, narrow(fun() -> timer:sleep(3000) end)) end),
     bench:row("events of one rare function lost on that node", Lost, {at_most, 0}),
     Traced = fun() -> {Took, 0} = narrow(fun ping_pong/0), Took end,
@@ -32,6 +36,15 @@ with_load(Work, Fun) ->
 pace(Counter, Ms) ->
     Before = counters:get(Counter, 1),
     bench:timed(fun() -> timer:sleep(Ms) end) / max(1, counters:get(Counter, 1) - Before).
+
+%% The pace from the moment that the start is asked for.
+-spec onset(counters:counters_ref()) -> float().
+onset(Counter) ->
+    Starter = spawn_opt(fun() -> ferrotrace:start("all") end, [{priority, high}]),
+    Pace = pace(Counter, 3000),
+    ok = ferrotrace:stop_all(),
+    exit(Starter, kill),
+    Pace.
 
 -spec everything(counters:counters_ref()) -> float().
 everything(Counter) ->

@@ -17,8 +17,9 @@ run() ->
         {"crowd", fun crowd/0}, {"rotation", fun rotation/0}
     ],
     Flags = ["+P", integer_to_list(2 * ?CROWD) | bench:no_busy_waiting()],
-    Rows = [bench:in_peer(Flags, Case) || {Name, Case} <- Cases, Wanted =:= [] orelse lists:member(Name, Wanted)],
-    lists:foreach(fun({Label, Value, Target}) -> bench:row(Label, Value, Target) end, lists:append(Rows)).
+    Print = fun({Label, Value, Target}) -> bench:row(Label, Value, Target) end,
+    Run = fun({_, Case}) -> lists:foreach(Print, bench:in_peer(Flags, Case)) end,
+    lists:foreach(Run, [Case || {Name, _} = Case <- Cases, Wanted =:= [] orelse lists:member(Name, Wanted)]).
 
 -type row() :: {string(), number(), {at_most, number()} | none}.
 
@@ -113,7 +114,8 @@ polling() ->
     Idle = bench:cpu_percent(5000),
     _ = start("all", #{}),
     timer:sleep(1000),
-    Polling = bench:cpu_percent(5000) - Idle,
+    %% The reading of the clocks is traced too, so the window is long.
+    Polling = bench:cpu_percent(20000) - Idle,
     [{"percent of the CPU for \"all\" on an idle node with 5,000 modules", Polling, {at_most, 1}}].
 
 -spec many_traces() -> [row()].

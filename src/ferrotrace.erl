@@ -36,6 +36,8 @@
     bytes := non_neg_integer(),
     functions := non_neg_integer(),
     muted := [{module(), atom(), arity() | '_'}],
+    muted_now := [{module(), atom(), arity() | '_'} | atom()],
+    deaf_triggers := [pos_integer()],
     counts := #{mfa() | atom() => pos_integer()},
     files := [path()],
     options := #{atom() => term()},

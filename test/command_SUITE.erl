@@ -95,6 +95,39 @@ t_status_and_snapshot(Config) ->
     ?assertEqual([1], ft_record:arguments(Path)),
     ?assertMatch([_], call(Peer, fun ferrotrace:list/0)).
 
+t_status_shows_a_deaf_trigger(Config) ->
+    Peer = node(a, with, Config),
+    Options = #{name => orders, budget => 1, triggers => [#{on => {exception, "ft_subject:id"}, do => stop}]},
+    call(Peer, fun() -> {ok, _} = ferrotrace:start([], Options), ft_spike:start(calls) end),
+    Shows = fun(Flags, Pattern) ->
+        {0, Status} = cli(["status", "--node", "a@127.0.0.1" | Flags], Config),
+        re:run(Status, Pattern) =/= nomatch
+    end,
+    ft:until(fun() -> Shows([], "trace orders has 1 muted just now, so trigger 1 is deaf") end),
+    ft:until(fun() -> Shows(["--json"], "\"deaf_triggers\": \\[\\s+1\\s+\\]") end).
+
+%% The start takes longer than the node may stay silent, as a module is slow to load.
+t_a_slow_start_shows_progress_and_is_waited_for(Config) ->
+    Path = ft:path("run.ftr", Config),
+    Peer = node(a, with, Config),
+    Source = ft:path("ft_slow.erl", Config),
+    ok = file:write_file(Source, "-module(ft_slow). -on_load(f/0). f() -> register(ft_slow, self()), "
+        "receive go -> ok end."),
+    {ok, _} = compile:file(Source, [{outdir, filename:dirname(Source)}]),
+    call(Peer, fun() -> code:add_path(filename:dirname(Source)) end),
+    Arguments = ["record", "--cookie", ft_cluster:cookie(), "--node=a@127.0.0.1", "ft_slow", "-o", Path,
+        "--timeout", "3s"],
+    Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")},
+        [{args, Arguments}, {env, env(Config)}, {line, 500}, exit_status, stderr_to_stdout]),
+    Await = fun(Start) ->
+        receive {Port, Output} -> ?assert(lists:prefix(Start, element(2, {eol, _} = element(2, Output))), Output) end
+    end,
+    [Await("ferrotrace: a@127.0.0.1: starting: loading code") || _ <- lists:seq(1, 5)],
+    call(Peer, fun() -> ft_slow ! go end),
+    receive {Port, {data, {eol, "ferrotrace: recording on" ++ _}}} -> ok after 60000 -> error(ft:flush()) end,
+    ft_cluster:signal("INT", element(2, erlang:port_info(Port, os_pid))),
+    ?assertMatch({0, _}, finish(Port)).
+
 t_every_refusal_names_its_cause(Config) ->
     Path = ft:path("run.ftr", Config),
     _ = [node(Name, Kind, Config) || {Name, Kind} <- [{a, with}, {short, short}]],

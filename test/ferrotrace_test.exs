@@ -9,7 +9,23 @@ defmodule FerrotraceTest do
     def date_to_string(_, _, _), do: Process.sleep(:infinity)
   end
 
-  # Protocols are consolidated before tests compile, so these are structs of Elixir's own.
+  defmodule Unruly do
+    defstruct [:way, hidden: "secret"]
+  end
+
+  defimpl Inspect, for: Unruly do
+    def inspect(%{way: :recurses} = struct, options), do: Inspect.Algebra.to_doc(struct, options)
+    def inspect(%{way: :loops} = struct, options), do: __MODULE__.inspect(struct, options)
+    def inspect(%{way: :sleeps}, _), do: Process.sleep(:infinity)
+    def inspect(%{way: :grows}, _), do: Enum.to_list(1..1_000_000_000)
+    def inspect(%{way: :raises}, _), do: raise("no")
+    def inspect(%{way: :throws}, _), do: throw(:no)
+    def inspect(%{way: :kills}, _), do: Process.exit(self(), :kill)
+    def inspect(%{way: :floods}, _), do: String.duplicate("flood", 100_000)
+    def inspect(%{way: :spawns}, _), do: inspect(spawn_link(Process, :sleep, [:infinity]))
+    def inspect(%{way: {:tells, pid}}, _), do: send(pid, :asked) && Process.sleep(:infinity)
+  end
+
   defp printed(terms, options \\ []) do
     capture_io(fn ->
       trace = Ferrotrace.calls!(&Subject.id/1, 100, options)
@@ -128,6 +144,45 @@ defmodule FerrotraceTest do
 
     assert [{:trace_ts, _, :call, {Subject, :id, [1]}, _}] =
              path |> Ferrotrace.stream() |> Enum.take(1)
+  end
+
+  @tag :capture_log
+  test "a supervised child exits with its trace, and abnormally only after a fault" do
+    Process.flag(:trap_exit, true)
+
+    start = fn options ->
+      %{start: {module, function, arguments}} = Ferrotrace.child_spec({&Subject.id/1, options})
+      {:ok, child} = apply(module, function, arguments)
+      child
+    end
+
+    limited = start.(max_time: 1)
+    assert_receive {:EXIT, ^limited, :normal}, 20_000
+    stopped = start.(name: :child)
+    Ferrotrace.stop!(:child)
+    assert_receive {:EXIT, ^stopped, :normal}, 20_000
+    failed = start.(file: "/dev/full", overwrite: true)
+    assert_receive {:EXIT, ^failed, %{reason: {:ended, {:write_error, :enospc}}}}, 20_000
+  end
+
+  test "no implementation of Inspect can hang, crash or multiply the printer" do
+    printed([~D[2026-01-31]])
+    before = Process.list()
+
+    for way <- [:recurses, :loops, :sleeps, :grows, :raises, :throws, :kills, :floods, :spawns] do
+      assert [line, ":next"] = printed([%Unruly{way: way}, :next])
+      assert String.length(line) < 500 and not (line =~ "secret")
+    end
+
+    for pid <- Process.list() -- before do
+      monitor = Process.monitor(pid)
+      assert_receive {:DOWN, ^monitor, _, _, _}, 20_000
+    end
+  end
+
+  test "an implementation of Inspect that keeps hanging is not asked any more" do
+    assert length(printed(List.duplicate(%Unruly{way: {:tells, self()}}, 50))) == 50
+    assert Process.info(self(), :messages) == {:messages, [:asked, :asked, :asked]}
   end
 
   test "a recorder takes the flags that its user sets" do

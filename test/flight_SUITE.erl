@@ -272,6 +272,7 @@ t_bad_triggers(_) ->
         {#{on => {event, gap}, do => stop}, bad_trigger},
         {#{on => abnormal_exit, do => halt}, bad_trigger},
         {#{on => abnormal_exit, do => stop, times => 0}, bad_trigger},
+        {#{on => abnormal_exit, do => stop, delay => 1 bsl 33}, bad_trigger},
         {#{on => abnormal_exit, do => stop, tiems => 1}, bad_trigger},
         {#{on => abnormal_exit, do => {snapshot, "same.ftr"}, times => 2}, needs_sequence},
         {#{on => abnormal_exit, do => {snapshot, "no/such/folder.ftr"}}, file},

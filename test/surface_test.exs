@@ -83,7 +83,7 @@ defmodule SurfaceTest do
     assert_same(
       Map.keys(summary),
       ~w(events dropped overwritten bytes files functions processes muted
-      muted_events counts untracked ring_seconds options reason)a
+      muted_events muted_now deaf_triggers counts untracked ring_seconds options reason)a
     )
 
     {:ok, [row], info} = :ferrotrace.analyze(trace)

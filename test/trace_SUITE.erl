@@ -141,42 +141,6 @@ t_printing_every_message_settles(_) ->
         ?assert(length(Lines) > 3 andalso length(Lines) < 40, Lines)
     end).
 
-t_an_endless_tail_loop_stops_growing(_) ->
-    ft_peer:run(fun() ->
-        logger:set_primary_config(level, none),
-        {ok, Trace} = ferrotrace:start("ft_subject:loop -> return, ft_subject:id -> return",
-            #{budget => infinity, detail => minimal}),
-        Looping = spawn_link(ft_subject, loop, [0]),
-        ?assertEqual([{ft_subject, loop, 1}],
-            ft:until(fun() -> case ferrotrace:info(Trace) of #{muted := [_ | _] = M} -> M; _ -> false end end)),
-        ?assertMatch([#{cause := return_frames}], ft_record:records(muted, Trace)),
-        [{stack_size, Size}, {reductions, Steps}] = process_info(Looping, [stack_size, reductions]),
-        ft:until(fun() -> element(2, process_info(Looping, reductions)) > Steps + 1000000 end),
-        ?assert(element(2, process_info(Looping, stack_size)) < Size + 20)
-    end).
-
-t_the_budget_mutes_the_hot_and_keeps_the_rare(_) ->
-    ft_peer:run(fun() ->
-        logger:set_primary_config(level, none),
-        spawn_link(ft_subject, repeat, [-1, x]),
-        {ok, Trace} = ferrotrace:start("ft_subject:id, ft_subject:pair", #{budget => 1}),
-        ft:until(fun() -> map_get(muted, ferrotrace:info(Trace)) =:= [{ft_subject, id, 1}] end),
-        ft_subject:pair(1, 2),
-        ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace)),
-        ?assertMatch({trace_ts, _, call, {ft_subject, pair, _}, _}, lists:last(ft_record:events(Trace))),
-        ?assertMatch([#{cause := budget, functions := [{ft_subject, id, 1}]}], ft_record:records(muted, Trace)),
-        [begin
-            {ok, Hot} = ferrotrace:start(Spec, Options#{budget => 1}),
-            ?assertMatch(#{reason := budget, muted := [{ft_subject, id, 1}]}, ft_record:ended(Hot), Spec)
-        end || {Spec, Options} <- [
-            {"ft_subject:id", #{}}, {"ft_subject:id(never)", #{}}, {"ft_subject:id", #{suspended => true}},
-            {[], #{triggers => [#{on => {exception, "ft_subject:id"}, do => stop}]}}
-        ]],
-        spawn_link(fun Chat() -> self() ! x, receive x -> Chat() end end),
-        {ok, Chatty} = ferrotrace:start("send, ft_subject:pair", #{budget => 1}),
-        ft:until(fun() -> map_get(muted_events, ferrotrace:info(Chatty)) =:= [send] end)
-    end).
-
 t_reloaded_and_late_code_is_picked_up(_) ->
     ft_peer:run(fun() ->
         {ok, _, Late} = compile:forms([{attribute, 1, module, ft_subject_late}]),

@@ -67,6 +67,23 @@ t_children_keep_being_followed_when_the_events_change(_) ->
         ?assertEqual([id, send], happenings(Trace))
     end).
 
+t_old_and_new_processes_keep_the_events_that_stay(_) ->
+    ft_peer:run(fun() ->
+        [begin
+            Work = fun() -> self() ! hello, exit(normal) end,
+            Older = ft:idle(Work),
+            {ok, Trace} = ferrotrace:start([], #{procs => Procs, events => [send, procs]}),
+            Old = ft:idle(Work),
+            ok = ferrotrace:update(Trace, #{events => [procs]}),
+            Named = #{Older => older, Old => old, ft:idle(Work) => new},
+            ft:go(maps:keys(Named)),
+            ferrotrace:stop(Trace),
+            Seen = [{map_get(Pid, Named), Tag} || Event <- ft_record:events(Trace), Pid <- [element(2, Event)],
+                Tag <- [element(3, Event)], is_map_key(Pid, Named), Tag =/= spawned],
+            ?assertEqual([{Name, exit} || Name <- Expected], lists:sort(Seen), Procs)
+        end || {Procs, Expected} <- [{all, [new, old, older]}, {new, [new, old]}, {existing, [older]}]]
+    end).
+
 %% The times between which the calls of `ft_subject:count/2` have a hole.
 holes(Trace) ->
     Calls = [{N, Time} || {trace_ts, _, call, {ft_subject, id, [N]}, Time} <- ft_record:events(Trace)],

@@ -12,7 +12,7 @@ defmodule Ferrotrace.Format do
   # How deep structs may nest.
   @max_depth 50
 
-  @spec inspect_struct(struct(), pos_integer()) :: {:text, String.t()} | :unknown
+  @spec inspect_struct(struct(), pos_integer()) :: {:text, String.t()} | :unknown | :hung
   def inspect_struct(struct, width) do
     limits = [{:max_heap_size, %{size: @max_heap_words, kill: true, error_logger: false}}]
     pid = :ferrotrace_own.spawn(fn -> receive do: (:go -> exit(text(struct, width))) end, limits)
@@ -26,7 +26,7 @@ defmodule Ferrotrace.Format do
       @patience_ms ->
         Process.demonitor(monitor, [:flush])
         Process.exit(pid, :kill)
-        :unknown
+        :hung
     end
   end
 

@@ -7,7 +7,8 @@
 ?MODULEDOC(false).
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
--export([hold/2, suspend/2, signal/1, patrol/1, guard_frames/1, forget_frames/1, note/4, sample/3]).
+-export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
+-export([note/4, sample/3]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
 -export([stats/1, no_stats/0, totals/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
@@ -21,6 +22,7 @@
 %% Times are nanoseconds. native/recorder/src/capture/meter.rs says how they are measured.
 -type reading() :: #{
     callbacks := non_neg_integer(),
+    refused_calls := non_neg_integer(),
     events := non_neg_integer(),
     timed := non_neg_integer(),
     own_threads := non_neg_integer(),
@@ -83,6 +85,11 @@ hold({_, Handle}, Held) ->
 -spec suspend(t(), boolean()) -> ok.
 suspend(Recorder, Suspended) ->
     native(recorder_suspend, Recorder, [Suspended], ok).
+
+%% Cuts terms at this many bytes, which may never be more than `max_term_bytes`.
+-spec limit_terms(t(), non_neg_integer()) -> ok.
+limit_terms(Recorder, Bytes) ->
+    native(recorder_limit_terms, Recorder, [Bytes], ok).
 
 %% Holds the return frames against the node's bound, and forgets dead processes. True if there are so
 %% few that functions can have their results traced again.
@@ -155,7 +162,8 @@ totals(Recorder) ->
 %% What a trace with a budget has cost since this was last asked.
 -spec take_reading(t()) -> reading().
 take_reading(Recorder) ->
-    native(recorder_reading, Recorder, [], #{callbacks => 0, events => 0, timed => 0, own_threads => 0, heat => []}).
+    Nothing = maps:from_keys([callbacks, refused_calls, events, timed, own_threads], 0),
+    native(recorder_reading, Recorder, [], Nothing#{heat => []}).
 
 %% Waits until the destinations have everything so far. False on a timeout.
 -spec flush(t()) -> boolean().

@@ -20,7 +20,8 @@
     recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
     recorder_guard_frames/1, recorder_sample/3, recorder_node/2, reader_events/2, spare/1,
-    recorder_forget_frames/1, recorder_update/3, reader_lines/2, word_remark/2, mark/1, loaded/0
+    recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
+    reader_lines/2, word_remark/2, mark/1, loaded/0
 ]).
 
 -export_type([handle/0]).
@@ -78,6 +79,9 @@ recorder_hold(_Handle, _Held) -> erlang:nif_error(not_loaded()).
 recorder_update(_Handle, _Selection, _Header) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
+-spec recorder_limit_terms(handle(), non_neg_integer()) -> ok.
+recorder_limit_terms(_Handle, _Bytes) -> erlang:nif_error(not_loaded()).
+
 -spec recorder_forget_frames(handle()) -> ok.
 recorder_forget_frames(_Handle) -> erlang:nif_error(not_loaded()).
 

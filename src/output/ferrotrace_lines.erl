@@ -4,9 +4,9 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([style/1, lines/3, remark/2, log_text/2, warm_up/1]).
+-export([style/1, lines/4, remark/2, log_text/2, warm_up/1]).
 
--export_type([style/0]).
+-export_type([style/0, hangs/0]).
 
 -type style() :: #{
     elixir := boolean(),
@@ -17,9 +17,13 @@
 }.
 -type question() :: {inspect, map()} | {records, Module :: binary()} | {name, pid() | port()} | undefined.
 -type answer() :: {text, binary()} | {records, [{Name :: binary(), Fields :: [binary()]}]} | unknown.
+%% How often each struct's `Inspect` has had to be killed.
+-type hangs() :: #{module() => pos_integer()}.
 -type remark() :: {notice | plain, unicode:chardata()} | {total, mfa() | atom(), pos_integer()}.
 
 -define(MAX_WIDTH, (1 bsl 24)).
+%% After so many, a struct's `Inspect` is not called again.
+-define(MAX_HANGS, 3).
 
 %% From the options of printing, and from what the device says that it can show.
 -spec style(ferrotrace_options:t()) -> style().
@@ -35,23 +39,38 @@ style(#{print := Device, syntax := Syntax} = Options) ->
     }.
 
 %% The lines of the batch that asked these questions, each with its event's time.
--spec lines(ferrotrace_reader:t(), [question()], style()) -> [{binary(), integer() | nil}].
-lines(Reader, Questions, Style) ->
+-spec lines(ferrotrace_reader:t(), [question()], style(), hangs()) -> {[{binary(), integer() | nil}], hangs()}.
+lines(Reader, Questions, Style, Hangs) ->
     Names =
         case lists:keymember(name, 1, Questions) of
             true -> maps:from_list([{whereis(Name), Name} || Name <- registered()]);
             false -> #{}
         end,
-    ferrotrace_reader:lines(Reader, [answer(Question, Names, Style) || Question <- Questions]).
+    Answer = fun
+        ({inspect, Struct}, SoFar) -> answer_struct(Struct, Style, SoFar);
+        (Question, SoFar) -> {answer(Question, Names), SoFar}
+    end,
+    {Answers, AllHangs} = lists:mapfoldl(Answer, Hangs, Questions),
+    {ferrotrace_reader:lines(Reader, Answers), AllHangs}.
 
--spec answer(question(), #{term() => atom()}, style()) -> answer().
-answer({name, Id}, Names, _) when is_map_key(Id, Names) -> {text, atom_to_binary(map_get(Id, Names))};
-answer({records, Module}, _, _) -> {records, records(Module)};
-answer({inspect, Struct}, _, #{width := Width}) -> inspect(Struct, Width);
-answer(_, _, _) -> unknown.
+-spec answer(question(), #{term() => atom()}) -> answer().
+answer({name, Id}, Names) when is_map_key(Id, Names) -> {text, atom_to_binary(map_get(Id, Names))};
+answer({records, Module}, _) -> {records, records(Module)};
+answer(_, _) -> unknown.
+
+-spec answer_struct(term(), style(), hangs()) -> {answer(), hangs()}.
+answer_struct(#{'__struct__' := Module}, _, Hangs) when map_get(Module, Hangs) >= ?MAX_HANGS ->
+    {unknown, Hangs};
+answer_struct(#{'__struct__' := Module} = Struct, #{width := Width}, Hangs) ->
+    case inspect(Struct, Width) of
+        hung -> {unknown, Hangs#{Module => maps:get(Module, Hangs, 0) + 1}};
+        Answer -> {Answer, Hangs}
+    end;
+answer_struct(_, _, Hangs) ->
+    {unknown, Hangs}.
 
 %% Through `apply`, as a rebar3 build has no Elixir modules.
--spec inspect(term(), pos_integer()) -> answer().
+-spec inspect(term(), pos_integer()) -> answer() | hung.
 inspect(Struct, Width) ->
     erlang:apply(binary_to_atom(<<"Elixir.Ferrotrace.Format">>), inspect_struct, [Struct, Width]).
 

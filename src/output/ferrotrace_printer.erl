@@ -15,6 +15,7 @@
     device :: io:device(),
     style :: ferrotrace_lines:style(),
     shown :: all | {slower_than, Nanoseconds :: integer()} | exceptions,
+    hangs = #{} :: ferrotrace_lines:hangs(),
     %% The limit of `calls`, where it counts printed lines.
     limit = none :: ferrotrace:limit() | none,
     %% The lines so far. Under a rate, those of the window that began at `window`.
@@ -43,13 +44,13 @@ view(#printer{style = Style, shown = Shown}) ->
 
 -spec print_all(ferrotrace_reader:t(), t()) -> ok | ferrotrace:error().
 print_all(Reader, #printer{device = Device, style = Style, shown = Shown} = Printer) ->
-    Print = fun(Questions, Count) ->
-        Lines = ferrotrace_lines:lines(Reader, Questions, Style),
+    Print = fun(Questions, {Count, Before}) ->
+        {Lines, Hangs} = ferrotrace_lines:lines(Reader, Questions, Style, Before),
         put_text(Device, [Text || {Text, _} <- Lines]),
-        Count + length(Lines)
+        {Count + length(Lines), Hangs}
     end,
-    case ferrotrace_reader:fold(Print, 0, Reader) of
-        {ok, 0, #{problems := Problems}} when Shown =/= all ->
+    case ferrotrace_reader:fold(Print, {0, #{}}, Reader) of
+        {ok, {0, _}, #{problems := Problems}} when Shown =/= all ->
             put_lines([], ["no such call to show; 'only' needs rules with '-> return'" | Problems], Printer);
         {ok, _, #{problems := Problems}} ->
             put_lines([], Problems, Printer);
@@ -141,8 +142,9 @@ time(Ms) -> [integer_to_list(Ms), "ms"].
 
 %% Prints a live trace's latest batch, as far as the limit allows.
 -spec print_batch(ferrotrace_reader:t(), Questions :: [term()], t()) -> outcome().
-print_batch(Reader, Questions, #printer{device = Device, style = Style} = Printer) ->
-    {Allowed, Outcome} = apply_limit(ferrotrace_lines:lines(Reader, Questions, Style), [], Printer),
+print_batch(Reader, Questions, #printer{device = Device, style = Style, hangs = Before} = Printer) ->
+    {Lines, Hangs} = ferrotrace_lines:lines(Reader, Questions, Style, Before),
+    {Allowed, Outcome} = apply_limit(Lines, [], Printer#printer{hangs = Hangs}),
     put_text(Device, lists:reverse(Allowed)),
     Outcome.
 

@@ -13,6 +13,8 @@
 ]).
 %% How long a trace waits for the samples that it asks for.
 -define(PATIENCE_MS, 500).
+%% Samples fall on the moments at which traces tick, so that a scheduler wakes once for all.
+-define(GRID_MS, 100).
 
 -type t() :: [pid()].
 
@@ -30,8 +32,8 @@ start(Recorder, Options) ->
     Trace = self(),
     Run = fun(Source, Interval) ->
         monitor(process, Trace),
-        Now = erlang:monotonic_time(millisecond),
-        loop(#runner{source = Source, state = Source:init(Recorder, Options), interval = Interval, due = Now})
+        Due = ?GRID_MS * floor(erlang:monotonic_time(millisecond) / ?GRID_MS),
+        loop(#runner{source = Source, state = Source:init(Recorder, Options), interval = Interval, due = Due})
     end,
     Wanted = [{Source, Source:interval(Options)} || Source <- ?SOURCES],
     Sources = [

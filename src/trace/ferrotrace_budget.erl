@@ -14,7 +14,7 @@
 -define(TICK_MS, 100).
 %% While the cost is over the budget, and for a while after a change that may raise it.
 -define(QUICK_TICK_MS, 10).
--define(PROBATION, (?SECOND div 3)).
+-define(PROBATION, (?SECOND div 30)).
 %% By how much of a second's earnings a trace in debt may overrun. So a short burst mutes nothing.
 -define(TOLERANCE, 0.2).
 %% What a traced event costs beside its timed span grows with that span, as in caches that have gone
@@ -39,8 +39,10 @@
 -type overrun() :: #{
     %% What has to go.
     excess := float(),
-    %% Callbacks that gave no event: calls that a pattern refused, and flagged processes being scheduled.
-    silent := float(),
+    %% Callbacks that gave no event: for calls that a pattern refused, and for flagged processes being
+    %% scheduled in.
+    refused := float(),
+    scheduling := float(),
     %% The hottest first.
     heat := [{mfa() | ferrotrace_class:t(), float()}]
 }.
@@ -76,7 +78,7 @@ tick(#{own_threads := OwnThreads} = Reading, #budget{account = Account, ticked_a
     Overrun = min(Rate * ?SECOND, max(0, Budget#budget.overrun + Cost - Rate * Elapsed)),
     if
         %% No mute saves what the idle drain takes.
-        InCallbacks < OwnThreads / 10 -> {within, Ticked#budget{overrun = 0}};
+        InCallbacks =< OwnThreads / 10 -> {within, Ticked#budget{overrun = 0}};
         not IsInDebt; Overrun < ?TOLERANCE * Rate * ?SECOND; Cost =< Rate * Elapsed ->
             {within, Ticked#budget{overrun = Overrun}};
         true ->
@@ -118,9 +120,12 @@ excess(Used, Rate) ->
     1 - 0.7 * (1 - Load) * Rate / Used.
 
 %% A `return_to` is in no class, and its cost is spread over the rest.
--spec parts(ferrotrace_recorder:reading(), t()) -> #{silent := float(), heat := [{term(), float()}]}.
-parts(#{callbacks := Callbacks, events := Events, heat := Samples} = Reading, Budget) ->
-    Silent = Budget#budget.callback_cost * max(0, Callbacks - 2 * Events) / cost(Reading, Budget),
+-spec parts(ferrotrace_recorder:reading(), t()) -> #{atom() => term()}.
+parts(#{callbacks := Callbacks, refused_calls := RefusedCalls, events := Events, heat := Samples} = Reading, Budget) ->
+    %% A call takes two callbacks, and so does an event with the scheduling in of its process.
+    Part = fun(Count) -> Budget#budget.callback_cost * Count / cost(Reading, Budget) end,
+    Silent = Part(max(0, Callbacks - 2 * Events)),
+    Refused = min(Silent, Part(2 * RefusedCalls)),
     Costs = [
         {What, cost(#{callbacks => 2 * Count, events => Count, timed => Timed}, Budget)}
      || {Counted, Count, Timed} <- Samples, What <- mutable(Counted)
@@ -128,7 +133,7 @@ parts(#{callbacks := Callbacks, events := Events, heat := Samples} = Reading, Bu
     Total = lists:sum([Cost || {_, Cost} <- Costs]),
     Grouped = maps:groups_from_list(fun({What, _}) -> What end, fun({_, Cost}) -> Cost end, Costs),
     Heat = [{What, (1 - Silent) * lists:sum(Some) / Total} || {What, Some} <- maps:to_list(Grouped)],
-    #{silent => Silent, heat => lists:reverse(lists:keysort(2, Heat))}.
+    #{refused => Refused, scheduling => Silent - Refused, heat => lists:reverse(lists:keysort(2, Heat))}.
 
 %% What would have to be muted to stop the events of a function or a tag.
 -spec mutable(mfa() | atom()) -> [mfa() | ferrotrace_class:t()].

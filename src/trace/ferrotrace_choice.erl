@@ -23,7 +23,7 @@
 -type heat() :: [{ferrotrace_target:mute(), Part :: float()}].
 
 -spec choose(ferrotrace_budget:overrun(), candidates()) -> [ferrotrace_target:mute()].
-choose(#{excess := Whole, heat := AllHeat, silent := Silent}, Candidates) ->
+choose(#{excess := Whole, heat := AllHeat, refused := Refused, scheduling := Scheduling}, Candidates) ->
     #{classes := Classes, is_needed := IsNeeded, is_settled := IsSettled} = Candidates,
     %% The rest of the heat is of what is on its way out.
     {Heat, Leaving} = lists:partition(fun({What, _}) -> is_candidate(What, Candidates) end, AllHeat),
@@ -36,28 +36,36 @@ choose(#{excess := Whole, heat := AllHeat, silent := Silent}, Candidates) ->
             false -> []
         end
     end,
-    %% Nothing says where silent callbacks come from, so one whole kind of suspects goes at a time.
-    Suspects =
-        case IsSettled andalso Silent >= Excess / 3 of
-            true -> [filtered(Candidates), Classes -- [call]];
-            false -> [[], []]
-        end,
-    [{NeededFilters, SpareFilters}, {NeededClasses, SpareClasses}] = [lists:partition(IsNeeded, S) || S <- Suspects],
-    CallFlags = [call || IsSettled, Silent >= Excess / 3, lists:member(call, Classes)],
+    %% Callbacks that give no event do not say which filter or flag they are for. So all suspects go, and
+    %% only when no earlier mute can still make a difference.
+    IsClear = IsSettled andalso total(Leaving) < Whole / 4,
+    Suspects = fun(Part, All) ->
+        case IsClear andalso Part >= Excess / 3 of
+            true -> lists:partition(fun(What) -> What =:= call orelse IsNeeded(What) end, All());
+            false -> {[], []}
+        end
+    end,
+    {NeededFilters, SpareFilters} = Suspects(Refused, fun() -> filtered(Candidates) end),
+    {LastFlags, SpareFlags} = Suspects(Scheduling, fun() -> Classes end),
     InOrder = [
         IfHot(Functions, fun functions_or_modules/2),
         IfHot(Events, fun enough/2),
         SpareFilters,
-        SpareClasses,
+        SpareFlags,
         IfHot(Needed, fun enough/2),
         NeededFilters,
-        NeededClasses ++ CallFlags,
-        [What || IsSettled, {What, _} <- lists:sublist(Spare ++ Needed, 1)]
+        LastFlags,
+        hottest(Excess, Heat, IsClear)
     ],
     case lists:dropwhile(fun(Choice) -> Choice =:= [] end, InOrder) of
         [First | _] when Excess > 0 -> First;
         _ -> []
     end.
+
+%% For a cost that is spread so evenly that no one kind of thing stands out.
+-spec hottest(float(), heat(), IsClear :: boolean()) -> [ferrotrace_target:mute()].
+hottest(Excess, [{What, Part} | _], true) when Part >= Excess / 10 -> [What];
+hottest(_, _, _) -> [].
 
 -spec is_candidate(mfa() | ferrotrace_class:t(), candidates()) -> boolean().
 is_candidate({Module, Name, Arity}, #{patterns := Patterns}) ->

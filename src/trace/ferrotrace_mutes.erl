@@ -7,7 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/0, add/3, due/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
+-export([new/0, add/3, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
 
 -export_type([t/0]).
 
@@ -25,8 +25,8 @@
     %% In the order in which they were first muted.
     ever = [] :: [mute()],
     batch = ?FIRST_BATCH :: pos_integer(),
-    %% No round of lifting comes before this.
-    next_round :: integer() | undefined
+    %% When something was last muted or lifted.
+    changed_at :: integer() | undefined
 }).
 
 -opaque t() :: #mutes{}.
@@ -52,15 +52,20 @@ add(New, Now, #mutes{active = Active, lifted = Lifted, ever = Ever} = Mutes) ->
         lifted = maps:without(New, Lifted),
         ever = lists:uniq(Ever ++ New),
         batch = ?FIRST_BATCH,
-        next_round = Now + ?ROUND_MS
+        changed_at = Now
     }.
 
-%% Those whose time is up, with how long ago that was. The longest overdue come first.
--spec due(Now :: integer(), t()) -> [{mute(), Overdue :: non_neg_integer()}].
-due(Now, #mutes{next_round = Next}) when Next =:= undefined; Now < Next ->
+%% Each mute with how long ago its time was up, which is negative if that is still to come. The longest
+%% overdue come first. There are none between two rounds.
+-spec overdue(Now :: integer(), t()) -> [{mute(), Overdue :: integer()}].
+overdue(Now, #mutes{changed_at = At}) when At =:= undefined; Now < At + ?ROUND_MS ->
     [];
-due(Now, #mutes{active = Active}) ->
-    lists:reverse(lists:keysort(2, [{Mute, Now - Due} || {Mute, {Due, _}} <- maps:to_list(Active), Due =< Now])).
+overdue(Now, #mutes{active = Active}) ->
+    lists:reverse(lists:keysort(2, [{Mute, Now - Due} || {Mute, {Due, _}} <- maps:to_list(Active)])).
+
+-spec unchanged_for(Now :: integer(), t()) -> non_neg_integer().
+unchanged_for(_, #mutes{changed_at = undefined}) -> 0;
+unchanged_for(Now, #mutes{changed_at = At}) -> Now - At.
 
 %% Lifts the first few of these, and says which.
 -spec lift([mute()], Now :: integer(), t()) -> {[mute()], t()}.
@@ -71,7 +76,7 @@ lift(Due, Now, #mutes{active = Active, lifted = Lifted, batch = Batch} = Mutes) 
         active = maps:without(Some, Active),
         lifted = maps:merge(Lifted, Ended),
         batch = max(Batch, 2 * length(Some)),
-        next_round = Now + ?ROUND_MS
+        changed_at = Now
     }}.
 
 %% Ends all other mutes, and forgets their back-off.

@@ -9,10 +9,15 @@
 -export_type([t/0, change/0]).
 
 -define(TICK_MS, 100).
-%% A mute is lifted when the account has this much credit. One that has waited so long for that is lifted
+%% A mute is lifted when the account has this much credit. After so long with no change it is lifted
 %% anyway, as the rest of the trace may be using all that it earns.
 -define(CREDIT_TO_LIFT, 0.25).
--define(OVERDUE_MS, 6000).
+-define(STANDSTILL_MS, 6000).
+-define(HEAD_START_MS, 1000).
+%% A change of a pattern waits several times for every running process to yield, and big terms make that
+%% slow. So in a flood, which is when this much of the cost has to go, terms are short until it is made.
+-define(FLOOD, 0.9).
+-define(SHORT_TERM_BYTES, 16).
 %% So many functions fit in a record, whatever `max_term_bytes` is.
 -define(FUNCTIONS_IN_A_RECORD, 50).
 
@@ -119,9 +124,13 @@ expect_change(#restraint{budget = Budget} = Restraint) ->
 %%% Muting
 
 -spec cut_down(ferrotrace_budget:overrun(), ferrotrace_target:t(), IsSettled :: boolean(), t()) -> {change(), t()}.
-cut_down(#{heat := Heat} = Overrun, Target, IsSettled, Restraint) ->
+cut_down(#{heat := Heat, excess := Excess} = Overrun, Target, IsSettled, Restraint) ->
     Chosen = ferrotrace_choice:choose(Overrun, candidates(Target, IsSettled, Restraint)),
     Muted = mute(budget, Chosen, Restraint),
+    case Chosen =/= [] andalso Excess >= ?FLOOD of
+        true -> limit_terms(?SHORT_TERM_BYTES, Muted);
+        false -> ok
+    end,
     Hot = lists:uniq([Module || {Module, _, _} <- Chosen ++ [What || {What, _} <- Heat]]),
     IsNothingLeft =
         case {candidates(Target, IsSettled, Muted), lists:member(call, mutes(Muted))} of
@@ -143,8 +152,18 @@ candidates(Target, IsSettled, Restraint) ->
 %% The recorder has seen this function's return frames pile up.
 -spec guard(mfa(), t()) -> {change(), t()}.
 guard({Module, _, _} = MFA, Restraint) ->
-    New = [{results, MFA}] -- mutes(Restraint),
-    {change(New =/= [], [Module]), mute(return_frames, New, Restraint)}.
+    case lists:member({results, MFA}, mutes(Restraint)) of
+        true ->
+            {change(false, []), Restraint};
+        false ->
+            Muted = mute(return_frames, [{results, MFA}], Restraint),
+            limit_terms(?SHORT_TERM_BYTES, Muted),
+            {change(true, [Module]), Muted}
+    end.
+
+-spec limit_terms(non_neg_integer() | infinity, t()) -> ok.
+limit_terms(Bytes, #restraint{recorder = Recorder, plan = #{options := #{max_term_bytes := Most}}}) ->
+    ferrotrace_recorder:limit_terms(Recorder, min(Bytes, Most)).
 
 %% The record comes before the patterns go, so that nothing is missing before it.
 -spec mute(budget | return_frames, [mute()], t()) -> t().
@@ -163,20 +182,25 @@ mute(Cause, New, #restraint{mutes = Mutes, returning = Returning, plan = Plan} =
 
 %%% Lifting
 
-%% What triggers need comes back first, and by itself.
+%% What triggers need comes back first, and by itself. It was muted last, so it may go a little early.
 -spec may_return(ferrotrace_target:t(), ferrotrace_vm:t(), AreFramesFew :: boolean(), t()) -> [mute()].
 may_return(Target, Vm, AreFramesFew, #restraint{mutes = Mutes, account = Account}) ->
-    HasCredit = ferrotrace_account:lowest_credit(Account) >= ?CREDIT_TO_LIFT,
-    Due = [
-        Mute
-     || {Mute, Overdue} <- ferrotrace_mutes:due(erlang:monotonic_time(millisecond), Mutes),
-        HasCredit orelse Overdue >= ?OVERDUE_MS,
+    Now = erlang:monotonic_time(millisecond),
+    CanAfford =
+        ferrotrace_account:lowest_credit(Account) >= ?CREDIT_TO_LIFT orelse
+            ferrotrace_mutes:unchanged_for(Now, Mutes) >= ?STANDSTILL_MS,
+    Possible = [
+        {Mute, Overdue}
+     || CanAfford,
+        {Mute, Overdue} <- ferrotrace_mutes:overdue(Now, Mutes),
+        Overdue >= -?HEAD_START_MS,
         AreFramesFew orelse not is_for_frames(Mute),
         ferrotrace_target:can_return(Mute, Target, Vm)
     ],
-    case lists:filter(fun(Mute) -> ferrotrace_target:is_needed(Mute, Target) end, Due) of
-        [] -> Due;
-        Needed -> Needed
+    Due = [Mute || {Mute, Overdue} <- Possible, Overdue >= 0],
+    case {Due, [Mute || {Mute, _} <- Possible, ferrotrace_target:is_needed(Mute, Target)]} of
+        {[_ | _], [_ | _] = Needed} -> Needed;
+        _ -> Due
     end.
 
 -spec lift([mute()], t()) -> {change(), t()}.
@@ -195,6 +219,7 @@ lift(Due, #restraint{mutes = Mutes, returning = Returning, recorder = Recorder} 
 %% Call this when the VM has all that is wanted. Only then is nothing missing any more.
 -spec settled(t()) -> t().
 settled(#restraint{returning = Returning} = Restraint) ->
+    limit_terms(infinity, Restraint),
     {ForFrames, ForBudget} = lists:partition(fun is_for_frames/1, Returning),
     record(unmuted, budget, ForBudget, Restraint),
     record(unmuted, return_frames, ForFrames, Restraint),

@@ -289,16 +289,22 @@ start_readers(State) ->
 
 -spec tick(state()) -> result().
 tick(#state{control = none} = State) ->
-    erlang:send_after(?TICK_MS, self(), tick),
+    schedule_tick(?TICK_MS),
     {noreply, State};
 tick(#state{control = Control} = State) ->
     case ferrotrace_control:tick(Control) of
         {ok, Next} ->
-            erlang:send_after(ferrotrace_control:tick_ms(Next), self(), tick),
+            schedule_tick(ferrotrace_control:tick_ms(Next)),
             {noreply, work(State#state{control = Next})};
         {Reason, Last} ->
             end_by_itself(Reason, State#state{control = Last})
     end.
+
+%% All traces tick at the same moments, so that a scheduler wakes once for all of them.
+-spec schedule_tick(pos_integer()) -> reference().
+schedule_tick(Interval) ->
+    Next = Interval * (floor(erlang:monotonic_time(millisecond) / Interval) + 1),
+    erlang:send_after(Next, self(), tick, [{abs, true}]).
 
 %% Often enough to catch a slow call soon after its limit.
 -spec schedule_patrol(ferrotrace_plan:t()) -> term().

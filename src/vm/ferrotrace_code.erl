@@ -9,7 +9,7 @@
 -export_type([t/0, scan/0]).
 
 %% How many modules one scan looks at, so that its cost does not grow with the node.
--define(MODULES_IN_A_SCAN, 300).
+-define(MODULES_IN_A_SCAN, 150).
 
 -type watchers() :: [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}].
 %% Times are monotonic nanoseconds, from which on calls to those modules may have been missed.

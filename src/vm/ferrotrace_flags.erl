@@ -153,7 +153,8 @@ enrol(Who, #flags{wanted = Wanted, parked = Parked, population = #{group := Grou
         _ -> Flags
     end.
 
-%% Flags are added before others are taken away, so that the tracer stays on the process throughout.
+%% Flags are added before others are taken away, so that the tracer stays on a process throughout. For new
+%% processes and ports it is the other way round, as taking any flag from those takes the tracer too.
 -spec set(ferrotrace_vm:who(), [atom()], t()) -> ok.
 set(Who, Wanted, #flags{vm = Vm, stale = Stale, population = #{listed := Listed, inherit := Inherit}}) ->
     {On, Former} =
@@ -166,7 +167,10 @@ set(Who, Wanted, #flags{vm = Vm, stale = Stale, population = #{listed := Listed,
         ({_, []}) -> ok;
         ({How, Some}) -> ferrotrace_vm:set_flags(Vm, Who, How, Some)
     end,
-    lists:foreach(Change, [{true, On}, {false, Former -- On}]).
+    case Who =:= new_processes orelse Who =:= new_ports of
+        true -> lists:foreach(Change, [{false, Former -- On}, {true, On}]);
+        false -> lists:foreach(Change, [{true, On}, {false, Former -- On}])
+    end.
 
 -spec for_ports([atom()]) -> [atom()].
 for_ports(Flags) ->

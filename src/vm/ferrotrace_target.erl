@@ -12,7 +12,7 @@
 -export_type([t/0, mute/0, wanted/0]).
 
 %% How many patterns one scan looks at, and how many of the processes that `procs` lists.
--define(PATTERN_PROBES, 300).
+-define(PATTERN_PROBES, 150).
 -define(PROCESS_PROBES, 100).
 
 %% Something that is held back: a function, a module, a function's results, or a class of events. With

@@ -1,5 +1,5 @@
-%% A busy node, random traces, and upheavals of the code under them. It checks each trace, and that
-%% the node ends as it began.
+%% A busy node, random traces, and upheavals of the code under them. It checks each trace, that a
+%% flight recorder outlives spikes of load, and that the node ends as it began.
 -module(ft_soak).
 
 -export([main/2]).
@@ -24,6 +24,7 @@ main(Seconds, Seed) ->
         Loads = ets:match(ft_soak, {{loaded, '$1'}, '$2'}),
         Leaked = lists:sum([Count * map_get(Module, Leaks) || [Module, Count] <- Loads]),
         io:format("The VM leaks ~0p bytes of malloc's at each load: ~b in all~n", [Leaks, Leaked]),
+        spikes(max(1, Seconds div 60), Seed),
         After = compare("the soak", Before, Leaked + (1 bsl 20)),
         Cycles = min(10000, 20 * Seconds),
         [{ok, _} = ferrotrace:stop(element(2, ferrotrace:start("ft_subject:id", #{ring => 1 bsl 16})))
@@ -54,6 +55,23 @@ load_leaks() ->
     {Plain, Tracer} = {Leak(ft_subject), Leak(ferrotrace_tracer)},
     true = Tracer =< 3 * Plain + 500,
     #{ft_subject => Plain, ferrotrace_tracer => Tracer}.
+
+%% One flight recorder lives through spikes of four seconds, and is whole within fifteen after each.
+spikes(Count, Seed) ->
+    rand:seed(exsss, Seed),
+    Trace = ft_spike:recorder(),
+    [begin
+        Kind = ft_trial:pick(ft_spike:kinds()),
+        Spike = ft_spike:start(Kind),
+        timer:sleep(4000),
+        ft_spike:stop(Spike),
+        {Microseconds, _} = timer:tc(ft_spike, await_whole, [Trace]),
+        io:format("Whole again ~b ms after a spike of ~s~n", [Microseconds div 1000, Kind]),
+        true = Microseconds =< 15000000,
+        ft_spike:check_whole(Trace),
+        timer:sleep(10000)
+    end || _ <- lists:seq(1, Count)],
+    {ok, #{reason := stopped}} = ferrotrace:stop(Trace).
 
 soak(Seconds, Seed) ->
     Until = erlang:monotonic_time(second) + Seconds,

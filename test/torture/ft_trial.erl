@@ -65,11 +65,20 @@ meddle(Trace, Folder) ->
     Result = (pick([
         fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1,
         fun ferrotrace:analyze/1,
+        fun(_) -> update(Trace) end,
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),
     case Result of
         {error, Reason} -> true = Reason =:= no_ring orelse Reason =:= timeout orelse element(1, Reason) =:= ended;
         _ -> ok
+    end.
+
+update(Trace) ->
+    Changes = pick([#{spec => "ft_subject:pair -> return"}, #{procs => pick([all, new, existing])},
+        #{events => [pick([send, procs, running, gc])]}, #{budget => pick([5, 0.01, infinity])}]),
+    case ferrotrace:update(Trace, Changes) of
+        {error, {already_traced, _}} -> ok;
+        Result -> Result
     end.
 
 %% Gives how many messages the traced processes sent. Before OTP 27 another trace can have some of

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Called, Event, Id, Kind, KindSet, Meta, RecordKind};
+use ferrotrace_format::{Called, Event, Id, Kind, KindSet, Meta, RecordKind, Term};
 
 use crate::caveats::Caveats;
 use crate::lookahead::Lookahead;
@@ -146,8 +146,7 @@ impl<O: Observer> Replay<O> {
         }
         if let Some((kind, data)) = event.record() {
             self.caveats.note(kind, &data);
-            // After either, the end of a call that is open may never come.
-            if matches!(kind, RecordKind::Gap | RecordKind::Updated) {
+            if hides_returns(kind, &data) {
                 self.abandon(self.traces.len() - 1);
             }
         }
@@ -295,6 +294,18 @@ impl<O: Observer> Replay<O> {
         self.retire_idle();
         self.caveats.overflowed |= self.functions.overflowed();
         metas.into_iter().for_each(|meta| self.caveats.conclude(meta));
+    }
+}
+
+/// Whether after this record the end of a call that is open may never come.
+fn hides_returns(kind: RecordKind, data: &Term) -> bool {
+    match kind {
+        RecordKind::Gap | RecordKind::Updated => true,
+        RecordKind::Muted | RecordKind::Unmuted => {
+            let classes = data.get("events").map_or(&[][..], Term::items);
+            classes.iter().any(|class| class.as_atom() == Some("call"))
+        }
+        _ => false,
     }
 }
 

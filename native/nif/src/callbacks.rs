@@ -71,7 +71,7 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
 
 #[inline(never)]
 extern "C" fn ask_recorder(id: u64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
-    answer(tag, tracee, || record::enabled(id, tracee))
+    answer(tag, tracee, || record::enabled(id, tag, tracee))
 }
 
 #[inline(never)]

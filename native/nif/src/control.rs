@@ -1,6 +1,7 @@
 //! The NIFs that start, steer and ask a recorder. `ferrotrace_tracer` has their specs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrotrace_format::{Fields, Kind, RecordKind, Word};
@@ -87,6 +88,12 @@ fn recorder_update(
     atoms::ok()
 }
 
+#[rustler::nif]
+fn recorder_limit_terms(handle: Handle, bytes: usize) -> Atom {
+    handle.recorder().host.max_term_bytes.store(bytes, Relaxed);
+    atoms::ok()
+}
+
 #[rustler::nif(schedule = "DirtyIo")]
 fn recorder_flush(handle: Handle, milliseconds: u64) -> bool {
     handle.recorder().flush(Duration::from_millis(milliseconds))
@@ -149,6 +156,7 @@ fn recorder_totals<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>,
 #[rustler(encode)]
 struct Reading<'a> {
     callbacks: u64,
+    refused_calls: u64,
     events: u64,
     timed: u64,
     own_threads: u64,
@@ -157,11 +165,19 @@ struct Reading<'a> {
 
 #[rustler::nif]
 fn recorder_reading<'a>(env: Env<'a>, handle: Handle) -> NifResult<Reading<'a>> {
-    let MeterReading { callbacks, total, heat, own_threads } = handle.recorder().take_reading();
+    let MeterReading { callbacks, refused_calls, total, heat, own_threads } =
+        handle.recorder().take_reading();
     let named =
         |(counted, Cost { events, nanoseconds })| Ok((name(env, counted)?, events, nanoseconds));
     let heat = heat.into_iter().map(named).collect::<NifResult<_>>()?;
-    Ok(Reading { callbacks, events: total.events, timed: total.nanoseconds, own_threads, heat })
+    Ok(Reading {
+        callbacks,
+        refused_calls,
+        events: total.events,
+        timed: total.nanoseconds,
+        own_threads,
+        heat,
+    })
 }
 
 #[rustler::nif]

@@ -1,5 +1,6 @@
 //! The VM's side of one recorder.
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use ferrotrace_format::{FunctionKey, Namer, Word};
@@ -39,7 +40,8 @@ pub struct Vm {
     pub minimal: bool,
     /// Whether its blocks have room for a sample.
     pub sampled: bool,
-    pub max_term_bytes: usize,
+    /// Lowered for a moment while patterns are muted, and never above the option.
+    pub max_term_bytes: AtomicUsize,
     pub redact: Constants,
     pub triggers: Vec<TriggerTerms>,
 }

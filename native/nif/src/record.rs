@@ -41,8 +41,8 @@ pub fn kind_of(tag: Term) -> Kind {
 }
 
 #[inline(always)]
-pub fn enabled(id: u64, tracee: Term) -> Answer {
-    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1)) {
+pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
+    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1), || kind_of(tag) == Kind::Call) {
         Some(true) => Answer::Trace,
         Some(false) => Answer::Discard,
         None => Answer::Gone,
@@ -56,7 +56,7 @@ pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Opt
     if let Some(stopwatch) = stopwatch
         && matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom | Kind::ReturnTo)
     {
-        stopwatch.count::<Vm>();
+        stopwatch.count::<Vm>(|| false);
     }
     REGISTRY.enter(id, |lane| {
         let seen = Seen::new(env, event, kind, lane.host());

@@ -192,7 +192,7 @@ impl Settings<'_> {
             managed: self.managed,
             sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,
-            max_term_bytes: self.max_term_bytes,
+            max_term_bytes: self.max_term_bytes.into(),
             redact: Constants::new(self.redact.into_iter().map(Into::into)),
             triggers: trigger_terms,
         };

@@ -5,6 +5,7 @@
 //! the rest of its record or struct.
 
 use std::cmp::Ordering::{Greater, Less};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferrotrace_format::{BlockWriter, CutKind, MAX_DEPTH, Shape};
 use once_cell::sync::OnceCell;
@@ -63,7 +64,8 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Writes the terms of one event. `write` may be called twice.
     #[inline(always)]
     pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
-        let (start, limit) = (block.checkpoint(), (block.size() + vm.max_term_bytes) as isize);
+        let (start, limit) =
+            (block.checkpoint(), (block.size() + vm.max_term_bytes.load(Relaxed)) as isize);
         let mut walker = Walker {
             env,
             symbol_limit: block.symbol_limit(),

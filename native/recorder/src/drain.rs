@@ -22,6 +22,8 @@ use crate::sync::locked;
 
 /// How long an idle thread's events can wait in its lane.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// The same while no event comes. The first one wakes the drain.
+const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 /// Sweeps make small blocks, so those that are asked for come no faster than this.
 const SWEEP_PAUSE: Duration = Duration::from_millis(1);
 /// A sweep comes after this many bytes at the latest, which bounds what a reader has to hold.
@@ -91,6 +93,8 @@ pub struct Drain<H: 'static> {
     /// The time of the latest event delivered.
     latest: i64,
     bytes_since_sweep: usize,
+    /// Whether the last two sweeps found no event.
+    was_quiet: bool,
     payload: Vec<u8>,
     cpu: ThreadCpu,
 }
@@ -117,6 +121,7 @@ impl<H: Host> Drain<H> {
             watermark: clock[0] - 1,
             latest: clock[0] - 1,
             bytes_since_sweep: 0,
+            was_quiet: false,
             payload: Vec::new(),
         }
     }
@@ -150,6 +155,8 @@ impl<H: Host> Drain<H> {
                 Duration::ZERO
             } else if self.shared.handle.is_sweep_wanted() {
                 SWEEP_PAUSE
+            } else if self.shared.handle.is_quiet() && self.was_quiet {
+                QUIET_INTERVAL
             } else {
                 SWEEP_INTERVAL
             };
@@ -200,6 +207,8 @@ impl<H: Host> Drain<H> {
         } else {
             self.sinks.repeat_watermark(EncodedBlock::watermark(self.watermark));
         }
+        // A block that is begun just as this is set is collected by the next sweep, which is on time.
+        self.was_quiet = self.bytes_since_sweep == 0 && self.shared.handle.expect_quiet();
         self.bytes_since_sweep = 0;
         self.sinks.settle();
         self.cpu.charge();

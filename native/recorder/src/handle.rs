@@ -16,6 +16,8 @@ pub struct Handle {
     reason: AtomicI64,
     drain: OnceLock<Thread>,
     sweep_wanted: AtomicBool,
+    /// Whether no lane has begun a block since the drain last asked.
+    is_quiet: AtomicBool,
     untracked: AtomicU64,
 }
 
@@ -27,6 +29,7 @@ impl Handle {
             reason: AtomicI64::new(0),
             drain: OnceLock::new(),
             sweep_wanted: AtomicBool::new(false),
+            is_quiet: AtomicBool::new(false),
             untracked: AtomicU64::new(0),
         }
     }
@@ -86,6 +89,23 @@ impl Handle {
         if let Some(drain) = self.drain.get() {
             drain.unpark();
         }
+    }
+
+    /// Says that a lane has begun a block, which wakes a drain that has found all quiet.
+    #[inline]
+    pub fn end_quiet(&self) {
+        if self.is_quiet.load(Relaxed) && self.is_quiet.swap(false, AcqRel) {
+            self.wake();
+        }
+    }
+
+    /// Whether it has been quiet since the last call of this.
+    pub fn expect_quiet(&self) -> bool {
+        self.is_quiet.swap(true, AcqRel)
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.is_quiet.load(Acquire)
     }
 
     /// Asks the drain to collect what the lanes hold now, and not at its next round.

@@ -138,14 +138,14 @@ impl<H: Host> Registry<H> {
     ///
     /// One with a budget sees even what it will not record, to learn where the time goes.
     #[inline]
-    pub fn wants(&self, id: u64, tracee: Word) -> Option<bool> {
+    pub fn wants(&self, id: u64, tracee: Word, is_call: impl FnOnce() -> bool) -> Option<bool> {
         let status = self.status(id)?;
         let is_hidden = self.is_own(status, tracee)
             || status.has(Status::HIDING) && self.hidden[id as usize % SLOTS].contains(tracee);
         let is_open = !status.is_suspended() || status.has(Status::HAS_TRIGGERS);
         Some(match self.stopwatch(id, status) {
             Some(stopwatch) => {
-                stopwatch.count::<H>();
+                stopwatch.count::<H>(|| !is_hidden && is_call());
                 !is_hidden
             }
             None => !is_hidden && is_open && !status.has(Status::HELD),

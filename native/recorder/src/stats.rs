@@ -60,6 +60,8 @@ impl Cost {
 pub struct MeterReading {
     /// How often the VM called back, also where no event came of it.
     pub callbacks: u64,
+    /// About how many calls gave no event, as their pattern refused them.
+    pub refused_calls: u64,
     /// The cost of all events.
     pub total: Cost,
     /// The cost of some of them, by function or kind. It shows their proportions.

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use ferrotrace_format::{Files, Problem, Step};
+use ferrotrace_format::{Fields, Files, Kind, Problem, Step};
 use ferrotrace_recorder::*;
 use support::{REGISTRY, Trace, config};
 
@@ -166,4 +166,29 @@ fn a_buffer_that_cannot_hold_two_blocks_is_refused() {
     assert!(
         matches!(Trace::try_open(small), Err(OpenError::BufferTooSmall(enough)) if enough > 2 << 20)
     );
+}
+
+#[test]
+fn a_panic_in_the_middle_of_an_event_costs_that_event() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.ftr");
+    let file =
+        FileConfig { path: path.clone(), overwrite: false, max_bytes: 1 << 30, rotation: None };
+    let trace = Trace::open(Config { file: Some(file), ..config() });
+    trace.call(1, 0);
+    REGISTRY.enter(trace.recorder.id(), |lane| {
+        let time = lane.now(2);
+        let Some(Admission::Write(block, _)) = lane.admit(Kind::Send, time) else { unreachable!() };
+        let is_written = block.attempt(|block| {
+            block.begin(Kind::Send, 2, time, Fields::default());
+            block.tuple(3);
+            panic!("as a bug in the term walker would");
+        });
+        assert!(!is_written);
+        lane.take_back(Kind::Send, time);
+    });
+    trace.call(2, 0);
+    let (stats, contents) = (trace.stop(), read(&[path]));
+    assert_eq!((stats.kept, stats.refused), (2, 1));
+    assert_eq!((contents.events, contents.dropped, contents.problems.len()), (2, 1, 0));
 }

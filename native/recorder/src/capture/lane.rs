@@ -317,6 +317,7 @@ fn renew<'a, H>(
     }
     if let (None, LaneRole::Writer { stream }) = (&open, role) {
         *open = shared.pool.start(stream, time);
+        shared.handle.end_quiet();
     }
     open.as_deref_mut()
 }

@@ -33,6 +33,8 @@ struct Timing {
     /// How many callbacks it stands for, and the time in which those came.
     weight: u64,
     window: Duration,
+    /// Whether it was about a call.
+    is_call: bool,
     began: Instant,
     thread_time: Option<Duration>,
 }
@@ -43,6 +45,7 @@ struct Ledger {
     last_outlier: Option<Instant>,
     /// What has come since the last reading, and the count of callbacks at that reading.
     total: Cost,
+    refused_calls: u64,
     samples: Vec<(Counted, Cost)>,
     callbacks_read: u64,
 }
@@ -63,6 +66,7 @@ impl Stopwatch {
             number: 0,
             weight: 0,
             window: Duration::ZERO,
+            is_call: false,
             began: Instant::now(),
             thread_time: None,
         };
@@ -71,6 +75,7 @@ impl Stopwatch {
             random: 0x9e37_79b9_7f4a_7c15,
             last_outlier: None,
             total: Cost::default(),
+            refused_calls: 0,
             samples: Vec::with_capacity(MAX_SAMPLES),
             callbacks_read: 0,
         };
@@ -84,17 +89,21 @@ impl Stopwatch {
 
     /// Counts a callback with which an event can begin.
     #[inline(always)]
-    pub fn count<H: Host>(&self) {
+    pub fn count<H: Host>(&self, is_call: impl FnOnce() -> bool) {
         let number = self.callbacks.load(Relaxed) + 1;
         self.callbacks.store(number, Relaxed);
         if number >= self.next.load(Relaxed) {
-            self.start(number, H::thread_time);
+            self.start(number, is_call(), H::thread_time);
         }
     }
 
     #[cold]
-    fn start(&self, number: u64, thread_time: fn() -> Option<Duration>) {
+    fn start(&self, number: u64, is_call: bool, thread_time: fn() -> Option<Duration>) {
         let Some(mut ledger) = self.ledger.try_lock() else { return };
+        if ledger.timing.is_call && self.timed.load(Relaxed) == ledger.timing.number {
+            // No event came of the last one.
+            ledger.refused_calls += ledger.timing.weight;
+        }
         let (entered, weight) = (Instant::now(), number.saturating_sub(ledger.timing.number));
         let window = entered - ledger.timing.began;
         let mean = weight * PERIOD.as_nanos() as u64 / (window.as_nanos() as u64).max(1);
@@ -103,7 +112,7 @@ impl Stopwatch {
         self.next.store(number + 1 + skipped, Relaxed);
         self.timed.store(number, Relaxed);
         let (thread_time, began) = (thread_time(), Instant::now());
-        ledger.timing = Timing { number, weight, window, began, thread_time };
+        ledger.timing = Timing { number, weight, window, is_call, began, thread_time };
         ledger.total.nanoseconds += (began - entered).min(LONG_SPAN).as_nanos() as u64;
     }
 
@@ -183,6 +192,7 @@ impl Meter {
             let callbacks = stopwatch.callbacks.load(Relaxed);
             let earlier = std::mem::replace(&mut ledger.callbacks_read, callbacks);
             reading.callbacks += callbacks.saturating_sub(earlier);
+            reading.refused_calls += std::mem::take(&mut ledger.refused_calls);
             reading.total.add(std::mem::take(&mut ledger.total));
             ledger
                 .samples
@@ -227,7 +237,7 @@ mod tests {
         let (stopwatch, mut weights) = (Stopwatch::new(), 0);
         for number in 1..=100_000 {
             if number >= stopwatch.next.load(Relaxed) {
-                stopwatch.start(number, || None);
+                stopwatch.start(number, false, || None);
                 weights += stopwatch.ledger.try_lock().unwrap().timing.weight;
             }
         }
