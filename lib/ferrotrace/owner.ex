@@ -15,7 +15,10 @@ defmodule Ferrotrace.Owner do
 
     case Ferrotrace.start(spec, Keyword.put(options, :owner, self())) do
       {:ok, trace} ->
-        :ferrotrace_own.spawn(fn -> exit({:ended, :ferrotrace_registry.await_end(trace)}) end, [:link])
+        :ferrotrace_own.spawn(fn -> exit({:ended, :ferrotrace_registry.await_end(trace)}) end, [
+          :link
+        ])
+
         {:ok, trace}
 
       {:error, reason} ->

@@ -80,8 +80,11 @@ respell([Token | Tokens], [Inside | _] = Open) ->
 -spec single(string(), open() | list) -> io_lib:chars().
 single(Quote, _) when Quote =:= "'"; Quote =:= "\"" -> throw("a quote is never closed");
 single("\"" ++ _ = String, Inside) ->
-    string:find(String, "#{") =:= nomatch orelse throw("a spec cannot interpolate"),
-    if Inside =:= binary -> [String, "/utf8"]; true -> ["<<", String, "/utf8>>"] end;
+    case {string:find(String, "#{"), Inside} of
+        {nomatch, binary} -> [String, "/utf8"];
+        {nomatch, _} -> ["<<", String, "/utf8>>"];
+        _ -> throw("a spec cannot interpolate")
+    end;
 single("~c" ++ String, _) -> String;
 single("'" ++ Chars, _) -> [$", string:replace(lists:droplast(Chars), "\"", "\\\"", all), $"];
 single("::" ++ Type, _) ->

@@ -18,7 +18,10 @@
 compile(Spelling, Arguments, Guard) ->
     Parts = [Part || Part <- [Arguments, Guard], Part =/= none],
     try
-        length(lists:append(Parts)) =< ?MAX_LENGTH orelse throw("a pattern and its guard take at most 4096 characters"),
+        case length(lists:append(Parts)) =< ?MAX_LENGTH of
+            true -> ok;
+            false -> throw("a pattern and its guard take at most 4096 characters")
+        end,
         Translate =
             case is_elixir(Spelling, Parts) of
                 true -> fun ferrotrace_elixir:to_erlang/1;
@@ -101,8 +104,10 @@ parse(Code) ->
 screen({bin_element, _, Value, Size, Type}) ->
     IsLiteral = lists:member(element(1, Value), [integer, char, string, float]),
     IsSmall = case Size of default -> true; {integer, _, Bits} -> Bits =< 256; _ -> false end,
-    IsLiteral andalso IsSmall orelse throw("the VM can match only a whole binary, written out in full"),
-    {bin_element, element(2, Value), Value, Size, Type};
+    case IsLiteral andalso IsSmall of
+        true -> {bin_element, element(2, Value), Value, Size, Type};
+        false -> throw("the VM can match only a whole binary, written out in full")
+    end;
 screen({op, _, Operator, _, _} = Node) when Operator =:= 'bsl' ->
     case Node of
         {op, _, _, _, {integer, _, Bits}} when Bits =< 256 -> list_to_tuple(screen(tuple_to_list(Node)));

@@ -196,8 +196,10 @@ filter(Spelling, #{modules := Modules} = Target, Text) ->
         end,
     IsMessage = Modules =:= send orelse Modules =:= 'receive',
     TakesArguments = IsMessage orelse (is_map_key(function, Target) andalso not is_map_key(arity, Target)),
-    Arguments =:= none orelse TakesArguments orelse
-        fail(Text, "argument patterns follow a function's name, with no arity: lists:seq(1, _)"),
+    case Arguments =:= none orelse TakesArguments of
+        true -> ok;
+        false -> fail(Text, "argument patterns follow a function's name, with no arity: lists:seq(1, _)")
+    end,
     case {Arguments, Guard} =/= {none, none} andalso ferrotrace_pattern:compile(Spelling, Arguments, Guard) of
         false -> {#{}, Rest};
         {ok, Clauses} when IsMessage ->

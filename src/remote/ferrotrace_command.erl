@@ -62,7 +62,7 @@ run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Optio
     case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
         {ok, Started} ->
             maps:foreach(fun(Node, {_, #{functions := Functions}}) -> say(started, Node, [Functions]) end, Started),
-            _ = [spawn(fun() -> watch(Node, Agent, Main) end) || {Node, {Agent, _}} <- maps:to_list(Started)],
+            maps:foreach(fun(Node, {Agent, _}) -> spawn(fun() -> watch(Node, Agent, Main) end) end, Started),
             await(Nodes),
             ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
                 ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)

@@ -109,7 +109,8 @@ keep(Holders, Payload) ->
 %% Purging this module ends the process.
 -spec unload(ferrotrace_payload:t()) -> term().
 unload(#{modules := Modules}) ->
-    _ = [application:Step(ferrotrace) || Step <- [stop, unload]],
+    _ = application:stop(ferrotrace),
+    _ = application:unload(ferrotrace),
     Keys = [{ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account],
     lists:foreach(fun persistent_term:erase/1, Keys),
     Names = [Module || {Module, _} <- Modules] ++ [?MODULE],

@@ -39,11 +39,15 @@ new(Version, Modules, Library) ->
 install(Node, #{modules := Modules, library := Library} = Payload, Tick) ->
     [Otp, Architecture] = [erpc:call(Node, erlang, system_info, [Item]) || Item <- [otp_release, system_architecture]],
     {Ours, Theirs} = {built_for(Library), runs_on(Architecture)},
-    Ours =:= Theirs orelse throw({cannot_load, platform, Ours, Theirs}),
-    Mismatch = {cannot_load, otp, ?OTP_RELEASE, list_to_integer(Otp)},
-    list_to_integer(Otp) >= ?OTP_RELEASE orelse throw(Mismatch),
-    %% Another controller's copy is just coming or going.
-    erpc:call(Node, erlang, whereis, [ferrotrace_loader]) =:= undefined orelse throw(timeout),
+    Release = list_to_integer(Otp),
+    Mismatch = {cannot_load, otp, ?OTP_RELEASE, Release},
+    case erpc:call(Node, erlang, whereis, [ferrotrace_loader]) of
+        _ when Ours =/= Theirs -> throw({cannot_load, platform, Ours, Theirs});
+        _ when Release < ?OTP_RELEASE -> throw(Mismatch);
+        undefined -> ok;
+        %% Another controller's copy is just coming or going.
+        _ -> throw(timeout)
+    end,
     {_, Loader} = lists:keyfind(ferrotrace_loader, 1, Modules),
     case erpc:call(Node, code, load_binary, [ferrotrace_loader, "loaded by Ferrotrace", Loader]) of
         {module, _} -> Tick();

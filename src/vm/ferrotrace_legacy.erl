@@ -12,6 +12,9 @@
 -export([taken/2, foreign_functions/3, gc_tracees/1, watch_module/2, was_cleared/2, keeps_flags/2]).
 -export([create_table/0]).
 
+%% The spec of `erlang:trace_pattern/3` in OTP 25 leaves out its documented forms for messages.
+-dialyzer({[no_fail_call, no_return], set_messages/3}).
+
 -define(TABLE, ferrotrace_vm).
 %% The trace's process has this flag, which gives no event, to show when a tool clears all flags.
 -define(CANARY_FLAG, scheduler_id).

@@ -77,7 +77,7 @@ fn a_struct_that_inspect_has_not_written_shows_no_field() {
 fn a_line_has_the_local_time_the_process_and_the_duration() {
     let Term::Id(tracee) = pid(89) else { unreachable!() };
     let line = Line {
-        wall_time: 3_723_000_456_789,
+        wall_time: Some(3_723_000_456_789),
         kind: Kind::ReturnFrom,
         tracee: Some(&tracee),
         name: Some("pricer"),
