@@ -4,9 +4,9 @@
 ?MODULEDOC(false).
 
 -export([new/1, view/1, print_all/2, put_lines/3, notice/2]).
--export([progress/2, progress_text/1, begin_live/2, print_batch/3, end_live/2]).
+-export([progress/2, begin_live/2, print_batch/3, end_live/2]).
 
--export_type([t/0, progress/0]).
+-export_type([t/0]).
 
 %% How many totals a trace that only counts prints at its end.
 -define(TOTALS, 20).
@@ -24,8 +24,6 @@
 }).
 
 -opaque t() :: #printer{}.
-%% What a start still has to do: load code, or change so many modules and processes.
--type progress() :: loading | #{modules := non_neg_integer(), processes := non_neg_integer()}.
 -type outcome() :: {ok, t()} | {limit, max_events | max_rate}.
 
 -spec new(ferrotrace_options:t()) -> t().
@@ -76,19 +74,11 @@ put_text(_, []) -> ok;
 put_text(Device, Lines) -> io:put_chars(Device, iolist_to_binary(Lines)).
 
 %% Returns at once, as the device may be slow, or gone.
--spec progress(progress(), ferrotrace_options:t()) -> ok.
+-spec progress(ferrotrace_progress:t(), ferrotrace_options:t()) -> ok.
 progress(Progress, Options) ->
-    Print = fun() -> try notice(progress_text(Progress), new(Options)) catch error:_ -> ok end end,
+    Print = fun() -> try notice(ferrotrace_progress:text(Progress), new(Options)) catch error:_ -> ok end end,
     _ = ferrotrace_own:spawn(Print, []),
     ok.
-
--spec progress_text(progress()) -> iolist().
-progress_text(loading) ->
-    "starting: loading code and finding what to trace";
-progress_text(#{modules := 0, processes := Processes}) ->
-    ["starting: ", count(Processes, "process", "processes"), " to go"];
-progress_text(#{modules := Modules}) ->
-    ["starting: ", count(Modules, "module", "modules"), " to go"].
 
 %% Says what matched and when the trace will stop. `Matched` has its `functions` and `processes`.
 -spec begin_live(ferrotrace_plan:t(), Matched :: map()) -> t().

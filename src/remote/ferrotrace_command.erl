@@ -57,7 +57,7 @@ run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Optio
     ShowProgress = fun
         %% A trace that prints shows it by itself.
         (_, _) when is_map_key(print, Options) -> ok;
-        (Node, Progress) -> say(progress, Node, [ferrotrace_printer:progress_text(Progress)])
+        (Node, Progress) -> say(progress, Node, [ferrotrace_progress:text(Progress)])
     end,
     case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
         {ok, Started} ->

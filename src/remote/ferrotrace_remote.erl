@@ -23,7 +23,7 @@
 -type failures() :: #{node() => {Reason :: term(), string() | none}}.
 %% What to load into a node that lacks Ferrotrace.
 -type payload() :: fun(() -> ferrotrace_payload:t()) | none.
--type show_progress() :: fun((node(), ferrotrace_printer:progress()) -> term()).
+-type show_progress() :: fun((node(), ferrotrace_progress:t()) -> term()).
 
 %% Runs the fun for all the nodes at once. It may throw a reason or a failure.
 -spec each([node()], pos_integer(), fun((node(), tick()) -> Result)) -> #{node() => Result | failure()}.
@@ -96,7 +96,7 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
     end.
 
 %% How far the agent's trace is with its start. It uses only what every release exports.
--spec progress(pid()) -> [ferrotrace_printer:progress()].
+-spec progress(pid()) -> [ferrotrace_progress:t()].
 progress(Agent) ->
     Call = fun(Function, Arguments) -> erpc:call(node(Agent), ferrotrace, Function, Arguments) end,
     Summaries = [Call(info, [Trace]) || Trace <- Call(list, [])],

@@ -19,7 +19,7 @@
     %% The part of the summary that the trace's process knows.
     report := #{atom() => term()},
     %% How far the start is, while it goes on.
-    starting := ferrotrace_printer:progress() | none,
+    starting := ferrotrace_progress:t() | none,
     sources := ferrotrace_sources:t(),
     %% The recorder's settings for `file` and `ring_file`, whose paths are filled in.
     files := #{file := map() | nil, ring_file := binary() | nil},

@@ -48,7 +48,7 @@ of_stats(#{options := Options, report := Report} = Recording, Stats, Events) ->
 ring_seconds(#{ring_span := nil}) -> #{};
 ring_seconds(#{ring_span := Span}) -> #{ring_seconds => Span / 1.0e9}.
 
--spec starting(ferrotrace_recording:t(), ferrotrace_recorder:stats()) -> #{starting => ferrotrace_printer:progress()}.
+-spec starting(ferrotrace_recording:t(), ferrotrace_recorder:stats()) -> #{starting => ferrotrace_progress:t()}.
 starting(#{starting := Progress}, #{reason := running}) when Progress =/= none -> #{starting => Progress};
 starting(_, _) -> #{}.
 

@@ -269,7 +269,7 @@ show_progress(#state{control = Control, plan = #{options := Options}} = State) -
     end,
     publish_progress(Progress, State).
 
--spec publish_progress(ferrotrace_printer:progress() | none, state()) -> state().
+-spec publish_progress(ferrotrace_progress:t() | none, state()) -> state().
 publish_progress(Progress, #state{recording = Recording} = State) ->
     publish(Recording#{starting := Progress}, State).
 

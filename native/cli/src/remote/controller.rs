@@ -27,7 +27,7 @@ const BOOT: &str = r#"
     end,
     list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
         begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
-    [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("*/ferrotrace_{command,connect,error,own,path,payload,remote}.erl")],
+    [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote}.erl")],
     ferrotrace_command:main(Folder, fun() -> Compile("**/*.erl") end).
 "#;
 
