@@ -90,6 +90,16 @@ t_listed_processes_and_their_children_get_their_flags_back(_) ->
         ?assertEqual([child], ft_record:arguments(Trace))
     end).
 
+t_calls_are_paused_for_a_flood_of_many_functions_and_come_back(_) ->
+    in_peer(fun() ->
+        Work = fun Work() -> io_lib:format("~p", [lists:sort([{N, "text"} || N <- lists:seq(1, 20)])]), Work() end,
+        Busy = spawn_link(Work),
+        {ok, Trace} = ferrotrace:start("io_lib*, lists, ft_subject:pair", #{procs => [Busy], budget => 0.5}),
+        IsBack = fun(#{events := Classes}) -> Classes =:= [call] end,
+        ft:until(fun() -> timer:sleep(50), lists:any(IsBack, ft_record:records(unmuted, Trace)) end),
+        ?assertMatch(#{muted_events := [call], muted := [_, _, _, _ | _]}, ferrotrace:info(Trace))
+    end).
+
 t_an_update_of_the_budget_lifts_its_mutes(_) ->
     in_peer(fun() ->
         spawn_link(ft_subject, repeat, [-1, x]),

@@ -55,6 +55,11 @@ t_a_mute_that_is_under_way_is_waited_for(_) ->
     ?assertEqual([], choose(0.9, [], #{scheduling => 1.0}, Changing)),
     ?assertEqual([], choose(0.99, [{?HOT, 0.9}], #{scheduling => 0.1}, candidates([?HOT]))).
 
+t_no_cold_function_is_picked_from_among_those_that_are_leaving(_) ->
+    Changing = (candidates([?HOT]))#{is_settled := false},
+    ?assertEqual([], choose(0.99, [{?HOT, 0.95}, {?WARM, 0.05}], #{}, Changing)),
+    ?assertEqual([?WARM], choose(0.9, [{?WARM, 0.7}, {?HOT, 0.3}], #{}, Changing)).
+
 t_many_hot_functions_are_muted_by_module(_) ->
     Functions = maps:from_keys([{f, Arity} || Arity <- lists:seq(1, 20)], []),
     Heat = [{{Module, f, Arity}, Part} || {Module, Part} <- [{hot, 0.04}, {cool, 0.01}], Arity <- lists:seq(1, 20)],

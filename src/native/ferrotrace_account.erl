@@ -8,7 +8,7 @@
 ?MODULEDOC(false).
 
 -export([create_shared/0, new/0, set_budget/3, charge/2, timed/2, cpus/0]).
--export([rate/1, credit/1, lowest_credit/1, shared/1, spent/1]).
+-export([rate/1, credit/1, lowest_credit/1, shared/1, add_use/2, use/1]).
 
 -export_type([t/0]).
 
@@ -22,7 +22,7 @@
 -define(EMPTY_AT, 1).
 %% Nanoseconds of CPU in a second. Zero is no limit.
 -define(RATE, 2).
--define(SPENT, 3).
+-define(USE, 3).
 -define(IS_SHARING, 4).
 
 -opaque t() :: atomics:atomics_ref().
@@ -72,10 +72,14 @@ shared(Account) ->
         0 -> []
     end.
 
-%% All the nanoseconds that were ever charged to it.
--spec spent(t()) -> non_neg_integer().
-spent(Account) ->
-    atomics:get(Account, ?SPENT).
+%% Adds to a running total in nanoseconds, from which traces can tell how much they use together.
+-spec add_use(t(), number()) -> ok.
+add_use(Account, Nanoseconds) ->
+    atomics:add(Account, ?USE, round(Nanoseconds)).
+
+-spec use(t()) -> non_neg_integer().
+use(Account) ->
+    atomics:get(Account, ?USE).
 
 -spec credit(t()) -> float().
 credit(Account) ->
@@ -97,7 +101,7 @@ charge_one(Account, Nanoseconds, Rate) ->
     {Now, Old} = {erlang:monotonic_time(nanosecond), atomics:get(Account, ?EMPTY_AT)},
     New = min(Now + ?MAX_DEBT, max(Old, Now - ?SECOND) + round(Nanoseconds / Rate)),
     case atomics:compare_exchange(Account, ?EMPTY_AT, Old, New) of
-        ok -> atomics:add(Account, ?SPENT, round(Nanoseconds));
+        ok -> ok;
         _ -> charge_one(Account, Nanoseconds, Rate)
     end.
 

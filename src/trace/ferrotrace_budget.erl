@@ -20,6 +20,11 @@
 %% What a traced event costs beside its timed span grows with that span, as in caches that have gone
 %% cold. The `ramp` benchmark checks this factor against the OS's clock.
 -define(TIMED_FACTOR, 1.25).
+%% A quick tick has only some dozens of samples. So heat is kept, and halves in this time.
+-define(HEAT_HALF_LIFE, (?SECOND div 30)).
+%% While the node's account stays overdrawn, a trace's rate halves in this time, down to a 64th.
+-define(HALVING, (?SECOND div 10)).
+-define(MAX_HALVINGS, 6).
 
 -record(budget, {
     account :: ferrotrace_account:t(),
@@ -29,8 +34,9 @@
     quick_until :: integer(),
     %% By how much the events have cost more than was allowed, since they last cost less.
     overrun = 0 :: number(),
-    %% Of the node's account: what it had spent at the last tick, and for how long it has been overdrawn.
-    shared_spent = 0 :: non_neg_integer(),
+    heat = #{} :: #{mfa() | ferrotrace_class:t() => Cost :: float()},
+    %% Of the node's account: its use at the last tick, and for how long it has been overdrawn.
+    shared_use = 0 :: non_neg_integer(),
     overdrawn_for = 0 :: non_neg_integer()
 }).
 
@@ -73,7 +79,7 @@ tick(#{own_threads := OwnThreads} = Reading, #budget{account = Account, ticked_a
     InCallbacks = cost(Reading, Budget),
     Cost = InCallbacks + OwnThreads,
     ferrotrace_account:charge(Account, Cost),
-    Ticked = follow_shared(Elapsed, Budget#budget{ticked_at = Now}),
+    Ticked = add_heat(Reading, Elapsed, follow_shared(Cost, Elapsed, Budget#budget{ticked_at = Now})),
     {Rate, IsInDebt} = allowance(Ticked),
     Overrun = min(Rate * ?SECOND, max(0, Budget#budget.overrun + Cost - Rate * Elapsed)),
     if
@@ -82,7 +88,7 @@ tick(#{own_threads := OwnThreads} = Reading, #budget{account = Account, ticked_a
         not IsInDebt; Overrun < ?TOLERANCE * Rate * ?SECOND; Cost =< Rate * Elapsed ->
             {within, Ticked#budget{overrun = Overrun}};
         true ->
-            Parts = parts(Reading, Budget),
+            Parts = parts(Reading, Ticked),
             {Parts#{excess => excess(Cost / Elapsed, Rate)}, expect_change(Ticked#budget{overrun = 0})}
     end.
 
@@ -91,48 +97,62 @@ tick(#{own_threads := OwnThreads} = Reading, #budget{account = Account, ticked_a
 cost(#{callbacks := Callbacks, events := Events, timed := Timed}, #budget{callback_cost = Callback}) ->
     Callback * (Callbacks + Events) + ?TIMED_FACTOR * Timed.
 
--spec follow_shared(pos_integer(), t()) -> t().
-follow_shared(Elapsed, #budget{account = Account, shared_spent = Before, overdrawn_for = Time} = Budget) ->
+%% What a trace costs beyond its own budget is that budget's business, and makes no other give way.
+-spec follow_shared(Cost :: number(), Elapsed :: pos_integer(), t()) -> t().
+follow_shared(Cost, Elapsed, #budget{account = Account, shared_use = Before, overdrawn_for = Time} = Budget) ->
     case ferrotrace_account:shared(Account) of
         [Shared] ->
-            Spent = ferrotrace_account:spent(Shared),
-            IsOverspending = Spent - Before > ferrotrace_account:rate(Shared) * Elapsed,
-            case ferrotrace_account:credit(Shared) < 0 of
-                true when IsOverspending -> Budget#budget{shared_spent = Spent, overdrawn_for = Time + Elapsed};
-                _ -> Budget#budget{shared_spent = Spent, overdrawn_for = max(0, Time - Elapsed)}
-            end;
+            ferrotrace_account:add_use(Shared, min(Cost, ferrotrace_account:rate(Account) * Elapsed)),
+            Use = ferrotrace_account:use(Shared),
+            IsOverspending = Use - Before > ferrotrace_account:rate(Shared) * Elapsed,
+            Overdrawn =
+                case IsOverspending andalso ferrotrace_account:credit(Shared) < 0 of
+                    true -> min(?MAX_HALVINGS * ?HALVING, Time + Elapsed);
+                    false -> max(0, Time - Elapsed)
+                end,
+            Budget#budget{shared_use = Use, overdrawn_for = Overdrawn};
         [] ->
             Budget#budget{overdrawn_for = 0}
     end.
 
-%% The rate that the trace may spend at, and whether it has no savings for more. While the node's
-%% account stays overdrawn, the rate halves ten times a second. So the dearest traces give way first.
+%% The rate that the trace may spend at, and whether it has no savings for more. As the rate falls
+%% step by step while the node's account is overdrawn, the dearest traces give way first.
 -spec allowance(t()) -> {Rate :: float(), IsInDebt :: boolean()}.
 allowance(#budget{account = Account, overdrawn_for = 0}) ->
     {ferrotrace_account:rate(Account), ferrotrace_account:credit(Account) < 0};
 allowance(#budget{account = Account, overdrawn_for = Time}) ->
-    {ferrotrace_account:rate(Account) / math:pow(2, min(6, 10 * Time / ?SECOND)), true}.
+    {ferrotrace_account:rate(Account) / math:pow(2, Time / ?HALVING), true}.
 
 %% What is left will run more often once the rest is out of its way, so this aims below the rate.
 -spec excess(Used :: float(), Rate :: float()) -> float().
 excess(Used, Rate) ->
-    Load = min(0.9, Used / ferrotrace_account:cpus()),
+    Load = min(0.75, Used / ferrotrace_account:cpus()),
     1 - 0.7 * (1 - Load) * Rate / Used.
 
 %% A `return_to` is in no class, and its cost is spread over the rest.
--spec parts(ferrotrace_recorder:reading(), t()) -> #{atom() => term()}.
-parts(#{callbacks := Callbacks, refused_calls := RefusedCalls, events := Events, heat := Samples} = Reading, Budget) ->
-    %% A call takes two callbacks, and so does an event with the scheduling in of its process.
-    Part = fun(Count) -> Budget#budget.callback_cost * Count / cost(Reading, Budget) end,
-    Silent = Part(max(0, Callbacks - 2 * Events)),
-    Refused = min(Silent, Part(2 * RefusedCalls)),
+-spec add_heat(ferrotrace_recorder:reading(), Elapsed :: pos_integer(), t()) -> t().
+add_heat(#{heat := Samples}, Elapsed, #budget{heat = Old} = Budget) ->
+    Fading = math:pow(0.5, min(100, Elapsed / ?HEAT_HALF_LIFE)),
+    Fade = fun
+        (_, Cost) when Cost * Fading < 1000 -> false;
+        (_, Cost) -> {true, Cost * Fading}
+    end,
     Costs = [
         {What, cost(#{callbacks => 2 * Count, events => Count, timed => Timed}, Budget)}
      || {Counted, Count, Timed} <- Samples, What <- mutable(Counted)
     ],
-    Total = lists:sum([Cost || {_, Cost} <- Costs]),
-    Grouped = maps:groups_from_list(fun({What, _}) -> What end, fun({_, Cost}) -> Cost end, Costs),
-    Heat = [{What, (1 - Silent) * lists:sum(Some) / Total} || {What, Some} <- maps:to_list(Grouped)],
+    Add = fun({What, Cost}, Heat) -> Heat#{What => Cost + maps:get(What, Heat, 0)} end,
+    Budget#budget{heat = lists:foldl(Add, maps:filtermap(Fade, Old), Costs)}.
+
+-spec parts(ferrotrace_recorder:reading(), t()) -> #{atom() => term()}.
+parts(Reading, #budget{heat = Costs} = Budget) ->
+    #{callbacks := Callbacks, refused_calls := RefusedCalls, events := Events} = Reading,
+    %% A call takes two callbacks, and so does an event with the scheduling in of its process.
+    Part = fun(Count) -> Budget#budget.callback_cost * Count / cost(Reading, Budget) end,
+    Silent = Part(max(0, Callbacks - 2 * Events)),
+    Refused = min(Silent, Part(2 * RefusedCalls)),
+    Total = lists:sum(maps:values(Costs)),
+    Heat = [{What, (1 - Silent) * Cost / Total} || {What, Cost} <- maps:to_list(Costs)],
     #{refused => Refused, scheduling => Silent - Refused, heat => lists:reverse(lists:keysort(2, Heat))}.
 
 %% What would have to be muted to stop the events of a function or a tag.

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([choose/2]).
+-export([choose/2, hottest_modules/1]).
 
 -export_type([candidates/0]).
 
@@ -28,6 +28,8 @@ choose(#{excess := Whole, heat := AllHeat, refused := Refused, scheduling := Sch
     %% The rest of the heat is of what is on its way out.
     {Heat, Leaving} = lists:partition(fun({What, _}) -> is_candidate(What, Candidates) end, AllHeat),
     Excess = Whole - total(Leaving),
+    %% While that is most of the heat, the rest has too few samples to tell the warm from the cold.
+    AreLeavingFew = total(Leaving) < 0.5,
     {Needed, Spare} = lists:partition(fun({What, _}) -> IsNeeded(What) end, Heat),
     {Functions, Events} = lists:partition(fun({What, _}) -> is_tuple(What) end, Spare),
     IfHot = fun(Group, Pick) ->
@@ -58,9 +60,19 @@ choose(#{excess := Whole, heat := AllHeat, refused := Refused, scheduling := Sch
         hottest(Excess, Heat, IsClear)
     ],
     case lists:dropwhile(fun(Choice) -> Choice =:= [] end, InOrder) of
-        [First | _] when Excess > 0 -> First;
+        [First | _] when Excess > 0, AreLeavingFew -> First;
         _ -> []
     end.
+
+%% The modules of the functions, the hottest first.
+-spec hottest_modules(heat()) -> [module()].
+hottest_modules(Heat) ->
+    [Module || {{Module, _, _}, _} <- by_module([Entry || {{_, _, _}, _} = Entry <- Heat])].
+
+-spec by_module(heat()) -> heat().
+by_module(Heat) ->
+    Grouped = maps:groups_from_list(fun({{Module, _, _}, _}) -> {Module, '_', '_'} end, Heat),
+    lists:reverse(lists:keysort(2, [{Module, total(Own)} || {Module, Own} <- maps:to_list(Grouped)])).
 
 %% For a cost that is spread so evenly that no one kind of thing stands out.
 -spec hottest(float(), heat(), IsClear :: boolean()) -> [ferrotrace_target:mute()].
@@ -86,18 +98,14 @@ filtered(#{patterns := Patterns}) ->
 -spec functions_or_modules(float(), heat()) -> [ferrotrace_target:mute()].
 functions_or_modules(Excess, Heat) ->
     case enough(Excess, Heat) of
-        Few when length(Few) =< ?FEW ->
-            Few;
-        _ ->
-            ByModule = maps:groups_from_list(fun({{Module, _, _}, _}) -> {Module, '_', '_'} end, Heat),
-            Modules = lists:keysort(2, [{Module, total(Own)} || {Module, Own} <- maps:to_list(ByModule)]),
-            lists:sublist(enough(Excess, lists:reverse(Modules)), ?MODULES_AT_A_TIME)
+        Few when length(Few) =< ?FEW -> Few;
+        _ -> lists:sublist(enough(Excess, by_module(Heat)), ?MODULES_AT_A_TIME)
     end.
 
 %% The hottest that together make up the excess. If all of them do not, the cold tail is spared.
 -spec enough(float(), heat()) -> [ferrotrace_target:mute()].
 enough(Excess, Heat) ->
-    take(min(Excess, 0.99 * total(Heat)), Heat).
+    take(min(Excess, 0.95 * total(Heat)), Heat).
 
 -spec take(float(), heat()) -> [ferrotrace_target:mute()].
 take(Excess, [{What, Part} | Heat]) when Part < Excess -> [What | take(Excess - Part, Heat)];

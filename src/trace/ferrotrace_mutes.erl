@@ -7,7 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/0, add/3, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
+-export([new/0, add/3, remember/2, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
 
 -export_type([t/0]).
 
@@ -54,6 +54,11 @@ add(New, Now, #mutes{active = Active, lifted = Lifted, ever = Ever} = Mutes) ->
         batch = ?FIRST_BATCH,
         changed_at = Now
     }.
+
+%% For what was held back for a moment only, and needs no back-off.
+-spec remember(mute(), t()) -> t().
+remember(Mute, #mutes{ever = Ever} = Mutes) ->
+    Mutes#mutes{ever = lists:uniq(Ever ++ [Mute])}.
 
 %% Each mute with how long ago its time was up, which is negative if that is still to come. The longest
 %% overdue come first. There are none between two rounds.

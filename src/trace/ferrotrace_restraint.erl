@@ -18,6 +18,8 @@
 %% slow. So in a flood, which is when this much of the cost has to go, terms are short until it is made.
 -define(FLOOD, 0.9).
 -define(SHORT_TERM_BYTES, 16).
+%% For more changes than these, calls are paused altogether.
+-define(FEW_CHANGES, 3).
 %% So many functions fit in a record, whatever `max_term_bytes` is.
 -define(FUNCTIONS_IN_A_RECORD, 50).
 
@@ -31,6 +33,8 @@
     mutes = ferrotrace_mutes:new() :: ferrotrace_mutes:t(),
     %% Mutes that are lifted, but whose patterns or flags are not back yet.
     returning = [] :: [mute()],
+    %% Whether the flags for calls are off until the changes that are under way are made.
+    is_pausing = false :: boolean(),
     %% Whether the VM has had all that is wanted ever since the last tick.
     vm = changing :: changing | settled
 }).
@@ -67,13 +71,15 @@ is_for_frames({results, _}) -> true;
 is_for_frames(_) -> false.
 
 -spec mutes(t()) -> [mute()].
+mutes(#restraint{mutes = Mutes, is_pausing = true}) ->
+    lists:uniq([call | ferrotrace_mutes:active(Mutes)]);
 mutes(#restraint{mutes = Mutes}) ->
     ferrotrace_mutes:active(Mutes).
 
 %% This module's part of the summary.
 -spec report(ferrotrace_target:t(), t()) -> #{atom() => term()}.
-report(Target, #restraint{mutes = Mutes, returning = Returning}) ->
-    Missing = ferrotrace_mutes:active(Mutes) ++ Returning,
+report(Target, #restraint{mutes = Mutes, returning = Returning} = Restraint) ->
+    Missing = mutes(Restraint) ++ Returning,
     #{functions := Functions, events := Classes} = ferrotrace_mutes:as_data(ferrotrace_mutes:ever(Mutes)),
     #{functions := FunctionsNow, events := ClassesNow} = ferrotrace_mutes:as_data(Missing),
     #{
@@ -99,6 +105,8 @@ tick(Target, Vm, IsWorking, #restraint{recorder = Recorder} = Restraint) ->
         end,
     IsSettled = not IsWorking andalso Restraint#restraint.vm =:= settled,
     case Verdict of
+        _ when Ticked#restraint.is_pausing, IsWorking -> {change(false, []), Ticked};
+        _ when Ticked#restraint.is_pausing -> bring_back([call], Ticked#restraint{is_pausing = false});
         within when IsWorking -> {change(false, []), Ticked};
         within -> lift(may_return(Target, Vm, AreFramesFew, Ticked), Ticked);
         Overrun -> cut_down(Overrun, Target, IsSettled, Ticked)
@@ -127,17 +135,35 @@ expect_change(#restraint{budget = Budget} = Restraint) ->
 cut_down(#{heat := Heat, excess := Excess} = Overrun, Target, IsSettled, Restraint) ->
     Chosen = ferrotrace_choice:choose(Overrun, candidates(Target, IsSettled, Restraint)),
     Muted = mute(budget, Chosen, Restraint),
-    case Chosen =/= [] andalso Excess >= ?FLOOD of
-        true -> limit_terms(?SHORT_TERM_BYTES, Muted);
-        false -> ok
-    end,
-    Hot = lists:uniq([Module || {Module, _, _} <- Chosen ++ [What || {What, _} <- Heat]]),
+    Stemmed =
+        case Chosen =/= [] andalso Excess >= ?FLOOD of
+            true -> stem_flood(length(Chosen), Target, Muted);
+            false -> Muted
+        end,
+    Hot = lists:uniq(ferrotrace_choice:hottest_modules(Heat) ++ [Module || {Module, _, _} <- Chosen]),
     IsNothingLeft =
         case {candidates(Target, IsSettled, Muted), lists:member(call, mutes(Muted))} of
             {#{classes := [_ | _] = Classes}, _} when Classes =/= [call] -> false;
             {#{patterns := Patterns}, AreCallsMuted} -> map_size(Patterns) =:= 0 orelse AreCallsMuted
         end,
-    {(change(Chosen =/= [], Hot))#{is_hopeless := IsNothingLeft}, Muted}.
+    {(change(Chosen =/= [], Hot))#{is_hopeless := IsNothingLeft}, Stemmed}.
+
+%% Makes the flood cheaper for as long as its mutes take. Where calls come through flags, and no trigger
+%% needs them, one change stops them all.
+-spec stem_flood(Changes :: pos_integer(), ferrotrace_target:t(), t()) -> t().
+stem_flood(Changes, Target, #restraint{mutes = Mutes, returning = Returning} = Restraint) ->
+    limit_terms(?SHORT_TERM_BYTES, Restraint),
+    CanPause =
+        lists:member(call, ferrotrace_target:classes(Target) -- mutes(Restraint)) andalso
+            not ferrotrace_target:is_needed(call, Target) andalso not ferrotrace_crowd:is_crowded(),
+    case CanPause andalso Changes > ?FEW_CHANGES of
+        true ->
+            record(muted, budget, [call], Restraint),
+            Remembered = ferrotrace_mutes:remember(call, Mutes),
+            Restraint#restraint{is_pausing = true, mutes = Remembered, returning = Returning -- [call]};
+        false ->
+            Restraint
+    end.
 
 -spec candidates(ferrotrace_target:t(), boolean(), t()) -> ferrotrace_choice:candidates().
 candidates(Target, IsSettled, Restraint) ->
@@ -198,23 +224,32 @@ may_return(Target, Vm, AreFramesFew, #restraint{mutes = Mutes, account = Account
         ferrotrace_target:can_return(Mute, Target, Vm)
     ],
     Due = [Mute || {Mute, Overdue} <- Possible, Overdue >= 0],
-    case {Due, [Mute || {Mute, _} <- Possible, ferrotrace_target:is_needed(Mute, Target)]} of
-        {[_ | _], [_ | _] = Needed} -> Needed;
-        _ -> Due
+    First =
+        case {Due, [Mute || {Mute, _} <- Possible, ferrotrace_target:is_needed(Mute, Target)]} of
+            {[_ | _], [_ | _] = Needed} -> Needed;
+            _ -> Due
+        end,
+    %% Without the flags for calls, there is no telling whether a function is still hot.
+    case lists:member(call, ferrotrace_mutes:active(Mutes)) of
+        true -> lists:filter(fun is_atom/1, lists:uniq(First ++ Due));
+        false -> First
     end.
 
 -spec lift([mute()], t()) -> {change(), t()}.
 lift([], Restraint) ->
     {change(false, []), Restraint};
-lift(Due, #restraint{mutes = Mutes, returning = Returning, recorder = Recorder} = Restraint) ->
+lift(Due, #restraint{mutes = Mutes} = Restraint) ->
     {Lifted, Left} = ferrotrace_mutes:lift(Due, erlang:monotonic_time(millisecond), Mutes),
+    bring_back(Lifted, Restraint#restraint{mutes = Left}).
+
+-spec bring_back([mute()], t()) -> {change(), t()}.
+bring_back(Lifted, #restraint{returning = Returning, recorder = Recorder} = Restraint) ->
     %% Without their flags, processes have returned from calls unseen.
     case lists:member(call, Lifted) of
         true -> ferrotrace_recorder:forget_frames(Recorder);
         false -> ok
     end,
-    Lifting = Restraint#restraint{mutes = Left, returning = Returning ++ Lifted, vm = changing},
-    {change(true, []), expect_change(Lifting)}.
+    {change(true, []), expect_change(Restraint#restraint{returning = Returning ++ Lifted, vm = changing})}.
 
 %% Call this when the VM has all that is wanted. Only then is nothing missing any more.
 -spec settled(t()) -> t().

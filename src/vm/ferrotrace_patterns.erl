@@ -80,8 +80,14 @@ step(#patterns{queue = [], kind = Kind, wanted_kind = Kind}) ->
     done;
 step(#patterns{queue = []} = Patterns) ->
     {more, plan_changes(Patterns#patterns{set = #{}})};
-step(#patterns{is_fresh = true, queue = Queue} = Patterns) when length(Queue) > ?MANY_MODULES ->
-    {more, (set_everywhere_if_better(Patterns))#patterns{is_fresh = false}};
+step(#patterns{is_fresh = true, queue = Queue, set = Set, leeway = Leeway} = Patterns) when
+    length(Queue) > ?MANY_MODULES
+->
+    %% Weighing it up takes a look at every function, which a trace that is muting has no time for.
+    case (Leeway =:= any andalso map_size(Set) =:= 0) orelse map_size(goal(Patterns)) =:= 0 of
+        true -> {more, (set_everywhere_if_better(Patterns))#patterns{is_fresh = false}};
+        false -> {more, Patterns#patterns{is_fresh = false}}
+    end;
 step(#patterns{queue = [Module | Rest], set = Set, vm = Vm, kind = Kind} = Patterns) ->
     case next_change(Module, Patterns) of
         {Pattern, Setting} ->
@@ -153,12 +159,12 @@ commonest(Values) ->
     lists:max([{0, false} | [{Sum, Value} || {Value, Sum} <- maps:to_list(lists:foldl(Count, #{}, Values))]]).
 
 -spec set_everywhere_if_better(t()) -> t().
-set_everywhere_if_better(#patterns{vm = Vm, kind = Kind, queue = Queue, leeway = Leeway} = Patterns) ->
+set_everywhere_if_better(#patterns{vm = Vm, kind = Kind, queue = Queue} = Patterns) ->
     {Goal, Loaded} = {goal(Patterns), erlang:loaded()},
     {Count, Commonest} = commonest(lists:flatmap(fun(Module) -> uniform_setting(Module, Goal) end, Loaded)),
     IsBetter = length(Loaded) - Count < length(Queue),
     IsShared = fun(Module) -> ferrotrace_vm:foreign_functions(Vm, Module, Kind) =/= [] end,
-    case IsBetter andalso (Leeway =:= any orelse map_size(Goal) =:= 0) andalso not lists:any(IsShared, Loaded) of
+    case IsBetter andalso not lists:any(IsShared, Loaded) of
         true ->
             ferrotrace_vm:set_functions(Vm, {'_', '_', '_'}, Kind, Commonest),
             %% A module may have been loaded in between.

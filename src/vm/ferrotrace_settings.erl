@@ -16,6 +16,8 @@
     patterns :: ferrotrace_patterns:t(),
     flags :: ferrotrace_flags:t(),
     has_flags = false :: boolean(),
+    %% Whether the flags for calls are to go while their patterns stay.
+    is_stopping_calls = false :: boolean(),
     on_load = false :: ferrotrace_vm:setting(),
     %% The filters on messages that are set, and those among them that are no longer wanted.
     filters = #{} :: #{send | 'receive' => [tuple()]},
@@ -39,6 +41,7 @@ want(#{kind := Kind, patterns := Patterns, population := Population, flags := Fl
     Ready#settings{
         patterns = ferrotrace_patterns:want(Kind, Patterns, Leeway, Ready#settings.patterns),
         flags = ferrotrace_flags:want(Population, Flags, Ready#settings.flags),
+        is_stopping_calls = Kind =:= local andalso not lists:member(call, Flags),
         has_flags = Flags -- [ports] =/= []
     }.
 
@@ -84,8 +87,14 @@ work_until(Deadline, Settings) ->
             end
     end.
 
-%% Patterns come before flags: they are quicker to set while no process has the flag for them.
+%% Patterns are quicker to change while no process has the flag for them. So they come before flags, unless
+%% that flag is to go.
 -spec step(t()) -> {more, t()} | done.
+step(#settings{is_stopping_calls = true} = Settings) ->
+    case step_flags(Settings) of
+        done -> {more, Settings#settings{is_stopping_calls = false}};
+        More -> More
+    end;
 step(#settings{patterns = Patterns} = Settings) ->
     case ferrotrace_patterns:step(Patterns) of
         {more, Next} -> {more, Settings#settings{patterns = Next}};

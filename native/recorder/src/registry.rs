@@ -142,14 +142,18 @@ impl<H: Host> Registry<H> {
         let status = self.status(id)?;
         let is_hidden = self.is_own(status, tracee)
             || status.has(Status::HIDING) && self.hidden[id as usize % SLOTS].contains(tracee);
+        // No mute would save what hidden processes cost, so that is not counted.
+        if is_hidden {
+            return Some(false);
+        }
         let is_open = !status.is_suspended() || status.has(Status::HAS_TRIGGERS);
-        Some(match self.stopwatch(id, status) {
+        match self.stopwatch(id, status) {
             Some(stopwatch) => {
-                stopwatch.count::<H>(|| !is_hidden && is_call());
-                !is_hidden
+                stopwatch.count::<H>(is_call);
+                Some(true)
             }
-            None => !is_hidden && is_open && !status.has(Status::HELD),
-        })
+            None => Some(is_open && !status.has(Status::HELD)),
+        }
     }
 
     /// Whether this is one of Ferrotrace's own processes, and the recorder hides those.
