@@ -17,7 +17,7 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(["forward", "record", "terms", "budget", "ramp", "harm", "ring", "profile"]);
+    main(["forward", "record", "terms", "budget", "ramp", "harm", "ring", "profile", "sample"]);
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)

@@ -96,16 +96,20 @@ defmodule Ferrotrace do
   def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
 
   @doc """
-  Runs `fun`, and prints where it and the processes that it spawns spent their time.
+  Prints what the node does for the next so many milliseconds, from samples of its CPU and its
+  processes. The options are those of `start/2` and `top/2`, and `:spec`, which is none by default.
 
-  The options are those of `run/3` and `top/2`, and `:spec`, which is every function by default.
+  With a fun, runs that, and prints where it and the processes that it spawns spent their time. The
+  options are those of `run/3` and `top/2`, and `:spec`, which is every function by default.
   """
+  @spec profile(pos_integer(), options()) :: {:ok, summary()} | error()
   @spec profile((() -> result), options()) :: {:ok, result} | error() when result: var
-  def profile(fun, options \\ []), do: :ferrotrace.profile(fun, in_elixir(options))
+  def profile(ms_or_fun, options \\ []), do: :ferrotrace.profile(ms_or_fun, in_elixir(options))
 
-  @doc "As `profile/2`, but raises, and gives the result."
+  @doc "As `profile/2`, but raises, and gives the summary or the fun's result."
+  @spec profile!(pos_integer(), options()) :: summary()
   @spec profile!((() -> result), options()) :: result when result: var
-  def profile!(fun, options \\ []), do: ok!(profile(fun, options))
+  def profile!(ms_or_fun, options \\ []), do: ok!(profile(ms_or_fun, options))
 
   @doc """
   Changes a running trace. Its ring and files go on, and after an error it is as it was.
@@ -243,7 +247,7 @@ defmodule Ferrotrace do
   @spec analyze!(source()) :: {[:ferrotrace.row()], :ferrotrace.read_info()}
   def analyze!(source), do: ok!(analyze(source))
 
-  @doc "Prints where the time went. The options are `:by`, `:callers`, `:sort`, `:limit`, `:print` and `:syntax`."
+  @doc "Prints where the time went. The options are `:by`, `:callers`, `:sort`, `:limit`, `:samples`, `:print` and `:syntax`."
   @spec top(source(), options()) :: :ok | error()
   def top(source, options \\ []), do: :ferrotrace.top(source, in_elixir(options))
 

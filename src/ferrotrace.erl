@@ -51,14 +51,16 @@
     problems := [binary()],
     atom() => term()
 }.
-%% Waiting, running and GC are parts of `total_ns`, and those with `own_` of `own_ns`.
+%% Waiting, running and GC are parts of `total_ns`, and those with `own_` of `own_ns`. A row of
+%% CPU samples has `samples` in place of `calls`, `wait_ns` and `max_ns`.
 -type row() :: #{
     mfa := mfa(),
-    calls := non_neg_integer(),
+    calls => non_neg_integer(),
     own_ns := non_neg_integer(),
     total_ns := non_neg_integer(),
-    wait_ns := non_neg_integer(),
-    max_ns := non_neg_integer(),
+    wait_ns => non_neg_integer(),
+    max_ns => non_neg_integer(),
+    samples => non_neg_integer(),
     atom() => term()
 }.
 
@@ -103,17 +105,28 @@ run(Other, _, _) ->
     {error, {bad_fun, 0, Other}}.
 
 ?DOC("As `profile/2` with no options.").
--spec profile(fun(() -> Result)) -> {ok, Result} | error().
-profile(Fun) ->
-    profile(Fun, #{}).
+-spec profile
+    (Ms :: pos_integer()) -> {ok, summary()} | error();
+    (fun(() -> Result)) -> {ok, Result} | error().
+profile(MsOrFun) ->
+    profile(MsOrFun, #{}).
 
 ?DOC(
-    "Runs `Fun`, and prints where it and the processes that it spawns spent their time.\n\n"
-    "The options are those of `run/3` and `top/2`, and `spec`, which is every function by default."
+    "Prints what the node does for the next `Ms`, from samples of its CPU and its processes. The options\n"
+    "are those of `start/2` and `top/2`, and `spec`, which is none by default.\n\n"
+    "With a `Fun`, runs that, and prints where it and the processes that it spawns spent their time. The\n"
+    "options are those of `run/3` and `top/2`, and `spec`, which is every function by default."
 ).
--spec profile(fun(() -> Result), options()) -> {ok, Result} | error().
+-spec profile
+    (Ms :: pos_integer(), options()) -> {ok, summary()} | error();
+    (fun(() -> Result), options()) -> {ok, Result} | error().
 profile(Fun, Options) when is_function(Fun, 0) ->
     ferrotrace_profile:profile(Fun, Options);
+profile(Ms, Options) when is_integer(Ms) ->
+    case ferrotrace_options:is_valid(max_time, Ms) of
+        true -> ferrotrace_profile:profile_node(Ms, Options);
+        false -> {error, {bad_option, max_time, Ms}}
+    end;
 profile(Other, _) ->
     {error, {bad_fun, 0, Other}}.
 
@@ -199,7 +212,7 @@ analyze(Source) ->
 top(Source) ->
     top(Source, #{}).
 
-?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `print` and `syntax`.").
+?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `samples`, `print`, `syntax`.").
 -spec top(source(), options()) -> ok | error().
 top(Source, Options) ->
     ferrotrace_profile:top(Source, Options).

@@ -8,7 +8,7 @@
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
--export([note/4, sample/3]).
+-export([note/4, sample/4, hit/4]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
 -export([stats/1, no_stats/0, totals/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
@@ -34,7 +34,7 @@
 -type text_pairs() :: [{binary(), binary()}].
 %% The records that Erlang code writes. native/format/src/kinds.rs has all kinds.
 -type note_kind() :: muted | unmuted | reloaded | updated | stack.
--type sample_kind() :: memory.
+-type sample_kind() :: memory | processes | cpu.
 
 %% The calling process gets the recorder's notices, as `{ferrotrace_recorder, Notice}`.
 -spec open(Settings :: map()) -> {ok, t()} | ferrotrace:error().
@@ -118,9 +118,14 @@ note(Recorder, Kind, About, Data) ->
     native(recorder_note, Recorder, [Kind, About, Data], ok).
 
 %% Writes a periodic record, also while the recorder is held.
--spec sample(t(), sample_kind(), map()) -> ok.
-sample(Recorder, Kind, Data) ->
-    native(recorder_sample, Recorder, [Kind, Data], ok).
+-spec sample(t(), sample_kind(), About :: pid() | undefined, map()) -> ok.
+sample(Recorder, Kind, About, Data) ->
+    native(recorder_sample, Recorder, [Kind, About, Data], ok).
+
+%% Hits the trigger with this number, for a measured value. False while the recorder is held.
+-spec hit(t(), Trigger :: pos_integer(), About :: pid() | undefined, Value :: integer()) -> boolean().
+hit(Recorder, Trigger, About, Value) ->
+    native(recorder_hit, Recorder, [Trigger, About, Value], false).
 
 -spec set_clock(t(), clock()) -> ok.
 set_clock(Recorder, Clock) ->

@@ -19,9 +19,10 @@
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_reading/1, recorder_clock/2,
     recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_guard_frames/1, recorder_sample/3, recorder_node/2, reader_events/2, spare/1,
+    recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
-    reader_lines/2, word_remark/2, mark/1, loaded/0
+    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/3, os_cpu_time/0,
+    cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/1, cpu_handler_time/0
 ]).
 
 -export_type([handle/0]).
@@ -82,9 +83,11 @@ recorder_update(_Handle, _Selection, _Header) -> erlang:nif_error(not_loaded()).
 -spec recorder_limit_terms(handle(), non_neg_integer()) -> ok.
 recorder_limit_terms(_Handle, _Bytes) -> erlang:nif_error(not_loaded()).
 
+?DOC(false).
 -spec recorder_forget_frames(handle()) -> ok.
 recorder_forget_frames(_Handle) -> erlang:nif_error(not_loaded()).
 
+?DOC(false).
 -spec recorder_guard_frames(handle()) -> boolean().
 recorder_guard_frames(_Handle) -> erlang:nif_error(not_loaded()).
 
@@ -131,8 +134,41 @@ recorder_snapshot(_Handle, _Path, _Overwrite, _Clock) -> erlang:nif_error(not_lo
 recorder_note(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec recorder_sample(handle(), atom(), map()) -> ok.
-recorder_sample(_Handle, _Kind, _Data) -> erlang:nif_error(not_loaded()).
+-spec recorder_sample(handle(), atom(), pid() | undefined, map()) -> ok.
+recorder_sample(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_hit(handle(), pos_integer(), pid() | undefined, integer()) -> boolean().
+recorder_hit(_Handle, _Trigger, _About, _Value) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no trigger to hit.
+?DOC(false).
+-spec log(Severity :: 0..7, pid(), map()) -> ok.
+log(_Severity, _Logger, _Message) -> ok.
+
+?DOC(false).
+-spec os_cpu_time() -> non_neg_integer().
+os_cpu_time() -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec cpu_prepare() -> {ok, handle()} | {error, atom()}.
+cpu_prepare() -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec cpu_check(handle(), [mfa()], mfa()) -> boolean().
+cpu_check(_Prepared, _Stack, _InitialCall) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec cpu_start(handle(), handle(), pos_integer()) -> ok | {error, atom()}.
+cpu_start(_Handle, _Prepared, _Hertz) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec cpu_tick(non_neg_integer()) -> ok | {error, atom()}.
+cpu_tick(_AtomCount) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec cpu_handler_time() -> non_neg_integer().
+cpu_handler_time() -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_signal(handle()) -> ok.

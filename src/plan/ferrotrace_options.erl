@@ -5,6 +5,7 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([check/2, check_changes/2, with_ring/1, known/1, expected/1, is_valid/2, as_map/1, is_durable/1]).
+-export([keeps_samples/1]).
 
 -export_type([mode/0, t/0]).
 
@@ -21,7 +22,8 @@
 -define(MAX_MS, (1 bsl 40)).
 
 -define(PRINTING, [print, syntax, tree, only, width]).
--define(TABULATING, [print, syntax, by, callers, sort, limit]).
+-define(TABULATING, [print, syntax, by, callers, sort, limit, samples]).
+-define(SAMPLING, [sample_memory, sample_processes, sample_cpu]).
 %% Those that set something in the VM, which `open` does not do.
 -define(SETTING, [procs, children, events, call_tree, budget, within]).
 %% Those that `update` can change.
@@ -55,6 +57,11 @@ with_ring(Options) ->
 is_durable(Options) ->
     is_map_key(file, Options) orelse is_map_key(ring, Options).
 
+%% Whether the trace samples anything, and has somewhere to put it.
+-spec keeps_samples(t()) -> boolean().
+keeps_samples(Options) ->
+    maps:with(?SAMPLING, Options) =/= #{} andalso lists:member(map_get(detail, Options), [full, minimal]).
+
 %% Unchecked. Throws if they are no options at all.
 -spec as_map(term()) -> map().
 as_map(Options) ->
@@ -66,7 +73,7 @@ pairs(Options) when length(Options) >= 0 -> Options;
 pairs(Options) -> throw({bad_options, Options}).
 
 -spec is_on(atom(), term()) -> boolean().
-is_on(print, false) -> false;
+is_on(Key, false) when Key =:= print; Key =:= sample_cpu -> false;
 is_on(_, _) -> true.
 
 -spec check_one(mode(), term()) -> {atom(), term()}.
@@ -89,8 +96,8 @@ known(top) ->
     ?TABULATING;
 known(_) ->
     [file, overwrite, rotate, ring, ring_file, subscriber, detail, max_term_bytes, redact, buffer,
-        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, sample_memory
-        | ?PRINTING ++ ?SETTING].
+        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers
+        | ?SAMPLING ++ ?PRINTING ++ ?SETTING].
 
 %% What the option takes, in words.
 -spec expected(atom()) -> string().
@@ -104,7 +111,9 @@ is_valid(Key, Value) ->
 -spec rule(atom()) -> {string(), fun((term()) -> boolean())}.
 rule(Key) when Key =:= file; Key =:= ring_file ->
     {"a path, as a string or binary", fun ferrotrace_path:is_path/1};
-rule(Key) when Key =:= overwrite; Key =:= tree; Key =:= children; Key =:= call_tree; Key =:= suspended ->
+rule(Key) when
+    Key =:= overwrite; Key =:= tree; Key =:= children; Key =:= call_tree; Key =:= suspended; Key =:= samples
+->
     {"true or false", fun is_boolean/1};
 rule(rotate) ->
     {"{Bytes, Files}, with at least 4096 bytes and 1 to 100000 files", fun
@@ -123,7 +132,9 @@ rule(Key) when Key =:= max_events; Key =:= max_rate; Key =:= width; Key =:= limi
     {"a positive integer, or infinity", fun(Count) -> up_to_infinity(Count, 1, ?MAX_COUNT) end};
 rule(max_time) ->
     {"a positive number of milliseconds, or infinity", fun(Ms) -> up_to_infinity(Ms, 1, ?MAX_MS) end};
-rule(sample_memory) ->
+rule(sample_cpu) ->
+    {"true, false, or from 1 to 1000 samples a second", fun(Rate) -> is_boolean(Rate) orelse in(Rate, 1, 1000) end};
+rule(Key) when Key =:= sample_memory; Key =:= sample_processes ->
     {"a number of milliseconds from 10", fun(Ms) -> in(Ms, 10, ?MAX_MS) end};
 rule(by) ->
     {"function, module or process", fun(By) -> lists:member(By, [function, module, process]) end};
@@ -245,9 +256,7 @@ check_together(Options) ->
         #{rotate := _} -> throw({needs_option, rotate, file});
         #{} -> ok
     end,
-    case Options of
-        #{sample_memory := _, detail := Detail} when Detail =:= count; Detail =:= null ->
-            throw({keeps_nothing, sample_memory});
-        #{} ->
-            Options
+    case {maps:keys(maps:with(?SAMPLING, Options)), keeps_samples(Options)} of
+        {[Key | _], false} -> throw({keeps_nothing, Key});
+        _ -> Options
     end.

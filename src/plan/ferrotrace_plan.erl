@@ -4,13 +4,18 @@
 ?MODULEDOC(false).
 
 -export([new/3, parse_changes/2, update/2]).
--export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1, wants_signal/1]).
+-export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1]).
+-export([wants_signal/1, log_levels/1]).
 
 -export_type([t/0, changes/0, filters/0]).
+
+-define(IMPLIED_MS, 1000).
 
 -type t() :: #{
     %% Whether the trace sets the VM up itself. One that `open` made does not.
     managed := boolean(),
+    %% Whether it has set anything there. One that only samples has not, until an update makes it.
+    uses_vm := boolean(),
     %% The spec as the user gave it, and its rules.
     spec := ferrotrace:spec(),
     rules := [ferrotrace_rule:t()],
@@ -35,17 +40,18 @@ new(Mode, Spec, Given) ->
         Options = value(ferrotrace_options:check(Mode, Given)),
         Triggers = ferrotrace_triggers:parse_all(Mode, Options),
         Watchers = ferrotrace_triggers:watchers(Triggers, Options),
-        {ok, #{
+        {ok, note_use_of_vm(#{
             managed => Mode =/= open,
+            uses_vm => false,
             spec => Spec,
             rules => parse_spec(Spec, Options),
             triggers => Triggers,
             watchers => Watchers,
             limit => limit(Mode, Options),
-            options => with_ring_for_snapshots(Triggers, Options),
+            options => lists:foldl(fun with_needs_of/2, Options, Triggers),
             has_default_budget => not is_map_key(budget, ferrotrace_options:as_map(Given)),
             skew => 0
-        }}
+        })}
     catch
         throw:Reason -> {error, Reason}
     end.
@@ -64,11 +70,18 @@ limit({calls, Limit}, #{print := _, tree := true}) -> {printer, Limit};
 limit({calls, Limit}, _) -> {recorder, Limit};
 limit(_, _) -> none.
 
--spec with_ring_for_snapshots([ferrotrace_triggers:t()], ferrotrace_options:t()) -> ferrotrace_options:t().
-with_ring_for_snapshots(Triggers, Options) ->
-    case lists:flatmap(fun ferrotrace_triggers:snapshot_paths/1, Triggers) of
-        [] -> Options;
-        _ -> ferrotrace_options:with_ring(Options)
+%% A snapshot needs a ring, and a threshold needs samples.
+-spec with_needs_of(ferrotrace_triggers:t(), ferrotrace_options:t()) -> ferrotrace_options:t().
+with_needs_of(#{on := On} = Trigger, Options) ->
+    Sampling =
+        case On of
+            {mailbox, _} -> maps:merge(#{sample_processes => ?IMPLIED_MS}, Options);
+            {memory, _} -> maps:merge(#{sample_memory => ?IMPLIED_MS}, Options);
+            _ -> Options
+        end,
+    case ferrotrace_triggers:snapshot_paths(Trigger) of
+        [] -> Sampling;
+        _ -> ferrotrace_options:with_ring(Sampling)
     end.
 
 %% Checks the changes for a trace that has these options. Only a managed trace has `procs`.
@@ -90,7 +103,11 @@ parse_changes(Given, Options) ->
 -spec update(t(), changes()) -> t().
 update(#{options := Old, has_default_budget := HadDefault} = Plan, #{options := New} = Changes) ->
     HasDefault = HadDefault andalso not is_map_key(budget, New),
-    maps:merge(Plan#{has_default_budget := HasDefault}, Changes#{options := maps:merge(Old, New)}).
+    note_use_of_vm(maps:merge(Plan#{has_default_budget := HasDefault}, Changes#{options := maps:merge(Old, New)})).
+
+-spec note_use_of_vm(t()) -> t().
+note_use_of_vm(#{uses_vm := HasUsed, rules := Rules, watchers := Watchers} = Plan) ->
+    Plan#{uses_vm := HasUsed orelse Rules =/= [] orelse Watchers =/= [] orelse seen_classes(Plan) =/= []}.
 
 %% The rules about functions. `only` needs the result of each.
 -spec function_rules(t()) -> [ferrotrace_rule:t()].
@@ -134,3 +151,7 @@ has_frames(#{watchers := Watchers} = Plan) ->
 -spec wants_signal(t()) -> boolean().
 wants_signal(#{triggers := Triggers}) ->
     lists:any(fun(#{on := On}) -> On =:= sigusr2 end, Triggers).
+
+-spec log_levels(t()) -> [logger:level()].
+log_levels(#{triggers := Triggers}) ->
+    [Level || #{on := {log, Level}} <- Triggers].

@@ -6,13 +6,30 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([parse/2]).
+-export([parse/2, parse_pattern/2]).
 
 -define(MAX_LENGTH, 65536).
 -define(IS_UPPER(Char), (Char >= $A andalso Char =< $Z)).
 
 -spec parse(unicode:chardata(), erlang | elixir) -> [ferrotrace_rule:t()].
 parse(Given, Syntax) ->
+    with_text(Given, fun(Text, AsGiven) -> rules(Text, Syntax, AsGiven) end).
+
+%% The pattern of one term, perhaps with a guard, as a match spec for one argument.
+-spec parse_pattern(unicode:chardata(), erlang | elixir) -> [tuple()].
+parse_pattern(Given, Syntax) ->
+    with_text(Given, fun(Text, _) ->
+        Rest = code(Text, 0, fun([Char | After]) -> Char =< $\s andalso element(1, word(After)) =:= "when" end),
+        Guard = case word(skip(Rest)) of {"when", Code} -> Code; _ -> none end,
+        case ferrotrace_pattern:compile({likely, Syntax}, between(Text, Rest), Guard) of
+            {ok, [{[_], _, _} | _] = Clauses} -> Clauses;
+            {ok, _} -> fail(Text, "expected one pattern, such as {timeout, _}");
+            {error, Why} -> fail(Text, Why)
+        end
+    end).
+
+-spec with_text(unicode:chardata(), fun((string(), AsGiven :: fun((string()) -> term())) -> Parsed)) -> Parsed.
+with_text(Given, Parse) ->
     Text =
         try unicode:characters_to_list(Given) of
             Chars when length(Chars) =< ?MAX_LENGTH -> Chars;
@@ -24,7 +41,7 @@ parse(Given, Syntax) ->
         end,
     AsGiven = fun(Part) -> if is_binary(Given) -> unicode:characters_to_binary(Part); true -> Part end end,
     try
-        rules(skip(Text), Syntax, AsGiven)
+        Parse(skip(Text), AsGiven)
     catch
         throw:{at, Rest, Why} -> throw({bad_spec, {AsGiven(Text), length(Text) - length(Rest) + 1}, lists:flatten(Why)})
     end.

@@ -5,6 +5,7 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([parse_all/2, snapshot_paths/1, watchers/2, bit/1, takes_stack_at_once/1, classes/1, settings/1]).
+-export([severity/1]).
 
 -export_type([t/0, action/0]).
 
@@ -12,6 +13,8 @@
 -type t() :: #{
     on := term(),
     rules := [ferrotrace_rule:t()],
+    %% For `{exit, Pattern}`.
+    reasons := ferrotrace_matcher:t(),
     gates := [atom()],
     actions := [action()],
     skip := non_neg_integer(),
@@ -21,6 +24,7 @@
 }.
 
 -define(GATES, [suspend, resume, toggle, suspend_this, resume_this]).
+-define(LOG_LEVELS, [emergency, alert, critical, error, warning, notice, info, debug]).
 %% The longest that `receive` can wait.
 -define(MAX_DELAY, 16#FFFFFFFF).
 -define(IS_MS(Ms), (is_number(Ms) andalso Ms >= 0 andalso Ms < 1 bsl 40)).
@@ -28,7 +32,7 @@
 %% Throws what is wrong with the `triggers` option.
 -spec parse_all(ferrotrace_options:mode(), ferrotrace_options:t()) -> [t()].
 parse_all(Mode, #{triggers := Triggers} = Options) ->
-    [check_use(Mode, Given, parse(Given), Options) || Given <- Triggers].
+    [check_use(Mode, Given, parse(Given, maps:get(syntax, Options, erlang)), Options) || Given <- Triggers].
 
 -spec check_use(ferrotrace_options:mode(), term(), t(), ferrotrace_options:t()) -> t().
 check_use(open, _, #{rules := [_ | _]}, _) ->
@@ -55,8 +59,8 @@ check_snapshot(Path, NeedsNames) ->
         true -> ok
     end.
 
--spec parse(term()) -> t().
-parse(Trigger) ->
+-spec parse(term(), erlang | elixir) -> t().
+parse(Trigger, Syntax) ->
     #{on := On, do := Do} = Given = as_map(Trigger),
     All = case Do of [_ | _] when length(Do) > 0 -> Do; _ -> [Do] end,
     {Gates, Actions} = lists:partition(fun(Action) -> lists:member(Action, ?GATES) end, All),
@@ -67,7 +71,8 @@ parse(Trigger) ->
             "its keys are on, do, skip, times, cooldown and delay"},
         {is_condition(On),
             "'on' takes {call | return | exception, Spec}, {exception, Spec, Class}, {slow, Spec, Ms}, "
-            "abnormal_exit, {long_gc, Ms}, {event, Tag}, {mark, Term} or sigusr2"},
+            "abnormal_exit, {exit, Pattern}, {long_gc, Ms}, {mailbox, Length}, {memory, Bytes}, {log, Level}, "
+            "{event, Tag}, {mark, Term} or sigusr2"},
         {lists:all(fun is_action/1, Actions),
             "'do' takes suspend, resume, toggle, suspend_this, resume_this, stack, {snapshot, Path}, stop, "
             "a fun of one argument, or a list of these"},
@@ -76,7 +81,7 @@ parse(Trigger) ->
     ],
     case lists:keyfind(false, 1, Checks) of
         {false, Why} -> refuse(Trigger, Why);
-        false -> Parsed#{rules => rules(On), gates => Gates, actions => Actions}
+        false -> Parsed#{rules => rules(On), reasons => reasons(On, Syntax), gates => Gates, actions => Actions}
     end.
 
 -spec as_map(term()) -> map().
@@ -101,6 +106,9 @@ is_condition({Kind, _}) when Kind =:= call; Kind =:= return; Kind =:= exception;
 is_condition({exception, _, Class}) -> lists:member(Class, [error, exit, throw]);
 is_condition({slow, _, Ms}) -> ?IS_MS(Ms);
 is_condition({long_gc, Ms}) -> ?IS_MS(Ms);
+is_condition({Kind, Limit}) when Kind =:= mailbox; Kind =:= memory -> is_integer(Limit) andalso Limit > 0;
+is_condition({log, Level}) -> lists:member(Level, ?LOG_LEVELS);
+is_condition({exit, Pattern}) -> is_binary(Pattern) orelse is_list(Pattern);
 is_condition({event, Tag}) -> ferrotrace_class:of_tag(Tag) =/= unknown;
 is_condition(On) -> On =:= abnormal_exit orelse On =:= sigusr2.
 
@@ -126,6 +134,15 @@ function_rules(Spec) ->
         {error, Reason} ->
             throw(Reason)
     end.
+
+-spec reasons(term(), erlang | elixir) -> ferrotrace_matcher:t().
+reasons({exit, Pattern}, Syntax) -> ferrotrace_matcher:new(Pattern, Syntax);
+reasons(_, _) -> [].
+
+%% As the recorder takes a level: the worse, the lower.
+-spec severity(logger:level()) -> 0..7.
+severity(Level) ->
+    length(lists:takewhile(fun(Worse) -> Worse =/= Level end, ?LOG_LEVELS)).
 
 -spec name(term()) -> atom().
 name(On) when is_tuple(On) -> element(1, On);
@@ -159,6 +176,8 @@ takes_stack_at_once(#{on := On, actions := Actions}) ->
 -spec classes(t()) -> [ferrotrace_class:t()].
 classes(#{on := abnormal_exit}) ->
     [procs];
+classes(#{on := {exit, _}}) ->
+    [procs];
 classes(#{on := {long_gc, _}}) ->
     [gc];
 classes(#{on := {event, Tag}}) ->
@@ -182,6 +201,9 @@ settings(Trigger) ->
             {slow, _, Ms} -> {slow, Nanoseconds(Ms)};
             {long_gc, Ms} -> {long_gc, Nanoseconds(Ms)};
             {Kind, _} when Kind =:= call; Kind =:= return -> Kind;
+            {Kind, _} when Kind =:= mailbox; Kind =:= memory -> threshold;
+            {log, Level} -> {log, severity(Level)};
+            {exit, _} -> {exit, map_get(reasons, Trigger)};
             sigusr2 -> signal;
             _ -> On
         end,

@@ -15,6 +15,7 @@
 
 -record(memory, {
     recorder :: ferrotrace_recorder:t(),
+    thresholds :: ferrotrace_thresholds:t(),
     tables = ferrotrace_tables:new() :: ferrotrace_tables:t(),
     %% The monotonic microsecond from which it may look at allocators and tables again.
     rested :: integer()
@@ -24,30 +25,33 @@
 interval(Options) ->
     maps:get(sample_memory, Options, off).
 
--spec init(ferrotrace_recorder:t(), ferrotrace_options:t()) -> #memory{}.
-init(Recorder, _) ->
-    #memory{recorder = Recorder, rested = erlang:monotonic_time(microsecond)}.
+-spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #memory{}.
+init(Recorder, Plan) ->
+    Thresholds = ferrotrace_thresholds:new(memory, Recorder, Plan),
+    #memory{recorder = Recorder, thresholds = Thresholds, rested = erlang:monotonic_time(microsecond)}.
 
 -spec sample(ferrotrace_source:occasion(), #memory{}) -> #memory{}.
 sample(snapshot, Memory) ->
     Memory;
-sample(Occasion, #memory{recorder = Recorder, rested = Rested} = Memory) ->
-    case Occasion =:= periodic andalso erlang:monotonic_time(microsecond) < Rested of
-        true ->
-            ferrotrace_recorder:sample(Recorder, memory, kinds()),
-            Memory;
-        false ->
-            sample_in_detail(Memory)
-    end.
-
--spec sample_in_detail(#memory{}) -> #memory{}.
-sample_in_detail(#memory{recorder = Recorder, tables = Earlier} = Memory) ->
+sample(Occasion, #memory{recorder = Recorder, thresholds = Thresholds, rested = Rested} = Memory) ->
     Kinds = kinds(),
+    Sampled =
+        case Occasion =:= periodic andalso erlang:monotonic_time(microsecond) < Rested of
+            true ->
+                ferrotrace_recorder:sample(Recorder, memory, undefined, Kinds),
+                Memory;
+            false ->
+                sample_in_detail(Kinds, Memory)
+        end,
+    Sampled#memory{thresholds = ferrotrace_thresholds:check([{undefined, maps:get(total, Kinds, 0)}], [], Thresholds)}.
+
+-spec sample_in_detail(#{atom() => term()}, #memory{}) -> #memory{}.
+sample_in_detail(Kinds, #memory{recorder = Recorder, tables = Earlier} = Memory) ->
     Start = erlang:monotonic_time(microsecond),
     {Largest, Tables} = ferrotrace_tables:measure(Earlier),
     Allocators = lists:flatmap(fun allocator/1, erlang:system_info(alloc_util_allocators)),
     End = erlang:monotonic_time(microsecond),
-    ferrotrace_recorder:sample(Recorder, memory, Kinds#{allocators => Allocators, tables => Largest}),
+    ferrotrace_recorder:sample(Recorder, memory, undefined, Kinds#{allocators => Allocators, tables => Largest}),
     Memory#memory{tables = Tables, rested = End + ?REST * (End - Start)}.
 
 %% A VM with an allocator switched off does not know them.

@@ -1,4 +1,4 @@
-%% Tells the recorder the names and initial calls of the processes in a trace.
+%% Tells the recorder the names, labels and initial calls of the processes in a trace.
 %%
 %% Asking a process can take as long as that process likes, so a helper does it.
 -module(ferrotrace_names).
@@ -7,12 +7,21 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/2, sample/2, learn/2]).
+
+-export_type([identity/0]).
+
+%% OTP 25 cannot be asked for one key of a dictionary, and its spec says so.
+-dialyzer({nowarn_function, dictionary/1}).
 
 -define(INTERVAL_MS, 100).
 -define(AT_A_TIME, 200).
 -define(PATIENCE_MS, 200).
 -define(MAX_REGISTERED, 5000).
+-define(MAX_LABEL_CHARS, 80).
+
+%% The label is text, as it can be any term.
+-type identity() :: #{name => atom(), label => binary(), initial_call => mfa()}.
 
 -record(names, {
     recorder :: ferrotrace_recorder:t(),
@@ -30,8 +39,8 @@ interval(Options) ->
         false -> off
     end.
 
--spec init(ferrotrace_recorder:t(), ferrotrace_options:t()) -> #names{}.
-init(Recorder, Options) ->
+-spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #names{}.
+init(Recorder, #{options := Options}) ->
     #names{recorder = Recorder, procs = maps:get(procs, Options, all)}.
 
 %% Registered names, and all about the processes that `procs` lists, are learnt in advance. So even
@@ -85,19 +94,50 @@ briefly(Fun) ->
 
 -spec describe(ferrotrace_recorder:t(), [pid()]) -> ok.
 describe(Recorder, Pids) ->
-    lists:foreach(fun(Pid) -> ask(Recorder, Pid) end, Pids).
+    lists:foreach(fun(Pid) -> learn(Recorder, Pid) end, Pids).
 
--spec ask(ferrotrace_recorder:t(), pid()) -> ok.
-ask(Recorder, Pid) ->
+%% Asks the process, and tells the recorder. It is empty for one that is gone.
+-spec learn(ferrotrace_recorder:t(), pid()) -> identity().
+learn(Recorder, Pid) ->
     case process_info(Pid, [registered_name, initial_call]) of
         [{_, Name}, {_, Call}] ->
-            Named = [{<<"name">>, atom_to_binary(Name)} || is_atom(Name)],
-            ferrotrace_recorder:describe(Recorder, Pid, [{<<"initial_call">>, initial_call(Pid, Call)} | Named]);
+            Named = maps:from_list([{name, Name} || is_atom(Name)]),
+            Identity = lists:foldl(fun from_dictionary/2, Named#{initial_call => Call}, dictionary(Pid)),
+            AsText = [{atom_to_binary(Key), text(Key, Value)} || {Key, Value} <- maps:to_list(Identity)],
+            ferrotrace_recorder:describe(Recorder, Pid, AsText),
+            Identity;
         undefined ->
-            ok
+            #{}
     end.
 
--spec initial_call(pid(), mfa()) -> binary().
-initial_call(Pid, Call) ->
-    {M, F, A} = case Call of {proc_lib, _, _} -> proc_lib:translate_initial_call(Pid); _ -> Call end,
-    unicode:characters_to_binary(io_lib:format("~tw:~tw/~w", [M, F, A])).
+%% At least the entries in which `proc_lib` keeps the label and the true initial call.
+-spec dictionary(pid()) -> [{term(), term()}].
+dictionary(Pid) ->
+    try process_info(Pid, [{dictionary, '$process_label'}, {dictionary, '$initial_call'}]) of
+        undefined -> [];
+        Entries -> [{Key, Value} || {{_, Key}, Value} <- Entries, Value =/= undefined]
+    catch
+        error:badarg -> lists:append([All || {dictionary, All} <- [process_info(Pid, dictionary)]])
+    end.
+
+-spec from_dictionary({term(), term()}, identity()) -> identity().
+from_dictionary({'$process_label', Label}, Identity) ->
+    Identity#{label => label(Label)};
+from_dictionary({'$initial_call', {M, F, A} = Call}, Identity) when is_atom(M), is_atom(F), A >= 0, A =< 255 ->
+    Identity#{initial_call := Call};
+from_dictionary(_, Identity) ->
+    Identity.
+
+%% A label that is text already gets no quotes.
+-spec label(term()) -> binary().
+label(Label) when is_atom(Label) ->
+    atom_to_binary(Label);
+label(Label) ->
+    Chars = if byte_size(Label) =< ?MAX_LABEL_CHARS -> unicode:characters_to_list(Label); true -> Label end,
+    Format = case Chars =/= [] andalso io_lib:printable_unicode_list(Chars) of true -> "~ts"; false -> "~0tp" end,
+    unicode:characters_to_binary(io_lib:format(Format, [Label], [{chars_limit, ?MAX_LABEL_CHARS}])).
+
+-spec text(name | label | initial_call, term()) -> binary().
+text(name, Name) -> atom_to_binary(Name);
+text(label, Text) -> Text;
+text(initial_call, {M, F, A}) -> unicode:characters_to_binary(io_lib:format("~tw:~tw/~w", [M, F, A])).

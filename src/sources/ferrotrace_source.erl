@@ -13,6 +13,6 @@
 
 %% The milliseconds between its samples, or `off` if a trace with these options has no use for it.
 -callback interval(ferrotrace_options:t()) -> pos_integer() | off.
--callback init(ferrotrace_recorder:t(), ferrotrace_options:t()) -> State :: term().
+-callback init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> State :: term().
 %% Writes to the recorder what it has to say now.
 -callback sample(occasion(), State) -> State.

@@ -8,8 +8,10 @@
 -export_type([t/0]).
 
 -define(SOURCES, [
+    ferrotrace_cpu,
     ferrotrace_memory,
-    ferrotrace_names
+    ferrotrace_names,
+    ferrotrace_processes
 ]).
 %% How long a trace waits for the samples that it asks for.
 -define(PATIENCE_MS, 500).
@@ -27,13 +29,13 @@
 }).
 
 %% Returns once the first samples are taken. The sources end with the calling process.
--spec start(ferrotrace_recorder:t(), ferrotrace_options:t()) -> t().
-start(Recorder, Options) ->
+-spec start(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> t().
+start(Recorder, #{options := Options} = Plan) ->
     Trace = self(),
     Run = fun(Source, Interval) ->
         monitor(process, Trace),
         Due = ?GRID_MS * floor(erlang:monotonic_time(millisecond) / ?GRID_MS),
-        loop(#runner{source = Source, state = Source:init(Recorder, Options), interval = Interval, due = Due})
+        loop(#runner{source = Source, state = Source:init(Recorder, Plan), interval = Interval, due = Due})
     end,
     Wanted = [{Source, Source:interval(Options)} || Source <- ?SOURCES],
     Sources = [

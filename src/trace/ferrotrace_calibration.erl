@@ -11,7 +11,7 @@
 
 %% Measures the cost, if the plan has a budget and it is not known yet.
 -spec prepare(ferrotrace_plan:t()) -> ok | ferrotrace:error().
-prepare(#{options := #{budget := Budget}}) when is_number(Budget) ->
+prepare(#{uses_vm := true, options := #{budget := Budget}}) when is_number(Budget) ->
     case persistent_term:get(?MODULE, none) of
         none -> calibrate();
         _ -> ok

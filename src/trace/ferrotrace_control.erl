@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/4, update/4, work/1, tick/1, tick_ms/1, handle/2, close/1]).
+-export([new/5, update/4, work/1, tick/1, tick_ms/1, handle/2, close/1]).
 -export([target/1, vm/1, report/1, pending/1]).
 
 -export_type([t/0]).
@@ -25,7 +25,7 @@
     settings :: ferrotrace_settings:t(),
     is_in_line = false :: boolean(),
     %% The recorder is held during the start, so it does no harm then if a wildcard sets too much.
-    leeway = any :: ferrotrace_patterns:leeway(),
+    leeway :: ferrotrace_patterns:leeway(),
     recorder :: ferrotrace_recorder:t(),
     account :: ferrotrace_account:t(),
     report = #{} :: #{atom() => term()},
@@ -38,13 +38,16 @@
 
 -opaque t() :: #control{}.
 
--spec new(ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_recording:t()) -> t().
-new(Plan, Prepared, Vm, #{recorder := Recorder, account := Account}) ->
+-spec new(
+    ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_patterns:leeway(), ferrotrace_recording:t()
+) -> t().
+new(Plan, Prepared, Vm, Leeway, #{recorder := Recorder, account := Account}) ->
     reconcile(#control{
         plan = Plan,
         target = ferrotrace_target:adopt(Prepared, undefined),
         restraint = ferrotrace_restraint:new(Plan, Recorder, Account),
         settings = ferrotrace_settings:new(Vm),
+        leeway = Leeway,
         recorder = Recorder,
         account = Account,
         scanned_at = erlang:monotonic_time(millisecond)

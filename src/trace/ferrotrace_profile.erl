@@ -3,10 +3,16 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([analyze/1, top/2, profile/2]).
+-export([analyze/1, top/2, profile/2, profile_node/2]).
 
--define(REPORT, #{by => function, callers => [], sort => nil, elixir => false, limit => nil}).
+-define(REPORT, #{
+    by => function, callers => [], sort => nil, elixir => false, samples => false, overview => false, limit => nil
+}).
+%% How many functions the profile of a node shows, so that all of it fits on a screen.
+-define(NODE_ROWS, 10).
 -define(EVENTS, [running, gc, procs]).
+
+-type print() :: fun((ferrotrace:source()) -> ok | ferrotrace:error()).
 
 -spec analyze(ferrotrace:source()) -> {ok, [ferrotrace:row()], ferrotrace:read_info()} | ferrotrace:error().
 analyze(Source) ->
@@ -20,17 +26,23 @@ top(Source, Options) ->
     try table(Options) of Print -> Print(Source) catch throw:Reason -> {error, Reason} end.
 
 %% Throws what is wrong with the options.
--spec table(ferrotrace:options()) -> fun((ferrotrace:source()) -> ok | ferrotrace:error()).
+-spec table(ferrotrace:options()) -> print().
 table(Options) ->
+    table(Options, #{}).
+
+-spec table(ferrotrace:options(), Report :: map()) -> print().
+table(Options, Given) ->
     #{by := By, limit := Limit, syntax := Syntax} = Checked = ok(ferrotrace_options:check(top, Options)),
     Report = #{
         by => By,
         callers => lists:map(fun callee/1, ok(ferrotrace_spec:parse(maps:get(callers, Checked, [])))),
         sort => maps:get(sort, Checked, nil),
         elixir => Syntax =:= elixir,
+        samples => maps:get(samples, Checked, false),
+        overview => false,
         limit => min(Limit, 1 bsl 60)
     },
-    fun(Source) -> print(Source, Report, Checked) end.
+    fun(Source) -> print(Source, maps:merge(Report, Given), Checked) end.
 
 -spec print(ferrotrace:source(), map(), ferrotrace_options:t()) -> ok | ferrotrace:error().
 print(Source, Report, #{print := _} = Options) ->
@@ -63,19 +75,58 @@ read(Source, Report) ->
 
 -spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
 profile(Fun, Options) ->
+    with_file(Options, fun table/1, fun(Given, Print) -> run(Fun, Given, Print) end).
+
+-spec profile_node(pos_integer(), ferrotrace:options()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+profile_node(Ms, Options) ->
+    Table = fun(Given) -> table(maps:merge(#{limit => ?NODE_ROWS}, Given), #{samples => true, overview => true}) end,
+    case with_file(Options, Table, fun(Given, Print) -> sample(Ms, Given, Print) end) of
+        {ok, #{files := Files} = Summary} -> {ok, Summary#{files := lists:filter(fun filelib:is_file/1, Files)}};
+        {error, _} = Error -> Error
+    end.
+
+%% Parts the options of the table from those of the trace, which gets a temporary file if it has none.
+-spec with_file(ferrotrace:options(), fun((map()) -> Print), fun((map(), Print) -> Result)) ->
+    Result | ferrotrace:error().
+with_file(Options, Table, Record) ->
     try
         {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top)},
-        {table(maps:with(ForTable, All)), maps:without(ForTable, All)}
+        {Table(maps:with(ForTable, All)), maps:without(ForTable, All)}
     of
-        {Print, #{file := _} = Given} -> run(Fun, Given, Print);
+        {Print, #{file := _} = Given} -> Record(Given, Print);
         {Print, Given} ->
             Path = ferrotrace_path:temporary(".ftr"),
-            try run(Fun, Given#{file => ferrotrace_path:literal(Path)}, Print) after file:delete(Path) end
+            try Record(Given#{file => ferrotrace_path:literal(Path)}, Print) after file:delete(Path) end
     catch
         throw:Reason -> {error, Reason}
     end.
 
--spec run(fun(() -> Result), map(), fun((ferrotrace:source()) -> ok | ferrotrace:error())) ->
+-spec sample(pos_integer(), map(), print()) ->
+    {ok, ferrotrace:summary()} | ferrotrace:error().
+sample(Ms, Given, Print) ->
+    Interval = max(100, min(1000, Ms div 5)),
+    Defaults = #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, owner => self()},
+    case ferrotrace_launch:start(start, maps:get(spec, Given, []), maps:merge(Defaults, maps:remove(spec, Given)), 0) of
+        {ok, Trace} ->
+            %% The time counts from here, as the start takes a moment. A refusal means that it has ended.
+            _ = ferrotrace_launch:update(Trace, #{max_time => Ms}, apply),
+            _ = ferrotrace_registry:await_end(Trace),
+            print_after(ferrotrace_registry:stop(Trace), Print);
+        {error, _} = Error ->
+            Error
+    end.
+
+-spec print_after({ok, ferrotrace:summary()} | ferrotrace:error(), print()) ->
+    {ok, ferrotrace:summary()} | ferrotrace:error().
+print_after({ok, #{files := Files} = Summary}, Print) ->
+    case Print(Files) of
+        ok -> {ok, Summary};
+        {error, _} = Error -> Error
+    end;
+print_after({error, _} = Error, _) ->
+    Error.
+
+-spec run(fun(() -> Result), map(), print()) ->
     {ok, Result} | ferrotrace:error().
 run(Fun, Given, Print) ->
     Defaults = #{call_tree => true, detail => minimal, events => ?EVENTS},

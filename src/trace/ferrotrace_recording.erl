@@ -84,7 +84,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         ring_file => case Options of #{ring_file := Path} -> ferrotrace_path:expand(Path, 0); #{} -> nil end,
         live_queues => LiveQueues,
         managed => Managed,
-        sampled => is_map_key(sample_memory, Options),
+        sampled => ferrotrace_options:keeps_samples(Options),
         hidden => if Managed; LiveQueues =/= [] -> ferrotrace_io_path:of_options(Options); true -> nil end,
         within => is_map_key(within, Options),
         triggers => lists:map(fun ferrotrace_triggers:settings/1, Triggers),

@@ -156,6 +156,8 @@ call(Node, Request, Timeout, WithoutServer) ->
 init([]) ->
     process_flag(trap_exit, true),
     ferrotrace_own:hide(self()),
+    %% A predecessor that was killed may have left the handler.
+    ferrotrace_log:listen([]),
     {ok, #state{}}.
 
 -spec handle_call(term(), gen_server:from(), state()) -> {reply, term(), state()} | {noreply, state()}.
@@ -165,7 +167,7 @@ handle_call({start, Plan}, From, #state{running = Running} = State) ->
             Trace = {ferrotrace, node(), erlang:unique_integer([positive, monotonic])},
             Recording = ferrotrace_recording:new(Plan),
             New = #running{trace = Trace, plan = Plan, recording = Recording, doing = {start, From}},
-            {noreply, follow_signal(State, store(ferrotrace_trace:start_link(Trace, Plan), New, State))};
+            {noreply, follow_triggers(State, store(ferrotrace_trace:start_link(Trace, Plan), New, State))};
         {error, _} = Error ->
             {reply, Error, State}
     end;
@@ -217,7 +219,7 @@ handle_info({ferrotrace_trace, Pid, News}, #state{running = Running} = State) wh
     {noreply, next_update(Pid, hear(News, map_get(Pid, Running)), State)};
 handle_info({'EXIT', Pid, Reason}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
     Gone = map_get(Pid, Running),
-    Without = follow_signal(State, State#state{running = maps:remove(Pid, Running)}),
+    Without = follow_triggers(State, State#state{running = maps:remove(Pid, Running)}),
     %% Hibernating collects the handles that ended traces leave on the heap.
     {noreply, conclude(Gone, outcome(Gone, Reason), Without), hibernate};
 handle_info({ferrotrace_signal, sigusr2}, #state{running = Running} = State) ->
@@ -290,10 +292,10 @@ admit(Plan, Others) ->
 
 %% What only one trace at a time can have.
 -spec claims(ferrotrace_plan:t()) -> [claim()].
-claims(#{managed := Managed, options := Options} = Plan) ->
+claims(#{uses_vm := UsesVm, options := Options} = Plan) ->
     Candidates = [
         {is_map_key(name, Options), {name, maps:get(name, Options, none)}},
-        {Managed andalso not ferrotrace_vm:has_sessions(), vm},
+        {UsesVm andalso not ferrotrace_vm:has_sessions(), vm},
         {lists:member(gc, ferrotrace_plan:seen_classes(Plan)), gc}
     ],
     [Claim || {true, Claim} <- Candidates].
@@ -356,13 +358,21 @@ remember(Trace, Summary, Recording, #state{ended = Ended, last_ring = LastRing} 
 release(undefined) -> ok;
 release({_, #{recorder := Recorder}}) -> ferrotrace_recorder:release(Recorder).
 
--spec follow_signal(Old :: state(), New :: state()) -> state().
-follow_signal(Old, New) ->
+-spec follow_triggers(Old :: state(), New :: state()) -> state().
+follow_triggers(Old, New) ->
     case {wants_signal(Old), wants_signal(New)} of
         {Same, Same} -> ok;
         {_, Wanted} -> ferrotrace_signal:listen(Wanted)
     end,
+    case {log_levels(Old), log_levels(New)} of
+        {SameLevels, SameLevels} -> ok;
+        {_, Levels} -> ferrotrace_log:listen(Levels)
+    end,
     New.
+
+-spec log_levels(state()) -> [logger:level()].
+log_levels(#state{running = Running}) ->
+    lists:usort([Level || #running{plan = Plan} <- maps:values(Running), Level <- ferrotrace_plan:log_levels(Plan)]).
 
 -spec wants_signal(state()) -> boolean().
 wants_signal(#state{running = Running}) ->

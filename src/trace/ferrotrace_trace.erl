@@ -44,7 +44,7 @@
     plan :: ferrotrace_plan:t(),
     recording :: ferrotrace_recording:t(),
     stats = ferrotrace_recorder:no_stats() :: ferrotrace_recorder:stats(),
-    %% A trace that `open` made has none.
+    %% A trace that sets nothing in the VM has none.
     control = none :: ferrotrace_control:t() | none,
     %% The start or update that is under way, and the helper that is still resolving its plan.
     request = start :: request() | none,
@@ -180,7 +180,7 @@ prepare(#{managed := Managed, options := Options} = Plan, #state{control = Contr
 -spec prepared(request(), {ok, ferrotrace_target:t() | none} | ferrotrace:error(), state()) -> result().
 prepared(start, {ok, Target}, State) ->
     case open_recorder(State) of
-        {ok, Opened} -> {noreply, work(take_control(Target, Opened))};
+        {ok, Opened} -> {noreply, work(take_control(Target, any, Opened))};
         {error, _} = Error -> prepared(start, Error, State)
     end;
 prepared(start, {error, _} = Error, State) ->
@@ -193,34 +193,37 @@ prepared({update, _, _, _}, {error, _} = Error, State) ->
     {noreply, done(Error, State)}.
 
 -spec open_recorder(state()) -> {ok, state()} | ferrotrace:error().
-open_recorder(#state{plan = #{options := Options} = Plan, recording = Unopened} = State) ->
+open_recorder(#state{plan = Plan, recording = Unopened} = State) ->
     case ferrotrace_recording:open(Plan, Unopened) of
         {ok, #{recorder := Recorder} = Recording} ->
             Opened = publish(Recording, State#state{stats = ferrotrace_recorder:stats(Recorder)}),
             self() ! tick,
-            {ok, publish(Recording#{sources := ferrotrace_sources:start(Recorder, Options)}, Opened)};
+            {ok, publish(Recording#{sources := ferrotrace_sources:start(Recorder, Plan)}, Opened)};
         {error, _} = Error ->
             Error
     end.
 
--spec take_control(ferrotrace_target:t() | none, state()) -> state().
-take_control(none, State) ->
+%% Opens the VM, if the plan needs that for the first time.
+-spec take_control(ferrotrace_target:t() | none, ferrotrace_patterns:leeway(), state()) -> state().
+take_control(Target, _, #state{control = Control} = State) when Target =:= none; Control =/= none ->
     State;
-take_control(Target, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
+take_control(Target, _, #state{plan = #{uses_vm := false}, recording = #{report := Report} = Recording} = State) ->
+    publish(Recording#{report := maps:merge(Report, ferrotrace_target:matched(Target))}, State);
+take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
     Vm = ferrotrace_vm:open(ferrotrace_recorder:id(Recorder)),
     tell({vm, Vm}, State),
     schedule_patrol(Plan),
-    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Recording)}.
+    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Leeway, Recording)}.
 
 -spec apply_update(ferrotrace_plan:t(), ferrotrace_plan:changes(), ferrotrace_target:t() | none, state()) -> state().
-apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = Recording, control = Control} = State) ->
+apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = Recording} = State) ->
     Note = #{changes => maps:merge(Options, maps:with([spec], Changes)), since => erlang:monotonic_time(nanosecond)},
-    Updated = publish(ferrotrace_recording:update(Plan, Recording), set_deadline(Options, State#state{plan = Plan})),
-    case Control of
-        none ->
+    Planned = publish(ferrotrace_recording:update(Plan, Recording), set_deadline(Options, State#state{plan = Plan})),
+    case take_control(Target, none, Planned) of
+        #state{control = none} = Updated ->
             ferrotrace_recorder:note(map_get(recorder, Recording), updated, undefined, Note),
             Updated;
-        _ ->
+        #state{control = Control} = Updated ->
             Updated#state{control = ferrotrace_control:update(Plan, Target, Note, Control)}
     end.
 

@@ -2,12 +2,16 @@
 //!
 //! A [`Replay`] rebuilds each process's call stack, by the rules in `stack`, and tells an
 //! [`Observer`] of each call's start and end. [`Profile`], [`Paths`], [`Trees`] and [`Calls`] are
-//! such observers. [`Memory`] needs no stacks.
+//! such observers. It also adds up the samples that it passes, in [`Cpu`] and [`Leaders`].
+//! [`Memory`] needs no replay.
 
 #![forbid(unsafe_code)]
 
 mod calls;
 mod caveats;
+mod cpu;
+mod gauge;
+mod leaders;
 mod lookahead;
 mod memory;
 pub mod messages;
@@ -24,11 +28,14 @@ mod trees;
 
 pub use calls::{Calls, Only, Placement};
 pub use caveats::Caveats;
+pub use cpu::{Cpu, Entry, Frame, SampledProcess, Weight};
+pub use gauge::Gauge;
+pub use leaders::{Leader, Leaders, Load, SCHEDULERS};
 pub use lookahead::Lookahead;
-pub use memory::{Allocator, Gauge, Memory, Series, Table};
+pub use memory::{Allocator, Memory, Series, Table};
 pub use node::{Node, What};
 pub use observer::{Call, Done, Observer};
-pub use paths::{Leaf, Paths};
+pub use paths::{Group, Leaf, Paths};
 pub use process::{Process, Spent};
 pub use profile::{By, Key, Profile, Row};
 pub use replay::Replay;

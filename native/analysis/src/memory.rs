@@ -1,10 +1,13 @@
-//! Follows memory over time: the node's from `memory` records, and each process's from its GCs.
+//! Follows memory over time: the node's from `memory` records, and each process's from its GCs
+//! and from `processes` records.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use ferrotrace_format::{Event, Id, Kind, Meta, RecordKind, Term};
+
+use crate::gauge::{Gauge, number, place};
+use crate::leaders::Leaders;
 
 /// A series keeps at most this many points, unless it has an interval of the user's.
 const POINTS: usize = 512;
@@ -13,40 +16,6 @@ const MAX_POINTS: usize = 100_000;
 const MAX_KINDS: usize = 32;
 const MAX_TABLES: usize = 1000;
 const MAX_PROCESSES: usize = 100_000;
-
-/// Some readings of one quantity.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Gauge {
-    pub first: i64,
-    pub last: i64,
-    pub min: i64,
-    pub max: i64,
-    pub samples: u64,
-}
-
-impl Gauge {
-    fn of(value: i64) -> Self {
-        Gauge { first: value, last: value, min: value, max: value, samples: 1 }
-    }
-
-    fn then(&mut self, later: Gauge) {
-        let earlier = if self.samples == 0 { Gauge { samples: 0, ..later } } else { *self };
-        let (min, max) = (earlier.min.min(later.min), earlier.max.max(later.max));
-        *self = Gauge {
-            first: earlier.first,
-            last: later.last,
-            min,
-            max,
-            samples: earlier.samples + later.samples,
-        };
-    }
-
-    /// From the first reading to the last.
-    pub fn growth(&self) -> i64 {
-        self.last - self.first
-    }
-}
 
 /// Readings over time.
 #[derive(Debug, Default, Clone)]
@@ -130,27 +99,9 @@ pub struct Memory {
     pub allocators: HashMap<Arc<str>, Allocator>,
     pub tables: HashMap<Arc<Id>, Table>,
     /// The bytes of each process's heaps, and of the binaries that it refers to, after a GC.
-    pub processes: HashMap<Arc<Id>, [Gauge; 2]>,
+    collected: HashMap<Arc<Id>, [Gauge; 2]>,
+    sampled: Leaders,
     interval: Option<i64>,
-}
-
-/// A size or a count. No real one is beyond this range, and sums of a few stay within `i64`.
-fn number(term: Option<&Term>) -> i64 {
-    term.and_then(Term::as_integer).unwrap_or(0).clamp(0, 1 << 56)
-}
-
-fn place<'a, K: Hash + Eq + Clone, V: Default>(
-    all: &'a mut HashMap<K, V>,
-    key: &K,
-    most: usize,
-    growth: impl Fn(&V) -> i64,
-) -> &'a mut V {
-    if all.len() >= most && !all.contains_key(key) {
-        let mut ranked = Vec::from_iter(all.drain());
-        ranked.sort_by_key(|(_, value)| growth(value));
-        all.extend(ranked.split_off(most / 2));
-    }
-    all.entry(key.clone()).or_default()
 }
 
 impl Memory {
@@ -175,14 +126,27 @@ impl Memory {
                     Gauge::of(words * i64::from(word.min(8)))
                 };
                 let growth = |[heap, binaries]: &[Gauge; 2]| heap.growth() + binaries.growth();
-                let [heap, binaries] = place(&mut self.processes, process, MAX_PROCESSES, growth);
+                let [heap, binaries] = place(&mut self.collected, process, MAX_PROCESSES, growth);
                 heap.then(bytes(&["heap_block_size", "old_heap_block_size", "mbuf_size"]));
                 binaries.then(bytes(&["bin_vheap_size", "bin_old_vheap_size"]));
             }
-            (Kind::Exit, Some(process), _) => _ = self.processes.remove(process),
+            (Kind::Exit, Some(process), _) => _ = self.collected.remove(process),
             (.., Some((RecordKind::Memory, data))) => self.sample(&data, offset.max(0)),
+            (.., Some((RecordKind::Processes, data))) => self.sampled.take(&data, event.time, meta),
             _ => {}
         }
+    }
+
+    /// The bytes of each process itself, and of the binaries that it refers to, which only its GCs
+    /// tell. A sample has the mailbox too, so it goes before a GC for the first of the two.
+    pub fn processes(&self) -> HashMap<Arc<Id>, [Gauge; 2]> {
+        let mut all = self.collected.clone();
+        for load in self.sampled.0.values() {
+            for (id, leader) in load.leaders.iter().filter(|(_, leader)| load.is_current(leader)) {
+                all.entry(id.clone()).or_default()[0] = leader.memory;
+            }
+        }
+        all
     }
 
     fn sample(&mut self, data: &Term, offset: i64) {

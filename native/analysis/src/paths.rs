@@ -1,5 +1,8 @@
 //! Adds up own time by call stack, for flame graphs.
 
+use std::sync::Arc;
+
+use ferrotrace_format::Id;
 use rustc_hash::FxHashMap;
 
 use crate::observer::{Call, Done, Observer};
@@ -12,9 +15,18 @@ const MAX_PATHS: usize = 500_000;
 /// Past this depth, a function that is on the stack already takes up its earlier place.
 const FOLD_DEPTH: u32 = 64;
 
+/// Processes whose stacks stand on a root of their own.
+pub struct Group {
+    /// Each with the identity of its trace.
+    pub members: Vec<(u64, Arc<Id>)>,
+    /// Whether all their time counts as the root's own, with no frame above it.
+    pub is_flat: bool,
+}
+
 struct Path {
     parent: Option<u32>,
-    function: FunctionId,
+    /// The root of a group has none.
+    function: Option<FunctionId>,
     depth: u32,
     own: Spent,
 }
@@ -33,16 +45,34 @@ pub enum Leaf {
 pub struct Paths {
     all: Vec<Path>,
     steps: FxHashMap<(Option<u32>, FunctionId), u32>,
+    /// The root of each process that is in a group. It has the group's number.
+    roots: FxHashMap<(u64, Arc<Id>), u32>,
+    /// For each group: whether it is flat.
+    flat: Vec<bool>,
     overflowed: bool,
 }
 
 impl Paths {
+    /// The stacks of other processes stand on no root.
+    pub fn grouped(groups: Vec<Group>) -> Self {
+        let mut paths = Paths::default();
+        for (root, Group { members, is_flat }) in (0..).zip(groups) {
+            paths.all.push(Path { parent: None, function: None, depth: 0, own: Spent::default() });
+            paths.roots.extend(members.into_iter().map(|member| (member, root)));
+            paths.flat.push(is_flat);
+        }
+        paths
+    }
+
     fn ancestry(&self, path: Option<u32>) -> impl Iterator<Item = u32> {
         std::iter::successors(path, |&path| self.all[path as usize].parent)
     }
 
     #[cold]
     fn add(&mut self, parent: Option<u32>, function: FunctionId) -> u32 {
+        if let Some(root) = parent.filter(|&parent| self.flat.get(parent as usize) == Some(&true)) {
+            return root;
+        }
         let depth = parent.map_or(0, |parent| self.all[parent as usize].depth + 1);
         if let Some(parent) =
             parent.filter(|_| self.steps.len() >= MAX_PATHS || depth > 16 * FOLD_DEPTH)
@@ -51,23 +81,23 @@ impl Paths {
             return parent;
         }
         let reach = if depth > FOLD_DEPTH { usize::MAX } else { 1 };
-        let is_same = |&path: &u32| self.all[path as usize].function == function;
+        let is_same = |&path: &u32| self.all[path as usize].function == Some(function);
         let earlier = self.ancestry(parent).take(reach).find(is_same);
         let path = earlier.unwrap_or_else(|| {
-            self.all.push(Path { parent, function, depth, own: Spent::default() });
+            self.all.push(Path { parent, function: Some(function), depth, own: Spent::default() });
             self.all.len() as u32 - 1
         });
         self.steps.insert((parent, function), path);
         path
     }
 
-    /// Shows `visit` each stack, outermost function first, with its nanoseconds. A stack that with
-    /// all above it takes less than `least` of the whole counts as part of the one below.
+    /// Shows `visit` each stack: its group, its functions from the outermost, and its nanoseconds. A
+    /// stack that with all above it takes less than `least` of the whole counts as part of the one below.
     pub fn each<E>(
         &self,
         leaves: &[Leaf],
         least: f64,
-        mut visit: impl FnMut(&[FunctionId], Leaf, i64) -> Result<(), E>,
+        mut visit: impl FnMut(Option<usize>, &[FunctionId], Leaf, i64) -> Result<(), E>,
     ) -> Result<(), E> {
         let part = |spent: Spent, leaf| match leaf {
             Leaf::Running => spent.running(),
@@ -90,11 +120,13 @@ impl Paths {
         }
         for (at, &spent) in own.iter().enumerate().filter(|(_, spent)| spent.wall > 0) {
             let functions =
-                self.ancestry(Some(at as u32)).map(|path| self.all[path as usize].function);
+                self.ancestry(Some(at as u32)).filter_map(|path| self.all[path as usize].function);
+            let root = self.ancestry(Some(at as u32)).last().map(|root| root as usize);
+            let group = root.filter(|&root| root < self.flat.len());
             let mut stack = Vec::from_iter(functions);
             stack.reverse();
             for &leaf in leaves.iter().filter(|&&leaf| part(spent, leaf) > 0) {
-                visit(&stack, leaf, part(spent, leaf))?;
+                visit(group, &stack, leaf, part(spent, leaf))?;
             }
         }
         Ok(())
@@ -116,7 +148,8 @@ impl Observer for Paths {
 
     #[inline]
     fn enter(&mut self, call: &Call) -> u32 {
-        let parent = call.parent.map(|(_, token)| token);
+        let root = || self.roots.get(&(call.process.trace, call.process.id.clone())).copied();
+        let parent = call.parent.map(|(_, token)| token).or_else(root);
         let known = self.steps.get(&(parent, call.function)).copied();
         known.unwrap_or_else(|| self.add(parent, call.function))
     }

@@ -130,6 +130,11 @@ impl Profile {
         Profile { by, rows, numbers, cache, edges, families, open, unrecorded, histograms: 0 }
     }
 
+    /// Whether any call has a time.
+    pub fn is_timed(&self) -> bool {
+        self.rows.iter().any(|row| row.max > 0 || self.by != By::Process && row.own.wall > 0)
+    }
+
     fn number(&mut self, key: Key, family: Option<FunctionId>) -> u32 {
         let fits = self.rows.len() < MAX_ROWS || self.numbers.contains_key(&key);
         *self.numbers.entry(if fits { key } else { Key::Others }).or_insert_with_key(|key| {

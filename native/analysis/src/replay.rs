@@ -6,6 +6,8 @@ use std::sync::Arc;
 use ferrotrace_format::{Called, Event, Id, Kind, KindSet, Meta, RecordKind, Term};
 
 use crate::caveats::Caveats;
+use crate::cpu::Cpu;
+use crate::leaders::Leaders;
 use crate::lookahead::Lookahead;
 use crate::observer::Observer;
 use crate::process::Process;
@@ -38,6 +40,10 @@ pub struct Replay<O> {
     pub functions: Functions,
     /// What is missing so far.
     pub caveats: Caveats,
+    /// The CPU samples so far.
+    pub cpu: Cpu,
+    /// The process samples so far.
+    pub leaders: Leaders,
     /// Which kinds of event there have been.
     seen: KindSet,
     lookahead: Lookahead,
@@ -65,6 +71,8 @@ impl<O: Observer> Replay<O> {
             observer,
             functions,
             caveats,
+            cpu: Cpu::default(),
+            leaders: Leaders::default(),
             seen,
             lookahead,
             tracks,
@@ -146,8 +154,15 @@ impl<O: Observer> Replay<O> {
         }
         if let Some((kind, data)) = event.record() {
             self.caveats.note(kind, &data);
-            if hides_returns(kind, &data) {
-                self.abandon(self.traces.len() - 1);
+            match kind {
+                RecordKind::Cpu => self.cpu.take(&data, event.time, meta),
+                RecordKind::Processes => self.leaders.take(&data, event.time, meta),
+                _ if hides_returns(kind, &data) => self.abandon(self.traces.len() - 1),
+                _ => {}
+            }
+            // A sample is no event of its process, whose clock it would move.
+            if kind.is_sample() {
+                return self.observer.see(None, event, meta, 0);
             }
         }
         let Some(tracee) = event.tracee else { return self.observer.see(None, event, meta, 0) };
@@ -279,6 +294,7 @@ impl<O: Observer> Replay<O> {
             (process.first, process.clock) = (time.clamp(-MAX_TIME, MAX_TIME), Default::default());
             frames.iter_mut().for_each(|frame| (frame.start, frame.children) = Default::default());
         }
+        (self.cpu, self.leaders) = Default::default();
         self.caveats.restart();
         self.observer.restart();
     }
@@ -292,7 +308,7 @@ impl<O: Observer> Replay<O> {
     pub fn finish<'a>(&mut self, metas: impl IntoIterator<Item = &'a Meta>) {
         self.abandon_all();
         self.retire_idle();
-        self.caveats.overflowed |= self.functions.overflowed();
+        self.caveats.overflowed |= self.functions.overflowed() || self.cpu.overflowed;
         metas.into_iter().for_each(|meta| self.caveats.conclude(meta));
     }
 }

@@ -19,10 +19,6 @@ pub fn run(Arguments { input }: &Arguments, out: &mut impl Write) -> Result<()> 
         census.take(&item);
     }
     let traces = Traces { all: events.files.traces().collect(), is_complete: events.is_complete() };
-    if input.json {
-        writeln!(out, "{:#}", info::as_json(&census, &traces))?;
-    } else {
-        info::as_text(&census, &traces).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    }
+    input.show(|| info::as_json(&census, &traces), || info::as_text(&census, &traces), out)?;
     input.conclude(events)
 }

@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ferrotrace_analysis::Cpu;
 use ferrotrace_format::{Files, Meta, Step};
 use ferrotrace_views::text::harmless;
 use ferrotrace_views::{Item, Origin};
@@ -13,7 +14,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const MAX_WARNINGS: usize = 20;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Input {
     /// Trace files. Those of a rotation are chained, and different traces are merged by time
     #[arg(required = true, value_name = "FILE")]
@@ -24,10 +25,23 @@ pub struct Input {
     /// Fail if a file is damaged or has no end
     #[arg(long)]
     strict: bool,
+    /// Whether to keep problems to itself, as a first pass does.
+    #[arg(skip)]
+    is_quiet: bool,
 }
 
 pub fn warn(text: &str) {
     let _ = writeln!(io::stderr(), "ferrotrace: {}", harmless(text));
+}
+
+/// Whether a view is of the CPU samples, and not of calls.
+pub fn shows_samples(cpu: &Cpu, is_asked: bool, has_timed_calls: bool) -> Result<bool> {
+    let has_samples = cpu.total.samples > 0;
+    ensure!(
+        has_samples || !is_asked,
+        "the trace has no CPU samples here; record with sample_cpu => true (--sample-cpu)"
+    );
+    Ok(is_asked || has_samples && !has_timed_calls)
 }
 
 pub enum Next<'a> {
@@ -49,6 +63,28 @@ pub struct Events {
 }
 
 impl Input {
+    pub fn new(files: Vec<PathBuf>, json: bool) -> Self {
+        Input { files, json, strict: false, is_quiet: false }
+    }
+
+    /// The same files, for a pass whose warnings another one gives.
+    pub fn quiet(&self) -> Self {
+        Input { is_quiet: true, ..self.clone() }
+    }
+
+    /// Writes a view in the form that was asked for.
+    pub fn show(
+        &self,
+        as_json: impl FnOnce() -> serde_json::Value,
+        as_text: impl FnOnce() -> Vec<String>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        if self.json {
+            return writeln!(out, "{:#}", as_json());
+        }
+        as_text().iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+
     /// What a `--limit` means: zero is no limit, which is also the default for JSON.
     pub fn most_rows(&self, limit: Option<usize>, for_text: usize) -> usize {
         limit.or((!self.json).then_some(for_text)).filter(|&limit| limit > 0).unwrap_or(usize::MAX)
@@ -65,7 +101,7 @@ impl Input {
         Ok(Events {
             files,
             problems: 0,
-            quiet: false,
+            quiet: self.is_quiet,
             origin: None,
             progress,
             steps: 0,

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
 mod export;
 mod filter;
 mod info;
@@ -9,9 +10,9 @@ mod input;
 mod memory;
 mod output;
 mod print;
+mod processes;
 mod remote;
 mod scope;
-mod syntax;
 mod top;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -25,6 +26,7 @@ use clap::{CommandFactory, Parser};
     name = "ferrotrace",
     version,
     before_help = "Examples:
+  ferrotrace profile --node shop@host --load
   ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms
   ferrotrace top run.ftr
@@ -61,11 +63,21 @@ enum Command {
   ferrotrace memory run.ftr
   ferrotrace memory run.ftr --interval 5s -o memory.svg")]
     Memory(memory::Arguments),
+    /// The leading processes by mailbox, memory and reductions
+    #[command(before_help = "Examples:
+  ferrotrace processes run.ftr
+  ferrotrace processes run.ftr --sort mailbox --since 30s")]
+    Processes(processes::Arguments),
     /// A file for another viewer
     #[command(before_help = "Examples:
   ferrotrace export run.ftr --to perfetto -o run.pftrace
   ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s")]
     Export(export::Arguments),
+    /// What running nodes are doing: where the CPU goes, and the leading processes
+    #[command(before_help = "Examples:
+  ferrotrace profile --node shop@host --load
+  ferrotrace profile --node shop@host --max-time 30s -o shop.svg")]
+    Profile(remote::profile::Arguments),
     /// Traces running nodes, and brings the files back
     #[command(before_help = "Examples:
   ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
@@ -99,6 +111,8 @@ fn main() -> ExitCode {
         Command::Top(arguments) => top::run(&arguments, &mut out),
         Command::Flame(job) => export::flame(&job, &mut out),
         Command::Memory(arguments) => memory::run(&arguments, &mut out),
+        Command::Processes(arguments) => processes::run(&arguments, &mut out),
+        Command::Profile(arguments) => remote::profile::run(&arguments, &mut out),
         Command::Export(arguments) => export::run(&arguments, &mut out),
         Command::Record(arguments) => remote::record(&arguments, &mut out),
         Command::Snapshot(arguments) => remote::snapshot(&arguments, &mut out),

@@ -11,9 +11,9 @@ use ferrotrace_views::filter::Filter;
 use ferrotrace_views::{Item, Layout, Line, Painter, Syntax, Wording, json, time};
 use jiff::tz::TimeZone;
 
+use crate::choice;
 use crate::filter::FilterFlags;
 use crate::input::{Events, Input, Next, warn};
-use crate::syntax;
 
 /// The room for terms that stands for no limit.
 const WHOLE: usize = 16 << 20;
@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(short, long)]
     follow: bool,
     /// How to write terms
-    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
     syntax: Syntax,
     /// Shorten a line's terms to about this many characters; 0 for never [default: 200; in trees 72; with --json 0]
     #[arg(long, value_name = "N")]

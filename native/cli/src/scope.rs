@@ -10,7 +10,7 @@ use ferrotrace_views::time::Moment;
 
 use crate::input::{Events, Input, Next};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct ScopeFlags {
     /// Only these processes or ports: <0.89.0>, 0.89.0, or a registered name
     #[arg(long, value_delimiter = ',', value_parser = process)]

@@ -3,16 +3,16 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrotrace_analysis::{By, Profile};
 use ferrotrace_format::Function;
+use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping};
 use ferrotrace_views::{Order, Syntax, Top, filter, json};
 use globset::GlobMatcher;
 use serde_json::{Value, json};
 
-use crate::input::{Input, warn};
+use crate::choice::{self, one_of};
+use crate::input::{Input, shows_samples, warn};
 use crate::scope::ScopeFlags;
-use crate::syntax;
 
 const BY: [(&str, By); 3] =
     [("function", By::Function), ("module", By::Module), ("process", By::Process)];
@@ -41,54 +41,56 @@ pub struct Arguments {
     /// How many rows; 0 for all [default: 20, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
+    /// Read the CPU samples, even where the trace has timed calls
+    #[arg(long)]
+    samples: bool,
     /// How to write names
-    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
     syntax: Syntax,
     #[command(flatten)]
     scope: ScopeFlags,
 }
 
-fn one_of<T: Copy + Send + Sync>(all: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
-    let value = |given: String| {
-        all.iter().find(|(name, _)| *name == given).map_or(all[0].1, |(_, value)| *value)
-    };
-    PossibleValuesParser::new(all.iter().map(|(name, _)| *name)).map(value)
-}
-
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments { input, by, callers, sort, limit, syntax, scope } = arguments;
-    let profile = Profile::new(if callers.is_empty() { *by } else { By::Edge });
-    let (mut replay, events) = scope.replay(input, profile, |_| Ok(()))?;
+    let Arguments { input, by, callers, sort, limit, samples, syntax, scope } = arguments;
+    let by = if callers.is_empty() { *by } else { By::Edge };
+    let (mut replay, events) = scope.replay(input, Profile::new(by), |_| Ok(()))?;
     let metas = events.metas();
     Profile::finish(&mut replay, &metas);
     let callee = |function: &Function| filter::names(callers, function);
-    let top =
-        Top { replay: &replay, metas: &metas, syntax: *syntax, order: *sort, callee: &callee };
-    ensure!(
-        callers.is_empty() || !top.rows().is_empty(),
-        "no function of that name is called here; write module:function, or '*:function' for any module"
-    );
-    if top.rows().is_empty() {
-        warn(
-            "no call here; check --pid and the times, or see what 'ferrotrace info' says the trace holds",
+    let (limit, is_complete) = (input.most_rows(*limit, 20), events.is_complete());
+    let check_callers = |rows: usize| {
+        ensure!(
+            callers.is_empty() || rows > 0,
+            "no function of that name is called here; write module:function, or '*:function' for any module"
         );
-    }
-    let limit = input.most_rows(*limit, 20);
-    if input.json {
-        let rows =
-            Value::from_iter(top.rows().into_iter().take(limit).map(|row| json::row(&top, row)));
-        writeln!(
+        Ok(())
+    };
+    if shows_samples(&replay.cpu, *samples, replay.observer.is_timed())? {
+        let view = CpuView::new(&replay, &metas, *syntax);
+        let table = CpuTable::new(view, Grouping::By(by), *sort, &callee);
+        check_callers(table.rows.len())?;
+        input.show(
+            || samples::json::cpu(&table, limit, is_complete),
+            || table.lines(limit),
             out,
-            "{:#}",
-            json::with_caveats(
-                json!({"rows": rows}),
-                &replay.caveats,
-                events.is_complete(),
-                top.spelling()
-            )
         )?;
     } else {
-        top.lines(limit).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        let top =
+            Top { replay: &replay, metas: &metas, syntax: *syntax, order: *sort, callee: &callee };
+        check_callers(top.rows().len())?;
+        if top.rows().is_empty() {
+            warn(
+                "no call here; check --pid and the times, or see what 'ferrotrace info' says the trace holds",
+            );
+        }
+        let as_json = || {
+            let rows = Value::from_iter(
+                top.rows().into_iter().take(limit).map(|row| json::row(&top, row)),
+            );
+            json::with_caveats(json!({"rows": rows}), &replay.caveats, is_complete, top.spelling())
+        };
+        input.show(as_json, || top.lines(limit), out)?;
     }
     input.conclude(events)
 }

@@ -123,13 +123,29 @@ named_enum! {
         Reloaded = "reloaded",
         Updated = "updated",
         Memory = "memory",
+        Cpu = "cpu",
+        Processes = "processes",
     }
 }
+
+named_enum! {
+    /// What a thread was running when a `cpu` record's sample was taken.
+    CpuState {
+        Erlang = "erlang",
+        Native = "native",
+        Gc = "gc",
+        Dirty = "dirty",
+        Scheduler = "scheduler",
+    }
+}
+
+/// The `native` of a `cpu` record whose scheduler was spinning, falling asleep or waking.
+pub const WAITING_FOR_WORK: &str = "waiting for work";
 
 impl RecordKind {
     /// Whether it is a periodic measurement, which views of calls leave out.
     pub fn is_sample(self) -> bool {
-        self == RecordKind::Memory
+        matches!(self, RecordKind::Memory | RecordKind::Cpu | RecordKind::Processes)
     }
 
     /// Whether it explains why events are there or missing, so that no filter should hide it.

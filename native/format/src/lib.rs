@@ -31,7 +31,7 @@ pub use bytes::Malformed;
 pub use event::{Called, Event, Parts};
 pub use files::{Cause, FileError, Files};
 pub use frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};
-pub use kinds::{Class, Kind, KindSet, RecordKind};
+pub use kinds::{Class, CpuState, Kind, KindSet, RecordKind, WAITING_FOR_WORK};
 pub use meta::{Keyed, Meta, Names, Totals};
 pub use reader::{Problem, ReadError, Reader, Step};
 pub use series::rotation_number;

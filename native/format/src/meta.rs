@@ -87,8 +87,9 @@ impl Meta {
     fn learn(&mut self, names: Names) -> Result<()> {
         for (id, mut known) in names {
             let Term::Id(id) = external::parse(&id)? else { return Err(Malformed) };
-            known
-                .retain(|key, text| matches!(&**key, "name" | "initial_call") && text.len() < 2100);
+            known.retain(|key, text| {
+                matches!(&**key, "name" | "label" | "initial_call") && text.len() < 2100
+            });
             if self.names.len() >= MAX_NAMES {
                 // Short-lived processes make way; registered ones are few and stay.
                 self.names.retain(|_, known| known.contains_key("name"));
@@ -101,7 +102,7 @@ impl Meta {
         Ok(())
     }
 
-    /// What is known of a process: its registered `name`, or its `initial_call`.
+    /// What is known of a process: its registered `name`, its `label`, or its `initial_call`.
     pub fn process(&self, id: &Id, key: &str) -> Option<&str> {
         self.names.get(id)?.get(key).map(String::as_str)
     }

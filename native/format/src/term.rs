@@ -131,6 +131,28 @@ impl Term {
         if let Term::Integer(value) = self { Some(*value) } else { None }
     }
 
+    /// The identifier, if this is a pid, port or reference.
+    pub fn as_id(&self) -> Option<&Arc<Id>> {
+        if let Term::Id(id) = self { Some(id) } else { None }
+    }
+
+    /// The text, if this is a binary of UTF-8.
+    pub fn as_text(&self) -> Option<&str> {
+        if let Term::Binary(bytes) = self { str::from_utf8(bytes).ok() } else { None }
+    }
+
+    /// The function, if this is `{Module, Name, Arity}`.
+    pub fn as_function(&self) -> Option<Function> {
+        let [Term::Atom(module), Term::Atom(name), Term::Integer(arity)] = self.fields() else {
+            return None;
+        };
+        Some(Function {
+            module: module.clone(),
+            name: name.clone(),
+            arity: (*arity).try_into().ok()?,
+        })
+    }
+
     /// The elements of a tuple, as far as they were recorded. Empty for any other term.
     pub fn fields(&self) -> &[Term] {
         match self {

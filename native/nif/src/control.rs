@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferrotrace_format::{Fields, Kind, RecordKind, Word};
-use ferrotrace_recorder::{
-    Cost, Counted, Lane, MeterReading, OpenError, Reason, Recorder, Saved, Sighting, Status,
-};
+use ferrotrace_format::Word;
+use ferrotrace_recorder::{Cost, Counted, MeterReading, OpenError, Reason, Recorder, Saved};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
-use crate::host::{self, Known, Test, Vm, mfa};
+use crate::host::{self, Known, Vm, mfa};
 use crate::posix::{self, NativePath};
-use crate::record::{self, REGISTRY, note_firing};
+use crate::record::REGISTRY;
 use crate::resource::Resource;
 use crate::settings::{SelectionSettings, Settings};
-use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
 use crate::{atoms, term};
 
 /// Ends its recorder when Erlang has let go of it, so that not even killing every process of
@@ -208,7 +205,7 @@ fn recorder_undescribed(handle: Handle, most: usize) -> Vec<Known> {
     handle.recorder().take_undescribed(most).into_iter().map(Known).collect()
 }
 
-fn tracee(term: Term) -> Word {
+pub fn tracee(term: Term) -> Word {
     term::Term::from(term).tracee().unwrap_or(0)
 }
 
@@ -236,105 +233,6 @@ fn recorder_snapshot<'a>(
         }
         Err(error) => posix::file_error(env, &path.0, &error),
     }
-}
-
-/// Runs `work` in a lane, with the time, unless the recorder is held or keeps nothing.
-fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
-    in_lane_if(|status| !status.is_muffled(), id, work)
-}
-
-fn in_lane_if(test: fn(Status) -> bool, id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
-    if REGISTRY.status(id).is_some_and(test) {
-        REGISTRY.enter(id, |lane| {
-            let time = lane.now(0);
-            work(lane, time);
-        });
-    }
-    atoms::ok()
-}
-
-/// Hits the triggers whose test holds.
-fn tell(env: Env, lane: &mut Lane<Vm>, (tracee, time): (Word, i64), holds: impl Fn(&Test) -> bool) {
-    let approved = lane.host().approved(holds);
-    let fired =
-        lane.watch(&Sighting { kind: Kind::Record, tracee, time, call: None, approved }).fired;
-    note_firing(env.into(), lane, (tracee, fired), time, None);
-}
-
-fn record_kind(name: Term) -> NifResult<RecordKind> {
-    RecordKind::from_name(&name.atom_to_string()?).ok_or(Error::BadArg)
-}
-
-/// The budget acts while a trace is still held, so these are written then too.
-#[rustler::nif]
-fn recorder_note<'a>(
-    env: Env<'a>,
-    handle: Handle,
-    kind: Term<'a>,
-    about: Term<'a>,
-    data: Term<'a>,
-) -> NifResult<Atom> {
-    let kind = record_kind(kind)?;
-    Ok(in_lane_if(Status::keeps_records, handle.recorder().id(), |lane, time| {
-        record::note(env.into(), lane, (tracee(about), time), kind, |walker| {
-            walker.own(data.into(), RECORD_BYTES)
-        });
-    }))
-}
-
-/// The first and the last sample are taken while the trace is held.
-#[rustler::nif]
-fn recorder_sample<'a>(
-    env: Env<'a>,
-    handle: Handle,
-    kind: Term<'a>,
-    data: Term<'a>,
-) -> NifResult<Atom> {
-    let (recorder, kind) = (handle.recorder(), record_kind(kind)?);
-    if recorder.host.sampled {
-        REGISTRY.enter(recorder.id(), |lane| {
-            let time = lane.now(0);
-            lane.note_often(time, |block, vm| {
-                block.begin(Kind::Record, 0, time, Fields::default());
-                block.atom(kind.name());
-                Walker::run(env.into(), block, vm, |walker| walker.own(data.into(), SAMPLE_BYTES));
-                block.finish();
-            })
-        });
-    }
-    Ok(atoms::ok())
-}
-
-#[rustler::nif]
-fn recorder_signal(env: Env, handle: Handle) -> Atom {
-    in_lane(handle.recorder().id(), |lane, time| {
-        tell(env, lane, (0, time), |test| matches!(test, Test::Signal))
-    })
-}
-
-#[rustler::nif]
-fn recorder_patrol(env: Env, handle: Handle) -> Atom {
-    in_lane(handle.recorder().id(), |lane, time| {
-        for firing in lane.patrol(time) {
-            note_firing(env.into(), lane, firing, time, None);
-        }
-    })
-}
-
-#[rustler::nif]
-fn mark<'a>(env: Env<'a>, data: Term<'a>) -> Atom {
-    let data = term::Term::from(data);
-    for id in REGISTRY.running() {
-        in_lane(id, |lane, time| {
-            let origin = (tracee(env.pid().encode(env)), time);
-            record::note(env.into(), lane, origin, RecordKind::Mark, |walker| walker.part(data));
-            let is_wanted = |wanted: &term::Constants| {
-                wanted.terms().iter().any(|&term| data.is_identical(term))
-            };
-            tell(env, lane, origin, |test| matches!(test, Test::Mark(wanted) if is_wanted(wanted)));
-        });
-    }
-    atoms::ok()
 }
 
 #[rustler::nif]

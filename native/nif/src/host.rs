@@ -8,7 +8,9 @@ use ferrotrace_recorder::{Host, Notice, TriggerSet};
 use rustler::{Encoder, LocalPid, OwnedEnv};
 
 use crate::atoms;
+use crate::matcher::Clauses;
 use crate::node::Node;
+use crate::posix::read_clock;
 use crate::term::{self, Constants, Env, Term};
 
 /// The part of a trigger's condition that is about terms.
@@ -16,6 +18,9 @@ pub enum Test {
     /// An exception of this class, or of any.
     Class(Option<Word>),
     AbnormalExit,
+    Exit(Clauses),
+    /// A log event of this severity, or of a lower number.
+    Log(u8),
     /// A mark with this one term.
     Mark(Constants),
     Signal,
@@ -104,13 +109,7 @@ impl Host for Vm {
     }
 
     fn thread_time() -> Option<Duration> {
-        let mut time = std::mem::MaybeUninit::<libc::timespec>::uninit();
-        // SAFETY: the pointer is to room for one `timespec`, which the call fills if it gives zero.
-        let time = unsafe {
-            let status = libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, time.as_mut_ptr());
-            (status == 0).then(|| time.assume_init())?
-        };
-        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+        read_clock(libc::CLOCK_THREAD_CPUTIME_ID).map(Duration::from_nanos)
     }
 
     fn is_process(&self, word: Word) -> bool {

@@ -1,9 +1,9 @@
 //! The NIF library behind `ferrotrace_tracer`: the only crate that knows the VM.
 //!
 //! `callbacks` is where events enter. They leave through `forward`, or through `record` and
-//! `walker` into a recorder. `control` and `reading` are the NIFs that Ferrotrace's own Erlang
+//! `walker` into a recorder. `control`, `telling` and `reading` are the NIFs that Ferrotrace's own Erlang
 //! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host`,
-//! `node`, `batch` and `printing`.
+//! `node`, `batch`, `posix`, `printing` and `sampler`.
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Ferrotrace supports 64-bit Linux and macOS");
@@ -16,6 +16,7 @@ mod event;
 mod forward;
 mod host;
 mod library;
+mod matcher;
 mod node;
 mod posix;
 mod printing;
@@ -23,8 +24,13 @@ mod profiling;
 mod reading;
 mod record;
 mod resource;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod sampler;
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+mod sampler_absent;
 mod settings;
 mod source;
 mod spared;
+mod telling;
 mod term;
 mod walker;

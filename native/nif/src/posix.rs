@@ -1,4 +1,4 @@
-//! The OS's errors and paths as Erlang has them.
+//! The OS's errors and paths as Erlang has them, and its clocks.
 
 use std::ffi::OsStr;
 use std::io;
@@ -26,6 +26,20 @@ pub fn error(env: Env, number: Option<i32>) -> Atom {
 /// `{error, {file, Path, Posix}}`.
 pub fn file_error<'a>(env: Env<'a>, path: &Path, cause: &io::Error) -> Term<'a> {
     env.error_tuple((atoms::file(), NativePath(path.into()), error(env, cause.raw_os_error())))
+}
+
+/// In nanoseconds. A signal handler may call it.
+pub fn read_clock(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`, and an unknown clock gives an error.
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
+    (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The CPU time of all the VM's threads, in nanoseconds.
+#[rustler::nif]
+fn os_cpu_time() -> u64 {
+    read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0)
 }
 
 /// A path, as a binary of the bytes that the OS knows it by.

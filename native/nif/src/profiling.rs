@@ -1,7 +1,8 @@
 //! A finished profile, as the rows of `ferrotrace:analyze/1` or the lines of `ferrotrace:top/2`.
 
-use ferrotrace_analysis::{By, Key, Profile, Replay};
+use ferrotrace_analysis::{By, Frame, Key, Profile, Replay};
 use ferrotrace_format::{Function, Meta};
+use ferrotrace_views::samples::{CpuKey, CpuTable, CpuView, Grouping, ProcessTable, overview};
 use ferrotrace_views::{CaveatsText, Order, Syntax, Top};
 use rustler::{Atom, Encoder, Env, NifMap, NifUnitEnum, Term};
 
@@ -10,7 +11,7 @@ use crate::batch::{Builder, TablesFull};
 
 #[derive(NifUnitEnum, Clone, Copy)]
 #[rustler(decode)]
-enum Grouping {
+enum RowsBy {
     Function,
     Module,
     Process,
@@ -31,11 +32,15 @@ enum Column {
 #[derive(NifMap)]
 #[rustler(decode)]
 pub struct Report {
-    by: Grouping,
+    by: RowsBy,
     /// Module, function and arity, any of which can be left open.
     callers: Vec<(Option<String>, Option<String>, Option<u8>)>,
     sort: Option<Column>,
     elixir: bool,
+    /// Whether the CPU samples are wanted even beside timed calls.
+    samples: bool,
+    /// Whether the table comes under the leading processes.
+    overview: bool,
     /// How many rows the table has. With none, every row is given as a map.
     limit: Option<usize>,
 }
@@ -44,9 +49,9 @@ impl Report {
     pub fn profile(&self) -> Profile {
         Profile::new(match self.by {
             _ if !self.callers.is_empty() => By::Edge,
-            Grouping::Function => By::Function,
-            Grouping::Module => By::Module,
-            Grouping::Process => By::Process,
+            RowsBy::Function => By::Function,
+            RowsBy::Module => By::Module,
+            RowsBy::Process => By::Process,
         })
     }
 
@@ -75,30 +80,77 @@ impl Report {
             Column::Max => Order::Max,
         });
         let syntax = if self.elixir { Syntax::Elixir } else { Syntax::Erlang };
-        let top = Top { replay, metas, syntax, order, callee: &callee };
-        if let Some(limit) = self.limit {
-            return Ok(top.lines(limit).encode(env));
-        }
-        let (mut keys, mut rows) = (Vec::new(), Vec::new());
-        for row in top.rows() {
-            let mfa = match &row.key {
-                Key::Function(function) => function.to_term(),
-                _ => Function { module: "_".into(), name: "_".into(), arity: 0 }.to_term(),
+        if self.samples || replay.cpu.total.samples > 0 && !replay.observer.is_timed() {
+            let view = CpuView::new(replay, metas, syntax);
+            let table = CpuTable::new(view, Grouping::By(replay.observer.by), order, &callee);
+            return match self.limit {
+                Some(limit) if self.overview => {
+                    let processes = ProcessTable::new(&replay.leaders, metas, syntax, None);
+                    Ok(overview(&processes, &table, limit).encode(env))
+                }
+                Some(limit) => Ok(table.lines(limit).encode(env)),
+                None => Ok((sample_rows(env, &table, builder)?, view.notes()).encode(env)),
             };
-            let Some(mfa) = builder.build(env, &mfa.into())? else { continue };
-            let figures = row.figures();
-            if keys.is_empty() {
-                let names = ["mfa", "muted"].into_iter().chain(figures.map(|(name, _)| name));
-                keys.extend(
-                    names.filter_map(|name| Some(Atom::from_str(env, name).ok()?.encode(env))),
-                );
-            }
-            let numbers = figures.map(|(_, value)| {
-                value.map_or(atoms::undefined().encode(env), |value| value.encode(env))
-            });
-            let values = [&[mfa, top.is_muted(row).encode(env)], &numbers[..]].concat();
-            rows.extend(Term::map_from_term_arrays(env, &keys, &values));
         }
-        Ok((rows, replay.caveats.all(top.spelling())).encode(env))
+        let top = Top { replay, metas, syntax, order, callee: &callee };
+        Ok(match self.limit {
+            Some(limit) => top.lines(limit).encode(env),
+            None => {
+                (call_rows(env, &top, builder)?, replay.caveats.all(top.spelling())).encode(env)
+            }
+        })
     }
+}
+
+/// A row's map, with `mfa` among its keys. One that is for no function has `{'_', '_', 0}` there.
+fn row_map<'a>(
+    env: Env<'a>,
+    function: Option<&Function>,
+    fields: impl Iterator<Item = (&'static str, Term<'a>)>,
+    builder: &mut Builder,
+) -> Result<Option<Term<'a>>, TablesFull> {
+    let none = Function { module: "_".into(), name: "_".into(), arity: 0 };
+    let Some(mfa) = builder.build(env, &function.unwrap_or(&none).to_term().into())? else {
+        return Ok(None);
+    };
+    let pair = |(name, value)| Some((Atom::from_str(env, name).ok()?, value));
+    let pairs = Vec::from_iter(fields.chain([("mfa", mfa)]).filter_map(pair));
+    Ok(Term::map_from_pairs(env, &pairs).ok())
+}
+
+fn call_rows<'a>(
+    env: Env<'a>,
+    top: &Top,
+    builder: &mut Builder,
+) -> Result<Vec<Term<'a>>, TablesFull> {
+    let mut rows = Vec::new();
+    for row in top.rows() {
+        let function =
+            if let Key::Function(function) = &row.key { Some(&**function) } else { None };
+        let figures = row.figures().map(|(name, value)| {
+            (name, value.map_or(atoms::undefined().encode(env), |value| value.encode(env)))
+        });
+        let fields = figures.into_iter().chain([("muted", top.is_muted(row).encode(env))]);
+        rows.extend(row_map(env, function, fields, builder)?);
+    }
+    Ok(rows)
+}
+
+fn sample_rows<'a>(
+    env: Env<'a>,
+    table: &CpuTable,
+    builder: &mut Builder,
+) -> Result<Vec<Term<'a>>, TablesFull> {
+    let mut rows = Vec::new();
+    for row in &table.rows {
+        let function = if let CpuKey::Frame(Frame::Function(function)) = row.key {
+            Some(function)
+        } else {
+            None
+        };
+        let figures = row.figures().map(|(name, value)| (name, value.encode(env)));
+        let fields = figures.into_iter().chain([("name", table.label(row).encode(env))]);
+        rows.extend(row_map(env, function, fields, builder)?);
+    }
+    Ok(rows)
 }

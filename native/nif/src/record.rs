@@ -13,6 +13,7 @@ use crate::atoms;
 use crate::callbacks::Answer;
 use crate::event::Event;
 use crate::host::{Test, Vm};
+use crate::matcher::{self, is_abnormal};
 use crate::term::{Env, Term};
 use crate::walker::Walker;
 
@@ -135,13 +136,8 @@ fn take<'a>(env: Env<'a>, lane: &mut Lane<Vm>, seen: &Seen<'a>, is_suspended: bo
         None => {}
     }
     if fired != 0 {
-        note_firing(env, lane, (seen.tracee, fired), time, Some(seen));
+        note_firing(env, lane, (seen.tracee, fired), time, Cause::Event(seen));
     }
-}
-
-fn is_abnormal<'a>(env: Env<'a>, reason: Term<'a>) -> bool {
-    let shutdown = matches!(env.tuple(reason), Some([first, _]) if first.is(atoms::shutdown()));
-    !(shutdown || reason.is(atoms::shutdown()) || reason.is(atoms::normal()))
 }
 
 /// `{M, F, Arity}`, or `{M, F, Arguments}` and its list.
@@ -239,9 +235,11 @@ impl<'a> Seen<'a> {
                 let class = self.extra.and_then(|extra| self.env.tuple(extra)?.first()?.atom());
                 vm.approved(|test| matches!(test, Test::Class(wanted) if wanted.is_none() || *wanted == class))
             }
-            Kind::Exit if is_abnormal(self.env, self.event.message) => {
-                vm.approved(|test| matches!(test, Test::AbnormalExit))
-            }
+            Kind::Exit => vm.approved(|test| match test {
+                Test::AbnormalExit => is_abnormal(self.env, self.event.message),
+                Test::Exit(clauses) => matcher::matches(self.env, clauses, self.event.message),
+                _ => false,
+            }),
             _ => 0,
         }
     }
@@ -401,35 +399,61 @@ pub fn note<'a>(
     });
 }
 
-/// Writes a record for each of the triggers that fired, with the event that did it, if one did.
+/// What has fired a trigger.
+#[derive(Clone, Copy)]
+pub enum Cause<'a, 'b> {
+    Event(&'b Seen<'a>),
+    /// A number that crossed a threshold.
+    Value(i64),
+    /// A log event's level and message.
+    Log(Term<'a>),
+    Other,
+}
+
+/// Writes a record for each of the triggers that fired.
 #[cold]
 pub fn note_firing<'a>(
     env: Env<'a>,
     lane: &mut Lane<Vm>,
     (tracee, fired): (Word, TriggerSet),
     time: i64,
-    cause: Option<&Seen<'a>>,
+    cause: Cause<'a, '_>,
 ) {
+    let seen = if let Cause::Event(seen) = cause { Some(seen) } else { None };
+    let details = usize::from(!matches!(cause, Cause::Other))
+        + usize::from(seen.is_some_and(|seen| seen.extra.is_some()));
     let write_pid = |block: &mut BlockWriter| {
         block.atom("pid");
         if tracee == 0 { block.atom("undefined") } else { _ = block.word(tracee) }
     };
     for index in (0..lane.host().triggers.len()).filter(|index| fired >> index & 1 == 1) {
         let trigger = &lane.host().triggers[index];
-        let (on, stack) = (trigger.on, cause.and_then(|seen| seen.stack).filter(|_| trigger.stack));
+        let (on, stack) = (trigger.on, seen.and_then(|seen| seen.stack).filter(|_| trigger.stack));
         note(env, lane, (tracee, time), RecordKind::Trigger, |walker| {
-            walker.block.map(3 + cause.map_or(0, |seen| 1 + usize::from(seen.extra.is_some())));
+            walker.block.map(3 + details);
             walker.block.atom("trigger");
             walker.block.integer(index as i64 + 1);
             walker.block.atom("on");
             walker.block.word(on);
             write_pid(walker.block);
-            let Some(seen) = cause else { return };
-            walker.block.atom("message");
-            let symbol = seen.function.map(|function| walker.block.function(function));
-            seen.write_message(walker, symbol);
-            seen.extra.inspect(|_| walker.block.atom("extra"));
-            seen.write_extra(walker);
+            match cause {
+                Cause::Event(seen) => {
+                    walker.block.atom("message");
+                    let symbol = seen.function.map(|function| walker.block.function(function));
+                    seen.write_message(walker, symbol);
+                    seen.extra.inspect(|_| walker.block.atom("extra"));
+                    seen.write_extra(walker);
+                }
+                Cause::Value(value) => {
+                    walker.block.atom("value");
+                    walker.block.integer(value);
+                }
+                Cause::Log(message) => {
+                    walker.block.atom("message");
+                    walker.data(message);
+                }
+                Cause::Other => {}
+            }
         });
         let Some(stack) = stack else { continue };
         note(env, lane, (tracee, time), RecordKind::Stack, |walker| {

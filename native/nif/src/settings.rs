@@ -6,6 +6,7 @@ use ferrotrace_recorder::{
 use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEnum, Term};
 
 use crate::host::{Test, TriggerTerms, Vm};
+use crate::matcher::Clauses;
 use crate::posix::NativePath;
 use crate::record::kind_of;
 use crate::term::{self, Constants};
@@ -94,6 +95,9 @@ enum On<'a> {
     Exception(Atom),
     Slow(i64),
     AbnormalExit,
+    Exit(Clauses),
+    Threshold,
+    Log(u8),
     LongGc(i64),
     Event(Atom),
     Mark(Term<'a>),
@@ -123,7 +127,10 @@ impl TriggerSettings<'_> {
             On::AnyException => (Condition::Exception, Test::Class(None)),
             On::Exception(class) => (Condition::Exception, Test::Class(Some(word(class)?))),
             On::Slow(limit) => (Condition::Slow(limit), Test::Nothing),
-            On::AbnormalExit => (Condition::AbnormalExit, Test::AbnormalExit),
+            On::AbnormalExit => (Condition::Exit, Test::AbnormalExit),
+            On::Exit(clauses) => (Condition::Exit, Test::Exit(clauses)),
+            On::Threshold => (Condition::Told, Test::Nothing),
+            On::Log(severity) => (Condition::Told, Test::Log(severity)),
             On::LongGc(limit) => (Condition::LongGc(limit), Test::Nothing),
             On::Event(tag) => (Condition::Event(kind_of(tag.into())), Test::Nothing),
             On::Mark(term) => (Condition::Told, Test::Mark(Constants::new([term.into()]))),

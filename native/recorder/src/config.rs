@@ -1,6 +1,7 @@
 //! What a recorder is asked to do, and how its memory is divided.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ferrotrace_format::{Keyed, MAX_TERM_BYTES, Shape, Word};
 
@@ -52,6 +53,7 @@ pub enum OpenError {
     File(FileError),
 }
 
+const FEED_PATIENCE: Duration = Duration::from_secs(5);
 const SMALLEST_BLOCK: usize = 512;
 const LARGEST_BLOCK: usize = 64 << 10;
 
@@ -71,6 +73,13 @@ impl Config {
     /// The bytes that may wait for a file that has a thread of its own.
     pub(crate) fn file_queue(&self) -> usize {
         (self.buffer / 8).min(1 << 20)
+    }
+
+    /// How long the records of a feed may wait. Live readers want them soon, and a ring file is
+    /// there for the last moments before a crash.
+    pub(crate) fn feed_patience(&self) -> Duration {
+        let is_awaited = !self.live_queues.is_empty() || self.ring_file.is_some();
+        if is_awaited { Duration::ZERO } else { FEED_PATIENCE }
     }
 
     /// The shape and number of the blocks. They are small enough for each thread to have several

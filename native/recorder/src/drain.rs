@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferrotrace_format::{Frame, FrameKind, Kind, Totals, Word, external};
+use ferrotrace_format::{BlockWriter, Frame, FrameKind, Kind, Totals, Word, external};
 
 use crate::capture::{Block, Detail, Shared, Slot, SweepResult};
 use crate::cpu::ThreadCpu;
+use crate::feed::{FeedBlocks, FeedSocket};
 use crate::handle::Handle;
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
@@ -37,6 +38,7 @@ pub struct Progress {
     pub deliveries: Arc<Deliveries>,
     /// The CPU time of the trace's threads that the budget has not read yet, in nanoseconds.
     pub cpu: Arc<AtomicU64>,
+    pub feed: FeedSocket,
     pub totals: Mutex<HashMap<Counted, u64>>,
     sweeps: Mutex<Sweeps>,
     swept: Condvar,
@@ -59,12 +61,11 @@ impl Progress {
         waited.is_ok_and(|(_, result)| !result.timed_out())
     }
 
-    /// Gives the sweep's number.
-    fn begin_sweep(&self, handle: &Handle) -> u64 {
+    /// Gives the sweep's number, and whether somebody waits for it.
+    fn begin_sweep(&self, handle: &Handle) -> (u64, bool) {
         let mut sweeps = locked(&self.sweeps);
-        handle.clear_sweep_request();
         sweeps.begun += 1;
-        sweeps.begun
+        (sweeps.begun, handle.take_sweep_request())
     }
 
     fn finish_sweep(&self, number: u64) {
@@ -86,6 +87,7 @@ pub struct Drain<H: 'static> {
     sinks: Sinks,
     metadata: Arc<Metadata>,
     ring: Option<Arc<Mutex<Ring>>>,
+    fed: FeedBlocks,
     progress: Arc<Progress>,
     /// The clock that the sinks know.
     clock: [i64; 2],
@@ -93,6 +95,10 @@ pub struct Drain<H: 'static> {
     /// The time of the latest event delivered.
     latest: i64,
     bytes_since_sweep: usize,
+    /// A feed can hold the watermark back, so these two differ.
+    bytes_since_watermark: usize,
+    /// A watermark is due after this many bytes.
+    sweep_bytes: usize,
     /// Whether the last two sweeps found no event.
     was_quiet: bool,
     payload: Vec<u8>,
@@ -106,8 +112,11 @@ impl<H: Host> Drain<H> {
         sinks: Sinks,
         metadata: Arc<Metadata>,
         ring: Option<Arc<Mutex<Ring>>>,
+        fed: FeedBlocks,
         progress: Arc<Progress>,
     ) -> Self {
+        // A ring has to see several watermarks in each round, or its ceiling would stay below its floor.
+        let ring_bytes = ring.as_ref().map_or(usize::MAX, |ring| locked(ring).capacity);
         let clock = *locked(&metadata.clock);
         Drain {
             slot,
@@ -115,12 +124,15 @@ impl<H: Host> Drain<H> {
             sinks,
             metadata,
             ring,
+            fed,
             cpu: ThreadCpu::new(progress.cpu.clone(), H::thread_time),
             progress,
             clock,
             watermark: clock[0] - 1,
             latest: clock[0] - 1,
             bytes_since_sweep: 0,
+            bytes_since_watermark: 0,
+            sweep_bytes: SWEEP_BYTES.min(ring_bytes / 8),
             was_quiet: false,
             payload: Vec::new(),
         }
@@ -136,6 +148,7 @@ impl<H: Host> Drain<H> {
         if catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
             self.shared.handle.end(Reason::Crashed);
         }
+        progress.feed.close();
         slot.empty(drop);
         drop(self);
         slot.release();
@@ -145,13 +158,10 @@ impl<H: Host> Drain<H> {
 
     fn work(&mut self) {
         self.sinks.begin();
-        // A ring has to see several watermarks in each round, or its ceiling would stay below its floor.
-        let ring_bytes = self.ring.as_ref().map_or(usize::MAX, |ring| locked(ring).capacity);
-        let sweep_bytes = SWEEP_BYTES.min(ring_bytes / 8);
         let mut swept = Instant::now();
         while self.shared.handle.reason().is_none() {
             self.take_sealed();
-            let pause = if self.bytes_since_sweep >= sweep_bytes {
+            let pause = if self.bytes_since_watermark >= self.sweep_bytes {
                 Duration::ZERO
             } else if self.shared.handle.is_sweep_wanted() {
                 SWEEP_PAUSE
@@ -178,9 +188,13 @@ impl<H: Host> Drain<H> {
     /// The watermark is the latest time that any lane had given out before the first was emptied.
     /// An event that is not collected here reads the VM's clock after that, so it is no older.
     fn sweep(&mut self, lanes: Lanes) {
-        let (id, number) =
-            (self.shared.handle.id(), self.progress.begin_sweep(&self.shared.handle));
-        let (mut watermark, mut result) = (self.watermark, SweepResult::default());
+        let id = self.shared.handle.id();
+        let (number, is_awaited) = self.progress.begin_sweep(&self.shared.handle);
+        let is_urgent = is_awaited
+            || matches!(lanes, Lanes::Remove)
+            || self.bytes_since_watermark >= self.sweep_bytes;
+        let feed_limit = self.take_fed(is_urgent);
+        let (mut watermark, mut result) = (self.watermark.max(self.latest), SweepResult::default());
         self.slot.each(id, |lane| watermark = watermark.max(lane.last_time()));
         match lanes {
             Lanes::Keep => self.slot.each(id, |lane| lane.sweep(&mut result)),
@@ -201,18 +215,43 @@ impl<H: Host> Drain<H> {
         if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
             self.deliver(gaps);
         }
-        if self.latest > self.watermark {
+        let watermark = watermark.min(feed_limit.unwrap_or(i64::MAX));
+        if self.latest.min(watermark) > self.watermark {
+            self.bytes_since_watermark = 0;
             self.deliver(EncodedBlock::watermark(watermark));
             self.watermark = watermark;
         } else {
             self.sinks.repeat_watermark(EncodedBlock::watermark(self.watermark));
         }
+        if is_urgent {
+            self.bytes_since_watermark = 0;
+        }
         // A block that is begun just as this is set is collected by the next sweep, which is on time.
-        self.was_quiet = self.bytes_since_sweep == 0 && self.shared.handle.expect_quiet();
+        self.was_quiet = feed_limit.is_none()
+            && self.bytes_since_sweep == 0
+            && self.shared.handle.expect_quiet();
         self.bytes_since_sweep = 0;
         self.sinks.settle();
         self.cpu.charge();
         self.progress.finish_sweep(number);
+    }
+
+    /// Delivers the feed's finished blocks, and gives the latest time that a watermark may have.
+    /// `None` if there is no feed.
+    fn take_fed(&mut self, is_urgent: bool) -> Option<i64> {
+        let (blocks, limit) = self.progress.feed.with(|feed| {
+            self.progress.cpu.fetch_add(feed.take_cost(), Relaxed);
+            self.fed.sweep(feed, self.watermark, is_urgent)
+        })?;
+        // A process may be gone by the time that its block is finished, so it is asked its name now.
+        let words = self.fed.take_new_words();
+        self.meet(words.into_iter());
+        for block in blocks {
+            let encoded = self.encode(&block);
+            self.deliver(encoded);
+            self.bytes_since_watermark += block.size();
+        }
+        Some(limit)
     }
 
     fn update_metadata(&mut self) {
@@ -244,33 +283,43 @@ impl<H: Host> Drain<H> {
                 self.progress.deliveries.kept.fetch_add(counted, Release);
             }
             let size = block.writer.size();
-            let encoded = (size > 0).then(|| self.encode(&block));
+            let Block { events, gapped, rare, .. } = *block;
+            let encoded = (size > 0).then(|| EncodedBlock {
+                events,
+                gapped,
+                rare,
+                ..self.encode(&block.writer)
+            });
             shared.pool.recycle(block);
             if let Some(encoded) = encoded {
                 self.deliver(encoded);
             }
             self.bytes_since_sweep += size;
+            self.bytes_since_watermark += size;
             self.cpu.charge();
         }
     }
 
-    fn encode(&mut self, block: &Block) -> EncodedBlock {
-        let host = &*self.shared.host;
+    /// As a block that has only records.
+    fn encode(&mut self, block: &BlockWriter) -> EncodedBlock {
         self.payload.clear();
-        block.writer.encode(host, &mut self.payload);
-        let processes: Arc<[_]> =
-            block.writer.words().filter(|&word| host.is_process(word)).collect();
-        let mut names = locked(&self.metadata.names);
-        processes.iter().for_each(|&process| names.meet(process));
-        drop(names);
+        block.encode(&*self.shared.host, &mut self.payload);
         EncodedBlock {
             frame: Arc::new(Frame::new(FrameKind::Block, &self.payload)),
-            events: block.events,
-            gapped: block.gapped,
-            span: block.writer.span(),
-            rare: block.rare,
-            processes,
+            events: 0,
+            gapped: 0,
+            span: block.span(),
+            rare: false,
+            processes: self.meet(block.words()),
         }
+    }
+
+    /// Gives the processes among the words, and has those described that are not yet.
+    fn meet(&self, words: impl Iterator<Item = Word>) -> Arc<[Word]> {
+        let processes: Arc<[_]> = words.filter(|&word| self.shared.host.is_process(word)).collect();
+        let mut names = locked(&self.metadata.names);
+        processes.iter().for_each(|&process| names.meet(process));
+        processes
     }
 
     fn deliver(&mut self, block: EncodedBlock) {

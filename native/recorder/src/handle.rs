@@ -119,8 +119,9 @@ impl Handle {
         self.sweep_wanted.load(Acquire)
     }
 
-    pub fn clear_sweep_request(&self) {
-        self.sweep_wanted.swap(false, AcqRel);
+    /// Gives whether there was one.
+    pub fn take_sweep_request(&self) -> bool {
+        self.sweep_wanted.swap(false, AcqRel)
     }
 
     /// Counts one thing that did not fit its table.

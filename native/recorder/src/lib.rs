@@ -16,7 +16,7 @@
 //! 2. `triggers`: which triggers an event fires, and whether it is recorded.
 //! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
-//! 5. `drain`, `recorder` and `registry`, which put these together.
+//! 5. `feed`, `drain`, `recorder` and `registry`, which put these together.
 
 #![forbid(unsafe_code)]
 
@@ -24,6 +24,7 @@ mod capture;
 mod config;
 mod cpu;
 mod drain;
+mod feed;
 mod gap;
 mod handle;
 mod host;
@@ -38,6 +39,7 @@ mod triggers;
 
 pub use capture::{Admission, Detail, Lane, Rate, Selection, Stopwatch};
 pub use config::{Config, OpenError};
+pub use feed::{Feed, FeedBlocks};
 pub use host::{Host, Notice};
 pub use reason::Reason;
 pub use recorder::Recorder;

@@ -13,6 +13,7 @@ use crate::capture::{
 use crate::config::{Config, OpenError};
 use crate::cpu::ThreadCpu;
 use crate::drain::{Drain, Progress};
+use crate::feed::{Feed, FeedBlocks};
 use crate::handle::Handle;
 use crate::host::Host;
 use crate::reason::Reason;
@@ -76,7 +77,8 @@ impl<H: Host> Recorder<H> {
         recorder.select(config.selection);
 
         let (metadata, progress) = (recorder.metadata.clone(), recorder.progress.clone());
-        let drain = Drain::new(slot, shared, sinks, metadata, recorder.ring.clone(), progress);
+        let (ring, fed) = (recorder.ring.clone(), FeedBlocks::new(shape, config.feed_patience()));
+        let drain = Drain::new(slot, shared, sinks, metadata, ring, fed, progress);
         if drain.spawn().is_err() {
             recorder.end(Reason::Crashed);
             slot.empty(drop);
@@ -180,6 +182,12 @@ impl<H: Host> Recorder<H> {
         let has_to_look = selection.metered || selection.frames;
         self.handle.set_flag(Status::METERED, selection.metered);
         self.handle.set_flag(Status::NULL, self.detail == Detail::Null && !has_to_look);
+    }
+
+    /// Has the drain fetch records from this feed, until the trace ends.
+    pub fn attach(&self, feed: Box<dyn Feed>) {
+        self.progress.feed.attach(feed);
+        self.handle.end_quiet();
     }
 
     /// Replaces keys of the header, for the files and snapshots that are begun from now on.

@@ -1,6 +1,6 @@
 //! Events and tables as JSON. Terms are text in the chosen syntax.
 
-use ferrotrace_analysis::{Caveats, Key, Placement, Row};
+use ferrotrace_analysis::{Caveats, Gauge, Key, Placement, Row};
 use ferrotrace_format::{Kind, Parts, Term};
 use serde_json::{Map, Value, json};
 
@@ -16,6 +16,11 @@ use crate::time::timestamp;
 /// An object with these keys, in this order.
 pub fn object<K: Into<String>, V: Into<Value>>(pairs: impl IntoIterator<Item = (K, V)>) -> Value {
     Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+}
+
+/// The readings of one quantity.
+pub fn gauge(gauge: &Gauge) -> Value {
+    json!({"first": gauge.first, "last": gauge.last, "min": gauge.min, "max": gauge.max, "growth": gauge.growth()})
 }
 
 /// A view's object, with what is missing from it.

@@ -6,11 +6,14 @@ use ferrotrace_format::{Function, Id, Meta};
 
 use crate::spelling::{Spelling, Syntax};
 
+/// Initial calls that say only how a process was spawned.
+const UNTELLING: [&str; 3] = ["erlang:apply/2", "proc_lib:init_p/3", "proc_lib:init_p/5"];
+
 /// It displays as the pid and then the name.
 pub struct Label {
     /// Among several nodes, it names its own.
     pub pid: String,
-    /// The registered name, or else the initial call.
+    /// The registered name, or else the label, or else the initial call.
     pub name: Option<String>,
 }
 
@@ -26,12 +29,18 @@ impl Label {
                 .find_map(|meta| meta.process(id, key))
         };
         let initial_call = || {
-            let text = known("initial_call").filter(|&call| call != "erlang:apply/2")?;
+            let text = known("initial_call").filter(|&call| !UNTELLING.contains(&call))?;
             let function = function(text).filter(|_| syntax == Syntax::Elixir);
             Some(function.map_or(text.into(), |function| spelling.mfa(&function)))
         };
-        let name = known("name").map(|name| spelling.registered(name).into());
+        let name =
+            known("name").or_else(|| known("label")).map(|name| spelling.registered(name).into());
         Label { pid: spelling.process(id), name: name.or_else(initial_call) }
+    }
+
+    /// What it has in common with the processes that do the same job.
+    pub fn kind(self) -> String {
+        self.name.unwrap_or_else(|| "(unnamed process)".into())
     }
 
     /// For viewers that sort by a label, or cut its end off.

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod caveats;
+pub mod family;
 mod item;
 mod label;
 mod layout;
@@ -12,6 +13,7 @@ mod line;
 pub mod memory;
 mod paint;
 mod records;
+pub mod samples;
 mod spelling;
 mod table;
 mod terms;

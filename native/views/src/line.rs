@@ -1,13 +1,16 @@
 //! Says in words what an event is.
 
-use ferrotrace_analysis::Placement;
+use ferrotrace_analysis::{Frame, Placement};
 use ferrotrace_format::{Kind, Parts, RecordKind, Term};
 
+use crate::samples::frame_name;
 use crate::spelling::{Spelling, Syntax};
 use crate::terms::Writer;
+use crate::text::duration;
 
 /// How many muted functions a line names.
 const NAMED: usize = 8;
+const SAMPLED_FRAMES: usize = 4;
 
 /// How events are put into words.
 #[derive(Clone, Copy)]
@@ -174,12 +177,31 @@ impl<'a> Wording<'a> {
                     Some(pid) if pid != "undefined" => format!(" in {pid}"),
                     _ => String::new(),
                 };
-                format!("trigger {} fired on {}{place}", field("trigger")?, field("on")?)
+                let value = field("value").map(|value| format!(" {value}")).unwrap_or_default();
+                format!("trigger {} fired on {}{value}{place}", field("trigger")?, field("on")?)
             }
             RecordKind::Memory => format!("memory {} bytes", field("total")?),
             RecordKind::Stack => format!("stack of {}", field("pid")?),
+            RecordKind::Cpu => self.cpu_sample(data)?,
+            RecordKind::Processes => {
+                format!("measured {} of {} processes", field("scanned")?, field("total")?)
+            }
             RecordKind::Mark => return None,
         })
+    }
+
+    /// Its time, its process, and its innermost frames.
+    fn cpu_sample(self, data: &Term) -> Option<String> {
+        let stack = Frame::stack_of(data);
+        let frames = stack.iter().rev().take(SAMPLED_FRAMES);
+        let frames =
+            Vec::from_iter(frames.map(|frame| frame_name(frame, *self.writer))).join(" < ");
+        let process = data.get("pid")?.as_id().map(|id| self.writer.process(id) + " ");
+        Some(format!(
+            "cpu {} {}{frames}",
+            duration(data.get("ns")?.as_integer()?),
+            process.unwrap_or_default()
+        ))
     }
 
     fn muted(self, data: &Term) -> Option<String> {

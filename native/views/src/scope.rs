@@ -1,6 +1,6 @@
 //! The processes and the stretch of time that a view is about.
 
-use ferrotrace_format::{Kind, RecordKind};
+use ferrotrace_format::{Id, Kind, Meta, RecordKind};
 
 use crate::item::Item;
 use crate::spelling::{Spelling, Syntax};
@@ -47,27 +47,32 @@ impl Scope {
             .filter(|&until| item.wall_time() > until)
     }
 
-    /// A pid may be written with or without its node.
+    /// Whether the event is of one of its processes.
     pub fn has_process(&self, item: &Item) -> bool {
+        self.processes.is_empty()
+            || item.event.tracee.is_some_and(|id| self.is_about(id, item.meta))
+    }
+
+    /// A pid may be written with or without its node.
+    pub fn is_about(&self, id: &Id, meta: &Meta) -> bool {
         let is_process = |wanted: &String| {
-            item.event.tracee.is_some_and(|tracee| {
-                let name = item.meta.process(tracee, "name");
-                let is_pid = |node| {
-                    bare_process(&Spelling { syntax: Syntax::Erlang, node }.id(tracee)) == *wanted
-                };
-                name.map(|name| name.trim_start_matches("Elixir."))
-                    == Some(wanted.trim_start_matches("Elixir."))
-                    || is_pid(if wanted.contains('@') { "" } else { item.meta.node() })
-            })
+            let name = meta.process(id, "name").map(|name| name.trim_start_matches("Elixir."));
+            let node = if wanted.contains('@') { "" } else { meta.node() };
+            name == Some(wanted.trim_start_matches("Elixir."))
+                || bare_process(&Spelling { syntax: Syntax::Erlang, node }.id(id)) == *wanted
         };
         self.processes.is_empty() || self.processes.iter().any(is_process)
     }
 
-    /// Records about no process count whoever is asked for, and a mute counts from before the start.
+    /// Records about no process, other than CPU samples, count whoever is asked for. A mute counts
+    /// from before the start.
     #[inline]
     pub fn admits(&self, item: &Item) -> bool {
         let is_mute = || item.event.record().is_some_and(|(kind, _)| kind == RecordKind::Muted);
-        let is_general = item.event.kind == Kind::Record && item.event.tracee.is_none();
-        !self.is_early(item) && (is_general || self.has_process(item)) || is_mute()
+        let is_general = || {
+            let is_cpu = item.event.record().is_some_and(|(kind, _)| kind == RecordKind::Cpu);
+            item.event.kind == Kind::Record && item.event.tracee.is_none() && !is_cpu
+        };
+        !self.is_early(item) && (self.has_process(item) || is_general()) || is_mute()
     }
 }

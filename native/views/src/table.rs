@@ -8,7 +8,7 @@ use ferrotrace_format::{Function, Kind, Meta};
 use crate::caveats::CaveatsText;
 use crate::label::Label;
 use crate::spelling::{Spelling, Syntax};
-use crate::text::{columns, count, duration, harmless};
+use crate::text::{columns, count, duration, harmless, percent};
 
 /// What the rows are sorted by, the greatest first. Running and waiting are parts of own time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -130,9 +130,7 @@ impl<'a> Top<'a> {
         let all: [(bool, &str, Cell); 11] = [
             (true, "calls", &|row| row.calls.to_string()),
             (timed && by != By::Process, "own", &|row| time(row.own.wall)),
-            (timed && by != By::Process, "%", &|row| {
-                format!("{:.1}", 100.0 * row.own.wall as f64 / own as f64)
-            }),
+            (timed && by != By::Process, "%", &|row| percent(row.own.wall, own)),
             (waits, "running", &|row| time(row.own.running())),
             (waits, "waiting", &|row| time(row.own.waiting)),
             (collects, "gc", &|row| time(row.own.gc)),

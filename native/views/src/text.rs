@@ -90,3 +90,13 @@ pub fn time_of_day(wall: i64, utc_offset: i64) -> String {
     let seconds = (wall.div_euclid(1_000_000_000) + utc_offset).rem_euclid(24 * 3600);
     format!("{:02}:{:02}:{:02}.{microseconds:06}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
+
+/// `41.5`, for a part that is so many percent of the whole.
+pub fn percent(part: i64, whole: i64) -> String {
+    format!("{:.1}", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// `+20.7MiB`, `-512B`.
+pub fn growth(count: i64) -> String {
+    format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
+}

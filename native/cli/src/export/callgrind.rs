@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use anyhow::Result;
-use ferrotrace_analysis::{By, Key, Profile, Spent};
+use ferrotrace_analysis::{By, Frame, Key, Profile, Replay, Spent};
 use ferrotrace_format::Function;
-use ferrotrace_views::CaveatsText;
+use ferrotrace_views::samples::{CpuKey, CpuRow, CpuTable, CpuView, Grouping, frame_name};
 use ferrotrace_views::text::harmless;
+use ferrotrace_views::{CaveatsText, Spelling};
 
 use super::{Job, Written};
+use crate::input::shows_samples;
 
 /// Each name is numbered, so that none is mistaken for a number.
 #[derive(Default)]
@@ -25,58 +27,134 @@ impl Names {
     }
 }
 
-fn costs(spent: Spent) -> String {
-    format!("{} {} {} {}", spent.wall, spent.running(), spent.waiting, spent.gc)
+/// A function, as a file and a name.
+type Place = (String, String);
+
+#[derive(Default)]
+struct Node {
+    own: Vec<i64>,
+    /// Each callee, with a count and the costs of all below it.
+    calls: Vec<(Place, u64, Vec<i64>)>,
+}
+
+struct Graph {
+    /// The names of the costs.
+    events: &'static str,
+    nodes: BTreeMap<Place, Node>,
+}
+
+fn add(sums: &mut Vec<i64>, costs: &[i64]) {
+    sums.resize(costs.len().max(sums.len()), 0);
+    sums.iter_mut().zip(costs).for_each(|(sum, cost)| *sum = sum.saturating_add(*cost));
+}
+
+fn text(costs: &[i64]) -> String {
+    costs.iter().map(|cost| format!(" {cost}")).collect()
+}
+
+impl Graph {
+    /// A call with no caller is made by a root, without which it would not be counted.
+    fn add_call(
+        &mut self,
+        caller: Option<Place>,
+        callee: Place,
+        count: u64,
+        own: &[i64],
+        total: &[i64],
+    ) {
+        add(&mut self.nodes.entry(callee.clone()).or_default().own, own);
+        let caller = self
+            .nodes
+            .entry(caller.unwrap_or(("ferrotrace".into(), "(process)".into())))
+            .or_default();
+        caller.own.resize(own.len(), 0);
+        caller.calls.push((callee, count, total.into()));
+    }
+
+    fn of_calls(replay: &Replay<Profile>, spelling: Spelling) -> Self {
+        let mut graph =
+            Graph { events: "Wall_ns Running_ns Waiting_ns GC_ns", nodes: BTreeMap::new() };
+        let costs = |spent: Spent| [spent.wall, spent.running(), spent.waiting, spent.gc];
+        let place = |function: &Function| {
+            (spelling.atom(&function.module), replay.caveats.label(function, spelling))
+        };
+        for row in replay
+            .observer
+            .rows
+            .iter()
+            .filter(|row| row.calls > 0 || row.own.wall > 0 || row.max > 0)
+        {
+            if let Key::Edge { caller, callee } = &row.key {
+                graph.add_call(
+                    caller.as_deref().map(place),
+                    place(callee),
+                    row.calls,
+                    &costs(row.own),
+                    &costs(row.total),
+                );
+            }
+        }
+        graph
+    }
+
+    /// Samples stand in for the number of calls.
+    fn of_samples(view: CpuView) -> Self {
+        let mut graph = Graph { events: "CPU_ns", nodes: BTreeMap::new() };
+        let spelling = view.spelling();
+        let of_function =
+            |function: &Function| (spelling.atom(&function.module), spelling.mfa(function));
+        let of_frame = |frame: &Frame| match frame {
+            Frame::Function(function) => of_function(function),
+            other => ("vm".into(), frame_name(other, spelling)),
+        };
+        let rows = |by| CpuTable::new(view, Grouping::By(by), None, &|_| true).rows;
+        for CpuRow { key, own, total, .. } in rows(By::Edge).into_iter().chain(rows(By::Function)) {
+            let (caller, callee, total) = match key {
+                CpuKey::Edge { caller, callee } => {
+                    (caller.map(of_frame), of_function(callee), total)
+                }
+                CpuKey::Frame(frame) if !matches!(frame, Frame::Function(_)) => {
+                    (None, of_frame(frame), own)
+                }
+                _ => continue,
+            };
+            graph.add_call(
+                caller,
+                callee,
+                total.samples as u64,
+                &[own.nanoseconds],
+                &[total.nanoseconds],
+            );
+        }
+        graph
+    }
 }
 
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (mut replay, events) = job.scope.replay(&job.input, Profile::new(By::Edge), |_| Ok(()))?;
     Profile::finish(&mut replay, &events.metas());
-    // Where a process begins. Without it, a root's calls would not be counted.
-    let root = Function { module: "ferrotrace".into(), name: "process".into(), arity: 0 };
-    let (mut functions, mut whole) =
-        (BTreeMap::<&Function, (Spent, Vec<_>)>::new(), Spent::default());
-    for row in
-        replay.observer.rows.iter().filter(|row| row.calls > 0 || row.own.wall > 0 || row.max > 0)
-    {
-        let Key::Edge { caller, callee } = &row.key else { continue };
-        functions.entry(callee).or_default().0 += row.own;
-        functions.entry(caller.as_deref().unwrap_or(&root)).or_default().1.push((callee, row));
-        whole += row.own;
-    }
-    writeln!(out, "# callgrind format\nversion: 1\ncreator: ferrotrace\ncmd: {}", job.title())?;
-    for note in replay.caveats.all(job.spelling()) {
-        writeln!(out, "desc: Note: {}", harmless(&note))?;
-    }
-    writeln!(
-        out,
-        "positions: line\nevents: Wall_ns Running_ns Waiting_ns GC_ns\nsummary: {}",
-        costs(whole)
-    )?;
-    let (mut files, mut names) = (Names::default(), Names::default());
-    let mut place = |function: &Function, [file, name]: [&str; 2]| {
-        let label = if *function == root {
-            "(process)".into()
-        } else {
-            replay.caveats.label(function, job.spelling())
-        };
-        format!(
-            "{file}={}\n{name}={}",
-            files.refer(&job.spelling().atom(&function.module)),
-            names.refer(&label)
-        )
+    let (graph, notes) = if shows_samples(&replay.cpu, job.samples, replay.observer.is_timed())? {
+        let view = CpuView::new(&replay, &[], job.syntax);
+        (Graph::of_samples(view), view.notes())
+    } else {
+        (Graph::of_calls(&replay, job.spelling()), replay.caveats.all(job.spelling()))
     };
-    for (function, (own, callees)) in functions {
-        writeln!(out, "\n{}\n0 {}", place(function, ["fl", "fn"]), costs(own))?;
-        for (callee, row) in callees {
-            writeln!(
-                out,
-                "{}\ncalls={} 0\n0 {}",
-                place(callee, ["cfi", "cfn"]),
-                row.calls,
-                costs(row.total)
-            )?;
+    writeln!(out, "# callgrind format\nversion: 1\ncreator: ferrotrace\ncmd: {}", job.title())?;
+    for note in &notes {
+        writeln!(out, "desc: Note: {}", harmless(note))?;
+    }
+    let mut whole = vec![0; graph.events.split(' ').count()];
+    graph.nodes.values().for_each(|node| add(&mut whole, &node.own));
+    writeln!(out, "positions: line\nevents: {}\nsummary:{}", graph.events, text(&whole))?;
+    let (mut files, mut names) = (Names::default(), Names::default());
+    let mut refer = |(file, name): &Place, [file_key, name_key]: [&str; 2]| {
+        format!("{file_key}={}\n{name_key}={}", files.refer(file), names.refer(name))
+    };
+    for (place, Node { own, calls }) in &graph.nodes {
+        writeln!(out, "\n{}\n0{}", refer(place, ["fl", "fn"]), text(own))?;
+        for (callee, count, total) in calls {
+            writeln!(out, "{}\ncalls={count} 0\n0{}", refer(callee, ["cfi", "cfn"]), text(total))?;
         }
     }
-    Ok(Written { caveats: replay.caveats, events })
+    Ok(Written { caveats: replay.caveats, notes, events })
 }

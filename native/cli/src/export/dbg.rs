@@ -144,5 +144,5 @@ pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Writt
             "left out {left_out} events that fprof refuses, such as results; --every-event keeps them"
         ));
     }
-    Ok(Written { caveats, events })
+    Ok(job.written(caveats, events))
 }

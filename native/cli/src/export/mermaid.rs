@@ -187,5 +187,5 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
             writeln!(out, "    Note over P0: {}", escaped(note))?;
         }
     }
-    Ok(Written { caveats, events })
+    Ok(job.written(caveats, events))
 }

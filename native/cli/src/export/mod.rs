@@ -3,9 +3,10 @@
 mod callgrind;
 mod dbg;
 mod flame;
+mod groups;
 mod mermaid;
 mod perfetto;
-mod protos;
+mod pprof;
 mod speedscope;
 mod stacks;
 
@@ -19,10 +20,10 @@ use ferrotrace_views::{CaveatsText, Spelling, Syntax, json};
 use serde_json::json;
 
 use self::stacks::Stacks;
+use crate::choice;
 use crate::input::{Events, Input, warn};
 use crate::output::Output;
 use crate::scope::ScopeFlags;
-use crate::syntax;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -32,6 +33,8 @@ enum Format {
     Speedscope,
     /// Stacks, a line each, in nanoseconds
     Folded,
+    /// Stacks for go tool pprof, Pyroscope and Parca
+    Pprof,
     /// A call graph for KCachegrind and callgrind_annotate
     Callgrind,
     /// A sequence diagram of the messages
@@ -62,8 +65,14 @@ pub struct Job {
     /// In stacks, leave out the time spent waiting
     #[arg(long)]
     pub running: bool,
+    /// Take stacks from the CPU samples, even where the trace has timed calls
+    #[arg(long)]
+    pub samples: bool,
+    /// Stand each stack on the kind of its process: its name, label or initial call
+    #[arg(long)]
+    pub by_process: bool,
     /// How to write names and terms
-    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
     syntax: Syntax,
     #[command(flatten)]
     pub scope: ScopeFlags,
@@ -72,10 +81,28 @@ pub struct Job {
 /// What a finished export has to report.
 pub struct Written {
     pub caveats: Caveats,
+    pub notes: Vec<String>,
     pub events: Events,
 }
 
 impl Job {
+    /// For all the CPU samples of these files, by kind of process.
+    pub fn of_samples(input: Input, output: PathBuf, syntax: Syntax) -> Self {
+        Job {
+            input,
+            output,
+            running: false,
+            samples: true,
+            by_process: true,
+            syntax,
+            scope: ScopeFlags::default(),
+        }
+    }
+
+    fn written(&self, caveats: Caveats, events: Events) -> Written {
+        Written { notes: caveats.all(self.spelling()), caveats, events }
+    }
+
     pub fn spelling(&self) -> Spelling<'static> {
         Spelling { syntax: self.syntax, node: "" }
     }
@@ -95,17 +122,16 @@ impl Job {
         out: &mut impl Write,
     ) -> Result<()> {
         let mut output = Output::new(&self.output, &self.input.files)?;
-        let Written { caveats, events } = write(&mut output)?;
+        let Written { caveats, notes, events } = write(&mut output)?;
         output.flush()?;
         if self.input.json {
             let report = json!({"file": harmless(&self.output.to_string_lossy())});
-            writeln!(
-                out,
-                "{:#}",
-                json::with_caveats(report, &caveats, events.is_complete(), self.spelling())
-            )?;
+            let mut report =
+                json::with_caveats(report, &caveats, events.is_complete(), self.spelling());
+            report["notes"] = notes.iter().map(|note| harmless(note)).collect();
+            writeln!(out, "{report:#}")?;
         } else {
-            caveats.all(self.spelling()).iter().for_each(|note| warn(note));
+            notes.iter().for_each(|note| warn(note));
         }
         self.input.conclude(events)
     }
@@ -120,8 +146,10 @@ pub fn run(Arguments { to, every_event, job }: &Arguments, out: &mut impl Write)
         Format::Perfetto => perfetto::write(job, output),
         Format::Speedscope => speedscope::write(job, output),
         Format::Folded => {
-            Stacks::read(job).and_then(|stacks| stacks.fold(0.0, output).map(|()| stacks.written()))
+            let stacks = Stacks::read(job, false)?;
+            stacks.fold(0.0, output, |_, _| {}).map(|()| stacks.written())
         }
+        Format::Pprof => pprof::write(job, output),
         Format::Callgrind => callgrind::write(job, output),
         Format::Mermaid => mermaid::write(job, output),
         Format::Dbg => dbg::write(job, *every_event, output),

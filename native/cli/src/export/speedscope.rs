@@ -6,12 +6,12 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::stacks::Stacks;
+use super::stacks::{Level, Stacks};
 use super::{Job, Written};
 
 /// The samples are written as they come, as they are most of the file.
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
-    let stacks = Stacks::read(job)?;
+    let stacks = Stacks::read(job, false)?;
     let notes =
         stacks.notes().into_iter().fold(job.title(), |title, note| format!("{title}; {note}"));
     let (schema, name) = ("https://www.speedscope.app/file-format-schema.json", json!(notes));
@@ -21,10 +21,10 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
         r#""profiles":[{{"type":"sampled","name":{name},"unit":"nanoseconds","samples":["#
     )?;
     let (mut frames, mut numbers, mut weights) = (Vec::new(), HashMap::new(), Vec::new());
-    stacks.each(0.0, |stack, nanoseconds| {
-        let number = |name: &&str| {
-            *numbers.entry(name.to_string()).or_insert_with(|| {
-                frames.push(json!({"name": name}));
+    stacks.each(0.0, |stack| {
+        let number = |level: &&Level| {
+            *numbers.entry(level.name.clone()).or_insert_with(|| {
+                frames.push(json!({"name": level.name}));
                 frames.len() - 1
             })
         };
@@ -32,9 +32,9 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
             out,
             "{}{}",
             if weights.is_empty() { "" } else { "," },
-            Value::from_iter(stack.iter().map(number))
+            Value::from_iter(stack.levels.iter().map(number))
         )?;
-        weights.push(nanoseconds);
+        weights.push(stack.weight.nanoseconds);
         Ok(())
     })?;
     let end = weights.iter().copied().fold(0, i64::saturating_add);

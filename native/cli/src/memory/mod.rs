@@ -12,10 +12,10 @@ use ferrotrace_views::memory::{Report, as_json, as_text};
 use ferrotrace_views::{CaveatsText, Spelling, Syntax, json, time};
 use serde_json::json;
 
+use crate::choice;
 use crate::input::Input;
 use crate::output::Output;
 use crate::scope::ScopeFlags;
-use crate::syntax;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
     /// How to write names
-    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
     syntax: Syntax,
     #[command(flatten)]
     scope: ScopeFlags,
@@ -55,23 +55,22 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     metas.iter().for_each(|meta| caveats.conclude(meta));
     let known = memories
         .values()
-        .filter(|(_, memory)| !memory.kinds.is_empty() || !memory.processes.is_empty());
+        .filter(|(_, memory)| !memory.kinds.is_empty() || !memory.processes().is_empty());
     let mut reports = Vec::from_iter(known.map(|(source, memory)| {
         Report::new(memory, metas[*source], *syntax, input.most_rows(*limit, 8), *interval)
     }));
     reports.sort_by_key(|report| report.node);
     ensure!(
         !reports.is_empty(),
-        "the trace says nothing of memory here; record with sample_memory => 1000 (--sample-memory 1s), and events => [gc] for processes"
+        "the trace says nothing of memory here; record with sample_memory => 1000 (--sample-memory 1s), and for processes sample_processes => 1000 or events => [gc]"
     );
     let spelling = Spelling { syntax: *syntax, node: "" };
     let notes = caveats.losses(spelling);
-    if input.json {
+    let whole_json = || {
         let view = json!({"traces": Vec::from_iter(reports.iter().map(as_json))});
-        writeln!(out, "{:#}", json::with_caveats(view, &caveats, events.is_complete(), spelling))?;
-    } else {
-        as_text(&reports, &notes).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    }
+        json::with_caveats(view, &caveats, events.is_complete(), spelling)
+    };
+    input.show(whole_json, || as_text(&reports, &notes), out)?;
     if let Some(plot) = &mut plot {
         plot.write_all(plot::draw(&reports, &notes)?.as_bytes())?;
         plot.flush()?;

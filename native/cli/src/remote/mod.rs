@@ -1,8 +1,9 @@
-//! `ferrotrace record`, `snapshot` and `status`: the commands that connect to running nodes.
+//! `ferrotrace record`, `profile`, `snapshot` and `status`: the commands that connect to running nodes.
 
 mod controller;
 mod cookie;
 mod options;
+pub mod profile;
 mod report;
 
 use std::collections::BTreeSet;
@@ -33,7 +34,7 @@ pub struct Nodes {
 #[derive(clap::Args)]
 pub struct Record {
     /// What to trace, as for ferrotrace:start/2: 'shop:request/1 -> return'
-    #[arg(required_unless_present_any = ["events", "sample_memory"])]
+    #[arg(required_unless_present_any = ["events", "sample_memory", "sample_processes", "sample_cpu"])]
     spec: Vec<String>,
     #[command(flatten)]
     nodes: Nodes,
@@ -115,7 +116,7 @@ impl Nodes {
         output: Option<(&PathBuf, bool)>,
         load: bool,
         out: &mut impl Write,
-    ) -> Result<()> {
+    ) -> Result<Report<'_>> {
         let (cookie, nodes) =
             (self.cookie.read()?, BTreeSet::from_iter(self.node.iter().map(String::as_str)));
         let is_long = |node: &&&str| node.rsplit('@').next().is_some_and(|host| host.contains('.'));
@@ -139,14 +140,15 @@ impl Nodes {
             ("cookie", Term::Binary(cookie)),
             ("timeout", Term::Integer(self.timeout)),
         ]);
-        let places = nodes.iter().enumerate().map(|(index, &node)| (node, paths.get(index)));
+        let places =
+            nodes.iter().enumerate().map(|(index, &node)| (node, paths.get(index).cloned()));
         let mut report =
             Report { paths: places.collect(), json: self.json, results: Default::default() };
         // With nobody to read what is printed, the files are still wanted.
         controller::run(request, load, |fields, line| {
             report.take(fields, out).unwrap_or_else(|_| line.stop())
         })?;
-        report.conclude(out)
+        Ok(report)
     }
 }
 
@@ -159,7 +161,9 @@ pub fn record(
         ("spec", Term::List(spec.iter().map(|rules| list(rules)).collect())),
         ("options", options.term(output.is_some())),
     ];
-    nodes.run(request, output.as_ref().map(|output| (output, *overwrite)), *load, out)
+    nodes
+        .run(request, output.as_ref().map(|output| (output, *overwrite)), *load, out)?
+        .conclude(out)
 }
 
 pub fn snapshot(
@@ -171,9 +175,9 @@ pub fn snapshot(
         ("command", Term::atom("snapshot")),
         ("trace", trace.as_ref().map_or(Term::atom("any"), name)),
     ];
-    nodes.run(request, Some((output, *overwrite)), false, out)
+    nodes.run(request, Some((output, *overwrite)), false, out)?.conclude(out)
 }
 
 pub fn status(nodes: &Nodes, out: &mut impl Write) -> Result<()> {
-    nodes.run(vec![("command", Term::atom("status"))], None, false, out)
+    nodes.run(vec![("command", Term::atom("status"))], None, false, out)?.conclude(out)
 }

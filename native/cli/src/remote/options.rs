@@ -5,7 +5,7 @@ use ferrotrace_format::{Class, Term};
 use ferrotrace_views::{Syntax, time};
 
 use super::controller::map;
-use crate::syntax;
+use crate::choice;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to record")]
@@ -34,11 +34,17 @@ pub struct Options {
     /// Sample memory this often (1s)
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     sample_memory: Option<i64>,
+    /// Sample the leading processes and the schedulers' load this often (1s)
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    sample_processes: Option<i64>,
+    /// Sample CPU stacks, this many times a second of each busy scheduler [default: 99]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, default_missing_value = "99", value_parser = hertz)]
+    sample_cpu: Option<i64>,
     /// Keep only the latest events, in this much of the node's memory (16MiB), and not in a file there
     #[arg(long, value_name = "SIZE", value_parser = size)]
     ring: Option<i64>,
     /// How to read message patterns and print terms
-    #[arg(long, default_value = "erlang", value_parser = syntax::parser())]
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
     syntax: Syntax,
     /// End after this long (30s)
     #[arg(long, help_heading = "Limits, for each node", value_name = "DURATION", value_parser = milliseconds)]
@@ -64,6 +70,20 @@ pub fn milliseconds(text: &str) -> Result<i64, String> {
     Some(time::parse_duration(text)? / 1_000_000)
         .filter(|ms| (1..1 << 32).contains(ms))
         .ok_or("expected from 1ms to 49 days".into())
+}
+
+pub fn hertz(text: &str) -> Result<i64, String> {
+    let number = text
+        .trim()
+        .to_lowercase()
+        .trim_end_matches("hz")
+        .trim_end()
+        .replace("true", "99")
+        .parse()
+        .ok();
+    let expected =
+        "expected from 1 to 1000 samples a second; put a spec before --sample-cpu, or after --";
+    number.filter(|number| (1..=1000).contains(number)).ok_or(expected.into())
 }
 
 fn size(text: &str) -> Result<i64, String> {
@@ -119,6 +139,8 @@ impl Options {
             ("detail", self.detail.as_deref().map(Term::atom)),
             ("redact", Some(Term::List(secrets.collect()))),
             ("sample_memory", self.sample_memory.map(Term::Integer)),
+            ("sample_processes", self.sample_processes.map(Term::Integer)),
+            ("sample_cpu", self.sample_cpu.map(Term::Integer)),
             ("syntax", (self.syntax == Syntax::Elixir).then(|| Term::atom("elixir"))),
             ("max_time", self.max_time.map(Term::Integer)),
             ("max_events", self.max_events.map(Term::Integer)),

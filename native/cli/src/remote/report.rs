@@ -13,7 +13,7 @@ use crate::input::warn;
 
 pub struct Report<'a> {
     /// Each node, and where its file goes.
-    pub paths: BTreeMap<&'a str, Option<&'a PathBuf>>,
+    pub paths: BTreeMap<&'a str, Option<PathBuf>>,
     pub json: bool,
     pub results: BTreeMap<String, Value>,
 }
@@ -50,10 +50,12 @@ impl Report<'_> {
                 out.flush()?;
             }
             ["started", node, functions] => {
-                warn(&format!(
-                    "recording on {node} ({functions} function{}); Ctrl-C stops",
-                    if functions == "1" { "" } else { "s" }
-                ));
+                let traced = match functions {
+                    "0" => String::new(),
+                    "1" => " (1 function)".into(),
+                    _ => format!(" ({functions} functions)"),
+                };
+                warn(&format!("recording on {node}{traced}; Ctrl-C stops"));
             }
             ["progress", node, text] => warn(&format!("{node}: {text}")),
             ["error", node, text] => {
@@ -72,7 +74,7 @@ impl Report<'_> {
             }
             ["done", node, files, ref rest @ ..] => {
                 let mut done = figures(rest);
-                let path = self.paths.get(node).copied().flatten().filter(|_| files != "0");
+                let path = self.paths.get(node).and_then(Option::as_ref).filter(|_| files != "0");
                 done["file"] =
                     path.map(|path| harmless(&path.to_string_lossy()).into_owned()).into();
                 self.results.insert(node.into(), done);
@@ -122,13 +124,30 @@ impl Report<'_> {
         lines
     }
 
-    /// Fails if any node did.
+    /// Writes the results, and fails if any node did.
     pub fn conclude(self, out: &mut impl Write) -> Result<()> {
         let written = if self.json {
             writeln!(out, "{:#}", json!({"nodes": object(self.results.clone())}))
         } else {
             self.text().iter().try_for_each(|line| writeln!(out, "{}", harmless(line)))
         };
+        self.check()?;
+        Ok(written?)
+    }
+
+    /// The files that have arrived.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let has_file =
+            |node: &str| self.results.get(node).is_some_and(|result| result["file"].is_string());
+        self.paths
+            .iter()
+            .filter(|(node, _)| has_file(node))
+            .filter_map(|(_, path)| path.clone())
+            .collect()
+    }
+
+    /// Fails if any node did.
+    pub fn check(&self) -> Result<()> {
         let failed = Vec::from_iter(
             self.results
                 .iter()
@@ -136,6 +155,6 @@ impl Report<'_> {
                 .map(|(node, _)| &**node),
         );
         ensure!(failed.is_empty(), "failed on {}", failed.join(", "));
-        Ok(written?)
+        Ok(())
     }
 }

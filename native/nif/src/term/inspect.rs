@@ -57,6 +57,21 @@ impl<'a> Env<'a> {
         }
     }
 
+    pub fn is_number(self, term: Term<'a>) -> bool {
+        // SAFETY: the env and the term are live; any kind of term may be asked.
+        unsafe { sys::enif_is_number(self.0, term.0) != 0 }
+    }
+
+    pub fn is_pid(self, term: Term<'a>) -> bool {
+        // SAFETY: the env and the term are live; any kind of term may be asked.
+        unsafe { sys::enif_is_pid(self.0, term.0) != 0 }
+    }
+
+    pub fn is_reference(self, term: Term<'a>) -> bool {
+        // SAFETY: the env and the term are live; any kind of term may be asked.
+        unsafe { sys::enif_is_ref(self.0, term.0) != 0 }
+    }
+
     pub fn is_binary(self, term: Term<'a>) -> bool {
         // SAFETY: the env and the term are live; any kind of term may be asked.
         unsafe { sys::enif_is_binary(self.0, term.0) != 0 }

@@ -109,8 +109,8 @@ impl<'a> Env<'a> {
         unsafe { filled!(|out| sys::enif_get_map_size(self.0, map.0, out)) }
     }
 
-    pub fn map_get(self, map: Term<'a>, key: Atom) -> Option<Term<'a>> {
-        let key = key.as_c_arg();
+    pub fn map_get<'k>(self, map: Term<'a>, key: impl Into<Term<'k>>) -> Option<Term<'a>> {
+        let key = key.into().0;
         // SAFETY: the env and the terms are live; any kind of term may be asked.
         unsafe { filled!(|out| sys::enif_get_map_value(self.0, map.0, key, out)) }
             .map(|value| self.wrap(value))

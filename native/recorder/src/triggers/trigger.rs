@@ -16,13 +16,13 @@ pub enum Condition {
     Exception,
     /// Such a call has run this long.
     Slow(i64),
-    /// A process exits, and the host says that the reason is abnormal.
-    AbnormalExit,
+    /// A process exits, and the host says that the reason fits.
+    Exit,
     /// A garbage collection took this long.
     LongGc(i64),
     /// Any event of this kind.
     Event(Kind),
-    /// The host says so: a mark or a signal.
+    /// The host says so: a mark, a signal, a log event or a threshold.
     Told,
 }
 

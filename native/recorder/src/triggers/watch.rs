@@ -94,7 +94,7 @@ impl Watch {
             Condition::Return => kind == ReturnFrom,
             Condition::Exception => kind == ExceptionFrom,
             Condition::Slow(_) => matches!(kind, ReturnFrom | ExceptionFrom),
-            Condition::AbnormalExit => kind == Exit,
+            Condition::Exit => kind == Exit,
             Condition::LongGc(_) => {
                 matches!(kind, GcMinorStart | GcMinorEnd | GcMajorStart | GcMajorEnd)
             }
@@ -106,7 +106,7 @@ impl Watch {
             triggers: triggers.iter().cloned().map(Armed::new).collect(),
             by_kind: Kind::ALL.map(|kind| mask(&|on| hears(on, kind))),
             unconditional: mask(&|on| matches!(on, Condition::Event(_))),
-            approvable: mask(&|on| matches!(on, Condition::AbnormalExit | Condition::Told)),
+            approvable: mask(&|on| matches!(on, Condition::Exit | Condition::Told)),
             timed: mask(&|on| matches!(on, Condition::Slow(_) | Condition::LongGc(_))),
             processes: OnceLock::new(),
             is_crowded: AtomicBool::new(false),

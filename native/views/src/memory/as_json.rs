@@ -1,15 +1,10 @@
 //! A memory report as JSON, in bytes.
 
-use ferrotrace_analysis::Gauge;
 use serde_json::{Value, json};
 
 use super::report::Report;
-use crate::json::object;
+use crate::json::{gauge, object};
 use crate::text::harmless;
-
-fn gauge(gauge: &Gauge) -> Value {
-    json!({"first": gauge.first, "last": gauge.last, "min": gauge.min, "max": gauge.max, "growth": gauge.growth()})
-}
 
 /// One trace's report.
 pub fn as_json(report: &Report) -> Value {
@@ -45,10 +40,11 @@ pub fn as_json(report: &Report) -> Value {
         })
     });
     let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        json!({"name": harmless(name), "heap": gauge(heap), "binaries": gauge(binaries), "collections": heap.samples})
+        json!({"name": harmless(name), "heap": gauge(heap), "binaries": gauge(binaries), "collections": binaries.samples})
     });
     json!({
         "node": harmless(report.node),
+        "unexplained": report.unexplained,
         "interval_ns": report.interval,
         "intervals": Value::from_iter(intervals),
         "kinds": Value::from_iter(kinds),

@@ -3,16 +3,12 @@
 use ferrotrace_analysis::Gauge;
 
 use super::report::Report;
-use crate::text::{bytes, columns, duration, harmless};
+use crate::text::{bytes, columns, duration, growth, harmless};
 
 const KINDS: [&str; 6] = ["total", "processes", "binary", "ets", "code", "atom"];
 const CULPRITS: usize = 5;
 
 type Rows = Vec<Vec<String>>;
-
-fn growth(count: i64) -> String {
-    format!("{}{}", if count > 0 { "+" } else { "" }, bytes(count))
-}
 
 fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Rows {
     [heading.iter().map(|name| name.to_string()).collect()].into_iter().chain(rows).collect()
@@ -28,18 +24,22 @@ fn culprits(report: &Report) -> Rows {
         )
     });
     let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        let (heap, binaries) = (heap.growth(), binaries.growth());
-        (
-            heap + binaries,
-            format!("process {name}: {} of heap, {} in binaries", growth(heap), growth(binaries)),
-        )
+        let mut text = format!("process {name}: {} of heap", growth(heap.growth()));
+        if binaries.samples > 0 {
+            text += &format!(", {} in binaries", growth(binaries.growth()));
+        }
+        (heap.growth() + binaries.growth(), text)
     });
     let mut all = Vec::from_iter(tables.chain(processes).filter(|(grown, _)| *grown > 0));
     all.sort_by_key(|(grown, _)| -grown);
-    table(
-        &["growth", "grew most"],
-        all.into_iter().take(CULPRITS).map(|(grown, text)| vec![growth(grown), text]),
-    )
+    all.truncate(CULPRITS);
+    let unexplained = report.unexplained.filter(|&bytes| bytes > 0);
+    all.extend(
+        unexplained.map(|bytes| {
+            (bytes, "not explained by any table or process that the trace has".into())
+        }),
+    );
+    table(&["growth", "grew most"], all.into_iter().map(|(grown, text)| vec![growth(grown), text]))
 }
 
 fn sections(report: &Report) -> [Rows; 6] {
@@ -93,11 +93,12 @@ fn sections(report: &Report) -> [Rows; 6] {
         .concat()
     });
     let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        let sizes = [heap.last, heap.max, binaries.last].map(bytes);
+        let held = if binaries.samples > 0 { bytes(binaries.last) } else { "?".into() };
+        let sizes = [bytes(heap.last), bytes(heap.max), held];
         [
             &[growth(heap.growth() + binaries.growth())],
             &sizes[..],
-            &[heap.samples.to_string(), name.clone()],
+            &[binaries.samples.to_string(), name.clone()],
         ]
         .concat()
     });

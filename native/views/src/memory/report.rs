@@ -26,7 +26,9 @@ pub struct Report<'a> {
     pub allocators: Vec<(&'a str, &'a Allocator)>,
     pub tables: Vec<NamedTable<'a>>,
     /// Heaps and binaries.
-    pub processes: Vec<(String, &'a [Gauge; 2])>,
+    pub processes: Vec<(String, [Gauge; 2])>,
+    /// The bytes of the node's growth that no table's or process's accounts for.
+    pub unexplained: Option<i64>,
 }
 
 fn ranked<K: Ord + Clone, V>(
@@ -72,7 +74,15 @@ impl<'a> Report<'a> {
         let both = |[heap, binaries]: &&[Gauge; 2]| {
             (heap.growth() + binaries.growth(), heap.last + binaries.last)
         };
+        let processes = memory.processes();
+        let grown = (memory.tables.values().map(|table| table.bytes.whole.growth()))
+            .chain(processes.values().map(|gauges| both(&gauges).0));
+        let explained = grown.fold(0, i64::saturating_add).max(0);
         Report {
+            unexplained: memory
+                .kinds
+                .get("total")
+                .map(|total| total.whole.growth().saturating_sub(explained).max(0)),
             node: meta.node(),
             interval: kinds.iter().fold(interval, |widest, (_, series)| widest.max(series.width())),
             kinds,
@@ -81,9 +91,9 @@ impl<'a> Report<'a> {
                 .into_iter()
                 .map(named)
                 .collect(),
-            processes: ranked(&memory.processes, limit, both)
+            processes: ranked(&processes, limit, both)
                 .into_iter()
-                .map(|(id, gauges)| (label(id), gauges))
+                .map(|(id, gauges)| (label(id), *gauges))
                 .collect(),
         }
     }

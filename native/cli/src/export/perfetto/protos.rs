@@ -4,6 +4,7 @@ use prost::Message;
 
 pub const STATE_CLEARED: u32 = 1;
 pub const NEEDS_STATE: u32 = 2;
+pub const UNIT_COUNT: i32 = 2;
 pub const UNIT_BYTES: i32 = 3;
 
 pub const BEGIN: i32 = 1;

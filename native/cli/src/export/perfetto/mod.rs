@@ -1,18 +1,21 @@
 //! A timeline for Perfetto. A node is one of its processes, and an Erlang process one of its
 //! threads, with calls and messages on the thread's track and scheduling and GC on a second.
 
+mod protos;
+mod samples;
+
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
 use anyhow::Result;
 use ferrotrace_analysis::messages::Post;
 use ferrotrace_analysis::{Call, Done, FunctionId, Observer, Placement, Process, Spent};
-use ferrotrace_format::{Event, Kind, Meta, Parts, RecordKind, Term};
+use ferrotrace_format::{Event, Kind, Meta, Parts, RecordKind};
 use ferrotrace_views::text::harmless;
 use ferrotrace_views::{Label, Syntax, Wording};
 use prost::Message;
 
-use super::protos::*;
+use self::protos::*;
 use super::{Job, Written};
 
 const TERM_WIDTH: usize = 200;
@@ -91,19 +94,18 @@ impl Timeline {
         })
     }
 
-    fn other(&mut self, meta: &Meta, name: String, counts: bool) -> Option<u64> {
+    fn other(&mut self, meta: &Meta, name: String, unit: Option<i32>) -> Option<u64> {
         // In a group of their own, or they would stand below every process.
         let group = (self.node(meta), String::new());
         let group = self.others.get(&group).copied().unwrap_or_else(|| {
-            let track = self.child(0, &format!("{}: memory and notices", meta.node()), None);
+            let track = self.child(0, &format!("{}: samples and notices", meta.node()), None);
             *self.others.entry(group).or_insert(track)
         });
         let key = (group, name);
         if !self.others.contains_key(&key)
-            && (!counts || self.others.len() < MAX_COUNTERS * self.nodes.len())
+            && (unit.is_none() || self.others.len() < MAX_COUNTERS * self.nodes.len())
         {
-            let track =
-                self.child(key.0, &key.1, counts.then_some(CounterDescriptor { unit: UNIT_BYTES }));
+            let track = self.child(key.0, &key.1, unit.map(|unit| CounterDescriptor { unit }));
             self.others.insert(key.clone(), track);
         }
         self.others.get(&key).copied()
@@ -186,31 +188,14 @@ impl Timeline {
         );
     }
 
-    fn sample(&mut self, time: i64, data: &Term, meta: &Meta) {
-        let number = |entry: &Term, key| entry.get(key).and_then(Term::as_integer);
-        let kinds = ["total", "processes", "binary", "ets", "code", "atom"]
-            .map(|kind| (format!("memory {kind}"), number(data, kind)));
-        let tables = data.get("tables").map_or(&[][..], Term::items).iter().filter_map(|table| {
-            let bytes = number(table, "bytes")?.saturating_add(number(table, "binaries")?);
-            Some((format!("table {}", table.get("name")?.as_atom()?), Some(bytes)))
-        });
-        let mut drawn = HashSet::new();
-        for (name, counter_value) in
-            kinds.into_iter().chain(tables).filter(|(_, value)| value.is_some())
-        {
-            // Of tables with one name, the first and largest has the track.
-            if let Some(track) = self.other(meta, name, true).filter(|&track| drawn.insert(track)) {
-                self.emit(time, track, COUNTER, TrackEvent { counter_value, ..Default::default() });
-            }
-        }
-    }
-
     fn instant(&mut self, process: Option<&Process>, event: &Event, meta: &Meta) {
         let Ok(parts) = event.parts() else { return };
         let time = event.time.saturating_add(meta.first_offset);
         let (record, text) = (event.record(), self.text(event.kind, &parts, meta));
         let name = match &record {
-            Some((RecordKind::Memory, data)) => return self.sample(time, data, meta),
+            Some((RecordKind::Memory, data)) => return self.memory_sample(time, data, meta),
+            Some((RecordKind::Processes, data)) => return self.process_sample(time, data, meta),
+            Some((RecordKind::Cpu, data)) => return self.cpu_sample(time, data, meta),
             _ if event.kind == Kind::Record => text.trim_start_matches("ferrotrace: "),
             _ => event.kind.name(),
         };
@@ -220,7 +205,7 @@ impl Timeline {
             ..Default::default()
         };
         let Some(process) = process else {
-            let track = self.other(meta, "ferrotrace".into(), false).unwrap_or_default();
+            let track = self.other(meta, "ferrotrace".into(), None).unwrap_or_default();
             return self.emit(time, track, INSTANT, instant);
         };
         match (event.kind, &parts.extra) {
@@ -301,5 +286,5 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (mut replay, events) = job.scope.replay(&job.input, timeline, drain)?;
     replay.finish(events.metas());
     out.write_all(&replay.observer.bytes)?;
-    Ok(Written { caveats: replay.caveats, events })
+    Ok(job.written(replay.caveats, events))
 }

@@ -1,0 +1,142 @@
+%% How true the CPU samples are, and what it costs to leave sampling on.
+-module(bench_sample).
+
+-export([run/0, accuracy/1]).
+
+-define(ROUNDS, 10).
+-define(ALONE_REQUESTS, 500).
+-define(SAMPLED_MS, 800).
+
+-spec run() -> ok.
+run() ->
+    io:format("~nCPU samples of a server with seven kinds of work~n"),
+    lists:foreach(fun accuracy/1, [[], ["+JPperf", "map"], ["+JPperf", "fp"]]),
+    io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
+    cost(),
+    bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).
+
+-spec accuracy([string()]) -> ok.
+accuracy(Flags) ->
+    Rounds = bench:in_peer(Flags ++ bench:no_busy_waiting(), fun() ->
+        Server = ft_work:start(),
+        [round_of(Server) || _ <- lists:seq(1, ?ROUNDS)]
+    end),
+    Samples = lists:append([Some || {_, Some, _} <- Rounds]),
+    Timed = shares(lists:append([Times || {Times, _, _} <- Rounds])),
+    Sampled = shares([{ft_work:kind_of(Stack), Ns} || #{stack := Stack, ns := Ns} <- Samples]),
+    Differences = [abs(maps:get(Kind, Sampled, 0) - Share) || {Kind, Share} <- maps:to_list(Timed)],
+    Stacks = [Sample || #{pid := Pid} = Sample <- Samples, is_pid(Pid)],
+    Whole = [Sample || Sample <- Stacks, not is_map_key(cut_at, Sample)],
+    Coverage = lists:sum([Ns || #{ns := Ns} <- Samples]) / lists:sum([Cpu || {_, _, Cpu} <- Rounds]),
+    io:format("  with the flags ~p, timed alone and sampled:~n   ", [Flags]),
+    [io:format(" ~s ~.1f ~.1f,", [Kind, map_get(Kind, Timed), maps:get(Kind, Sampled, 0.0)]) || Kind <- ft_work:kinds()],
+    io:nl(),
+    bench:row("the greatest difference in shares, in points", lists:max(Differences), {at_most, 8}),
+    bench:row("the samples' time off the VM's CPU time, in percent", abs(100 * Coverage - 100), {at_most, 10}),
+    bench:row("stacks that reach their root, in percent", 100 * length(Whole) / length(Stacks), {at_least, 97}).
+
+%% Gives each kind's CPU time alone, the samples of all kinds together, and the VM's CPU time meanwhile.
+-spec round_of(pid()) -> {[{atom(), integer()}], [map()], integer()}.
+round_of(Server) ->
+    Alone = fun(Kind) -> bench:cpu_time(fun() -> ft_work:request(Server, lists:duplicate(?ALONE_REQUESTS, Kind)) end) end,
+    Times = [{Kind, Alone(Kind)} || Kind <- ft_work:kinds()],
+    {ok, Trace} = ferrotrace:start([], #{sample_cpu => 1000}),
+    Until = erlang:monotonic_time(millisecond) + ?SAMPLED_MS,
+    Cpu = bench:cpu_time(fun() -> serve_until(Server, Until) end),
+    {ok, _} = ferrotrace:stop(Trace),
+    {Times, samples(Trace), Cpu}.
+
+-spec serve_until(pid(), integer()) -> ok.
+serve_until(Server, Until) ->
+    ft_work:request(Server, ft_work:kinds()),
+    case erlang:monotonic_time(millisecond) < Until of
+        true -> serve_until(Server, Until);
+        false -> ok
+    end.
+
+-spec samples(ferrotrace:source()) -> [map()].
+samples(Source) ->
+    Keep = fun({ferrotrace, cpu, Sample, _}, Samples) -> [Sample | Samples]; (_, Samples) -> Samples end,
+    element(2, {ok, _, _} = ferrotrace:fold(Keep, [], Source)).
+
+-spec shares([{atom(), integer()}]) -> #{atom() => float()}.
+shares(Times) ->
+    ByKind = maps:remove(other, maps:groups_from_list(fun({Kind, _}) -> Kind end, fun({_, Ns}) -> Ns end, Times)),
+    All = lists:sum(lists:append(maps:values(ByKind))),
+    maps:map(fun(_, Some) -> 100 * lists:sum(Some) / All end, ByKind).
+
+%% A paced service: a hundred servers, which together get about 4,000 requests a second.
+-spec service() -> fun((Ms :: pos_integer()) -> ok).
+service() ->
+    Servers = [ft_work:start() || _ <- lists:seq(1, 100)],
+    fun(Ms) ->
+        Start = erlang:monotonic_time(millisecond),
+        Client = fun(Offset, Server) ->
+            Request = fun(Due) ->
+                Timer = erlang:start_timer(Start + Due, self(), due, [{abs, true}]),
+                receive {timeout, Timer, due} -> ft_work:request(Server, [loops, bifs, tables, maps, nif]) end
+            end,
+            spawn_monitor(fun() -> lists:foreach(Request, lists:seq(Offset rem 25, Ms - 1, 25)) end)
+        end,
+        Clients = [Client(Offset, Server) || {Offset, Server} <- lists:enumerate(Servers)],
+        lists:foreach(fun({_, Monitor}) -> receive {'DOWN', Monitor, _, _, normal} -> ok end end, Clients)
+    end.
+
+-spec cost() -> ok.
+cost() ->
+    Rounds = bench:in_peer(bench:no_busy_waiting(), fun() ->
+        Serve = service(),
+        Untraced = fun() -> bench:cpu_time(fun() -> Serve(2000) end) end,
+        Traced = fun() -> while_on(Untraced) end,
+        {bench:rounds(24, [{untraced, Untraced}, {control, Untraced}, {traced, Traced}]), own_clocks(Serve)}
+    end),
+    {Ratios, {All, Handler, Drain, Idle}} = Rounds,
+    bench:row("the service's CPU time over untraced", bench:ratio(traced, untraced, Ratios), {at_most, 1.01}),
+    bench:row("the same for an untraced control", bench:ratio(control, untraced, Ratios)),
+    bench:row("the service's CPU time, in percent of one core", All / 1.0e8),
+    bench:row("our signal handler, in percent of the service's CPU time", 100 * Handler / All),
+    bench:row("our thread", 100 * Drain / All),
+    bench:row("our processes, as what an idle node's schedulers gain", 100 * Idle / All),
+    bench:row("the three together", 100 * (Handler + Drain + Idle) / All, {at_most, 1}).
+
+-spec while_on(fun(() -> Result)) -> Result.
+while_on(Fun) ->
+    Trigger = #{on => {log, error}, do => {snapshot, bench:scratch("sampled-%i.ftr")}},
+    {ok, Trace} = ferrotrace:start([], #{sample_cpu => true, sample_processes => 1000, triggers => [Trigger]}),
+    %% The first samples have the libraries' symbols read.
+    ft_work:spin(30000000),
+    timer:sleep(300),
+    try Fun() after ferrotrace:stop(Trace) end.
+
+%% Nanoseconds in ten seconds: of the whole VM, and of each part of ours.
+-spec own_clocks(fun((pos_integer()) -> ok)) -> {integer(), integer(), integer(), integer()}.
+own_clocks(Serve) ->
+    Sleep = fun() -> timer:sleep(10000) end,
+    Untraced = bench:cpu_time(Sleep),
+    while_on(fun() ->
+        {Handler, Drain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+        All = bench:cpu_time(fun() -> Serve(10000) end),
+        {LaterHandler, LaterDrain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+        Idle = bench:cpu_time(Sleep) - (drain_time() - LaterDrain) - Untraced,
+        {All, LaterHandler - Handler, LaterDrain - Drain, Idle}
+    end).
+
+-spec drain_time() -> integer().
+drain_time() ->
+    lists:sum([
+        element(1, string:to_integer(Times))
+     || Task <- filelib:wildcard("/proc/self/task/*"),
+        file:read_file(Task ++ "/comm") =:= {ok, <<"ferrotrace\n">>},
+        {ok, Times} <- [file:read_file(Task ++ "/schedstat")]
+    ]).
+
+-spec bytes_per_sample() -> float().
+bytes_per_sample() ->
+    Path = bench:scratch("samples.ftr"),
+    bench:in_peer([], fun() ->
+        Serve = service(),
+        {ok, Trace} = ferrotrace:start([], #{sample_cpu => true, file => Path, overwrite => true}),
+        Serve(20000),
+        {ok, #{bytes := Bytes}} = ferrotrace:stop(Trace),
+        Bytes / length(samples(Path))
+    end).

@@ -1,0 +1,116 @@
+//! Follows `processes` records: the leading processes, and the load of each node.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ferrotrace_format::{Function, Id, Meta, Term};
+
+use crate::gauge::{Gauge, number, place};
+
+const MAX_LEADERS: usize = 20_000;
+const MAX_NODES: usize = 1000;
+const MAX_UNANSWERED: usize = 100;
+const MAX_FRAMES: usize = 64;
+/// The kinds of scheduler, as the records name them.
+pub const SCHEDULERS: [&str; 3] = ["normal", "dirty_cpu", "dirty_io"];
+
+/// A process, over the samples that it is in.
+#[derive(Debug, Default, Clone)]
+#[allow(missing_docs)]
+pub struct Leader {
+    pub mailbox: Gauge,
+    pub memory: Gauge,
+    pub reductions: Gauge,
+    /// Its rates in those samples, added up.
+    rates: i64,
+    /// These three are from the last of them.
+    pub status: Option<Arc<str>>,
+    /// Innermost first.
+    pub stack: Vec<Function>,
+    pub time: i64,
+}
+
+/// One trace's samples.
+#[derive(Debug, Default)]
+pub struct Load {
+    /// The monotonic times of the samples.
+    pub times: Gauge,
+    /// How many processes there were.
+    pub total: Gauge,
+    /// How many a sample has measured.
+    pub scanned: Gauge,
+    /// The length of the run queues, for each of [`SCHEDULERS`].
+    pub run_queues: [Gauge; 3],
+    /// Those that did not answer some sample in time.
+    pub unanswered: BTreeSet<Arc<Id>>,
+    /// By pid.
+    pub leaders: HashMap<Arc<Id>, Leader>,
+    /// For each of [`SCHEDULERS`]: the nanoseconds that they were busy, and that were measured.
+    busy: [(f64, f64); 3],
+}
+
+impl Load {
+    /// The part of the time that one of [`SCHEDULERS`] worked, from zero to one.
+    pub fn busy(&self, kind: usize) -> Option<f64> {
+        let (busy, measured) = self.busy[kind];
+        (measured > 0.0).then(|| busy / measured)
+    }
+
+    /// Whether the process was among the leaders at the end.
+    pub fn is_current(&self, leader: &Leader) -> bool {
+        leader.time == self.times.last
+    }
+
+    /// Its mean reductions a second over the whole trace, as far as the samples have seen them.
+    pub fn reduction_rate(&self, leader: &Leader) -> i64 {
+        leader.rates / (self.times.samples as i64 - 1).max(1)
+    }
+}
+
+/// By the trace's [`Meta::identity`].
+#[derive(Default)]
+pub struct Leaders(pub BTreeMap<u64, Load>);
+
+impl Leaders {
+    /// Takes the data of a `processes` record.
+    pub fn take(&mut self, data: &Term, time: i64, meta: &Meta) {
+        if self.0.len() >= MAX_NODES && !self.0.contains_key(&meta.identity) {
+            return;
+        }
+        let (load, time) =
+            (self.0.entry(meta.identity).or_default(), time.clamp(i64::MIN / 2, i64::MAX / 2));
+        let elapsed =
+            if load.times.samples == 0 { 0.0 } else { (time - load.times.last).max(0) as f64 };
+        load.times.add(time);
+        load.total.add(number(data.get("total")));
+        load.scanned.add(number(data.get("scanned")));
+        for (index, kind) in SCHEDULERS.into_iter().enumerate() {
+            load.run_queues[index]
+                .add(number(data.get("run_queues").and_then(|all| all.get(kind))));
+            if let Some(&Term::Float(busy)) = data.get("busy").and_then(|all| all.get(kind)) {
+                load.busy[index].0 += busy.clamp(0.0, 1.0) * elapsed;
+                load.busy[index].1 += elapsed;
+            }
+        }
+        let list = |key| data.get(key).map_or(&[][..], Term::items).iter();
+        let room = MAX_UNANSWERED.saturating_sub(load.unanswered.len());
+        load.unanswered.extend(list("unanswered").filter_map(Term::as_id).take(room).cloned());
+        for entry in list("top") {
+            let Some(id) = entry.get("pid").and_then(Term::as_id) else { continue };
+            place(&mut load.leaders, id, MAX_LEADERS, |leader| leader.time).take(entry, time);
+        }
+    }
+}
+
+impl Leader {
+    fn take(&mut self, entry: &Term, time: i64) {
+        self.mailbox.add(number(entry.get("mailbox")));
+        self.memory.add(number(entry.get("memory")));
+        self.reductions.add(number(entry.get("reductions")));
+        self.rates = self.rates.saturating_add(number(entry.get("reduction_rate")));
+        self.status = entry.get("status").and_then(Term::as_atom).map(Arc::from);
+        let frames = entry.get("stack").map_or(&[][..], Term::items).iter().take(MAX_FRAMES);
+        self.stack = frames.filter_map(Term::as_function).collect();
+        self.time = time;
+    }
+}

@@ -1,0 +1,119 @@
+//! `ferrotrace profile`: samples running nodes for a while, and says what they did.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use ferrotrace_analysis::{By, Profile};
+use ferrotrace_format::Term;
+use ferrotrace_views::Syntax;
+use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping, ProcessTable, overview};
+
+use super::controller::map;
+use super::{Nodes, options};
+use crate::choice;
+use crate::export::{self, Job};
+use crate::input::Input;
+use crate::scope::ScopeFlags;
+
+/// So many functions fit on a screen, under the processes.
+const ROWS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    nodes: Nodes,
+    /// For how long to sample
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = options::milliseconds)]
+    max_time: i64,
+    /// Also keep the trace (.ftr, or a folder/), or draw a flame graph (.svg)
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Replace a trace that exists
+    #[arg(long)]
+    overwrite: bool,
+    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
+    #[arg(long)]
+    load: bool,
+    /// Samples a second of each busy scheduler
+    #[arg(long, value_name = "HZ", default_value = "99", value_parser = options::hertz)]
+    sample_cpu: i64,
+    /// How many functions; 0 for all [default: 10, with --json 0]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    /// How to write names
+    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
+    syntax: Syntax,
+}
+
+fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let Arguments { nodes, max_time, output, overwrite, load, sample_cpu, limit, syntax } =
+        arguments;
+    let (picture, kept) = match output {
+        Some(path) if has_ending(path, "html") => {
+            bail!("profile writes a trace (.ftr) or a flame graph (.svg)")
+        }
+        Some(path) if has_ending(path, "svg") => (Some(path), None),
+        other => (None, other.clone()),
+    };
+    if let Some(folder) =
+        picture.map(std::path::absolute).transpose()?.map(|path| path.with_file_name(""))
+    {
+        ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
+    }
+    let scratch = tempfile::tempdir()?;
+    let interval = Term::Integer((max_time / 5).clamp(100, 1000));
+    let options = map([
+        ("file", Term::atom("ferrotrace_spool")),
+        ("max_time", Term::Integer(*max_time)),
+        ("sample_cpu", Term::Integer(*sample_cpu)),
+        ("sample_processes", interval.clone()),
+        ("sample_memory", interval),
+    ]);
+    let request = vec![
+        ("command", Term::atom("record")),
+        ("spec", Term::List(Vec::new())),
+        ("options", options),
+    ];
+    let report = nodes.run(
+        request,
+        Some((&kept.unwrap_or(scratch.path().into()), *overwrite)),
+        *load,
+        out,
+    )?;
+
+    let input = Input::new(report.files(), nodes.json);
+    if !input.files.is_empty() {
+        show(&input, input.most_rows(*limit, ROWS), *syntax, out)?;
+        if let Some(picture) = picture {
+            export::flame(
+                &Job::of_samples(input.quiet(), picture.clone(), *syntax),
+                &mut io::sink(),
+            )?;
+        }
+    }
+    report.check()
+}
+
+fn show(input: &Input, limit: usize, syntax: Syntax, out: &mut impl Write) -> Result<()> {
+    let (mut replay, events) =
+        ScopeFlags::default().replay(input, Profile::new(By::Function), |_| Ok(()))?;
+    let metas = events.metas();
+    Profile::finish(&mut replay, &metas);
+    let table =
+        |grouping| CpuTable::new(CpuView::new(&replay, &metas, syntax), grouping, None, &|_| true);
+    let (functions, processes) = (
+        table(Grouping::By(By::Function)),
+        ProcessTable::new(&replay.leaders, &metas, syntax, None),
+    );
+    let as_json = || {
+        let mut view = samples::json::cpu(&functions, limit, events.is_complete());
+        view["cpu_by_process"] = samples::json::cpu_rows(&table(Grouping::Kind), limit);
+        samples::json::with_processes(view, &processes, limit)
+    };
+    Ok(input.show(as_json, || overview(&processes, &functions, limit), out)?)
+}

@@ -1,0 +1,187 @@
+//! One trace's CPU samples, as `cpu` records at the trace's own rate.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use ferrotrace_format::{BlockWriter, CpuState, Fields, FunctionKey, Kind, RecordKind};
+use ferrotrace_recorder::{Feed, FeedBlocks};
+use rustc_hash::FxHashMap;
+
+use super::Refusal;
+use super::code::CodeMap;
+use super::layout::Layout;
+use super::naming::Sample;
+use super::session::{Spender, Subscription, Usage};
+use super::signal;
+use crate::atoms;
+use crate::term::{Term, tags};
+
+/// A sample waits for the next count of atoms, which covers all code that it can be of, for at most
+/// this long. Every scheduler may be stuck.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a scheduler last told of the VM.
+#[derive(Clone, Copy)]
+struct Bearing {
+    at: Instant,
+    vm_time: i64,
+    atom_count: u64,
+}
+
+static BEARING: Mutex<Option<Bearing>> = Mutex::new(None);
+
+pub fn take_bearing(vm_time: i64, atom_count: u64) {
+    let bearing = Bearing { at: Instant::now(), vm_time, atom_count };
+    // The count may have been read a while ago, by another trace. It never falls.
+    let mut known = BEARING.lock().unwrap_or_else(PoisonError::into_inner);
+    let atom_count = known.map_or(0, |known| known.atom_count).max(atom_count);
+    *known = Some(Bearing { atom_count, ..bearing });
+}
+
+impl Bearing {
+    fn vm_time(&self, at: Instant) -> i64 {
+        let nanoseconds = |duration: Duration| duration.as_nanos() as i64;
+        self.vm_time + nanoseconds(at.duration_since(self.at))
+            - nanoseconds(self.at.duration_since(at))
+    }
+
+    /// Atoms are numbered from zero, and are never freed. So one below the count exists.
+    fn knows(&self, function: FunctionKey) -> bool {
+        let exists = |word| tags::atom_index(word).is_some_and(|index| index < self.atom_count);
+        exists(function.module) && exists(function.name)
+    }
+}
+
+pub struct CpuFeed {
+    subscription: Subscription,
+    /// In nanoseconds, as are the other numbers.
+    period: i64,
+    waiting: VecDeque<Usage>,
+    /// The CPU time that is in no record yet, which is less than half a period either way.
+    owed: FxHashMap<Spender, i64>,
+    handler_time: u64,
+}
+
+impl CpuFeed {
+    pub fn start(layout: Layout, code: Arc<CodeMap>, hertz: u32) -> Result<Self, Refusal> {
+        let period = Duration::from_secs(1) / hertz.max(1);
+        Ok(CpuFeed {
+            subscription: Subscription::new(layout, code, period)?,
+            period: period.as_nanos() as i64,
+            waiting: VecDeque::new(),
+            owed: FxHashMap::default(),
+            handler_time: signal::handler_time(),
+        })
+    }
+
+    /// A record stands for a whole number of periods. That thins out a faster sampler's samples,
+    /// makes up for a kernel that ticks slower than was asked, and compresses well.
+    fn weigh(&mut self, usage: &Usage) -> i64 {
+        let owed = self.owed.entry(usage.spender.clone()).or_default();
+        *owed += usage.nanoseconds as i64;
+        let weight = (*owed + self.period / 2) / self.period * self.period;
+        *owed -= weight;
+        weight
+    }
+}
+
+impl Feed for CpuFeed {
+    fn pull(&mut self, is_urgent: bool, blocks: &mut FeedBlocks) -> i64 {
+        let began = Instant::now();
+        self.waiting.extend(self.subscription.take(is_urgent));
+        let Some(bearing) = *BEARING.lock().unwrap_or_else(PoisonError::into_inner) else {
+            return i64::MAX;
+        };
+        let horizon = bearing.at.max(began.checked_sub(PATIENCE).unwrap_or(bearing.at)).min(began);
+        let due = self.waiting.iter().take_while(|usage| is_urgent || usage.at <= horizon).count();
+        for usage in Vec::from_iter(self.waiting.drain(..due)) {
+            let weight = self.weigh(&usage);
+            if weight > 0 {
+                let write = |block: &mut _, time| write(block, time, &usage, weight, &bearing);
+                blocks.write(bearing.vm_time(usage.at), write);
+            }
+        }
+        bearing.vm_time(horizon)
+    }
+
+    fn take_cost(&mut self) -> u64 {
+        let now = signal::handler_time();
+        now - std::mem::replace(&mut self.handler_time, now)
+    }
+}
+
+/// The parts that seldom change stand together, which makes them compress to a few bytes.
+fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing: &Bearing) {
+    let nothing = Sample {
+        pid: 0,
+        state: CpuState::Native,
+        stack: Vec::new(),
+        cut_at: None,
+        native: None,
+        initial_call: None,
+    };
+    let Sample { pid, state, stack, cut_at, native, initial_call } =
+        usage.sample.as_deref().unwrap_or(&nothing);
+    let initial_call = initial_call.filter(|&call| bearing.knows(call) && is_telling(call));
+    let write_text = |block: &mut BlockWriter, key, text: &str| {
+        block.atom(key);
+        block.binary(text.as_bytes(), text.len());
+    };
+    let optional =
+        [cut_at.is_some(), native.is_some(), initial_call.is_some(), usage.sample.is_none()];
+
+    block.begin(Kind::Record, *pid, time, Fields::default());
+    block.atom(RecordKind::Cpu.name());
+    block.map(4 + optional.into_iter().filter(|&is_present| is_present).count());
+    block.atom("ns");
+    block.integer(weight);
+    block.atom("state");
+    block.atom(state.name());
+    native.as_ref().inspect(|name| write_text(block, "native", name));
+    match &usage.spender {
+        Spender::Scheduler(_) => {}
+        Spender::Threads(kind) => write_text(block, "thread", kind),
+        Spender::Lost => {
+            block.atom("lost");
+            block.atom("true");
+        }
+    }
+    block.atom("stack");
+    block.list();
+    stack.iter().for_each(|&function| write_function(block, function, bearing));
+    block.end();
+    if let Some(frames) = cut_at {
+        block.atom("cut_at");
+        block.integer(*frames as i64);
+    }
+    if let Some(function) = initial_call {
+        block.atom("initial_call");
+        write_function(block, function, bearing);
+    }
+    block.atom("pid");
+    if *pid == 0 {
+        block.atom("undefined")
+    } else {
+        _ = block.word(*pid)
+    }
+    block.finish();
+}
+
+/// Processes that were spawned with a fun, or through `proc_lib`, all begin alike.
+fn is_telling(initial_call: FunctionKey) -> bool {
+    let is_in = |module| Term::from(module).atom() == Some(initial_call.module);
+    !is_in(atoms::erlang()) && !is_in(atoms::proc_lib()) && !is_in(atoms::erts_internal())
+}
+
+fn write_function(block: &mut BlockWriter, function: FunctionKey, bearing: &Bearing) {
+    if bearing.knows(function) {
+        let symbol = block.function(function);
+        block.symbol(symbol);
+    } else {
+        block.tuple(3);
+        block.atom("_");
+        block.atom("_");
+        block.integer(0);
+    }
+}

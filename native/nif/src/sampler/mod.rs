@@ -1,0 +1,124 @@
+//! The CPU sampler, for the JIT on x86-64 Linux. docs/architecture.md has the method.
+//!
+//! Each part uses only those listed before it:
+//!
+//! 1. `memory` reads this OS process's memory without ever faulting, and `threads` lists its threads.
+//! 2. `unwind`, `symbols`, `code` and `layout` find out beforehand what a sample needs to know.
+//! 3. `capture` takes one raw sample, and `signal` has it run on each busy scheduler. Only these two,
+//!    and the lookups that they call, run in the signal handler.
+//! 4. `naming` turns addresses into functions, on a trace's drain thread.
+//! 5. `session` is the node's one sampler, and `feed` one trace's share of it.
+//!
+//! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
+
+mod capture;
+mod code;
+mod feed;
+mod layout;
+mod memory;
+mod naming;
+mod session;
+mod signal;
+mod symbols;
+mod threads;
+mod unwind;
+
+use std::sync::{Arc, OnceLock};
+
+use ferrotrace_format::FunctionKey;
+use rustler::{Atom, Encoder, Env, NifUnitEnum, Term};
+
+use self::capture::RawSample;
+use self::code::CodeMap;
+use self::feed::CpuFeed;
+use self::layout::{Known, Layout};
+use self::naming::Namer;
+use crate::control::Handle;
+use crate::resource::Resource;
+use crate::{atoms, term};
+
+/// Why there are no stacks. `native/views/src/samples/notes.rs` has a sentence for each.
+#[derive(NifUnitEnum, Clone, Copy)]
+#[rustler(encode)]
+enum Refusal {
+    MemoryUnreadable,
+    UnknownVm,
+    SignalTaken,
+    NoTimers,
+}
+
+/// What is known before the sampler starts.
+struct Prepared {
+    code: Arc<CodeMap>,
+    /// It is set once a sample of a known stack has come out right.
+    layout: OnceLock<Layout>,
+}
+
+fn answer(env: Env, result: Result<(), Refusal>) -> Term {
+    result.map_or_else(|why| env.error_tuple(why), |()| atoms::ok().encode(env))
+}
+
+fn key((module, name, arity): (Atom, Atom, u8)) -> FunctionKey {
+    let word = |atom: Atom| term::Term::from(atom).atom().unwrap_or(0);
+    FunctionKey { module: word(module), name: word(name), arity }
+}
+
+/// Reads the tables of all loaded libraries, which takes some tens of milliseconds.
+#[rustler::nif(schedule = "DirtyIo")]
+fn cpu_prepare() -> Result<Resource<Prepared>, Refusal> {
+    let code = CodeMap::read(None).ok_or(Refusal::MemoryUnreadable)?;
+    Ok(Resource(Arc::new(Prepared { code: Arc::new(code), layout: OnceLock::new() })))
+}
+
+/// Learns the VM's layout from the calling process, and then samples that process as the signal
+/// handler would. `stack` is what has to come out, beginning with this NIF.
+#[rustler::nif]
+fn cpu_check(
+    env: Env,
+    prepared: Resource<Prepared>,
+    stack: Vec<(Atom, Atom, u8)>,
+    initial_call: (Atom, Atom, u8),
+) -> bool {
+    let stack = Vec::from_iter(stack.into_iter().map(key));
+    let check = || {
+        let known = Known {
+            env: env.as_c_arg().addr(),
+            pid: term::Term::from(env.pid().encode(env)).tracee()?,
+            current: *stack.first()?,
+            initial: key(initial_call),
+        };
+        let (mut layout, mut raw) = (Layout::learn(&known)?, Box::<RawSample>::default());
+        capture::capture_here(&layout, &prepared.code, &mut raw);
+        (layout.nif_return, layout.root) = (raw.entry, *raw.erlang.last()?);
+        capture::capture_here(&layout, &prepared.code, &mut raw);
+        let sample = Namer::default().name(&raw, &layout, &prepared.code, false);
+        (sample.pid == known.pid && sample.stack == stack && sample.cut_at.is_none())
+            .then(|| _ = prepared.layout.set(layout))
+    };
+    check().is_some()
+}
+
+/// The recorder gets samples from now until it ends. Call `cpu_tick` first.
+#[rustler::nif(schedule = "DirtyIo")]
+fn cpu_start(env: Env, handle: Handle, prepared: Resource<Prepared>, hertz: u32) -> Term {
+    let start = || {
+        let layout = *prepared.layout.get().ok_or(Refusal::UnknownVm)?;
+        let feed = CpuFeed::start(layout, prepared.code.clone(), hertz)?;
+        handle.recorder().attach(Box::new(feed));
+        Ok(())
+    };
+    answer(env, start())
+}
+
+/// Tells the sampler what only a scheduler can know: the VM's time, and how many atoms there are.
+#[rustler::nif]
+fn cpu_tick(env: Env, atom_count: u64) -> Term {
+    term::monotonic_time().inspect(|&time| feed::take_bearing(time, atom_count));
+    answer(env, if signal::is_taken() { Err(Refusal::SignalTaken) } else { Ok(()) })
+}
+
+/// The nanoseconds that the signal handler has taken since the library was loaded.
+#[rustler::nif]
+fn cpu_handler_time() -> u64 {
+    signal::handler_time()
+}

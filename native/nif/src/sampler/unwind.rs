@@ -1,0 +1,120 @@
+//! Steps from a native function to its caller, by a table that is made beforehand from a library's
+//! `.eh_frame`. A step allocates nothing and locks nothing.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext,
+    UnwindSection, UnwindTableRow, X86_64,
+};
+
+use super::memory::{WORD, Window};
+
+/// The registers that unwinding follows.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub pc: usize,
+    pub rsp: usize,
+    pub rbp: usize,
+}
+
+/// Where the caller's stack pointer is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Frame {
+    FromRsp(i32),
+    FromRbp(i32),
+    Unknown,
+}
+
+/// It holds from its address up to the next row's.
+#[derive(Clone, Copy)]
+struct Row {
+    /// From the library's start.
+    offset: u32,
+    frame: Frame,
+    /// Where the caller's `rbp` is saved, from the caller's stack pointer. Zero if it is unchanged.
+    saved_rbp: i32,
+}
+
+#[derive(Default)]
+pub struct Table {
+    base: usize,
+    rows: Vec<Row>,
+}
+
+fn rule(row: &UnwindTableRow<usize>) -> Option<(Frame, i32)> {
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    let frame = match register {
+        X86_64::RSP => Frame::FromRsp(offset.try_into().ok()?),
+        X86_64::RBP => Frame::FromRbp(offset.try_into().ok()?),
+        _ => return None,
+    };
+    let saved_rbp = match row.register(X86_64::RBP) {
+        None | Some(RegisterRule::SameValue) => 0,
+        Some(RegisterRule::Offset(offset)) => offset.try_into().ok()?,
+        Some(_) => return None,
+    };
+    (row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some((frame, saved_rbp))
+}
+
+impl Table {
+    /// For a library that starts at `base`. `segment` is a copy of its memory from `segment_start`,
+    /// which holds `.eh_frame_hdr` at `header` and `.eh_frame`.
+    pub fn new(base: usize, segment: &[u8], segment_start: usize, header: usize) -> Option<Self> {
+        let from = |address: usize| segment.get(address.checked_sub(segment_start)?..);
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header as u64);
+        let index = EhFrameHdr::new(from(header)?, NativeEndian).parse(&bases, 8).ok()?;
+        let frames_start = index.eh_frame_ptr().direct().ok()?;
+        let frames = EhFrame::new(from(frames_start as usize)?, NativeEndian);
+        let (bases, index) = (bases.set_eh_frame(frames_start), index.table()?);
+
+        let (mut table, mut context) = (Table { base, rows: Vec::new() }, UnwindContext::new());
+        // The index is sorted by address.
+        let mut functions = index.iter(&bases);
+        while let Ok(Some((_, place))) = functions.next() {
+            let place = index.pointer_to_offset(place).ok()?;
+            let Ok(function) = frames.fde_from_offset(&bases, place, EhFrame::cie_from_offset)
+            else {
+                continue;
+            };
+            let Ok(mut rows) = function.rows(&frames, &bases, &mut context) else { continue };
+            let mut end = function.initial_address();
+            while let Ok(Some(row)) = rows.next_row() {
+                table.push(row.start_address(), rule(row))?;
+                end = row.end_address();
+            }
+            table.push(end, None)?;
+        }
+        table.rows.shrink_to_fit();
+        Some(table)
+    }
+
+    fn push(&mut self, address: u64, rule: Option<(Frame, i32)>) -> Option<()> {
+        let offset = (address as usize).checked_sub(self.base)?.try_into().ok()?;
+        let (frame, saved_rbp) = rule.unwrap_or((Frame::Unknown, 0));
+        self.rows.pop_if(|last| last.offset == offset);
+        if self.rows.last().is_none_or(|last| (last.frame, last.saved_rbp) != (frame, saved_rbp)) {
+            self.rows.push(Row { offset, frame, saved_rbp });
+        }
+        Some(())
+    }
+
+    /// The registers as the caller will have them. `place` is an address inside the instruction
+    /// that the function is at.
+    pub fn step(&self, place: usize, now: Registers, stack: &mut Window) -> Option<Registers> {
+        let offset = place.checked_sub(self.base)?;
+        let after = self.rows.partition_point(|row| row.offset as usize <= offset);
+        let row = self.rows.get(after.checked_sub(1)?)?;
+        let rsp = match row.frame {
+            Frame::FromRsp(offset) => now.rsp.checked_add_signed(offset as isize)?,
+            Frame::FromRbp(offset) => now.rbp.checked_add_signed(offset as isize)?,
+            Frame::Unknown => return None,
+        };
+        if rsp <= now.rsp {
+            return None;
+        }
+        let rbp = match row.saved_rbp {
+            0 => now.rbp,
+            saved => stack.word(rsp.checked_add_signed(saved as isize)?)?,
+        };
+        Some(Registers { pc: stack.word(rsp.checked_sub(WORD)?)?, rsp, rbp })
+    }
+}

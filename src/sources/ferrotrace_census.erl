@@ -1,0 +1,100 @@
+%% Measures the node's processes, a bounded number at a time, and tells how each has changed.
+%%
+%% A pass over very many processes takes several looks. Only processes that are of some weight are
+%% remembered from one pass to the next, so an idle crowd takes no memory but for the list of its pids.
+-module(ferrotrace_census).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/1, look/2]).
+
+-export_type([t/0, row/0, coverage/0]).
+
+%% For each millisecond between two looks, this many processes are measured, within these bounds.
+-define(PER_MS, 20).
+-define(FEWEST, 1000).
+-define(MOST, 50000).
+%% A process with fewer reductions and bytes than these is not remembered.
+-define(NOTABLE_REDUCTIONS, 2000).
+-define(NOTABLE_BYTES, 100000).
+
+%% The rate is in reductions a second, and the growth in bytes, since the process was last measured.
+%% Both are zero where that is not known.
+-type row() :: #{
+    pid := pid(),
+    mailbox := non_neg_integer(),
+    memory := non_neg_integer(),
+    reductions := non_neg_integer(),
+    reduction_rate := non_neg_integer(),
+    growth := integer()
+}.
+%% How many processes this look measured, and how many the node has.
+-type coverage() :: #{scanned := non_neg_integer(), total := pos_integer(), unanswered := [pid()]}.
+%% Times are monotonic microseconds.
+-type measured() :: {Reductions :: non_neg_integer(), Bytes :: non_neg_integer(), Time :: integer()}.
+
+-record(census, {
+    per_look :: pos_integer(),
+    %% Those that this pass has yet to measure.
+    left = [] :: [pid()],
+    this_pass = #{} :: #{pid() => measured()},
+    last_pass = #{} :: #{pid() => measured()},
+    %% When each of the two began.
+    began :: integer() | undefined,
+    last_began :: integer() | undefined
+}).
+
+-opaque t() :: #census{}.
+
+-spec new(IntervalMs :: pos_integer()) -> t().
+new(Interval) ->
+    #census{per_look = min(?MOST, max(?FEWEST, ?PER_MS * Interval))}.
+
+%% Measures the next processes of the pass, and the watched ones in any case.
+-spec look(Watched :: [pid()], t()) -> {[row()], coverage(), t()}.
+look(Watched, #census{left = [], this_pass = Finished, began = Began} = Census) ->
+    Now = erlang:monotonic_time(microsecond),
+    Next = Census#census{left = processes(), this_pass = #{}, last_pass = Finished, began = Now, last_began = Began},
+    look(Watched, Next);
+look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Census) ->
+    Turn = lists:sublist(Left, PerLook),
+    {Answers, Unanswered} = ferrotrace_ask:each(fun measure/1, lists:usort(Watched ++ Turn) -- [self()]),
+    Notable = [{Pid, Measured} || {Pid, {_, Measured}} <- Answers, is_notable(Measured)],
+    Coverage = #{scanned => length(Answers), total => erlang:system_info(process_count), unanswered => Unanswered},
+    Next = Census#census{
+        left = lists:nthtail(length(Turn), Left),
+        this_pass = maps:merge(Earlier, maps:from_list(Notable))
+    },
+    {[row(Pid, Mailbox, Measured, Census) || {Pid, {Mailbox, Measured}} <- Answers], Coverage, Next}.
+
+-spec measure(pid()) -> {Mailbox :: non_neg_integer(), measured()} | undefined.
+measure(Pid) ->
+    case process_info(Pid, [message_queue_len, reductions, memory]) of
+        [{_, Mailbox}, {_, Reductions}, {_, Bytes}] ->
+            {Mailbox, {Reductions, Bytes, erlang:monotonic_time(microsecond)}};
+        undefined ->
+            undefined
+    end.
+
+-spec is_notable(measured()) -> boolean().
+is_notable({Reductions, Bytes, _}) ->
+    Reductions >= ?NOTABLE_REDUCTIONS orelse Bytes >= ?NOTABLE_BYTES.
+
+-spec row(pid(), non_neg_integer(), measured(), t()) -> row().
+row(Pid, Mailbox, {Reductions, Bytes, Time} = Measured, Census) ->
+    {EarlierReductions, EarlierBytes, EarlierTime} = earlier(Pid, Measured, Census),
+    Rate = (Reductions - EarlierReductions) * 1000000 div max(1, Time - EarlierTime),
+    #{
+        pid => Pid, mailbox => Mailbox, memory => Bytes, reductions => Reductions,
+        reduction_rate => max(0, Rate), growth => Bytes - EarlierBytes
+    }.
+
+%% A notable process that the last pass does not have was new or insignificant then.
+-spec earlier(pid(), measured(), t()) -> measured().
+earlier(Pid, Now, #census{this_pass = This, last_pass = Last, last_began = LastBegan}) ->
+    case {This, Last, is_notable(Now)} of
+        {#{Pid := Measured}, _, _} -> Measured;
+        {_, #{Pid := Measured}, _} -> Measured;
+        {_, _, true} when LastBegan =/= undefined -> {0, 0, LastBegan};
+        _ -> Now
+    end.

@@ -1,0 +1,108 @@
+%% The source of the `processes` records of `sample_processes`: the leading processes, and the load.
+-module(ferrotrace_processes).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-behaviour(ferrotrace_source).
+
+-export([interval/1, init/2, sample/2]).
+
+%% A record has this many leaders by each measure.
+-define(LEADERS, [{mailbox, 6}, {memory, 8}, {growth, 4}, {reduction_rate, 8}]).
+-define(FRAMES, 8).
+%% What names a leader is asked anew in one of so many samples. Before OTP 27 that copies its dictionary.
+-define(RENAME_EVERY, 10).
+
+-record(processes, {
+    recorder :: ferrotrace_recorder:t(),
+    census :: ferrotrace_census:t(),
+    schedulers :: ferrotrace_schedulers:t(),
+    thresholds :: ferrotrace_thresholds:t(),
+    %% The last sample's leaders, which the next one measures in any case.
+    leaders = #{} :: #{pid() => ferrotrace_names:identity()},
+    samples = 0 :: non_neg_integer()
+}).
+
+-spec interval(ferrotrace_options:t()) -> pos_integer() | off.
+interval(Options) ->
+    maps:get(sample_processes, Options, off).
+
+%% It matters most on a node where a process of normal priority waits long for its turn.
+-spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #processes{}.
+init(Recorder, #{options := Options} = Plan) ->
+    process_flag(priority, high),
+    #processes{
+        recorder = Recorder,
+        census = ferrotrace_census:new(interval(Options)),
+        schedulers = ferrotrace_schedulers:start(),
+        thresholds = ferrotrace_thresholds:new(mailbox, Recorder, Plan)
+    }.
+
+-spec sample(ferrotrace_source:occasion(), #processes{}) -> #processes{}.
+sample(snapshot, State) ->
+    State;
+sample(Occasion, #processes{recorder = Recorder, thresholds = Thresholds, samples = Samples} = State) ->
+    {Load, Schedulers} = load(Occasion, State#processes.schedulers),
+    Watched = maps:keys(State#processes.leaders) ++ ferrotrace_thresholds:above(Thresholds),
+    {Rows, #{unanswered := Unanswered} = Coverage, Census} = ferrotrace_census:look(Watched, State#processes.census),
+    Known = case Samples rem ?RENAME_EVERY of 0 -> #{}; _ -> State#processes.leaders end,
+    {Top, Leaders} = describe(leaders(Rows), Known, Recorder),
+    ferrotrace_recorder:sample(Recorder, processes, undefined, maps:merge(Coverage#{top => Top}, Load)),
+    Mailboxes = [{Pid, Length} || #{pid := Pid, mailbox := Length} <- Rows, Length > 0],
+    State#processes{
+        census = Census,
+        schedulers = Schedulers,
+        thresholds = ferrotrace_thresholds:check(Mailboxes, Unanswered, Thresholds),
+        leaders = Leaders,
+        samples = Samples + 1
+    }.
+
+%% The first sample has no stretch of time to say how busy the schedulers were in.
+-spec load(ferrotrace_source:occasion(), ferrotrace_schedulers:t()) -> {map(), ferrotrace_schedulers:t()}.
+load(first, Schedulers) ->
+    {run_queues(), Schedulers};
+load(_, Schedulers) ->
+    Queues = run_queues(),
+    {Use, Next} = ferrotrace_schedulers:take(Schedulers),
+    Busy = [{Kind, min(1.0, Active / Total)} || {Kind, {Active, Total}} <- maps:to_list(Use), Total > 0],
+    {Queues#{busy => maps:from_list(Busy)}, Next}.
+
+-spec run_queues() -> #{run_queues := #{atom() => non_neg_integer()}}.
+run_queues() ->
+    [DirtyIo, DirtyCpu | Normal] = lists:reverse(erlang:statistics(run_queue_lengths_all)),
+    #{run_queues => #{normal => lists:sum(Normal), dirty_cpu => DirtyCpu, dirty_io => DirtyIo}}.
+
+-spec leaders([ferrotrace_census:row()]) -> [ferrotrace_census:row()].
+leaders(Rows) ->
+    lists:uniq(lists:flatmap(fun({Measure, Count}) -> greatest(Measure, Count, Rows) end, ?LEADERS)).
+
+%% Few rows get past the least of those so far, so this is much quicker than sorting them all.
+-spec greatest(atom(), pos_integer(), [ferrotrace_census:row()]) -> [ferrotrace_census:row()].
+greatest(Measure, Count, Rows) ->
+    Add = fun
+        (#{Measure := Value} = Row, [{Least, _} | Others]) when Value > Least -> lists:merge([{Value, Row}], Others);
+        (_, Best) -> Best
+    end,
+    [Row || {_, #{} = Row} <- lists:reverse(lists:foldl(Add, lists:duplicate(Count, {0, none}), Rows))].
+
+%% Gives the entries of `top`, and what names each.
+-spec describe([ferrotrace_census:row()], #{pid() => ferrotrace_names:identity()}, ferrotrace_recorder:t()) ->
+    {[map()], #{pid() => ferrotrace_names:identity()}}.
+describe(Rows, Known, Recorder) ->
+    Ask = fun(Pid) ->
+        Identity = case Known of #{Pid := Same} -> Same; #{} -> ferrotrace_names:learn(Recorder, Pid) end,
+        case process_info(Pid, [status, current_stacktrace]) of
+            [{_, Status}, {_, Stack}] -> {Identity, #{status => Status, stack => frames(Stack)}};
+            undefined -> undefined
+        end
+    end,
+    {Answers, _} = ferrotrace_ask:each(Ask, [Pid || #{pid := Pid} <- Rows]),
+    Entry = fun(#{pid := Pid} = Row) ->
+        {Identity, Activity} = proplists:get_value(Pid, Answers, {#{}, #{stack => []}}),
+        maps:merge(maps:remove(growth, Row), maps:merge(Identity, Activity))
+    end,
+    {lists:map(Entry, Rows), maps:from_list([{Pid, Identity} || {Pid, {Identity, _}} <- Answers])}.
+
+-spec frames(erlang:stacktrace()) -> [mfa()].
+frames(Stack) ->
+    [{Module, Name, Arity} || {Module, Name, Arity, _} <- lists:sublist(Stack, ?FRAMES), is_integer(Arity)].

@@ -1,0 +1,60 @@
+/* Native work for the CPU sampler to find, and a library that takes its signal. */
+#include <erl_nif.h>
+#include <signal.h>
+#include <string.h>
+
+__attribute__((noinline)) unsigned long ft_churn(unsigned long steps) {
+    volatile unsigned long state = 1;
+    while (steps-- > 0) state = state * 6364136223846793005UL + 1;
+    return state;
+}
+
+static ERL_NIF_TERM spin(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    unsigned long steps;
+    if (!enif_get_ulong(env, argv[0], &steps)) return enif_make_badarg(env);
+    return enif_make_int(env, ft_churn(steps) & 1);
+}
+
+static volatile int is_released;
+
+/* Tells the process in its argument, and keeps its scheduler until release/0. */
+static ERL_NIF_TERM block(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    ErlNifPid told;
+    if (!enif_get_local_pid(env, argv[0], &told)) return enif_make_badarg(env);
+    is_released = 0;
+    enif_send(env, &told, NULL, enif_make_atom(env, "blocking"));
+    while (!is_released) ft_churn(1000);
+    return enif_make_atom(env, "ok");
+}
+
+static ERL_NIF_TERM release(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    is_released = 1;
+    return enif_make_atom(env, "ok");
+}
+
+static void on_signal(int number) {}
+
+static ERL_NIF_TERM take_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    struct sigaction action;
+    memset(&action, 0, sizeof action);
+    action.sa_handler = on_signal;
+    action.sa_flags = SA_ONSTACK | SA_RESTART;
+    return enif_make_atom(env, sigaction(SIGPROF, &action, NULL) == 0 ? "ok" : "error");
+}
+
+static ERL_NIF_TERM has_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    struct sigaction action;
+    sigaction(SIGPROF, NULL, &action);
+    return enif_make_atom(env, action.sa_handler == on_signal ? "true" : "false");
+}
+
+static ErlNifFunc functions[] = {
+    {"spin", 1, spin, 0},
+    {"dirty_spin", 1, spin, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"block", 1, block, 0},
+    {"release", 0, release, 0},
+    {"take_signal", 0, take_signal, 0},
+    {"has_signal", 0, has_signal, 0},
+};
+
+ERL_NIF_INIT(ft_work, functions, NULL, NULL, NULL, NULL)

@@ -1,0 +1,73 @@
+%% A server with several kinds of work, each of which fits in one time slice.
+-module(ft_work).
+
+-export([start/0, kinds/0, request/2, kind_of/1, deep/2, loop/1]).
+-export([init/1, handle_call/3, handle_cast/2]).
+-export([loops/1, bifs/1, tables/1, maps/1, nif/1, dirty_nif/1, collections/1]).
+-export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, has_signal/0]).
+
+-on_load(load/0).
+
+load() ->
+    erlang:load_nif(filename:rootname(code:where_is_file("ft_work.beam")), 0).
+
+spin(_) -> erlang:nif_error(not_loaded).
+dirty_spin(_) -> erlang:nif_error(not_loaded).
+block(_) -> erlang:nif_error(not_loaded).
+release() -> erlang:nif_error(not_loaded).
+take_signal() -> erlang:nif_error(not_loaded).
+has_signal() -> erlang:nif_error(not_loaded).
+
+kinds() ->
+    [loops, bifs, tables, maps, nif, dirty_nif, collections].
+
+start() ->
+    element(2, {ok, _} = gen_server:start(?MODULE, [], [{spawn_opt, [{min_heap_size, 100000}]}])).
+
+%% Does the work of these kinds in turn.
+request(Server, Kinds) ->
+    gen_server:call(Server, Kinds, infinity).
+
+%% The kind of work that a sampled stack is in.
+kind_of(Stack) ->
+    hd([Name || {?MODULE, Name, 1} <- Stack, lists:member(Name, kinds())] ++ [other]).
+
+init([]) ->
+    Table = ets:new(?MODULE, [ordered_set]),
+    ets:insert(Table, [{Key, lists:seq(1, 20)} || Key <- lists:seq(1, 1000)]),
+    Numbers = [erlang:phash2(Key) || Key <- lists:seq(1, 3000)],
+    {ok, #{table => Table, numbers => Numbers, map => maps:from_keys(lists:seq(1, 1000), 0)}}.
+
+handle_call(Kinds, _, State) ->
+    {reply, length([?MODULE:Kind(State) || Kind <- Kinds]), State}.
+
+handle_cast(_, State) ->
+    {noreply, State}.
+
+%% None of these ends in a tail call, so each stays on the stack.
+loops(_) -> [arithmetic(3000, 1)].
+bifs(#{numbers := Numbers}) -> [erlang:phash2(Numbers), erlang:phash2(Numbers, 77)].
+tables(#{table := Table}) -> [look_up(Table, 300)].
+maps(#{map := Map}) -> [map_size(update(Map, 500))].
+nif(_) -> [spin(30000)].
+dirty_nif(_) -> [dirty_spin(60000)].
+collections(_) -> [erlang:garbage_collect()].
+
+arithmetic(0, Sum) -> Sum;
+arithmetic(Steps, Sum) -> arithmetic(Steps - 1, ((Sum * 7919 + Steps) rem (Steps + 10007) * 31) rem (Steps + 101)).
+
+look_up(_, 0) -> ok;
+look_up(Table, Key) -> [_] = ets:lookup(Table, Key), look_up(Table, Key - 1).
+
+update(Map, 0) -> Map;
+update(Map, Key) -> update(Map#{Key => Key}, Key - 1).
+
+%% Runs the fun under this many frames, of two functions in turn.
+deep(0, Fun) -> [Fun()];
+deep(Depth, Fun) -> [deeper(Depth - 1, Fun)].
+
+deeper(Depth, Fun) -> [deep(Depth, Fun)].
+
+loop(Fun) ->
+    _ = Fun(),
+    loop(Fun).
