@@ -150,3 +150,16 @@ t_every_refusal_names_its_cause(Config) ->
         ft_record:cli(["status", "--node", "a"], env(Config))),
     ?assertMatch({match, _},
         re:run(element(2, cli(["status", "--node", "a"], [{env, [{"PATH", "/none"}]} | Config])), "no erl on PATH")).
+
+%% The second run loads another copy of the library, which has to get the signal too.
+t_profile_names_the_faults_of_a_bare_node(Config) ->
+    [Picture, Path] = [ft:path(Name, Config) || Name <- ["flame.svg", "kept.ftr"]],
+    Peer = node(a, bare, Config),
+    call(Peer, fun ft_sick:plant/0),
+    [begin
+        {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--load", "--max-time", "2s", "-o", Output], Config),
+        cpu_SUITE:names_the_faults(string:lexemes(unicode:characters_to_list(Text), "\n")),
+        ft_cluster:await_bare(Peer)
+    end || Output <- [Picture, Path]],
+    ?assertNotEqual(nomatch, binary:match(element(2, file:read_file(Picture)), <<"<title>ft_sick:hot/1 (">>)),
+    ?assertMatch({ok, [#{mfa := {ft_sick, hot, 1}} | _], _}, ferrotrace:analyze(Path)).

@@ -121,3 +121,25 @@ t_refusals_and_help(Config) ->
     ] ++ [{Command ++ ["--help"], 0, "^Examples:\n  ferrotrace"}
         || Command <- [[], ["info"], ["print"], ["top"], ["flame"], ["memory"], ["export"]]]],
     ?assertEqual({{ok, <<"earlier">>}, false}, {file:read_file(Out), filelib:is_file(Out ++ "2")}).
+
+t_a_flame_graph_folds_the_processes_that_only_waited(Config) ->
+    Path = ft:path("idle.ftr", Config),
+    ft_peer:run(fun() ->
+        Work = fun() ->
+            Idle = [spawn(ft_sick, blocked, []) || _ <- lists:seq(1, 3)],
+            ft:until(fun() -> lists:all(fun(Pid) -> process_info(Pid, status) =:= {status, waiting} end, Idle) end),
+            ft:await(spawn(ft_stacks, main, [sleeps])),
+            %% The idle ones have to wait a hundred times as long as they ran.
+            ft:await(spawn(timer, sleep, [1500]))
+        end,
+        Options = #{file => Path, call_tree => true, events => [running, procs]},
+        {ok, _, _} = ferrotrace:run(Work, "ft_sick, ft_stacks", Options)
+    end),
+    Titles = fun(Flags) ->
+        {0, Picture} = ft_record:cli(["flame", "-o", "-", Path | Flags]),
+        {match, All} = re:run(Picture, "<title>(.*?) \\(\\d", [global, {capture, [1], list}]),
+        lists:append(All)
+    end,
+    ?assertEqual(["ft_sick:blocked/0"],
+        ["ft_sick:blocked/0", "[3 processes that only waited]", "ft_stacks:main/1"] -- Titles([])),
+    ?assert(lists:member("(ft_stacks:main/1)", Titles(["--by-process"]))).

@@ -51,10 +51,11 @@ defmodule SurfaceTest do
       :ferrotrace_options.known(:start),
       ~w(file overwrite rotate ring ring_file print syntax tree
       only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
-      suspended max_events max_time max_bytes max_rate budget owner name triggers within)a
+      suspended max_events max_time max_bytes max_rate budget owner name triggers within sample_processes
+      sample_cpu)a
     )
 
-    assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit)a)
+    assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit samples)a)
     {:ok, trace} = :ferrotrace.start("Enum.sum/1")
     Enum.sum([])
     {:ok, summary} = :ferrotrace.stop(trace)
@@ -115,16 +116,18 @@ defmodule SurfaceTest do
           print:
             reading ++
               ~w(tree follow width only event match exclude slower-than around-trigger last),
-          top: reading ++ ~w(by callers sort limit),
-          flame: reading ++ ~w(output running),
+          top: reading ++ ~w(by callers sort limit samples),
+          flame: reading ++ ~w(output running samples by-process),
+          processes: reading ++ ~w(sort limit),
+          profile: nodes ++ ~w(max-time output overwrite load sample-cpu limit syntax),
           memory: reading ++ ~w(output interval limit),
-          export: reading ++ ~w(output running to every-event),
+          export: reading ++ ~w(output running samples by-process to every-event),
           status: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
             nodes ++
               ~w(output overwrite load print call-tree events procs children detail redact ring syntax
-            sample-memory max-time max-events max-bytes max-rate max-term-bytes budget)
+            sample-memory sample-processes sample-cpu max-time max-events max-bytes max-rate max-term-bytes budget)
         ] do
       assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
     end

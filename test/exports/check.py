@@ -18,8 +18,21 @@ def run(*arguments):
     return subprocess.run(arguments, check=True, stdout=subprocess.PIPE).stdout
 
 
-def export(name):
-    return run(cli, "export", "--to", name, "-o", "-", f"{folder}/run.ftr")
+def export(name, trace="run"):
+    return run(cli, "export", "--to", name, "-o", "-", f"{folder}/{trace}.ftr")
+
+
+def saved(name, trace):
+    with open(f"{folder}/{trace}.{name}", "wb") as file:
+        file.write(export(name, trace))
+    return file.name
+
+
+def check_pprof(trace, rows):
+    report = run("go", "tool", "pprof", "-top", "-unit=ns", "-nodefraction=0", "-symbolize=none", saved("pprof", trace))
+    for row in rows:
+        line = rf"(?m)% +{row['total_ns']}ns +[\d.]+% +{re.escape(row['name'])}$"
+        assert re.search(line, report.decode()), (line, report)
 
 
 rows = json.loads(run(cli, "top", "--json", f"{folder}/run.ftr"))["rows"]
@@ -36,10 +49,10 @@ with open(schema, encoding="utf-8") as file:
 assert sum(speedscope["profiles"][0]["weights"]) == sum(own.values())
 assert {"name": AWKWARD} in speedscope["shared"]["frames"]
 
-with open(f"{folder}/callgrind.out", "wb") as file:
-    file.write(export("callgrind"))
+check_pprof("run", [row for row in rows if row["name"] == "shop:request/1"])
+
 for inclusive, key in ("no", "own_ns"), ("yes", "total_ns"):
-    report = run("callgrind_annotate", "--threshold=100", "--auto=no", f"--inclusive={inclusive}", file.name)
+    report = run("callgrind_annotate", "--threshold=100", "--auto=no", f"--inclusive={inclusive}", saved("callgrind", "run"))
     for row in rows:
         line = rf"(?m)^ *{row[key]:,} .*:{re.escape(row['name'])}$"
         assert re.search(line, report.decode()), (line, report)
@@ -69,4 +82,20 @@ assert shown["running"] and shown["minor gc"]
 arrows = {flow for event in events for flow in event.terminating_flow_ids}
 assert len(arrows) == 30 and arrows <= {flow for event in events for flow in event.flow_ids}
 assert "table audit_log" in {tracks[e.track_uuid].name for e in events if e.type == TrackEvent.TYPE_COUNTER}
+
+sampled = json.loads(run(cli, "top", "--json", f"{folder}/sampled.ftr"))
+hot = [row for row in sampled["rows"] if row["name"] in ("ft_sick:hot/1", "ft_sick:worker/0")]
+assert len(hot) == 2, sampled
+check_pprof("sampled", hot)
+speedscope = json.loads(export("speedscope", "sampled"))
+with open(schema, encoding="utf-8") as file:
+    jsonschema.validate(speedscope, json.load(file))
+assert sum(speedscope["profiles"][0]["weights"]) == sampled["cpu_ns"]
+report = run("callgrind_annotate", "--threshold=100", "--auto=no", saved("callgrind", "sampled")).decode()
+assert re.search(rf"(?m)^ *{sampled['cpu_ns']:,} .*PROGRAM TOTALS", report), report
+assert re.search(rf"(?m)^ *{hot[0]['own_ns']:,} .*:ft_sick:hot/1$", report), report
+trace = Trace.FromString(export("perfetto", "sampled"))
+marks = collections.Counter(packet.track_event.name for packet in trace.packet)
+assert marks["ft_sick:hot/1"] == hot[0]["samples"], marks
+assert any(packet.track_descriptor.name.startswith("mailbox sick_blocked") for packet in trace.packet)
 print("Every export was accepted.")

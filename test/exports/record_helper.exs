@@ -18,3 +18,7 @@ trace =
 :ft_stacks.main(:odd_name)
 Ferrotrace.mark(:done)
 Ferrotrace.stop!(trace)
+
+# And one of CPU samples and process samples.
+:ft_sick.plant()
+Ferrotrace.profile!(1500, file: Path.join(folder, "sampled.ftr"), print: false)

@@ -21,6 +21,7 @@ main(Seconds, Seed) ->
         ets:delete_all_objects(ft_soak),
         soak(Seconds, Seed),
         io:format("~p~n", [lists:sort(ets:tab2list(ft_soak))]),
+        true = ets:lookup_element(ft_soak, sampled_stacks, 2) > 0,
         Loads = ets:match(ft_soak, {{loaded, '$1'}, '$2'}),
         Leaked = lists:sum([Count * map_get(Module, Leaks) || [Module, Count] <- Loads]),
         io:format("The VM leaks ~0p bytes of malloc's at each load: ~b in all~n", [Leaks, Leaked]),
@@ -75,7 +76,7 @@ spikes(Count, Seed) ->
 
 soak(Seconds, Seed) ->
     Until = erlang:monotonic_time(second) + Seconds,
-    Jobs = ft_load:all() ++ [fun upheaval/0 | lists:duplicate(?TRACERS, fun trace_once/0)],
+    Jobs = ft_load:all() ++ [fun upheaval/0, fun keep_sampling/0, fun use_sockets_and_files/0 | lists:duplicate(?TRACERS, fun trace_once/0)],
     Main = self(),
     Repeat = fun Repeat(Job) ->
         Timer = erlang:send_after(?ROUND_MS, Main, {hang, self()}),
@@ -86,6 +87,36 @@ soak(Seconds, Seed) ->
     Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end)
         || {N, Job} <- lists:enumerate(Jobs)],
     [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors].
+
+%% The sampler runs at its highest rate throughout. A purge of the library can kill this, or end the trace.
+keep_sampling() ->
+    Sample = fun() ->
+        {ok, Trace} = ferrotrace:open(#{sample_cpu => 1000, owner => self(), ring => 1 bsl 20}),
+        timer:sleep(2000),
+        Tally = fun({ferrotrace, cpu, #{stack := [_ | _]}, _}, Count) -> Count + 1; (_, Count) -> Count end,
+        {ok, Stacks, _} = ferrotrace:fold(Tally, 0, Trace),
+        count([{sampled_stacks, Stacks}])
+    end,
+    ft:await(spawn(fun() -> catch_all(Sample) end)).
+
+catch_all(Fun) ->
+    try Fun() catch error:_ -> timer:sleep(50) end.
+
+%% No signal may make one of these calls fail.
+use_sockets_and_files() ->
+    Bytes = rand:bytes(100000),
+    {ok, Listener} = gen_tcp:listen(0, [binary, {ip, loopback}, {active, false}, {packet, 4}]),
+    {ok, Client} = gen_tcp:connect({127, 0, 0, 1}, element(2, inet:port(Listener)), [binary, {packet, 4}]),
+    {ok, Server} = gen_tcp:accept(Listener),
+    [begin
+        ok = gen_tcp:send(Client, Bytes),
+        {ok, Bytes} = gen_tcp:recv(Server, 0),
+        ok = file:write_file("io.tmp", Bytes, [raw]),
+        {ok, Bytes} = file:read_file("io.tmp")
+    end || _ <- lists:seq(1, 20)],
+    [ok = gen_tcp:close(Socket) || Socket <- [Client, Server, Listener]],
+    count([{socket_and_file_rounds, 20}]),
+    timer:sleep(20).
 
 hang(Stuck) ->
     [erlang:display({Pid, process_info(Pid, [registered_name, status, current_stacktrace])}) || Pid <- processes()],

@@ -23,7 +23,8 @@ run(Folder) ->
 managed(Folder, Base) ->
     Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack",
         "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
-    Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1}]),
+    Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1},
+            {exit, "{_, [_ | _]}"}, {mailbox, 1}, {log, error}]),
         do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
     Toggle = #{on => {call, "ft_subject:caught"}, do => toggle},
     Owner = spawn(fun() ->
@@ -32,7 +33,8 @@ managed(Folder, Base) ->
     end),
     Options = maps:merge(Base,
         pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
-    Chosen = Options#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]),
+    Sampling = pick([#{}, #{sample_cpu => 1000}, #{sample_cpu => 1000, sample_processes => 50}]),
+    Chosen = (maps:merge(Options, Sampling))#{owner => Owner, procs => pick([all, new, existing]), call_tree => pick([true, false]),
         budget => pick([5, 0.01, infinity]),
         events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1],
         triggers => pick([[], [], [Snapshot], [Toggle]])},

@@ -82,7 +82,7 @@ proptest! {
         let calls = moves.iter().filter(|(kind, ..)| *kind == Kind::Call).count() as u64;
         let bytes = file(moves);
         let mut in_stacks = 0;
-        let add = |_: &[_], _, time| {
+        let add = |_, _: &[_], _, time| {
             in_stacks += time;
             Ok::<_, ()>(())
         };

@@ -6,6 +6,7 @@ use ferrotrace_analysis::{
     By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Trees,
 };
 use ferrotrace_format::{Event, Files, Meta, Step, external};
+use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
 use ferrotrace_views::{Syntax, Top};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -43,6 +44,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     Profile::finish(&mut profile, &metas);
     Top { replay: &profile, metas: &metas, syntax: Syntax::Elixir, order: None, callee: &|_| true }
         .lines(10);
+    let (view, by) = (CpuView::new(&profile, &metas, Syntax::Erlang), profile.observer.by);
+    let processes = ProcessTable::new(&profile.leaders, &metas, Syntax::Erlang, None);
+    overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), 10);
     Paths::finish(&mut paths, &metas);
-    let _ = paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _| Ok::<_, ()>(()));
+    let _ = paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _, _| Ok::<_, ()>(()));
 });

@@ -1,0 +1,253 @@
+%% `sample_cpu`: the stacks, their states, and what happens where there can be none.
+%% How near the shares come to the truth is a matter of timing, which bench_sample measures.
+-module(cpu_SUITE).
+-compile([export_all, nowarn_export_all]).
+-include_lib("stdlib/include/assert.hrl").
+
+all() -> ft:cases(?MODULE).
+
+init_per_suite(Config) ->
+    case {os:type(), erlang:system_info(system_architecture)} of
+        {{unix, linux}, "x86_64" ++ _} -> Config;
+        _ -> {skip, "stacks are sampled only on x86-64 Linux"}
+    end.
+
+end_per_suite(_) -> ok.
+
+sampling(Options) ->
+    element(2, {ok, _} = ferrotrace:start([], maps:merge(#{sample_cpu => 1000}, Options))).
+
+%% Waits until the ring has a sample that passes the test, and gives it.
+await(Trace, Test) ->
+    ft:until(fun() ->
+        timer:sleep(20),
+        case lists:search(Test, ft_record:records(cpu, Trace)) of {value, Sample} -> Sample; false -> false end
+    end).
+
+await_stack(Trace, Pid, State, Innermost) ->
+    await(Trace, fun
+        (#{pid := Found, state := Was, stack := Stack}) ->
+            {Found, Was} =:= {Pid, State} andalso lists:prefix(Innermost, Stack)
+    end).
+
+looping(Fun) ->
+    spawn(ft_work, loop, [Fun]).
+
+t_each_kind_of_work_has_its_stack(_) ->
+    [ft_peer:run(Flags, fun each_kind/0) || Flags <- [[], ["+JPperf", "fp"]]].
+
+each_kind() ->
+    Server = ft_work:start(),
+    Trace = sampling(#{}),
+    looping(fun() -> ft_work:request(Server, ft_work:kinds()) end),
+    Expected = [
+        {erlang, [{ft_work, arithmetic, 2}, {ft_work, loops, 1}]},
+        {native, [{erlang, phash2, 1}, {ft_work, bifs, 1}]},
+        {native, [{ets, lookup, 2}, {ft_work, look_up, 2}, {ft_work, tables, 1}]},
+        {native, [{ft_work, update, 2}, {ft_work, maps, 1}]},
+        {native, [{ft_work, spin, 1}, {ft_work, nif, 1}]},
+        {dirty, [{ft_work, dirty_spin, 1}, {ft_work, dirty_nif, 1}]},
+        {gc, [{erlang, garbage_collect, 0}, {ft_work, collections, 1}]}
+    ],
+    [begin
+        #{stack := Stack} = Sample = await_stack(Trace, Server, State, Innermost),
+        ?assertEqual({{proc_lib, init_p_do_apply, 3}, false}, {lists:last(Stack), is_map_key(cut_at, Sample)})
+    end || {State, Innermost} <- Expected],
+    await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"ft_churn">> end),
+    %% No kind of work is ever seen inside another.
+    Kinds = fun(Stack) -> [Name || {ft_work, Name, 1} <- Stack, lists:member(Name, ft_work:kinds())] end,
+    ?assertEqual([], [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace), length(Kinds(Stack)) > 1]).
+
+t_busy_waiting_and_other_threads_are_no_process(_) ->
+    ft_peer:run(["+sbwt", "very_long"], fun() ->
+        Trace = sampling(#{}),
+        looping(fun() -> timer:sleep(1) end),
+        Waiting = await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"waiting for work">> end),
+        ?assertMatch(#{pid := undefined, state := scheduler, stack := []}, Waiting),
+        ?assertMatch(#{pid := undefined, stack := []},
+            await(Trace, fun(Sample) -> maps:get(thread, Sample, none) =:= <<"ferrotrace">> end))
+    end).
+
+%% Both sides are CPU time, so a busy machine does not part them.
+t_the_samples_add_up_to_the_cpu_time(_) ->
+    ft_peer:run(fun() ->
+        Before = ferrotrace_tracer:os_cpu_time(),
+        [Slow, Fast] = [sampling(#{sample_cpu => Rate}) || Rate <- [20, 1000]],
+        Started = ferrotrace_tracer:os_cpu_time(),
+        Worker = looping(fun() -> ft_sick:hot(1000) end),
+        ft:until(fun() -> timer:sleep(50), ferrotrace_tracer:os_cpu_time() - Started > 2000000000 end),
+        exit(Worker, kill),
+        Stopping = ferrotrace_tracer:os_cpu_time(),
+        [begin
+            {ok, _} = ferrotrace:stop(Trace),
+            Times = [Ns || #{ns := Ns} <- ft_record:records(cpu, Trace)],
+            ?assert(lists:sum(Times) > 0.9 * (Stopping - Started)),
+            ?assert(lists:sum(Times) < 1.1 * (ferrotrace_tracer:os_cpu_time() - Before)),
+            ?assertEqual(Period, lists:foldl(fun gcd/2, 0, Times))
+        end || {Trace, Period} <- [{Slow, 50000000}, {Fast, 1000000}]]
+    end).
+
+gcd(A, 0) -> A;
+gcd(A, B) -> gcd(B, A rem B).
+
+t_a_deep_stack_keeps_both_ends(_) ->
+    ft_peer:run(fun() ->
+        Trace = sampling(#{}),
+        Pid = proc_lib:spawn(ft_work, deep, [100000, fun() -> ft_work:loop(fun() -> ft_sick:worker() end) end]),
+        #{stack := Stack, cut_at := Inner} = await_stack(Trace, Pid, erlang, [{ft_sick, hot, 1}, {ft_sick, worker, 0}]),
+        ?assertMatch({{proc_lib, init_p_do_apply, 3}, true}, {lists:last(Stack), Inner > 50}),
+        ?assert(length(Stack) - Inner > 20 andalso length(Stack) < 135)
+    end).
+
+%% Return frames hold pointers into the code that are no return addresses.
+t_stacks_are_true_beside_a_spec(_) ->
+    ft_peer:run(fun() ->
+        {ok, Trace} = ferrotrace:start("ft_sick:worker -> return", #{sample_cpu => 1000, budget => infinity}),
+        Pid = looping(fun ft_sick:worker/0),
+        ?assertMatch(#{stack := [{ft_sick, hot, 1}, {ft_sick, worker, 0}, {ft_work, loop, 1}]},
+            await_stack(Trace, Pid, erlang, [{ft_sick, hot, 1}])),
+        ?assertMatch({ok, [#{mfa := {ft_sick, worker, 0}, calls := _}], _}, ferrotrace:analyze(Trace)),
+        [_, First | _] = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{samples => true, print => To}) end),
+        ?assert(lists:suffix("ft_sick:hot/1", First), First),
+        Times = [element(tuple_size(Event), Event) || Event <- element(2, ferrotrace:fold(fun cons/2, [], Trace))],
+        ?assertEqual(lists:reverse(lists:sort(Times)), Times)
+    end).
+
+cons(Head, Tail) -> [Head | Tail].
+
+t_code_that_replaces_purged_code_has_its_own_name(_) ->
+    ft_peer:run(fun() ->
+        Trace = sampling(#{}),
+        [begin
+            Name = list_to_atom("spin_" ++ integer_to_list(Version)),
+            Source = lists:flatten(io_lib:format("~s(N) -> ~s((N * 7) rem 1001).", [Name, Name])),
+            {ok, Form} = erl_parse:parse_form(element(2, erl_scan:string(Source))),
+            Head = [{attribute, 1, module, passing}, {attribute, 1, export, [{Name, 1}]}],
+            {ok, passing, Code} = compile:forms(Head ++ [Form]),
+            {module, _} = code:load_binary(passing, "", Code),
+            Pid = spawn(passing, Name, [1]),
+            await_stack(Trace, Pid, erlang, [{passing, Name, 1}]),
+            code:delete(passing),
+            true = code:purge(passing)
+        end || Version <- lists:seq(1, 5)]
+    end).
+
+timers() ->
+    {ok, Text} = file:read_file("/proc/self/timers"),
+    length(binary:matches(Text, <<"ID:">>)).
+
+t_nothing_is_set_and_nothing_is_left(_) ->
+    ft_peer:run(fun() ->
+        Trace = sampling(#{sample_processes => 50}),
+        ft_record:assert_clean(),
+        %% OTP 25 and 26 have room for one trace that sets anything.
+        {ok, Other} = ferrotrace:start("ft_subject:id"),
+        await(Trace, fun(_) -> true end),
+        ?assert(timers() > 0),
+        Expected = case ft:otp() >= 27 of true -> ok; false -> {error, {busy, Other}} end,
+        ?assertEqual(Expected, ferrotrace:update(Trace, #{spec => "ft_subject:pair"})),
+        {ok, _} = ferrotrace:stop(Other),
+        ok = ferrotrace:update(Trace, #{spec => "ft_subject:id"}),
+        ft_subject:id(1),
+        {ok, _} = ferrotrace:stop(Trace),
+        ?assertEqual({[1], 0}, {ft_record:arguments(Trace), timers()}),
+        ft:until(fun() -> erlang:statistics(scheduler_wall_time) =:= undefined end),
+        ft_record:assert_clean()
+    end).
+
+t_with_the_signal_taken_time_is_by_process(_) ->
+    [ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        IsEarly andalso ft_work:take_signal(),
+        Trace = sampling(#{}),
+        ok = ft_work:take_signal(),
+        Pid = looping(fun ft_sick:worker/0),
+        register(busy_one, Pid),
+        ?assertMatch(#{stack := [], estimate := signal_taken},
+            await(Trace, fun(Sample) -> map_get(pid, Sample) =:= Pid andalso is_map_key(estimate, Sample) end)),
+        {ok, _} = ferrotrace:stop(Trace),
+        Lines = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{by => process, print => To}) end),
+        ?assertMatch([_], [Line || Line <- Lines, string:find(Line, "busy_one") =/= nomatch]),
+        ?assertEqual("note: CPU time is by process only, and estimated from reductions, because another library "
+            "in the VM has the signal SIGPROF", lists:last(Lines)),
+        ?assertEqual({true, 0}, {ft_work:has_signal(), timers()})
+    end) || IsEarly <- [true, false]].
+
+t_the_check_refuses_a_stack_that_is_not_as_expected(_) ->
+    {ok, Trace} = ferrotrace:open(#{}),
+    {ok, Recorder} = ferrotrace_registry:recorder(Trace),
+    {ok, Prepared} = ferrotrace_tracer:cpu_prepare(),
+    {initial_call, Initial} = process_info(self(), initial_call),
+    ?assertNot(ferrotrace_tracer:cpu_check(Prepared, [{ferrotrace_tracer, cpu_check, 3}, {lists, seq, 2}], Initial)),
+    ?assertEqual({error, unknown_vm}, ferrotrace_tracer:cpu_start(ferrotrace_recorder:handle(Recorder), Prepared, 99)),
+    {ok, _} = ferrotrace:stop(Trace).
+
+t_a_snapshot_and_a_subscriber_have_samples(Config) ->
+    Path = ft:path("shot.ftr", Config),
+    ft_peer:run(fun() ->
+        Trace = sampling(#{subscriber => self(), ring => 1 bsl 20}),
+        Pid = looping(fun ft_sick:worker/0),
+        ft:until(fun() ->
+            receive {ferrotrace, Trace, {events, Events}} ->
+                lists:any(fun({ferrotrace, cpu, #{pid := Found}, _}) -> Found =:= Pid end, Events)
+            end
+        end),
+        {ok, _} = ferrotrace:snapshot(Trace, Path),
+        ?assertMatch([_ | _], [Sample || #{pid := Found} = Sample <- ft_record:records(cpu, Path), Found =:= Pid])
+    end).
+
+t_options_are_checked(_) ->
+    [?assertEqual({error, {bad_option, Key, Value}}, ferrotrace:start([], #{Key => Value}))
+        || {Key, Value} <- [{sample_cpu, 0}, {sample_cpu, 1001}, {sample_cpu, yes}, {sample_processes, 1}]],
+    ?assertEqual({error, {keeps_nothing, sample_cpu}}, ferrotrace:start([], #{sample_cpu => true, detail => count})),
+    ?assertEqual({error, {bad_option, max_time, 0}}, ferrotrace:profile(0)).
+
+names_the_faults(Lines) ->
+    ?assert(length(Lines) =< 30, Lines),
+    [?assertMatch([_ | _], [Line || Line <- Lines, re:run(Line, Pattern, [unicode]) =/= nomatch], {Pattern, Lines})
+        || Pattern <- [
+            "schedulers \\d+% busy, run queue up to \\d+",
+            "\\d+ \x{d7} ft_sick:worker/0, \\d+% in ft_sick:hot/1$",
+            "^ *\\d+ +\\+\\d+ .* sick_blocked, waits in ft_sick:blocked/0$",
+            "\\d\\.\\dMiB +- .* sick_big, waits in ft_sick:big/1$",
+            "  ft_sick:hot/1$"
+        ]].
+
+t_a_profile_names_the_faults(_) ->
+    ft_peer:run(fun() ->
+        ft_sick:plant(),
+        names_the_faults(ft_record:output(fun(To) ->
+            ?assertMatch({ok, #{reason := max_time, files := []}}, ferrotrace:profile(2000, #{print => To}))
+        end))
+    end).
+
+t_the_views_of_a_file_agree(Config) ->
+    Path = ft:path("sick.ftr", Config),
+    ft_peer:run(fun() ->
+        ft_sick:plant(),
+        {ok, #{files := [Path]}} = ferrotrace:profile(1500, #{file => Path, print => false})
+    end),
+    Samples = ft_record:records(cpu, Path),
+    Sum = lists:sum([Ns || #{ns := Ns} <- Samples]),
+    {ok, Rows, _} = ferrotrace:analyze(Path),
+    ?assertEqual({length(Samples), Sum},
+        {lists:sum([N || #{samples := N} <- Rows]), lists:sum([Ns || #{own_ns := Ns} <- Rows])}),
+    ?assertEqual([lists:sum([Ns || #{ns := Ns, stack := Stack} <- Samples, lists:member({ft_sick, worker, 0}, Stack)])],
+        [Ns || #{mfa := {ft_sick, worker, 0}, total_ns := Ns} <- Rows]),
+    Folded = fun(Flags) ->
+        [string:split(Line, " ", trailing) || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Flags])]
+    end,
+    ?assertEqual(Sum, lists:sum([list_to_integer(Ns) || [_, Ns] <- Folded([])])),
+    ?assertMatch([_], [Stack || ["(ft_sick:worker/0);ft_sick:worker/0;ft_sick:hot/1" = Stack, _] <- Folded(["--by-process"])]),
+    Has = fun(Arguments, Pattern) ->
+        Lines = ft_record:text(Arguments ++ [Path]),
+        ?assertMatch({match, _}, re:run(lists:join("\n", Lines), Pattern, [unicode, multiline]), Lines)
+    end,
+    Has(["top", "--by", "process"], "\\d+ \x{d7} ft_sick:worker/0"),
+    Has(["top", "--by", "module"], " ft_sick$"),
+    Has(["top", "--callers", "ft_sick:hot"], " ft_sick:worker/0 -> ft_sick:hot/1$"),
+    Has(["print"], "ferrotrace: cpu [\\d.]+ms <[\\d.]+> ft_sick:hot/1 < ft_sick:worker/0$"),
+    Has(["processes", "--sort", "mailbox"], " process\n.* sick_blocked,"),
+    Has(["processes", "--pid", "sick_big"], " process\n.* sick_big,[^\n]*\\z"),
+    Has(["memory"], "process <[\\d.]+> sick_blocked: \\+"),
+    {1, Refusal} = ft_record:cli(["top", "--samples", "--pid", "nobody", Path]),
+    ?assertMatch(<<"ferrotrace: the trace has no CPU samples here", _/binary>>, Refusal).
