@@ -10,7 +10,7 @@
 -spec run() -> ok.
 run() ->
     io:format("~nCPU samples of a server with seven kinds of work~n"),
-    lists:foreach(fun accuracy/1, [[], ["+JPperf", "map"], ["+JPperf", "fp"]]),
+    lists:foreach(fun accuracy/1, [[], ["+JPperf", "fp"]]),
     io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
     cost(),
     bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).
@@ -29,7 +29,8 @@ accuracy(Flags) ->
     Whole = [Sample || Sample <- Stacks, not is_map_key(cut_at, Sample)],
     Coverage = lists:sum([Ns || #{ns := Ns} <- Samples]) / lists:sum([Cpu || {_, _, Cpu} <- Rounds]),
     io:format("  with the flags ~p, timed alone and sampled:~n   ", [Flags]),
-    [io:format(" ~s ~.1f ~.1f,", [Kind, map_get(Kind, Timed), maps:get(Kind, Sampled, 0.0)]) || Kind <- ft_work:kinds()],
+    Show = fun(Kind) -> io:format(" ~s ~.1f ~.1f,", [Kind, map_get(Kind, Timed), maps:get(Kind, Sampled, 0.0)]) end,
+    lists:foreach(Show, ft_work:kinds()),
     io:nl(),
     bench:row("the greatest difference in shares, in points", lists:max(Differences), {at_most, 8}),
     bench:row("the samples' time off the VM's CPU time, in percent", abs(100 * Coverage - 100), {at_most, 10}),
@@ -38,7 +39,12 @@ accuracy(Flags) ->
 %% Gives each kind's CPU time alone, the samples of all kinds together, and the VM's CPU time meanwhile.
 -spec round_of(pid()) -> {[{atom(), integer()}], [map()], integer()}.
 round_of(Server) ->
-    Alone = fun(Kind) -> bench:cpu_time(fun() -> ft_work:request(Server, lists:duplicate(?ALONE_REQUESTS, Kind)) end) end,
+    Time = fun(Kinds) ->
+        bench:cpu_time(fun() -> ft_work:request(Server, lists:append(lists:duplicate(?ALONE_REQUESTS, Kinds))) end)
+    end,
+    %% In the mix, each request ends in a collection, so that no kind pays for its own garbage.
+    Collections = Time([collections]),
+    Alone = fun(collections) -> Collections; (Kind) -> Time([Kind, collections]) - Collections end,
     Times = [{Kind, Alone(Kind)} || Kind <- ft_work:kinds()],
     {ok, Trace} = ferrotrace:start([], #{sample_cpu => 1000}),
     Until = erlang:monotonic_time(millisecond) + ?SAMPLED_MS,

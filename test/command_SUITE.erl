@@ -157,7 +157,8 @@ t_profile_names_the_faults_of_a_bare_node(Config) ->
     Peer = node(a, bare, Config),
     call(Peer, fun ft_sick:plant/0),
     [begin
-        {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--load", "--max-time", "2s", "-o", Output], Config),
+        {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--load", "--max-time", "2s", "-o", Output],
+            Config),
         cpu_SUITE:names_the_faults(string:lexemes(unicode:characters_to_list(Text), "\n")),
         ft_cluster:await_bare(Peer)
     end || Output <- [Picture, Path]],

@@ -115,10 +115,40 @@ t_stacks_are_true_beside_a_spec(_) ->
 
 cons(Head, Tail) -> [Head | Tail].
 
+%% Waits until the process has so many samples with a stack, and gives those.
+stacks(Trace, Pid, Count) ->
+    ft:until(fun() ->
+        timer:sleep(20),
+        Stacks = [Stack || #{pid := Found, stack := [_ | _] = Stack} <- ft_record:records(cpu, Trace), Found =:= Pid],
+        length(Stacks) >= Count andalso Stacks
+    end).
+
+t_a_match_spec_counts_for_its_caller(_) ->
+    ft_peer:run(fun() ->
+        Table = ets:new(rows, [public]),
+        ets:insert(Table, [{Key, Key} || Key <- lists:seq(1, 500)]),
+        Trace = sampling(#{}),
+        Pid = looping(fun() -> ft_work:selects(Table) end),
+        stacks(Trace, Pid, 100),
+        Selecting = await_stack(Trace, Pid, native, [{ets, select_count, 2}, {ft_work, selects, 1}]),
+        ?assertNot(is_map_key(cut_at, Selecting)),
+        Named = lists:usort([Found || #{pid := Found} <- ft_record:records(cpu, Trace), is_pid(Found)]),
+        ?assertEqual([], [Found || Found <- Named, length(pid_to_list(Found)) > length("<0.10000.0>")])
+    end).
+
+t_what_earlier_calls_left_on_the_stack_is_no_caller(_) ->
+    ft_peer:run(fun() ->
+        Trace = sampling(#{}),
+        {Left, Right} = {lists:seq(1, 5000), lists:seq(1, 5000)},
+        Pid = looping(fun() -> ft_work:after_a_deep_call(Left, Right) end),
+        Callers = [Caller || [{ft_work, compares, 4}, Caller | _] <- stacks(Trace, Pid, 100)],
+        ?assertEqual([{ft_work, after_a_deep_call, 2}], lists:usort(Callers))
+    end).
+
 t_code_that_replaces_purged_code_has_its_own_name(_) ->
     ft_peer:run(fun() ->
         Trace = sampling(#{}),
-        [begin
+        Expected = [begin
             Name = list_to_atom("spin_" ++ integer_to_list(Version)),
             Source = lists:flatten(io_lib:format("~s(N) -> ~s((N * 7) rem 1001).", [Name, Name])),
             {ok, Form} = erl_parse:parse_form(element(2, erl_scan:string(Source))),
@@ -127,9 +157,14 @@ t_code_that_replaces_purged_code_has_its_own_name(_) ->
             {module, _} = code:load_binary(passing, "", Code),
             Pid = spawn(passing, Name, [1]),
             await_stack(Trace, Pid, erlang, [{passing, Name, 1}]),
+            %% Some samples are not named yet when the next code takes this one's place.
+            timer:sleep(30),
             code:delete(passing),
-            true = code:purge(passing)
-        end || Version <- lists:seq(1, 5)]
+            true = code:purge(passing),
+            {Pid, Name}
+        end || Version <- lists:seq(1, 5)],
+        ?assertEqual(Expected, lists:usort([{Pid, Name}
+            || #{pid := Pid, stack := [{passing, Name, 1}]} <- ft_record:records(cpu, Trace)]))
     end).
 
 timers() ->
@@ -234,10 +269,12 @@ t_the_views_of_a_file_agree(Config) ->
     ?assertEqual([lists:sum([Ns || #{ns := Ns, stack := Stack} <- Samples, lists:member({ft_sick, worker, 0}, Stack)])],
         [Ns || #{mfa := {ft_sick, worker, 0}, total_ns := Ns} <- Rows]),
     Folded = fun(Flags) ->
-        [string:split(Line, " ", trailing) || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Flags])]
+        [string:split(Line, " ", trailing)
+            || Line <- ft_record:text(["export", "--to", "folded", "-o", "-", Path | Flags])]
     end,
     ?assertEqual(Sum, lists:sum([list_to_integer(Ns) || [_, Ns] <- Folded([])])),
-    ?assertMatch([_], [Stack || ["(ft_sick:worker/0);ft_sick:worker/0;ft_sick:hot/1" = Stack, _] <- Folded(["--by-process"])]),
+    ?assertMatch([_], [Stack || ["(ft_sick:worker/0);ft_sick:worker/0;ft_sick:hot/1" = Stack, _]
+        <- Folded(["--by-process"])]),
     Has = fun(Arguments, Pattern) ->
         Lines = ft_record:text(Arguments ++ [Path]),
         ?assertMatch({match, _}, re:run(lists:join("\n", Lines), Pattern, [unicode, multiline]), Lines)

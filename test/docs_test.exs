@@ -40,13 +40,17 @@ defmodule DocsTest do
     end
   end
 
+  test "the erlang of sampling", %{tmp_dir: folder} do
+    run("sampling", "erlang", folder)
+  end
+
   test "the commands that read a file", %{tmp_dir: folder} do
     run("profiling", "erlang", folder)
     for line <- commands("profiling") ++ commands("cli"), do: assert({_, 0} = cli(line, folder))
   end
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
-    for line <- commands("operations") do
+    for line <- commands("operations") ++ commands("sampling") do
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"
     end

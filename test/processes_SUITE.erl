@@ -132,7 +132,8 @@ t_a_log_event_hits_from_its_level_up(Config) ->
         logger:critical(#{pin => 1234}),
         receive #{on := {log, error}, pid := Caller, file := Path} -> ok end,
         ?assertMatch([#{on := log, pid := Caller,
-            message := #{level := critical, msg := {report, #{pin := {'$ferrotrace_cut', redacted, _, _}}}}}], hits(Path)),
+            message := #{level := critical, msg := {report, #{pin := {'$ferrotrace_cut', redacted, _, _}}}}}],
+            hits(Path)),
         ?assertEqual([warning, critical], [Level || #{message := #{level := Level}} <- hits(Warnings)]),
         ferrotrace:stop_all(),
         ?assertEqual({[], []}, {ferrotrace:list(), logger:get_handler_ids()}),
@@ -158,7 +159,8 @@ t_an_exit_pattern_matches_as_a_spec_does(_) ->
         ?assertEqual({Pattern, Count, Expected}, {Pattern, length(Expected), hitting({exit, Pattern}, Reasons)})
     end || Body <- ['$_'], {Pattern, Count} <- [
         {"normal", 1}, {"_", 13}, {<<" {timeout, _}\r\n">>, 3}, {"{timeout, 7}", 1}, {"{timeout, N} when N > 5", 2},
-        {"{timeout, N} when N =:= 3; is_integer(N), N >= 7", 2}, {"{shutdown, \"té\"}", 1}, {"{_, B} when is_binary(B)", 1},
+        {"{timeout, N} when N =:= 3; is_integer(N), N >= 7", 2}, {"{shutdown, \"té\"}", 1},
+        {"{_, B} when is_binary(B)", 1},
         {"{[_, b | _], _}", 1}, {"{#{}, _}", 2}, {"{P, N} when is_pid(P) andalso not is_atom(N)", 1},
         {"{%KeyError{key: :k}, _}", 1}, {"{:timeout, n} when n != 3", 2}
     ], Clauses <- [ferrotrace_spec_text:parse_pattern(Pattern, erlang)]].
@@ -167,7 +169,9 @@ t_conditions_are_checked(_) ->
     Refusal = fun(On) -> element(2, {error, _} = ferrotrace:start([], #{triggers => [#{on => On, do => stop}]})) end,
     [?assertMatch({bad_trigger, _, _}, Refusal(On)) || On <- [{mailbox, 0}, {memory, big}, {log, loud}, {exit, boom}]],
     [?assertMatch({bad_spec, _, _}, Refusal({exit, Pattern}))
-        || Pattern <- ["", "{a", "a, b", "{X, X}", "X when length(X) > 1", "{X, Y} when X > Y"]].
+        || Pattern <- ["", "{a", "a, b", "{X, X}", "X when length(X) > 1", "{X, Y} when X > Y",
+            "X when " ++ lists:append(lists:duplicate(500, "not(")) ++ "X > 1" ++ lists:duplicate(500, $)),
+            lists:duplicate(500, ${) ++ lists:duplicate(500, $})]].
 
 t_routine_exits_are_not_abnormal(_) ->
     Ref = make_ref(),

@@ -29,7 +29,9 @@ start(Recorder, Hertz) ->
 %% An error means that no more samples will come.
 -spec tick() -> ok | {error, refusal()}.
 tick() ->
-    ferrotrace_tracer:cpu_tick(erlang:system_info(atom_count)).
+    %% This process of the VM's runs only to purge code.
+    {reductions, Purges} = process_info(whereis(erts_code_purger), reductions),
+    ferrotrace_tracer:cpu_tick(erlang:system_info(atom_count), Purges).
 
 %% Has the sampler try itself on a process whose stack is known. It starts only if that has worked.
 -spec check(ferrotrace_tracer:handle()) -> ok.

@@ -21,8 +21,8 @@
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
     recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
-    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/3, os_cpu_time/0,
-    cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/1, cpu_handler_time/0
+    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/3, os_cpu_time/0, is_hidden/1,
+    cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
 -export_type([handle/0]).
@@ -163,8 +163,8 @@ cpu_check(_Prepared, _Stack, _InitialCall) -> erlang:nif_error(not_loaded()).
 cpu_start(_Handle, _Prepared, _Hertz) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec cpu_tick(non_neg_integer()) -> ok | {error, atom()}.
-cpu_tick(_AtomCount) -> erlang:nif_error(not_loaded()).
+-spec cpu_tick(non_neg_integer(), non_neg_integer()) -> ok | {error, atom()}.
+cpu_tick(_AtomCount, _Purges) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec cpu_handler_time() -> non_neg_integer().
@@ -181,6 +181,10 @@ recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec hide(pid()) -> ok.
 hide(_Pid) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec is_hidden(pid()) -> boolean().
+is_hidden(_Pid) -> erlang:nif_error(not_loaded()).
 
 %% With no library there is no tracer to spare.
 ?DOC(false).

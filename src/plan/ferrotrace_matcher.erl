@@ -9,7 +9,8 @@
 
 -export_type([t/0]).
 
--define(MAX_DEPTH, 50).
+%% The recorder decodes and runs it by recursion, also on the small stack of a dirty scheduler.
+-define(MAX_DEPTH, 20).
 -define(MAX_VARIABLES, 16).
 -define(TYPES, [is_atom, is_binary, is_integer, is_list, is_map, is_number, is_pid, is_tuple]).
 
@@ -33,14 +34,14 @@
 new(Text, Syntax) ->
     Clauses = ferrotrace_spec_text:parse_pattern(Text, Syntax),
     try
-        [{once_each(pattern(Head, 0)), guard(list_to_tuple(['andalso' | Guards]))} || {[Head], Guards, _} <- Clauses]
+        [{once_each(pattern(Head, 0)), {all, guards(Guards, 0)}} || {[Head], Guards, _} <- Clauses]
     catch
         throw:Why -> throw({bad_spec, Text, Why})
     end.
 
 -spec pattern(term(), Depth :: non_neg_integer()) -> pattern().
 pattern(_, Depth) when Depth > ?MAX_DEPTH ->
-    throw("a pattern for a reason can nest at most 50 deep");
+    throw("a pattern for a reason can nest at most 20 deep");
 pattern('_', _) ->
     any;
 pattern(Tuple, Depth) when is_tuple(Tuple) ->
@@ -85,16 +86,27 @@ operand(Term) ->
 variable(Number) when Number >= 1, Number =< ?MAX_VARIABLES -> {variable, Number - 1};
 variable(_) -> throw("a pattern for a reason can have at most 16 variables").
 
--spec guard(term()) -> guard().
-guard(Call) when tuple_size(Call) > 0 ->
+-spec guards([term()], Depth :: non_neg_integer()) -> [guard()].
+guards(_, Depth) when Depth > ?MAX_DEPTH -> throw("a guard on a reason can nest at most 20 deep");
+guards(Guards, Depth) -> [guard(Guard, Depth + 1) || Guard <- Guards].
+
+-spec guard(term(), non_neg_integer()) -> guard().
+guard(Call, Depth) when tuple_size(Call) > 0 ->
     case tuple_to_list(Call) of
-        [And | Guards] when And =:= 'and'; And =:= 'andalso' -> {all, lists:map(fun guard/1, Guards)};
-        [Or | Guards] when Or =:= 'or'; Or =:= 'orelse' -> {one_of, lists:map(fun guard/1, Guards)};
-        ['not', Guard] -> {none_of, [guard(Guard)]};
+        [And | _] when And =:= 'and'; And =:= 'andalso' -> {all, guards(chain(And, Call), Depth)};
+        [Or | _] when Or =:= 'or'; Or =:= 'orelse' -> {one_of, guards(chain(Or, Call), Depth)};
+        ['not', Guard] -> {none_of, guards([Guard], Depth)};
         [Name | Operands] -> test(Name, lists:map(fun operand/1, Operands))
     end;
-guard(Other) ->
+guard(Other, _) ->
     test(Other, []).
+
+%% The operands of a run of one operator.
+-spec chain(atom(), term()) -> [term()].
+chain(Operator, Call) when element(1, Call) =:= Operator ->
+    lists:flatmap(fun(Operand) -> chain(Operator, Operand) end, tl(tuple_to_list(Call)));
+chain(_, Operand) ->
+    [Operand].
 
 -spec test(term(), list()) -> guard().
 test('=:=', [{variable, Number}, {constant, Term}]) ->

@@ -37,6 +37,8 @@
     per_look :: pos_integer(),
     %% Those that this pass has yet to measure.
     left = [] :: [pid()],
+    %% Those that the last look found alive.
+    everyone = [] :: [pid()],
     this_pass = #{} :: #{pid() => measured()},
     last_pass = #{} :: #{pid() => measured()},
     %% When each of the two began.
@@ -54,18 +56,30 @@ new(Interval) ->
 -spec look(Watched :: [pid()], t()) -> {[row()], coverage(), t()}.
 look(Watched, #census{left = [], this_pass = Finished, began = Began} = Census) ->
     Now = erlang:monotonic_time(microsecond),
-    Next = Census#census{left = processes(), this_pass = #{}, last_pass = Finished, began = Now, last_began = Began},
-    look(Watched, Next);
+    All = list_processes(Census#census.everyone),
+    look(Watched, Census#census{left = All, this_pass = #{}, last_pass = Finished, began = Now, last_began = Began});
 look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Census) ->
     Turn = lists:sublist(Left, PerLook),
     {Answers, Unanswered} = ferrotrace_ask:each(fun measure/1, lists:usort(Watched ++ Turn) -- [self()]),
     Notable = [{Pid, Measured} || {Pid, {_, Measured}} <- Answers, is_notable(Measured)],
+    %% If some did not answer, others may not have been asked. None of them is new at the next pass.
+    Carried = case Unanswered of [] -> #{}; _ -> maps:with(Turn, Census#census.last_pass) end,
     Coverage = #{scanned => length(Answers), total => erlang:system_info(process_count), unanswered => Unanswered},
     Next = Census#census{
         left = lists:nthtail(length(Turn), Left),
-        this_pass = maps:merge(Earlier, maps:from_list(Notable))
+        everyone = [self() | Unanswered ++ [Pid || {Pid, _} <- Answers]],
+        this_pass = maps:merge(maps:merge(Carried, Earlier), maps:from_list(Notable))
     },
     {[row(Pid, Mailbox, Measured, Census) || {Pid, {Mailbox, Measured}} <- Answers], Coverage, Next}.
+
+%% Listing walks the VM's whole table, which takes milliseconds however few it holds. If one process has
+%% replaced another, the count is the same, and the new one is found a look later.
+-spec list_processes(Known :: [pid()]) -> [pid()].
+list_processes(Known) ->
+    case erlang:system_info(process_count) =:= length(Known) of
+        true -> Known;
+        false -> processes()
+    end.
 
 -spec measure(pid()) -> {Mailbox :: non_neg_integer(), measured()} | undefined.
 measure(Pid) ->

@@ -22,21 +22,28 @@ interval(#{}) -> off.
 -spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> t().
 init(Recorder, #{options := #{sample_cpu := Rate}}) ->
     process_flag(priority, high),
-    {Recorder, method(ferrotrace_sampler:start(Recorder, case Rate of true -> ?DEFAULT_HERTZ; _ -> Rate end))}.
+    Hertz = case Rate of true -> ?DEFAULT_HERTZ; _ -> Rate end,
+    {Recorder, method(ferrotrace_sampler:start(Recorder, Hertz), Recorder)}.
 
 -spec sample(ferrotrace_source:occasion(), t()) -> t().
 sample(Occasion, {Recorder, Method}) ->
     Next =
         case Method of
-            sampling -> method(ferrotrace_sampler:tick());
+            sampling -> method(ferrotrace_sampler:tick(), Recorder);
             _ -> ferrotrace_estimate:sample(Occasion, Recorder, Method)
         end,
     _ = case Occasion of snapshot -> ferrotrace_recorder:flush(Recorder, ?FLUSH_MS); _ -> true end,
     {Recorder, Next}.
 
--spec method(ok | {error, ferrotrace_sampler:refusal()}) -> sampling | ferrotrace_estimate:t().
-method(ok) ->
+%% The sampler also stops when the recorder has ended, which needs no estimate.
+-spec method(ok | {error, ferrotrace_sampler:refusal()}, ferrotrace_recorder:t()) -> sampling | ferrotrace_estimate:t().
+method(ok, _) ->
     sampling;
-method({error, Why}) ->
-    ferrotrace_own:warn("cannot sample stacks here (~s), and estimates CPU time by process.", [Why]),
-    ferrotrace_estimate:new(Why).
+method({error, Why}, Recorder) ->
+    case ferrotrace_recorder:stats(Recorder) of
+        #{reason := running} ->
+            ferrotrace_own:warn("cannot sample stacks here (~s), and estimates CPU time by process.", [Why]),
+            ferrotrace_estimate:new(Why);
+        #{} ->
+            sampling
+    end.

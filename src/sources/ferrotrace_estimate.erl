@@ -61,7 +61,8 @@ estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierReduc
     end,
     Others = [{undefined, erlang, Unseen}, {undefined, scheduler, Used - Worked}],
     lists:foreach(Write, [Share || {_, _, Ns} = Share <- Shares ++ Others, Ns > 0]),
-    Estimate#estimate{census = Census, schedulers = Schedulers, leaders = [Pid || {_, Pid} <- Leaders], totals = Totals}.
+    Pids = [Pid || {_, Pid} <- Leaders],
+    Estimate#estimate{census = Census, schedulers = Schedulers, leaders = Pids, totals = Totals}.
 
 %% How many schedulers were at work, on average. Dirty I/O schedulers mostly wait when they are active.
 -spec busy_schedulers(ferrotrace_schedulers:use()) -> number().

@@ -72,8 +72,10 @@ run_queues() ->
     [DirtyIo, DirtyCpu | Normal] = lists:reverse(erlang:statistics(run_queue_lengths_all)),
     #{run_queues => #{normal => lists:sum(Normal), dirty_cpu => DirtyCpu, dirty_io => DirtyIo}}.
 
+%% Ferrotrace's own processes are always at work when they are measured, and would lead an idle node.
 -spec leaders([ferrotrace_census:row()]) -> [ferrotrace_census:row()].
-leaders(Rows) ->
+leaders(All) ->
+    Rows = [Row || #{pid := Pid} = Row <- All, not ferrotrace_tracer:is_hidden(Pid)],
     lists:uniq(lists:flatmap(fun({Measure, Count}) -> greatest(Measure, Count, Rows) end, ?LEADERS)).
 
 %% Few rows get past the least of those so far, so this is much quicker than sorting them all.

@@ -39,7 +39,8 @@
 -opaque t() :: #control{}.
 
 -spec new(
-    ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_patterns:leeway(), ferrotrace_recording:t()
+    ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_patterns:leeway(),
+    ferrotrace_recording:t()
 ) -> t().
 new(Plan, Prepared, Vm, Leeway, #{recorder := Recorder, account := Account}) ->
     reconcile(#control{

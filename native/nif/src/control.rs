@@ -240,3 +240,8 @@ fn hide(process: Term) -> Atom {
     REGISTRY.hide(tracee(process), host::is_alive);
     atoms::ok()
 }
+
+#[rustler::nif]
+fn is_hidden(process: Term) -> bool {
+    REGISTRY.is_hidden(tracee(process))
+}

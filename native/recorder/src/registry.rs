@@ -193,6 +193,11 @@ impl<H: Host> Registry<H> {
         self.ours.update(is_alive, &[process]);
     }
 
+    /// Whether [`Self::hide`] has added the process.
+    pub fn is_hidden(&self, process: Word) -> bool {
+        self.ours.contains(process)
+    }
+
     /// Ends every recorder.
     pub fn end_all(&self, reason: Reason) {
         let recorders = self.recorders.iter().filter_map(|recorder| locked(recorder).upgrade());

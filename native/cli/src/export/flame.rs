@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use ferrotrace_views::family::{family, is_standard};
 use ferrotrace_views::text::harmless;
-use inferno::flamegraph::color::{Color, PaletteMap};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::stacks::{Level, Stacks};
@@ -62,6 +62,8 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     options.subtitle =
         Some(harmless(&stacks.notes().join("; ")).into_owned()).filter(|notes| !notes.is_empty());
     options.count_name = "ns".into();
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    options.uicolor = Color { r: 40, g: 40, b: 40 };
     options.deterministic = true;
     // The function's name is at the end of a label.
     options.text_truncate_direction = TextTruncateDirection::Left;

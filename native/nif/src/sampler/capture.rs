@@ -20,6 +20,8 @@ const NATIVE_FRAMES: usize = 32;
 /// Unwinding gives up after this many native frames, and a search after this many words.
 const MAX_NATIVE_DEPTH: usize = 256;
 const MAX_NATIVE_WORDS: usize = 8192;
+/// The low half of the pid that the VM gives to what is no process.
+const INVALID_PID: u32 = 0xffff_fff3;
 
 #[derive(Default, Clone)]
 pub struct RawSample {
@@ -35,6 +37,8 @@ pub struct RawSample {
     pub entry: usize,
     /// The return addresses on the Erlang stack, innermost first.
     pub erlang: ArrayVec<usize, { INNER_FRAMES + OUTER_FRAMES }>,
+    /// For the first of them: how many words from the top of the stack each is.
+    pub places: ArrayVec<u16, 16>,
     /// How many of them come before a stretch that is left out.
     pub cut_at: Option<usize>,
     /// Whether the thread was in code that the map does not have.
@@ -50,7 +54,7 @@ pub fn capture_here(layout: &Layout, code: &CodeMap, sample: &mut RawSample) {
         std::arch::asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
             out("rax") pc, out("rcx") rsp, out("rdx") rbp, options(nomem, nostack));
     }
-    capture(Registers { pc, rsp, rbp }, false, layout, code, sample);
+    capture(Registers { pc, rsp, rbp, r13: 0 }, false, layout, code, sample);
     // This frame has to stay until then, which it would not with a tail call.
     std::hint::black_box(sample);
 }
@@ -64,22 +68,32 @@ pub fn capture(
 ) {
     sample.native.clear();
     sample.erlang.clear();
+    sample.places.clear();
     (sample.pid, sample.entry, sample.cut_at) = (0, 0, None);
     sample.is_off_the_map = code.region(interrupted.pc).is_none();
     let in_jit = unwind(interrupted, code, sample);
-    let Some(process) = layout.running_process().and_then(memory::words::<PROCESS_WORDS>) else {
+    let Some(mut process) = layout.running_process().and_then(memory::words::<PROCESS_WORDS>)
+    else {
         return;
     };
+    // The VM runs a match spec as a stand-in process. The JIT still has the real one in `r13`.
+    if process[0] as u32 == INVALID_PID {
+        let real = in_jit.and_then(|registers| memory::words(registers.r13));
+        let Some(real) = real.filter(|real| real[0] as u32 != INVALID_PID) else { return };
+        process = real;
+    }
     let field = |index: usize| process.get(index).copied().unwrap_or(0);
     sample.pid = field(0);
     sample.initial = [0, 1, 2].map(|index| field(layout.initial + index));
-    sample.current = memory::words(field(layout.current)).unwrap_or_default();
+    if !sample.native.is_empty() || sample.is_off_the_map {
+        sample.current = memory::words(field(layout.current)).unwrap_or_default();
+    }
 
     let (heap, end) = (field(layout.heap), field(layout.heap + 1));
     let saved_top = field(layout.stack_top);
     let top = match in_jit {
         _ if is_dirty => saved_top,
-        Some(Registers { pc, rsp, rbp }) => {
+        Some(Registers { pc, rsp, rbp, .. }) => {
             sample.entry = pc;
             match rsp {
                 _ if (heap..end).contains(&rsp) => rsp,
@@ -87,16 +101,31 @@ pub fn capture(
                 _ => saved_top,
             }
         }
-        None if is_in_nif(interrupted.rsp, layout) => {
+        // Hand-written assembly, as in `crypto`, often cannot be unwound. But a NIF's return address
+        // is always in one place on its thread's stack, and any other call from the JIT overwrites it.
+        None if find(layout.nif_return, interrupted.rsp, MAX_NATIVE_WORDS).is_some() => {
             sample.entry = layout.nif_return;
             saved_top
         }
         None => return,
     };
-    // While a collection moves the stack, its two ends can be in different heaps.
-    if (heap..end).contains(&top) {
+    let end = match top {
+        _ if (heap..end).contains(&top) => Some(end),
+        // A collection has moved the stack, and has yet to note the new heap.
+        _ if top == saved_top => find(layout.root, top, INNER_WORDS).map(|root| root + WORD),
+        _ => None,
+    };
+    if let Some(end) = end {
         read_stack(top, end, code, sample);
     }
+}
+
+/// The address of the first of so many words from `start` that is the wanted one.
+fn find(wanted: usize, start: usize, words: usize) -> Option<usize> {
+    let mut memory = Window::new();
+    let addresses = (0..words).map(|index| start.wrapping_add(WORD * index));
+    let mut readable = addresses.map_while(|address| Some((address, memory.word(address)?)));
+    readable.find(|&(_, word)| word == wanted && word != 0).map(|(address, _)| address)
 }
 
 /// Notes the native frames, and gives the registers of the JIT's code that called them.
@@ -118,15 +147,6 @@ fn unwind(interrupted: Registers, code: &CodeMap, sample: &mut RawSample) -> Opt
         };
     }
     None
-}
-
-/// Hand-written assembly, as in `crypto`, often cannot be unwound. But a NIF's return address is
-/// always in one place on its thread's stack, and any other call from the JIT overwrites it.
-fn is_in_nif(rsp: usize, layout: &Layout) -> bool {
-    let mut stack = Window::new();
-    (0..MAX_NATIVE_WORDS)
-        .map_while(|index| stack.word(rsp.wrapping_add(WORD * index)))
-        .any(|word| word == layout.nif_return && word != 0)
 }
 
 /// Around a native call, the JIT keeps the Erlang stack's top either in `rbp` or in the process,
@@ -157,6 +177,7 @@ fn read_stack(top: usize, end: usize, code: &CodeMap, sample: &mut RawSample) {
         let is_address = (word % 4 == 0 || searched < 4) && code.is_jit(word);
         if is_address && sample.erlang.last() != Some(&word) {
             let _ = sample.erlang.try_push(word);
+            let _ = sample.places.try_push(searched as u16);
         }
         searched += 1;
     }

@@ -1,7 +1,7 @@
 //! One trace's CPU samples, as `cpu` records at the trace's own rate.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrotrace_format::{BlockWriter, CpuState, Fields, FunctionKey, Kind, RecordKind};
@@ -9,49 +9,18 @@ use ferrotrace_recorder::{Feed, FeedBlocks};
 use rustc_hash::FxHashMap;
 
 use super::Refusal;
+use super::bearing::{self, Bearing};
 use super::code::CodeMap;
 use super::layout::Layout;
-use super::naming::Sample;
+use super::naming::{Sample, Stack};
 use super::session::{Spender, Subscription, Usage};
 use super::signal;
 use crate::atoms;
-use crate::term::{Term, tags};
+use crate::term::Term;
 
-/// A sample waits for the next count of atoms, which covers all code that it can be of, for at most
-/// this long. Every scheduler may be stuck.
+/// A named sample waits for the next bearing, which tells whether its names can be trusted, for at
+/// most this long. Every scheduler may be stuck.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// What a scheduler last told of the VM.
-#[derive(Clone, Copy)]
-struct Bearing {
-    at: Instant,
-    vm_time: i64,
-    atom_count: u64,
-}
-
-static BEARING: Mutex<Option<Bearing>> = Mutex::new(None);
-
-pub fn take_bearing(vm_time: i64, atom_count: u64) {
-    let bearing = Bearing { at: Instant::now(), vm_time, atom_count };
-    // The count may have been read a while ago, by another trace. It never falls.
-    let mut known = BEARING.lock().unwrap_or_else(PoisonError::into_inner);
-    let atom_count = known.map_or(0, |known| known.atom_count).max(atom_count);
-    *known = Some(Bearing { atom_count, ..bearing });
-}
-
-impl Bearing {
-    fn vm_time(&self, at: Instant) -> i64 {
-        let nanoseconds = |duration: Duration| duration.as_nanos() as i64;
-        self.vm_time + nanoseconds(at.duration_since(self.at))
-            - nanoseconds(self.at.duration_since(at))
-    }
-
-    /// Atoms are numbered from zero, and are never freed. So one below the count exists.
-    fn knows(&self, function: FunctionKey) -> bool {
-        let exists = |word| tags::atom_index(word).is_some_and(|index| index < self.atom_count);
-        exists(function.module) && exists(function.name)
-    }
-}
 
 pub struct CpuFeed {
     subscription: Subscription,
@@ -90,11 +59,11 @@ impl Feed for CpuFeed {
     fn pull(&mut self, is_urgent: bool, blocks: &mut FeedBlocks) -> i64 {
         let began = Instant::now();
         self.waiting.extend(self.subscription.take(is_urgent));
-        let Some(bearing) = *BEARING.lock().unwrap_or_else(PoisonError::into_inner) else {
-            return i64::MAX;
+        let Some(bearing) = bearing::latest() else { return i64::MAX };
+        let is_due = |usage: &&Usage| {
+            is_urgent || usage.named_at <= bearing.at || usage.named_at.elapsed() > PATIENCE
         };
-        let horizon = bearing.at.max(began.checked_sub(PATIENCE).unwrap_or(bearing.at)).min(began);
-        let due = self.waiting.iter().take_while(|usage| is_urgent || usage.at <= horizon).count();
+        let due = self.waiting.iter().take_while(is_due).count();
         for usage in Vec::from_iter(self.waiting.drain(..due)) {
             let weight = self.weigh(&usage);
             if weight > 0 {
@@ -102,7 +71,7 @@ impl Feed for CpuFeed {
                 blocks.write(bearing.vm_time(usage.at), write);
             }
         }
-        bearing.vm_time(horizon)
+        bearing.vm_time(self.waiting.front().map_or(began, |usage| usage.at))
     }
 
     fn take_cost(&mut self) -> u64 {
@@ -116,13 +85,16 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     let nothing = Sample {
         pid: 0,
         state: CpuState::Native,
-        stack: Vec::new(),
-        cut_at: None,
+        stack: Stack::default(),
         native: None,
         initial_call: None,
     };
-    let Sample { pid, state, stack, cut_at, native, initial_call } =
+    let Sample { pid, state, stack, native, initial_call } =
         usage.sample.as_deref().unwrap_or(&nothing);
+    // After a purge, code that was first seen since the sample may have taken the place of the sampled.
+    let is_doubtful = bearing.purged_at.min(stack.known_since) > Some(usage.at);
+    let (stack, cut_at) =
+        if is_doubtful { (&[][..], Some(0)) } else { (&stack.functions[..], stack.cut_at) };
     let initial_call = initial_call.filter(|&call| bearing.knows(call) && is_telling(call));
     let write_text = |block: &mut BlockWriter, key, text: &str| {
         block.atom(key);
@@ -153,7 +125,7 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     block.end();
     if let Some(frames) = cut_at {
         block.atom("cut_at");
-        block.integer(*frames as i64);
+        block.integer(frames as i64);
     }
     if let Some(function) = initial_call {
         block.atom("initial_call");

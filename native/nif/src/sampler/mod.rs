@@ -6,17 +6,19 @@
 //! 2. `unwind`, `symbols`, `code` and `layout` find out beforehand what a sample needs to know.
 //! 3. `capture` takes one raw sample, and `signal` has it run on each busy scheduler. Only these two,
 //!    and the lookups that they call, run in the signal handler.
-//! 4. `naming` turns addresses into functions, on a trace's drain thread.
-//! 5. `session` is the node's one sampler, and `feed` one trace's share of it.
+//! 4. `places` and `naming` turn addresses into functions, on a trace's drain thread.
+//! 5. `bearing` is what Erlang tells, `session` is the node's one sampler, and `feed` one trace's share of it.
 //!
 //! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
 
+mod bearing;
 mod capture;
 mod code;
 mod feed;
 mod layout;
 mod memory;
 mod naming;
+mod places;
 mod session;
 mod signal;
 mod symbols;
@@ -33,6 +35,7 @@ use self::code::CodeMap;
 use self::feed::CpuFeed;
 use self::layout::{Known, Layout};
 use self::naming::Namer;
+use self::places::Places;
 use crate::control::Handle;
 use crate::resource::Resource;
 use crate::{atoms, term};
@@ -91,9 +94,13 @@ fn cpu_check(
         capture::capture_here(&layout, &prepared.code, &mut raw);
         (layout.nif_return, layout.root) = (raw.entry, *raw.erlang.last()?);
         capture::capture_here(&layout, &prepared.code, &mut raw);
-        let sample = Namer::default().name(&raw, &layout, &prepared.code, false);
-        (sample.pid == known.pid && sample.stack == stack && sample.cut_at.is_none())
-            .then(|| _ = prepared.layout.set(layout))
+        let mut namer =
+            Namer { places: &mut Places::default(), layout: &layout, code: &prepared.code };
+        let sample = namer.name(&raw, false);
+        (sample.pid == known.pid
+            && sample.stack.functions == stack
+            && sample.stack.cut_at.is_none())
+        .then(|| _ = prepared.layout.set(layout))
     };
     check().is_some()
 }
@@ -110,11 +117,12 @@ fn cpu_start(env: Env, handle: Handle, prepared: Resource<Prepared>, hertz: u32)
     answer(env, start())
 }
 
-/// Tells the sampler what only a scheduler can know: the VM's time, and how many atoms there are.
+/// Tells the sampler what only a scheduler can know: the VM's time, how many atoms there are, and a
+/// number that rises whenever code is purged.
 #[rustler::nif]
-fn cpu_tick(env: Env, atom_count: u64) -> Term {
-    term::monotonic_time().inspect(|&time| feed::take_bearing(time, atom_count));
-    answer(env, if signal::is_taken() { Err(Refusal::SignalTaken) } else { Ok(()) })
+fn cpu_tick(env: Env, atom_count: u64, purges: u64) -> Term {
+    term::monotonic_time().inspect(|&time| bearing::take(time, atom_count, purges));
+    answer(env, signal::is_running().then_some(()).ok_or(Refusal::SignalTaken))
 }
 
 /// The nanoseconds that the signal handler has taken since the library was loaded.

@@ -1,28 +1,15 @@
-//! Turns the addresses of a raw sample into names.
-//!
-//! The words that name a function here only look like atoms. `feed` checks that they are, before
-//! anything makes a term of them.
+//! Turns the addresses of a raw sample into a state and a stack of names.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ferrotrace_format::{CpuState, FunctionKey, WAITING_FOR_WORK, Word};
-use rustc_hash::FxHashMap;
 
 use super::capture::RawSample;
-use super::code::{CodeMap, Library};
+use super::code::CodeMap;
 use super::layout::Layout;
-use super::memory::{self, WORD, Window};
+use super::places::{Place, Places, function};
 use crate::term::tags;
-
-/// The caches are emptied when they reach this size.
-const MAX_CACHED: usize = 20_000;
-/// The start of a function is searched for over at most this many bytes of its code.
-const MAX_FUNCTION_BYTES: usize = 4 << 20;
-/// Before a function's code stand a call instruction, a pointer, and the three words of its name.
-const HEADER_WORDS: usize = 5;
-const CALL_OPCODE: u8 = 0xe8;
-/// The JIT loads a BIF's address within this many bytes of the end of the call.
-const BIF_CALL_BYTES: usize = 26;
 
 /// Native functions, by the start of their names, that tell what those above them are for.
 const COLLECTING: [&str; 3] = ["erts_garbage_collect", "garbage_collect", "erts_gc_after_bif_call"];
@@ -36,121 +23,30 @@ pub struct Sample {
     /// Zero for no process.
     pub pid: Word,
     pub state: CpuState,
-    /// Innermost first.
-    pub stack: Vec<FunctionKey>,
-    /// How many of those come before frames that are missing.
-    pub cut_at: Option<usize>,
+    pub stack: Stack,
     pub native: Option<Arc<str>>,
     pub initial_call: Option<FunctionKey>,
 }
 
-/// What an address in the JIT's code stands for.
-#[derive(Clone, Copy, Default)]
-struct Place {
-    /// The function and the address of its name. The JIT's shared helpers have none.
-    function: Option<(FunctionKey, usize)>,
-    /// The BIF that the code just before it calls.
-    bif: Option<FunctionKey>,
-}
-
 #[derive(Default)]
-pub struct Namer {
-    places: FxHashMap<usize, Place>,
-    /// The addresses of the names that were found still there in this round.
-    confirmed: FxHashMap<usize, Option<FunctionKey>>,
-    /// By the address of their native code.
-    bifs: FxHashMap<usize, FunctionKey>,
+pub struct Stack {
+    /// Innermost first.
+    pub functions: Vec<FunctionKey>,
+    /// How many of those come before frames that are missing.
+    pub cut_at: Option<usize>,
+    /// Since when all of them are known to be where they are.
+    pub known_since: Option<Instant>,
 }
 
-fn function([module, name, arity]: [usize; 3]) -> Option<FunctionKey> {
-    let (module, name) = (module as Word, name as Word);
-    tags::atom_index(module).and(tags::atom_index(name))?;
-    Some(FunctionKey { module, name, arity: arity.try_into().ok()? })
+pub struct Namer<'a> {
+    pub places: &'a mut Places,
+    pub layout: &'a Layout,
+    pub code: &'a CodeMap,
 }
 
-/// The VM has a table of its BIFs among its variables. An entry starts with the name, whose arity
-/// fills only half a word, and the address.
-fn find_bifs(vm: &Library, code: &CodeMap) -> FxHashMap<usize, FunctionKey> {
-    let mut bifs = FxHashMap::default();
-    for range in &vm.data {
-        let mut words = vec![0; range.len() / WORD];
-        for entry in memory::read_words(range.start.next_multiple_of(WORD), &mut words).windows(4) {
-            if let Some(name) = function([entry[0], entry[1], entry[2] as u32 as usize])
-                && code.library(entry[3]).is_some()
-            {
-                bifs.entry(entry[3]).or_insert(name);
-            }
-        }
-    }
-    bifs
-}
-
-/// Searches back for the header of the function that holds this address.
-fn find_function(address: usize, code: &CodeMap) -> Option<(FunctionKey, usize)> {
-    let floor = code.region(address)?.range.start.max(address.saturating_sub(MAX_FUNCTION_BYTES));
-    let (mut memory, mut header) = (Window::new(), [0; HEADER_WORDS]);
-    for start in (floor..address / WORD * WORD + WORD * HEADER_WORDS).step_by(WORD).rev() {
-        header.rotate_right(1);
-        header[0] = memory.word(start).unwrap_or(0);
-        let [instruction, _, module, name, arity] = header;
-        if let Some(found) = function([module, name, arity])
-            && instruction as u8 == CALL_OPCODE
-        {
-            // The frames of tracing hold pointers to headers, which are no return addresses.
-            let is_in_code = address >= start + WORD * HEADER_WORDS;
-            return is_in_code.then_some((found, start + 2 * WORD));
-        }
-    }
-    None
-}
-
-impl Namer {
-    /// Call this before each batch of samples. Code may have been purged since the last, and its
-    /// memory used again.
-    pub fn begin_round(&mut self) {
-        self.confirmed.clear();
-        if self.places.len() > MAX_CACHED {
-            self.places.clear();
-        }
-    }
-
-    fn place(&mut self, address: usize, code: &CodeMap) -> Place {
-        if let Some(&place) = self.places.get(&address)
-            && place.function.is_none_or(|(name, at)| self.name_at(at) == Some(name))
-        {
-            return place;
-        }
-        let function = find_function(address, code);
-        let place = Place { function, bif: function.and_then(|_| self.bif_before(address, code)) };
-        self.places.insert(address, place);
-        place
-    }
-
-    fn name_at(&mut self, address: usize) -> Option<FunctionKey> {
-        *self.confirmed.entry(address).or_insert_with(|| function(memory::words(address)?))
-    }
-
-    /// A BIF leaves no frame. But its address is in the instructions that call it, as eight bytes,
-    /// or as four where the VM is loaded low.
-    fn bif_before(&mut self, address: usize, code: &CodeMap) -> Option<FunctionKey> {
-        if self.bifs.is_empty() {
-            self.bifs =
-                find_bifs(code.library(rustler::sys::enif_alloc_env as *const () as usize)?, code);
-        }
-        let bytes = memory::bytes(address.checked_sub(BIF_CALL_BYTES)?, BIF_CALL_BYTES)?;
-        bytes.windows(WORD).rev().find_map(|operand| {
-            let operand = usize::from_le_bytes(operand.try_into().ok()?);
-            self.bifs.get(&operand).or(self.bifs.get(&(operand as u32 as usize))).copied()
-        })
-    }
-
-    pub fn name(
-        &mut self,
-        raw: &RawSample,
-        layout: &Layout,
-        code: &CodeMap,
-        is_dirty: bool,
-    ) -> Sample {
+impl Namer<'_> {
+    pub fn name(&mut self, raw: &RawSample, is_dirty: bool) -> Sample {
+        let code = self.code;
         let symbol = |&address: &usize| code.library(address)?.function(address);
         let is_under = |names: &[&str]| {
             let mut symbols = raw.native.iter().filter_map(symbol);
@@ -164,8 +60,13 @@ impl Namer {
         if !tags::is_local_pid(pid) {
             let is_waiting = is_under(&WAITING) || native.as_deref() == Some(SPINNING);
             let native = if is_waiting { Some(WAITING_FOR_WORK.into()) } else { native };
-            let (state, stack) = (CpuState::Scheduler, Vec::new());
-            return Sample { pid: 0, state, stack, cut_at: None, native, initial_call: None };
+            return Sample {
+                pid: 0,
+                state: CpuState::Scheduler,
+                stack: Stack::default(),
+                native,
+                initial_call: None,
+            };
         }
         let state = match () {
             _ if is_under(&COLLECTING) => CpuState::Gc,
@@ -175,38 +76,54 @@ impl Namer {
         };
         let is_in_current = state == CpuState::Dirty
             || state == CpuState::Native
-                && (raw.entry == layout.nif_return || is_under(&CALLING_BIF));
-        let current = function(raw.current).filter(|_| is_in_current);
-        let (stack, cut_at) = self.stack(raw, current, state, layout, code);
-        Sample { pid, state, stack, cut_at, native, initial_call: function(raw.initial) }
+                && (raw.entry == self.layout.nif_return || is_under(&CALLING_BIF));
+        let stack = self.stack(raw, function(raw.current).filter(|_| is_in_current), state);
+        Sample { pid, state, stack, native, initial_call: function(raw.initial) }
     }
 
-    fn stack(
-        &mut self,
-        raw: &RawSample,
-        current: Option<FunctionKey>,
-        state: CpuState,
-        layout: &Layout,
-        code: &CodeMap,
-    ) -> (Vec<FunctionKey>, Option<usize>) {
-        let (mut stack, mut cut_at) = (Vec::from_iter(current), None);
+    fn stack(&mut self, raw: &RawSample, current: Option<FunctionKey>, state: CpuState) -> Stack {
+        let mut stack = Stack { functions: Vec::from_iter(current), ..Stack::default() };
         // The VM's own entry points, such as the root, are functions of one made-up module.
-        let internal = self.place(layout.root, code).function.map(|(root, _)| root.module);
+        let internal =
+            self.places.get(self.layout.root, self.code).map(|root| root.function.module);
+        let mut stale = 0..0;
+        // The entry has the index zero, and the return addresses count from one.
         for (index, &address) in [raw.entry].iter().chain(&raw.erlang).enumerate() {
             if raw.cut_at.is_some_and(|frames| index == 1 + frames) {
-                cut_at = Some(stack.len());
+                stack.cut_at = Some(stack.functions.len());
             }
-            let Place { function: Some((function, _)), bif } = self.place(address, code) else {
-                continue;
-            };
-            let is_returned_to = index > 0 || state != CpuState::Erlang;
-            stack.extend(bif.filter(|_| stack.is_empty() && is_returned_to));
-            if Some(function.module) != internal && stack.last() != Some(&function) {
-                stack.push(function);
+            let place = self.places.get(address, self.code);
+            let is_real = |place: &Place| !stale.contains(&index) && (index > 0 || !place.is_stub);
+            let Some(place) = place.filter(is_real) else { continue };
+            if stack.functions.is_empty() {
+                stale = index + 1..index + 1 + stale_addresses(raw, index, &place);
+                stack
+                    .functions
+                    .extend(place.bif.filter(|_| index > 0 || state != CpuState::Erlang));
+            }
+            if Some(place.function.module) != internal
+                && stack.functions.last() != Some(&place.function)
+            {
+                stack.functions.push(place.function);
+                stack.known_since = stack.known_since.max(Some(place.since));
             }
         }
-        let has_root = raw.erlang.last() == Some(&layout.root);
-        let cut_at = cut_at.or((!has_root).then_some(stack.len()));
-        (stack, cut_at)
+        if raw.erlang.last() != Some(&self.layout.root) {
+            stack.cut_at.get_or_insert(stack.functions.len());
+        }
+        stack
     }
+}
+
+/// A new frame is not cleared before its function's first call, so the innermost one can hold return
+/// addresses of earlier calls. This gives their number, if the frame's size leads to a return address.
+fn stale_addresses(raw: &RawSample, index: usize, innermost: &Place) -> usize {
+    let Some(later) = raw.places.get(index..) else { return 0 };
+    let frame_start = index.checked_sub(1).map_or(0, |own| raw.places[own] + 1);
+    let mut sizes = innermost.freed_words.into_iter().flatten();
+    sizes
+        .find_map(|words| {
+            later.iter().position(|&place| place == frame_start.saturating_add(words))
+        })
+        .unwrap_or(0)
 }

@@ -2,15 +2,18 @@
 //!
 //! It has no thread. Whichever trace's drain comes by names the samples, for all subscribers.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Refusal;
 use super::code::CodeMap;
 use super::layout::Layout;
 use super::naming::{Namer, Sample};
+use super::places::Places;
 use super::signal::{self, Signals};
 use super::threads::{self, Others};
+use super::{Refusal, bearing};
 
 /// How often the other threads' clocks are read.
 const OTHERS_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,6 +39,7 @@ pub enum Spender {
 #[derive(Clone)]
 pub struct Usage {
     pub at: Instant,
+    pub named_at: Instant,
     pub nanoseconds: u64,
     pub spender: Spender,
     pub sample: Option<Arc<Sample>>,
@@ -54,21 +58,24 @@ struct Session {
     code: Arc<CodeMap>,
     mapped_at: Instant,
     is_map_lacking: bool,
-    namer: Namer,
+    places: Places,
+    /// The last purge of code that `places` has been told of.
+    purged_at: Option<Instant>,
     others: Others,
     others_read_at: Instant,
     subscribers: Vec<Subscriber>,
-    subscribed: u64,
 }
 
+/// A session whose signal another library has taken ends here. `ferrotrace_cpu` goes on with estimates.
 fn session() -> MutexGuard<'static, Option<Session>> {
-    SESSION.lock().unwrap_or_else(PoisonError::into_inner)
+    let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
+    session.take_if(|_| signal::is_taken());
+    session
 }
 
 impl Session {
     fn start(layout: Layout, code: Arc<CodeMap>) -> Result<Self, Refusal> {
-        let scheduler = |thread| Some((thread, threads::scheduler(&threads::kind(thread)?)?));
-        let schedulers = Vec::from_iter(threads::all().filter_map(scheduler));
+        let schedulers = threads::schedulers();
         if schedulers.is_empty() {
             return Err(Refusal::UnknownVm);
         }
@@ -78,17 +85,17 @@ impl Session {
             code,
             mapped_at: Instant::now(),
             is_map_lacking: false,
-            namer: Namer::default(),
+            places: Places::default(),
+            purged_at: None,
             others: Others::new(schedulers.iter().map(|&(thread, _)| thread).collect()),
             others_read_at: Instant::now(),
             subscribers: Vec::new(),
-            subscribed: 0,
         })
     }
 
     fn set_timers(&self) -> bool {
         let shortest = self.subscribers.iter().map(|subscriber| subscriber.period).min();
-        self.signals.set_period(shortest.filter(|_| !signal::is_taken()).unwrap_or_default())
+        self.signals.set_period(shortest.unwrap_or_default())
     }
 
     fn distribute(&mut self, reads_others: bool) {
@@ -97,18 +104,26 @@ impl Session {
         self.is_map_lacking |= taken.iter().any(|taken| taken.raw.is_off_the_map);
         self.remap_if_due();
         taken.sort_by_key(|taken| taken.at);
-        self.namer.begin_round();
+        let purged_at = bearing::latest().and_then(|bearing| bearing.purged_at);
+        self.places.begin_round(std::mem::replace(&mut self.purged_at, purged_at) != purged_at);
+        let mut namer = Namer { places: &mut self.places, layout: &self.layout, code: &self.code };
         let mut usages = Vec::from_iter(taken.iter().map(|taken| {
-            let is_dirty = taken.scheduler == threads::Scheduler::Dirty;
-            let sample = self.namer.name(&taken.raw, &self.layout, &self.code, is_dirty);
+            let sample = namer.name(&taken.raw, taken.scheduler == threads::Scheduler::Dirty);
             let (spender, sample) = (Spender::Scheduler(taken.seat), Some(Arc::new(sample)));
-            Usage { at: taken.at, nanoseconds: taken.nanoseconds, spender, sample }
+            Usage {
+                at: taken.at,
+                named_at: Instant::now(),
+                nanoseconds: taken.nanoseconds,
+                spender,
+                sample,
+            }
         }));
         if reads_others || self.others_read_at.elapsed() >= OTHERS_INTERVAL {
             let at = Instant::now();
             self.others_read_at = at;
             usages.extend(self.others.take_used().into_iter().map(|(kind, nanoseconds)| Usage {
                 at,
+                named_at: at,
                 nanoseconds,
                 spender: Spender::Threads(kind),
                 sample: None,
@@ -149,8 +164,8 @@ impl Subscription {
             None => place.insert(Session::start(layout, code)?),
         };
         session.distribute(true);
-        session.subscribed += 1;
-        let id = session.subscribed;
+        static SUBSCRIBED: AtomicU64 = AtomicU64::new(0);
+        let id = SUBSCRIBED.fetch_add(1, Relaxed);
         session.subscribers.push(Subscriber { id, period, waiting: Vec::new(), lost: 0 });
         let has_timers = session.set_timers();
         drop(place);
@@ -161,17 +176,18 @@ impl Subscription {
     pub fn take(&self, is_urgent: bool) -> Vec<Usage> {
         let mut session = session();
         let Some(session) = session.as_mut() else { return Vec::new() };
-        // `ferrotrace_cpu` learns of it too, and goes on with estimates.
-        if signal::is_taken() {
-            session.set_timers();
-            return Vec::new();
-        }
         session.distribute(is_urgent);
         let own = session.subscribers.iter_mut().find(|subscriber| subscriber.id == self.0);
         let Some(Subscriber { waiting, lost, .. }) = own else { return Vec::new() };
         if *lost > 0 {
             let (at, nanoseconds) = (Instant::now(), std::mem::take(lost));
-            waiting.push(Usage { at, nanoseconds, spender: Spender::Lost, sample: None });
+            waiting.push(Usage {
+                at,
+                named_at: at,
+                nanoseconds,
+                spender: Spender::Lost,
+                sample: None,
+            });
         }
         std::mem::take(waiting)
     }

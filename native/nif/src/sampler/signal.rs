@@ -6,9 +6,11 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
+
+use try_lock::TryLock;
 
 use super::Refusal;
 use super::capture::{RawSample, capture};
@@ -39,8 +41,9 @@ struct Shared {
 struct Seat {
     thread: ThreadId,
     scheduler: Scheduler,
-    /// Whoever holds this lock may use the stack in it.
-    inner: Mutex<SeatInner>,
+    /// Whoever holds this lock may use the stack in it. A `Mutex` would not do: it can read
+    /// thread-local data, whose first use on a thread allocates.
+    inner: TryLock<SeatInner>,
 }
 
 struct SeatInner {
@@ -116,10 +119,10 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
             return;
         }
         let saved = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-        let [pc, rsp, rbp] =
-            [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|name| saved[name as usize] as usize);
+        let [pc, rsp, rbp, r13] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R13]
+            .map(|name| saved[name as usize] as usize);
         let errno = *libc::__errno_location();
-        on_timer((*info).si_value().sival_ptr.addr(), Registers { pc, rsp, rbp });
+        on_timer((*info).si_value().sival_ptr.addr(), Registers { pc, rsp, rbp, r13 });
         *libc::__errno_location() = errno;
     }
 }
@@ -130,7 +133,7 @@ fn on_timer(index: usize, interrupted: Registers) -> Option<()> {
     let shared = shared.as_ref()?;
     // The signal may be from a timer of an earlier run, or of another library.
     let seat = shared.seats.get(index).filter(|seat| seat.thread == this_thread())?;
-    let mut inner = seat.inner.try_lock().ok()?;
+    let mut inner = seat.inner.try_lock()?;
     let SeatInner { stack, queue, clock, lost } = &mut *inner;
     stack.run(&mut || {
         let at = Instant::now();
@@ -172,6 +175,11 @@ pub fn is_taken() -> bool {
         libc::SIG_DFL | libc::SIG_IGN => IS_INSTALLED.load(Relaxed),
         other => other != our_handler(),
     }
+}
+
+/// Whether the samples are still coming.
+pub fn is_running() -> bool {
+    IS_INSTALLED.load(Relaxed) && !is_taken()
 }
 
 fn set_handler(handler: libc::sighandler_t) -> bool {
@@ -248,7 +256,7 @@ impl Signals {
                 clock,
                 lost: 0,
             };
-            Some(Seat { thread, scheduler, inner: Mutex::new(inner) })
+            Some(Seat { thread, scheduler, inner: TryLock::new(inner) })
         };
         let timer = |(index, &(thread, _))| Timer::new(thread, index);
         let seats = schedulers.iter().map(seat).collect::<Option<_>>().ok_or(Refusal::NoTimers)?;
@@ -262,7 +270,7 @@ impl Signals {
 
     /// Zero stops the timers. False if the kernel refuses.
     pub fn set_period(&self, period: Duration) -> bool {
-        self.timers.iter().all(|timer| timer.set(period))
+        self.timers.iter().filter(|timer| !timer.set(period)).count() == 0
     }
 
     pub fn set_code(&self, code: Arc<CodeMap>) {
@@ -273,7 +281,8 @@ impl Signals {
     pub fn collect(&self, taken: &mut Vec<Taken>) -> u64 {
         let shared = SHARED.read().unwrap_or_else(PoisonError::into_inner);
         let from_seat = |seat: &Seat| {
-            let mut inner = seat.inner.lock().unwrap_or_else(PoisonError::into_inner);
+            // The samples of a seat whose handler is at work come next time.
+            let Some(mut inner) = seat.inner.try_lock() else { return 0 };
             taken.append(&mut inner.queue);
             mem::take(&mut inner.lost)
         };

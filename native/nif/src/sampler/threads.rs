@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::posix::read_clock;
 
@@ -15,20 +15,34 @@ pub enum Scheduler {
     Dirty,
 }
 
-pub fn all() -> impl Iterator<Item = ThreadId> {
+/// The oldest first.
+fn all() -> impl Iterator<Item = ThreadId> {
     let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// The thread's name without its number: `erts_poll` for `erts_poll_0`.
-pub fn kind(thread: ThreadId) -> Option<Arc<str>> {
-    let name = fs::read(format!("/proc/self/task/{thread}/comm")).ok()?;
-    let is_numbering = |character: char| character.is_ascii_digit() || "_-\n".contains(character);
-    Some(String::from_utf8_lossy(&name).trim_matches(is_numbering).into())
+fn name(thread: ThreadId) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/self/task/{thread}/comm")).ok()?).into())
+}
+
+/// A thread's name without its number: `erts_poll` for `erts_poll_0`.
+fn kind(name: &str) -> &str {
+    name.trim_matches(|character: char| character.is_ascii_digit() || "_-\n".contains(character))
+}
+
+/// A thread that a NIF starts inherits its scheduler's name, so only the oldest of a name counts.
+pub fn schedulers() -> Vec<(ThreadId, Scheduler)> {
+    let mut names = FxHashSet::default();
+    let as_scheduler = |thread| {
+        let name = name(thread)?;
+        let scheduler = scheduler(kind(&name))?;
+        names.insert(name).then_some((thread, scheduler))
+    };
+    all().filter_map(as_scheduler).collect()
 }
 
 /// OTP 25 has the first name of each pair, cut to fit, and later releases the second.
-pub fn scheduler(kind: &str) -> Option<Scheduler> {
+fn scheduler(kind: &str) -> Option<Scheduler> {
     match kind {
         "scheduler" | "erts_sched" => Some(Scheduler::Normal),
         _ if kind.starts_with("dirty_cpu_") || kind == "erts_dcpus" => Some(Scheduler::Dirty),
@@ -60,7 +74,7 @@ impl Others {
     pub fn take_used(&mut self) -> FxHashMap<Arc<str>, u64> {
         let (mut earlier, mut used) = (std::mem::take(&mut self.known), FxHashMap::default());
         for thread in all().filter(|thread| !self.sampled.contains(thread)) {
-            let before = earlier.remove(&thread).or_else(|| Some((kind(thread)?, 0)));
+            let before = earlier.remove(&thread).or_else(|| Some((kind(&name(thread)?).into(), 0)));
             let Some(((kind, before), now)) = before.zip(read_clock(clock(thread))) else {
                 continue;
             };

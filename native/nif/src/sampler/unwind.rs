@@ -14,6 +14,7 @@ pub struct Registers {
     pub pc: usize,
     pub rsp: usize,
     pub rbp: usize,
+    pub r13: usize,
 }
 
 /// Where the caller's stack pointer is.
@@ -30,8 +31,8 @@ struct Row {
     /// From the library's start.
     offset: u32,
     frame: Frame,
-    /// Where the caller's `rbp` is saved, from the caller's stack pointer. Zero if it is unchanged.
-    saved_rbp: i32,
+    /// Where the caller's `rbp` and `r13` are saved, from its stack pointer. Zero if one is unchanged.
+    saved: [i16; 2],
 }
 
 #[derive(Default)]
@@ -40,19 +41,20 @@ pub struct Table {
     rows: Vec<Row>,
 }
 
-fn rule(row: &UnwindTableRow<usize>) -> Option<(Frame, i32)> {
+fn rule(row: &UnwindTableRow<usize>) -> Option<(Frame, [i16; 2])> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
     let frame = match register {
         X86_64::RSP => Frame::FromRsp(offset.try_into().ok()?),
         X86_64::RBP => Frame::FromRbp(offset.try_into().ok()?),
         _ => return None,
     };
-    let saved_rbp = match row.register(X86_64::RBP) {
-        None | Some(RegisterRule::SameValue) => 0,
-        Some(RegisterRule::Offset(offset)) => offset.try_into().ok()?,
-        Some(_) => return None,
+    let saved = |register| match row.register(register) {
+        None | Some(RegisterRule::SameValue) => Some(0),
+        Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
+        Some(_) => None,
     };
-    (row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some((frame, saved_rbp))
+    let saved = [saved(X86_64::RBP)?, saved(X86_64::R13)?];
+    (row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some((frame, saved))
 }
 
 impl Table {
@@ -87,12 +89,12 @@ impl Table {
         Some(table)
     }
 
-    fn push(&mut self, address: u64, rule: Option<(Frame, i32)>) -> Option<()> {
+    fn push(&mut self, address: u64, rule: Option<(Frame, [i16; 2])>) -> Option<()> {
         let offset = (address as usize).checked_sub(self.base)?.try_into().ok()?;
-        let (frame, saved_rbp) = rule.unwrap_or((Frame::Unknown, 0));
+        let (frame, saved) = rule.unwrap_or((Frame::Unknown, [0; 2]));
         self.rows.pop_if(|last| last.offset == offset);
-        if self.rows.last().is_none_or(|last| (last.frame, last.saved_rbp) != (frame, saved_rbp)) {
-            self.rows.push(Row { offset, frame, saved_rbp });
+        if self.rows.last().is_none_or(|last| (last.frame, last.saved) != (frame, saved)) {
+            self.rows.push(Row { offset, frame, saved });
         }
         Some(())
     }
@@ -111,10 +113,11 @@ impl Table {
         if rsp <= now.rsp {
             return None;
         }
-        let rbp = match row.saved_rbp {
-            0 => now.rbp,
-            saved => stack.word(rsp.checked_add_signed(saved as isize)?)?,
+        let mut restored = |saved: i16, unchanged: usize| match saved {
+            0 => Some(unchanged),
+            _ => stack.word(rsp.checked_add_signed(saved.into())?),
         };
-        Some(Registers { pc: stack.word(rsp.checked_sub(WORD)?)?, rsp, rbp })
+        let (rbp, r13) = (restored(row.saved[0], now.rbp)?, restored(row.saved[1], now.r13)?);
+        Some(Registers { pc: stack.word(rsp.checked_sub(WORD)?)?, rsp, rbp, r13 })
     }
 }

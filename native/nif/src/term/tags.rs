@@ -77,7 +77,7 @@ pub fn atom_index(word: Word) -> Option<u64> {
     (word & 0x3f == 0x0b && word >> 6 < 1 << 31).then_some(word >> 6)
 }
 
-/// Whether such a word has a local pid's tag. Any word that has is a pid.
+/// Whether such a word has a local pid's tag.
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub fn is_local_pid(word: Word) -> bool {
     word & 0xf == 0x3

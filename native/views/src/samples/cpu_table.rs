@@ -64,10 +64,11 @@ impl CpuRow<'_> {
         ]
     }
 
-    /// The function where its processes spent most, with the nanoseconds.
+    /// The function where its processes spent most, with the nanoseconds, unless that is very little.
     pub fn hottest(&self) -> Option<(&Function, i64)> {
         let places = self.places.iter().map(|(&function, &nanoseconds)| (function, nanoseconds));
-        places.max_by_key(|&(function, nanoseconds)| (nanoseconds, Reverse(function)))
+        let notable = places.filter(|&(_, nanoseconds)| nanoseconds >= self.own.nanoseconds / 5);
+        notable.max_by_key(|&(function, nanoseconds)| (nanoseconds, Reverse(function)))
     }
 }
 
