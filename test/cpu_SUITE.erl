@@ -54,7 +54,10 @@ each_kind() ->
         ?assertEqual({{proc_lib, init_p_do_apply, 3}, false}, {lists:last(Stack), is_map_key(cut_at, Sample)})
     end || {State, Innermost} <- Expected],
     await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"ft_churn">> end),
-    %% No kind of work is ever seen inside another.
+    %% No caller is missing, and no kind of work is ever seen inside another.
+    Callers = [{Name, Caller} || [{ft_work, Name, 2}, {_, Caller, _} | _] <- stacks(Trace, Server, 200),
+        lists:member(Name, [arithmetic, look_up, update])],
+    ?assertEqual([], lists:usort(Callers) -- [{arithmetic, loops}, {look_up, tables}, {update, maps}]),
     Kinds = fun(Stack) -> [Name || {ft_work, Name, 1} <- Stack, lists:member(Name, ft_work:kinds())] end,
     ?assertEqual([], [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace), length(Kinds(Stack)) > 1]).
 

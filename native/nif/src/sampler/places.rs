@@ -95,6 +95,14 @@ fn find_function(address: usize, code: &CodeMap) -> Option<(FunctionKey, usize)>
     None
 }
 
+/// At most [`LOOKAHEAD_BYTES`].
+fn bytes_to_next_function(address: usize) -> usize {
+    let (start, mut words) = (address.next_multiple_of(WORD), [0; LOOKAHEAD_BYTES / WORD]);
+    let mut names = memory::read_words(start, &mut words).windows(3);
+    let next = names.position(|name| function([name[0], name[1], name[2]]).is_some());
+    next.map_or(LOOKAHEAD_BYTES, |index| WORD * index)
+}
+
 fn freed_words(code: &[u8]) -> [Option<u16>; 3] {
     let changes = code.windows(8).filter_map(|instruction| match *instruction {
         // add rsp, bytes
@@ -163,7 +171,7 @@ impl Places {
             header,
             since: seen.1,
             bif: self.bif_before(address, code),
-            freed_words: freed_words(&ahead),
+            freed_words: freed_words(&ahead[..bytes_to_next_function(address)]),
             is_stub: is_stub(address, &ahead, code),
         })
     }
