@@ -8,7 +8,7 @@
 -export([main/1, in_peer/2, rounds/2, spread_rounds/2, median/1, ratio/3, row/3, row/2]).
 -export([scratch/1, timed/1, cpu_time/1, cpu_percent/1, no_busy_waiting/0]).
 
--export_type([rounds/0]).
+-export_type([rounds/0, target/0]).
 
 -define(VMS, 10).
 
@@ -17,7 +17,7 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(["forward", "record", "terms", "budget", "ramp", "harm", "ring", "profile", "sample"]);
+    main(["forward", "start", "record", "terms", "budget", "ramp", "harm", "ring", "profile", "sample"]);
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)

@@ -48,6 +48,18 @@ defmodule Ferrotrace do
   @spec calls!(spec(), limit(), options()) :: trace()
   def calls!(spec, limit, options \\ []), do: ok!(calls(spec, limit, options))
 
+  @doc """
+  Counts the calls that `spec` selects, and prints a table of them every `:interval`, for at most 15 seconds.
+
+      Ferrotrace.stats("MyWeb.Endpoint.call(%{request_path: path}, _) -> show(path), duration")
+  """
+  @spec stats(spec(), options()) :: {:ok, trace()} | error()
+  def stats(spec, options \\ []), do: :ferrotrace.stats(spec, in_elixir(options))
+
+  @doc "As `stats/2`, but raises."
+  @spec stats!(spec(), options()) :: trace()
+  def stats!(spec, options \\ []), do: ok!(stats(spec, options))
+
   @doc "Records the events that `spec` selects. With no destination, it keeps a 16 MiB ring."
   @spec start(spec(), options()) :: {:ok, trace()} | error()
   def start(spec, options \\ []), do: :ferrotrace.start(spec, in_elixir(options))

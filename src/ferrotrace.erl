@@ -9,6 +9,7 @@
 
 -export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3, profile/1, profile/2]).
 -export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
+-export([stats/1, stats/2]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
 
 -export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
@@ -76,6 +77,19 @@ calls(Spec, Limit) ->
 -spec calls(spec(), limit(), options()) -> {ok, trace()} | error().
 calls(Spec, Limit, Options) ->
     ferrotrace_launch:start({calls, Limit}, Spec, Options, 0).
+
+?DOC("As `stats/2` with no options.").
+-spec stats(spec()) -> {ok, trace()} | error().
+stats(Spec) ->
+    stats(Spec, #{}).
+
+?DOC(
+    "Counts the calls that `Spec` selects, and prints a table of them every `interval`, for at most 15 seconds.\n\n"
+    "    ferrotrace:stats(\"ets:lookup(Table, _) -> show(Table), duration\")."
+).
+-spec stats(spec(), options()) -> {ok, trace()} | error().
+stats(Spec, Options) ->
+    ferrotrace_launch:start(stats, Spec, Options, 0).
 
 ?DOC("As `start/2` with no options.").
 -spec start(spec()) -> {ok, trace()} | error().

@@ -5,3 +5,4 @@
 -define(FRAME, (1 bsl 25)).
 -define(RECORD_RETURN, (1 bsl 26)).
 -define(WITHIN, (1 bsl 27)).
+-define(RECORD_END, (1 bsl 28)).

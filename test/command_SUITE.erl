@@ -20,9 +20,12 @@ cli(Arguments, Config) ->
 
 %% Returns once every node records.
 record(Nodes, Arguments, Config) ->
-    All = ["record", "--cookie", ft_cluster:cookie() | Arguments] ++ [lists:concat(["--node=", Node]) || Node <- Nodes],
+    start("record", Nodes, Arguments, Config).
+
+start(Command, Nodes, Arguments, Config) ->
+    All = [Command, "--cookie", ft_cluster:cookie() | Arguments] ++ [lists:concat(["--node=", Node]) || Node <- Nodes],
     Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")},
-        [{args, All}, {env, env(Config)}, {line, 500}, exit_status, stderr_to_stdout]),
+        [{args, All}, {env, env(Config)}, {line, 5000}, exit_status, stderr_to_stdout]),
     [receive {Port, {data, {eol, "ferrotrace: recording on" ++ _}}} -> ok after 60000 -> error(ft:flush()) end
         || _ <- Nodes],
     {Port, element(2, erlang:port_info(Port, os_pid))}.
@@ -164,3 +167,20 @@ t_profile_names_the_faults_of_a_bare_node(Config) ->
     end || Output <- [Picture, Path]],
     ?assertNotEqual(nomatch, binary:match(element(2, file:read_file(Picture)), <<"<title>ft_sick:hot/1 (">>)),
     ?assertMatch({ok, [#{mfa := {ft_sick, hot, 1}} | _], _}, ferrotrace:analyze(Path)).
+
+t_stats_merges_nodes(Config) ->
+    Folder = ft:path("stats", Config) ++ "/",
+    Peers = [node(Name, with, Config) || Name <- [a, b]],
+    Spec = "ft_subject:pair(Key, N) -> show(Key), sum(N), duration",
+    {Port, Pid} = start("stats", [name(a), name(b)], [Spec, "--interval", "50ms", "--json", "-o", Folder], Config),
+    [peer:call(Peer, ft_subject, pair, [Key, 5000000000]) || Peer <- Peers, Key <- [{"é", 1.5}, {"é", 1.5}, other]],
+    ft_cluster:signal("INT", Pid),
+    {0, Lines} = finish(Port),
+    Figures = fun(Text) ->
+        Row = "\"key\": ?\\[\\s*(\".*?\")\\s*\\],\\s*\"calls\": ?(\\d+),.*?\"sum\": ?(\\d+)",
+        element(2, {match, _} = re:run(Text, Row, [global, dotall, {capture, all_but_first, binary}]))
+    end,
+    ?assertMatch([[_, <<"4">>, <<"20000000000">>], [<<"\"other\"">>, <<"2">>, <<"10000000000">>]],
+        Figures(lists:last(Lines))),
+    {0, FromFiles} = ft_record:cli(["stats", "--json" | filelib:wildcard(Folder ++ "*.ftr")]),
+    ?assertEqual(Figures(lists:last(Lines)), Figures(FromFiles)).

@@ -25,7 +25,7 @@ defmodule SurfaceTest do
   test "functions" do
     shared =
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
-      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2)
+      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -52,7 +52,7 @@ defmodule SurfaceTest do
       ~w(file overwrite rotate ring ring_file print syntax tree
       only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
       suspended max_events max_time max_bytes max_rate budget owner name triggers within sample_processes
-      sample_cpu)a
+      sample_cpu interval)a
     )
 
     assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit samples)a)
@@ -122,12 +122,15 @@ defmodule SurfaceTest do
           profile: nodes ++ ~w(max-time output overwrite load sample-cpu limit syntax),
           memory: reading ++ ~w(output interval limit),
           export: reading ++ ~w(output running samples by-process to every-event),
+          stats:
+            nodes ++
+              ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget),
           status: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
             nodes ++
               ~w(output overwrite load print call-tree events procs children detail redact ring syntax
-            sample-memory sample-processes sample-cpu max-time max-events max-bytes max-rate max-term-bytes budget)
+            sample-memory sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget)
         ] do
       assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
     end

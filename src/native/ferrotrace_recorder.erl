@@ -10,7 +10,7 @@
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
 -export([note/4, sample/4, hit/4]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
--export([stats/1, no_stats/0, totals/1, take_reading/1, flush/1, flush/2, snapshot/4]).
+-export([stats/1, no_stats/0, totals/1, statistics/1, end_interval/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
 -export_type([t/0, stats/0, reading/0, clock/0, text_pairs/0]).
 
@@ -163,6 +163,15 @@ no_stats() ->
 -spec totals(t()) -> [{mfa() | atom(), pos_integer()}].
 totals(Recorder) ->
     native(recorder_totals, Recorder, [], []).
+
+%% Under `detail => stats`: a row for each key, as of the last flush.
+-spec statistics(t()) -> [map()].
+statistics(Recorder) ->
+    native(recorder_statistics, Recorder, [], []).
+
+-spec end_interval(t()) -> ok.
+end_interval(Recorder) ->
+    native(recorder_end_interval, Recorder, [], ok).
 
 %% What a trace with a budget has cost since this was last asked.
 -spec take_reading(t()) -> reading().

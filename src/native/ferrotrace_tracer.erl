@@ -22,6 +22,7 @@
     recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
     reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/3, os_cpu_time/0, is_hidden/1,
+    recorder_statistics/1, recorder_end_interval/1, read_heap/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -102,6 +103,19 @@ recorder_stats(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_totals(handle()) -> [{mfa() | atom(), pos_integer()}].
 recorder_totals(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_statistics(handle()) -> [map()].
+recorder_statistics(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_end_interval(handle()) -> ok.
+recorder_end_interval(_Handle) -> erlang:nif_error(not_loaded()).
+
+%% For tests. Gives the kinds of term that are read straight from the heap from now on.
+?DOC(false).
+-spec read_heap(boolean()) -> [binary()].
+read_heap(_IsAllowed) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_reading(handle()) -> map().
@@ -237,12 +251,13 @@ load() ->
     Closure = fun() -> Library end,
     Shapes = [{self()}, {a, b}, erlang:make_tuple(70, Library), [self(), b], #{a => self()}, 1.5, 1 bsl 70, make_ref(),
         <<"a">>, <<1:1>>, binary:copy(<<0>>, 100), Closure, fun lists:seq/2],
+    Boxed = boxed_samples(Library),
     %% And terms that it compares with.
     Bounds = [-?HUGE_INTEGER, ?HUGE_INTEGER, <<>>],
     Alias = alias(),
     true = unalias(Alias),
     Identifiers = [self(), list_to_port("#Port<0.70000>"), make_ref(), Alias],
-    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure, Identifiers}) of
+    case erlang:load_nif(Library, {Samples, Shapes, Bounds, Closure, Identifiers, Boxed}) of
         ok ->
             true = keep_resource_type(),
             _ = persistent_term:erase(?LOAD_ERROR),
@@ -256,6 +271,21 @@ load() ->
             )),
             persistent_term:put(?LOAD_ERROR, Text)
     end.
+
+%% Terms of each kind that the library may read from the heap, if it finds them laid out as it expects.
+%% The first of each list is its model.
+-spec boxed_samples(term()) -> {[map()], [float()], [bitstring()], [reference()], [function()]}.
+boxed_samples(Any) ->
+    Monitor = monitor(process, self(), [{alias, demonitor}]),
+    true = demonitor(Monitor),
+    Closure = fun(Held) -> fun() -> Held end end,
+    {
+        [#{a => self(), b => Any, {c} => 1}, #{}, #{1 => 2} | [maps:from_keys(lists:seq(1, N), Any) || N <- [32, 33]]],
+        [float(length(Any)), -1.5e300],
+        [binary:copy(<<"sample">>, N) || N <- [2, 0, 1, 10, 100]] ++ [<<(length(Any)):13>>],
+        [make_ref(), Monitor, atomics:new(1, []), make_ref()],
+        [Closure(Any), Closure(self()), fun() -> {Any} end, fun lists:seq/2]
+    }.
 
 -spec keep_resource_type() -> true.
 keep_resource_type() -> erlang:nif_error(not_loaded).

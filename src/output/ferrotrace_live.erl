@@ -240,7 +240,7 @@ drained(#reader{parent = Parent, source = Source, progress = Progress, sink = Si
     receive {summary, #{events := Events, dropped := Dropped} = Summary} ->
         Missing =
             case {Summary, atomics:get(Progress, ?EVENTS)} of
-                {#{options := #{detail := count}}, _} -> 0;
+                {#{options := #{detail := Detail}}, _} when Detail =:= count; Detail =:= stats -> 0;
                 {_, -1} -> 0;
                 {_, Delivered} -> Events + Dropped - Delivered - atomics:get(Progress, ?DROPPED)
             end,

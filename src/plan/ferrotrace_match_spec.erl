@@ -24,28 +24,49 @@
     guards = [] :: [term()],
     bits = 0 :: non_neg_integer(),
     %% Expressions for the recorder; `true` is none.
+    message = true :: term(),
+    stack = true :: term(),
+    %% Lists of expressions, for `show` and `sum`.
     shown = true :: term(),
-    stack = true :: term()
+    summed = true :: term()
 }).
 
 %% Its ways, in the order to try them.
 -opaque party() :: [#way{}].
 
-%% A call that several rules select gets the actions of all.
--spec of_rules([ferrotrace_rule:t()]) -> party().
+%% A call that several rules select gets the actions of all. Those that take values need their own head
+%% to match, so they are a party of their own. Throws if they disagree.
+-spec of_rules([ferrotrace_rule:t()]) -> [party()].
 of_rules(Rules) ->
+    {Choosing, Others} = lists:partition(fun ferrotrace_rule:is_choosing/1, Rules),
+    {Showing, Summing} = lists:partition(fun(#{show := Show}) -> Show =/= none end, Choosing),
+    case lists:usort([Text || #{show := {Text, _}} <- Showing]) of
+        [_, _ | _] -> throw(different_shows);
+        _ -> lists:map(fun party/1, [Others, Showing, Summing])
+    end.
+
+-spec party([ferrotrace_rule:t()]) -> party().
+party(Rules) ->
     Always = [Rule || #{clauses := Clauses} = Rule <- Rules, lists:keymember([], 2, [C || {'_', _, _} = C <- Clauses])],
     Has = fun(Action, Rule) -> lists:any(fun(Other) -> map_get(Action, Other) end, [Rule | Always]) end,
     Ways = [
-        {{not Has(return, Rule), not Has(stack, Rule)}, #way{
+        {[not Has(Action, Rule) || Action <- [return, stack, duration]], #way{
             head = Head,
             guards = Guards,
-            bits = ?RECORD bor case Has(return, Rule) of true -> ?FRAME bor ?RECORD_RETURN; false -> 0 end,
-            shown = case {Body, Has(stack, Rule)} of {[{message, Term}], _} -> Term; {_, true} -> stack(); _ -> true end
+            bits = ?RECORD bor return_bits(Has(return, Rule), Has(duration, Rule)),
+            shown = case Rule of #{show := {_, Expressions}} -> Expressions; #{} -> true end,
+            summed = case Rule of #{sum := []} -> true; #{sum := Sum} -> Sum end,
+            message =
+                case {Body, Has(stack, Rule)} of {[{message, Term}], _} -> Term; {_, true} -> stack(); _ -> true end
         }}
      || #{clauses := Clauses} = Rule <- Rules, {Head, Guards, Body} <- Clauses
     ],
     reachable([Way || {_, Way} <- lists:keysort(1, Ways)]).
+
+-spec return_bits(Return :: boolean(), Duration :: boolean()) -> non_neg_integer().
+return_bits(true, _) -> ?FRAME bor ?RECORD_RETURN;
+return_bits(false, true) -> ?FRAME bor ?RECORD_END;
+return_bits(false, false) -> 0.
 
 -spec watching(watcher(), [ferrotrace_rule:t()]) -> party().
 watching(#{bits := Bits, stack := Stack}, Rules) ->
@@ -72,7 +93,7 @@ opens_frame(#{bits := Bits}) ->
 -spec without_frames(party()) -> party().
 without_frames(Ways) ->
     [
-        Way#way{bits = Bits band bnot (?FRAME bor ?RECORD_RETURN)}
+        Way#way{bits = Bits band bnot (?FRAME bor ?RECORD_RETURN bor ?RECORD_END)}
      || #way{bits = Bits} = Way <- Ways, Bits band ?FRAME =:= 0 orelse Bits band ?RECORD =/= 0
     ].
 
@@ -103,10 +124,12 @@ is_certain(Ways) ->
     {Head, Guards} =:= {'_', []}.
 
 -spec clause(#way{}, boolean()) -> {term(), [term()], [term()]}.
-clause(#way{head = Head, guards = Guards, bits = Bits, shown = Shown, stack = Stack}, CallTree) ->
+clause(#way{head = Head, guards = Guards, bits = Bits, message = Given, stack = Stack} = Way, CallTree) ->
     Caller = if CallTree, Bits band ?RECORD =/= 0 -> {caller}; true -> true end,
     Message =
-        case {Bits, Shown, Caller, Stack} of
+        case {Bits, Given, Caller, Stack} of
+            _ when Way#way.shown =/= true; Way#way.summed =/= true ->
+                [{message, {{Bits, Given, Caller, Stack, Way#way.shown, Way#way.summed}}}];
             {?RECORD, true, true, true} -> [];
             {?RECORD, true, _, true} -> [{message, Caller}];
             {_, true, true, true} -> [{message, Bits}];
@@ -124,14 +147,22 @@ both(A, B) ->
         head = Either('_', A#way.head, B#way.head),
         guards = A#way.guards ++ B#way.guards,
         bits = A#way.bits bor B#way.bits,
+        message = Either(true, A#way.message, B#way.message),
+        stack = Either(true, A#way.stack, B#way.stack),
         shown = Either(true, A#way.shown, B#way.shown),
-        stack = Either(true, A#way.stack, B#way.stack)
+        summed = Either(true, A#way.summed, B#way.summed)
     }.
 
 -spec as_guards(#way{}) -> #way{}.
-as_guards(#way{head = Head, guards = Guards, shown = Shown} = Way) ->
+as_guards(#way{head = Head, guards = Guards, message = Given} = Way) ->
     {Tests, Bound} = tests(Head, '$_', {[], #{}}),
-    Way#way{head = '_', guards = lists:reverse(Tests, substitute(Guards, Bound)), shown = substitute(Shown, Bound)}.
+    Way#way{
+        head = '_',
+        guards = lists:reverse(Tests, substitute(Guards, Bound)),
+        message = substitute(Given, Bound),
+        shown = substitute(Way#way.shown, Bound),
+        summed = substitute(Way#way.summed, Bound)
+    }.
 
 -type tests() :: {Reversed :: [term()], #{atom() => Expression :: term()}}.
 

@@ -5,11 +5,11 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([check/2, check_changes/2, with_ring/1, known/1, expected/1, is_valid/2, as_map/1, is_durable/1]).
--export([keeps_samples/1]).
+-export([keeps_samples/1, is_counting/1, secret_keys/1]).
 
 -export_type([mode/0, t/0]).
 
--type mode() :: {calls, ferrotrace:limit()} | start | {run, Runner :: pid()} | open | print | top.
+-type mode() :: {calls, ferrotrace:limit()} | stats | start | {run, Runner :: pid()} | open | print | top.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
 
@@ -17,6 +17,8 @@
 -define(MiB, (1024 * ?KiB)).
 -define(GiB, (1024 * ?MiB)).
 -define(RING, (16 * ?MiB)).
+%% How long a trace that is typed for a quick look runs.
+-define(BRIEF_MS, 15000).
 %% Counts and times stay within what the recorder and the VM's timers take.
 -define(MAX_COUNT, (1 bsl 60)).
 -define(MAX_MS, (1 bsl 40)).
@@ -60,7 +62,27 @@ is_durable(Options) ->
 %% Whether the trace samples anything, and has somewhere to put it.
 -spec keeps_samples(t()) -> boolean().
 keeps_samples(Options) ->
-    maps:with(?SAMPLING, Options) =/= #{} andalso lists:member(map_get(detail, Options), [full, minimal]).
+    maps:with(?SAMPLING, Options) =/= #{} andalso lists:member(map_get(detail, Options), [full, minimal, stats]).
+
+%% Whether events are only counted, and reach no destination.
+-spec is_counting(t()) -> boolean().
+is_counting(#{detail := Detail}) ->
+    Detail =:= count orelse Detail =:= stats.
+
+-spec secret_keys(t()) -> [term()].
+secret_keys(#{redact := Keys}) ->
+    lists:usort(lists:flatmap(fun spellings/1, Keys)).
+
+%% A name is kept secret as an atom, a binary and a string alike.
+-spec spellings(term()) -> [term()].
+spellings(Key) ->
+    try if is_atom(Key) -> atom_to_list(Key); true -> unicode:characters_to_list(Key) end of
+        Name when is_list(Name) ->
+            [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
+        _ -> [Key]
+    catch
+        error:badarg -> [Key]
+    end.
 
 %% Unchecked. Throws if they are no options at all.
 -spec as_map(term()) -> map().
@@ -96,7 +118,7 @@ known(top) ->
     ?TABULATING;
 known(_) ->
     [file, overwrite, rotate, ring, ring_file, subscriber, detail, max_term_bytes, redact, buffer,
-        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers
+        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, interval
         | ?SAMPLING ++ ?PRINTING ++ ?SETTING].
 
 %% What the option takes, in words.
@@ -134,7 +156,7 @@ rule(max_time) ->
     {"a positive number of milliseconds, or infinity", fun(Ms) -> up_to_infinity(Ms, 1, ?MAX_MS) end};
 rule(sample_cpu) ->
     {"true, false, or from 1 to 1000 samples a second", fun(Rate) -> is_boolean(Rate) orelse in(Rate, 1, 1000) end};
-rule(Key) when Key =:= sample_memory; Key =:= sample_processes ->
+rule(Key) when Key =:= sample_memory; Key =:= sample_processes; Key =:= interval ->
     {"a number of milliseconds from 10", fun(Ms) -> in(Ms, 10, ?MAX_MS) end};
 rule(by) ->
     {"function, module or process", fun(By) -> lists:member(By, [function, module, process]) end};
@@ -168,7 +190,9 @@ rule(owner) ->
 rule(name) ->
     {"an atom", fun is_atom/1};
 rule(detail) ->
-    {"full, minimal, count or null", fun(Detail) -> lists:member(Detail, [full, minimal, count, null]) end};
+    {"full, minimal, stats, count or null", fun(Detail) ->
+        lists:member(Detail, [full, minimal, stats, count, null])
+    end};
 rule(redact) ->
     {"a list of up to 64 small keys, such as [password, \"token\"]", fun(Keys) ->
         all(fun(Key) -> erlang:external_size(Key) < 1200 end, Keys) andalso length(Keys) =< 64
@@ -223,7 +247,7 @@ defaults(top, _) ->
     #{print => group_leader(), syntax => erlang, by => function, limit => 20};
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
-    Keeps = lists:member(maps:get(detail, Given, full), [full, minimal]),
+    Keeps = lists:member(maps:get(detail, Given, full), [full, minimal, stats]),
     HasOther = Prints orelse is_map_key(file, Given) orelse is_map_key(subscriber, Given),
     Base = #{
         overwrite => false, detail => full, max_term_bytes => 4096, redact => [], buffer => 32 * ?MiB,
@@ -231,9 +255,10 @@ defaults(open, Given) ->
         max_rate => infinity, owner => group_leader(), triggers => []
     },
     Printing = if Prints -> defaults(print, Given); true -> #{} end,
+    Counting = case Given of #{detail := stats} -> #{interval => 1000}; #{} -> #{} end,
     case is_map_key(ring_file, Given) orelse (Keeps andalso not HasOther) of
-        true -> with_ring(merge([Base, Printing]));
-        false -> merge([Base, Printing])
+        true -> with_ring(merge([Base, Printing, Counting]));
+        false -> merge([Base, Printing, Counting])
     end;
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
@@ -241,7 +266,10 @@ defaults(start, Given) ->
 defaults({calls, Limit}, Given) ->
     {Count, Ms} = case Limit of {_, _} -> Limit; _ -> {Limit, 1} end,
     require(in(Count, 1, ?MAX_COUNT) andalso in(Ms, 1, ?MAX_MS), {bad_limit, Limit}),
-    merge([defaults(start, maps:merge(#{print => true}, Given)), #{max_time => 15000}]);
+    merge([defaults(start, maps:merge(#{print => true}, Given)), #{max_time => ?BRIEF_MS}]);
+defaults(stats, Given) ->
+    Chosen = #{print => true, detail => stats},
+    merge([defaults(start, maps:merge(Chosen, Given)), #{detail => stats, max_time => ?BRIEF_MS}]);
 defaults({run, Runner}, Given) ->
     merge([defaults(start, Given), #{procs => [Runner], children => true, budget => infinity, owner => self()}]).
 

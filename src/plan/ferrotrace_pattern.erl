@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([compile/3, from_shell_fun/1, check/1]).
+-export([compile/3, expressions/3, from_shell_fun/1, check/1]).
 
 -export_type([spelling/0]).
 
@@ -37,6 +37,16 @@ compile(Spelling, Arguments, Guard) ->
         end
     catch
         throw:Why -> {error, Why}
+    end.
+
+%% Expressions that are separated by commas, in terms of the patterns' variables. They are compiled as
+%% part of a guard, so they can do nothing that a guard cannot.
+-spec expressions(spelling(), Arguments :: string() | none, string()) -> {ok, [term()]} | {error, io_lib:chars()}.
+expressions(Spelling, Arguments, Text) ->
+    case compile(Spelling, Arguments, "is_tuple({" ++ Text ++ "})") of
+        {ok, [{_, [{is_tuple, {Expressions}}], _}]} -> {ok, tuple_to_list(Expressions)};
+        {ok, _} -> {error, "expected values that are made of the pattern's variables"};
+        {error, _} = Error -> Error
     end.
 
 -spec is_elixir(spelling(), [string()]) -> boolean().

@@ -62,7 +62,8 @@ value({error, Reason}) -> throw(Reason).
 
 -spec parse_spec(ferrotrace:spec(), ferrotrace_options:t()) -> [ferrotrace_rule:t()].
 parse_spec(Spec, Options) ->
-    value(ferrotrace_spec:parse(Spec, maps:get(syntax, Options, erlang))).
+    Rules = value(ferrotrace_spec:parse(Spec, maps:get(syntax, Options, erlang))),
+    [ferrotrace_rule:redact(Rule, ferrotrace_options:secret_keys(Options)) || Rule <- Rules].
 
 -spec limit(ferrotrace_options:mode(), ferrotrace_options:t()) -> {recorder | printer, ferrotrace:limit()} | none.
 limit({calls, Limit}, #{print := _, only := _}) -> {printer, Limit};
@@ -109,12 +110,12 @@ update(#{options := Old, has_default_budget := HadDefault} = Plan, #{options := 
 note_use_of_vm(#{uses_vm := HasUsed, rules := Rules, watchers := Watchers} = Plan) ->
     Plan#{uses_vm := HasUsed orelse Rules =/= [] orelse Watchers =/= [] orelse seen_classes(Plan) =/= []}.
 
-%% The rules about functions. `only` needs the result of each.
+%% The rules about functions. `only` needs the end of each, and shows its result unless told otherwise.
 -spec function_rules(t()) -> [ferrotrace_rule:t()].
 function_rules(#{rules := Rules, options := Options}) ->
     [
-        Rule#{return := Return orelse is_map_key(only, Options)}
-     || #{return := Return} = Rule <- Rules, not ferrotrace_rule:is_about_messages(Rule)
+        Rule#{return := Return orelse (is_map_key(only, Options) andalso not Duration)}
+     || #{return := Return, duration := Duration} = Rule <- Rules, not ferrotrace_rule:is_about_messages(Rule)
     ].
 
 -spec recorded_classes(t()) -> filters().
@@ -145,8 +146,8 @@ seen_classes(Plan) ->
 %% Whether any traced call can open a return frame.
 -spec has_frames(t()) -> boolean().
 has_frames(#{watchers := Watchers} = Plan) ->
-    lists:any(fun(#{return := Return}) -> Return end, function_rules(Plan)) orelse
-        lists:any(fun ferrotrace_match_spec:opens_frame/1, Watchers).
+    IsTimed = fun(#{return := Return, duration := Duration}) -> Return orelse Duration end,
+    lists:any(IsTimed, function_rules(Plan)) orelse lists:any(fun ferrotrace_match_spec:opens_frame/1, Watchers).
 
 -spec wants_signal(t()) -> boolean().
 wants_signal(#{triggers := Triggers}) ->

@@ -9,7 +9,10 @@
 -export([parse/2, parse_pattern/2]).
 
 -define(MAX_LENGTH, 65536).
+-define(MAX_VALUES, 32).
 -define(IS_UPPER(Char), (Char >= $A andalso Char =< $Z)).
+
+-type compile() :: fun((string()) -> {ok, [term()]} | {error, io_lib:chars()}).
 
 -spec parse(unicode:chardata(), erlang | elixir) -> [ferrotrace_rule:t()].
 parse(Given, Syntax) ->
@@ -83,12 +86,13 @@ rule("-" ++ Text, Syntax) ->
     end;
 rule(Text, Syntax) ->
     {Spelling, Target, AfterTarget} = target(Text),
-    {Filter, AfterFilter} =
-        filter(if Spelling =:= either -> {likely, Syntax}; true -> Spelling end, Target, AfterTarget),
-    {Actions, Rest} = actions(AfterFilter),
+    Language = if Spelling =:= either -> {likely, Syntax}; true -> Spelling end,
+    {Filter, AfterFilter} = filter(Language, Target, AfterTarget),
+    Compile = fun(Values) -> ferrotrace_pattern:expressions(Language, element(1, arguments(AfterTarget)), Values) end,
+    {Actions, Rest} = actions(AfterFilter, Compile),
     Fields = maps:merge(maps:merge(Target, Filter), Actions),
     Actions =/= #{} andalso lists:member(map_get(modules, Target), [send, 'receive']) andalso
-        fail(AfterFilter, "a message has no result or stack"),
+        fail(AfterFilter, "a message has no result or stack, and takes no action"),
     {Fields, Rest}.
 
 -spec target(string()) -> {erlang | elixir | either, map(), string()}.
@@ -241,28 +245,57 @@ message_clause(send, {[Message], Guards, Body}, _) -> {['_', Message], Guards, B
 message_clause('receive', {[Message], Guards, Body}, _) -> {['_', '_', Message], Guards, Body};
 message_clause(_, _, Text) -> fail(Text, "expected one pattern, for the message").
 
--spec actions(string()) -> {map(), string()}.
-actions("->" ++ Text) -> action(skip(Text), #{return => false});
-actions(Rest) -> {#{}, Rest}.
+-spec actions(string(), compile()) -> {map(), string()}.
+actions("->" ++ Text, Compile) -> actions(skip(Text), Compile, #{return => false});
+actions(Rest, _) -> {#{}, Rest}.
 
--spec action(string(), map()) -> {map(), string()}.
-action(Text, Earlier) ->
-    {Actions, Rest} =
-        case word(Text) of
-            {"return", After} -> {Earlier#{return => true}, After};
-            {"stack", After} -> {Earlier#{stack => true}, After};
-            {"count", _} -> fail(Text, "for redbug's count, use the option detail => count");
-            {"time", _} -> fail(Text, "for redbug's time, use return, which gives each call's duration");
-            _ -> fail(Text, "expected return or stack")
-        end,
+-spec actions(string(), compile(), map()) -> {map(), string()}.
+actions(Text, Compile, Earlier) ->
+    {Actions, Rest} = action(Text, Compile, Earlier),
     case Rest of
-        ";" ++ More -> action(skip(More), Actions);
+        ";" ++ More ->
+            actions(skip(More), Compile, Actions);
         "," ++ More ->
-            %% After a comma comes another action, or the next rule.
-            {Word, Next} = word(skip(More)),
-            case lists:member(Word, ["return", "stack", "count", "time"]) andalso not lists:prefix(":", Next) of
-                true -> action(skip(More), Actions);
+            case is_action(word(skip(More))) of
+                true -> actions(skip(More), Compile, Actions);
                 false -> {Actions, Rest}
             end;
-        _ -> {Actions, Rest}
+        _ ->
+            {Actions, Rest}
+    end.
+
+%% After a comma comes another action, or the next rule.
+-spec is_action({Word :: string(), After :: string()}) -> boolean().
+is_action({_, ":" ++ _}) -> false;
+is_action({Word, After}) when Word =:= "show"; Word =:= "sum" -> lists:prefix("(", After);
+is_action({"duration", _}) -> code:which(duration) =:= non_existing;
+is_action({Word, _}) -> lists:member(Word, ["return", "stack", "count", "time"]).
+
+-spec action(string(), compile(), map()) -> {map(), string()}.
+action(Text, Compile, Earlier) ->
+    case word(Text) of
+        {"return", After} -> {Earlier#{return => true}, After};
+        {"duration", After} -> {Earlier#{duration => true}, After};
+        {"stack", After} -> {Earlier#{stack => true}, After};
+        {"show", "(" ++ _ = Values} when not is_map_key(show, Earlier) ->
+            {Written, Expressions, After} = values(Values, Compile),
+            {Earlier#{show => {[Char || Char <- Written, Char > $\s], Expressions}}, After};
+        {"sum", "(" ++ _ = Value} when not is_map_key(sum, Earlier) ->
+            case values(Value, Compile) of
+                {_, [Expression], After} -> {Earlier#{sum => [Expression]}, After};
+                _ -> fail(Value, "sum takes one value")
+            end;
+        {Word, "(" ++ _} when Word =:= "show"; Word =:= "sum" -> fail(Text, ["a rule can have only one ", Word]);
+        {"count", _} -> fail(Text, "for redbug's count, use the option detail => count");
+        {"time", _} -> fail(Text, "for redbug's time, use return or duration, which give each call's duration");
+        _ -> fail(Text, "expected return or stack, duration, show(Values) or sum(Value)")
+    end.
+
+-spec values(string(), compile()) -> {Written :: string(), Expressions :: [term()], Rest :: string()}.
+values(Text, Compile) ->
+    {Written, Rest} = arguments(Text),
+    case Compile(Written) of
+        {ok, Expressions} when length(Expressions) =< ?MAX_VALUES -> {Written, Expressions, Rest};
+        {ok, _} -> fail(Text, "show takes at most 32 values");
+        {error, Why} -> fail(Text, Why)
     end.

@@ -48,9 +48,13 @@ run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _)
     end);
 run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Options} = Request, Compile) ->
     Main = self(),
+    Subscribers = maps:from_list([
+        {Node, spawn(fun() -> subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
+    ]),
     ForNode = fun(Node) ->
         case Options of
             #{print := _} -> Options#{owner => Main, print := spawn(fun() -> device(Node) end)};
+            #{subscriber := _} -> Options#{owner => Main, subscriber := map_get(Node, Subscribers)};
             #{} -> Options#{owner => Main}
         end
     end,
@@ -64,9 +68,11 @@ run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Optio
             maps:foreach(fun(Node, {_, #{functions := Functions}}) -> say(started, Node, [Functions]) end, Started),
             maps:foreach(fun(Node, {Agent, _}) -> spawn(fun() -> watch(Node, Agent, Main) end) end, Started),
             await(Nodes),
-            ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
+            Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
                 ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
-            end);
+            end),
+            lists:foreach(fun stop_subscriber/1, maps:values(Subscribers)),
+            Results;
         {error, Failures} ->
             maps:map(fun(_, {Reason, Text}) -> {error, Reason, Text} end, Failures)
     end.
@@ -98,6 +104,25 @@ await(Running) ->
         {ended, Node} -> await(Running -- [Node]);
         {input, _} -> ok
     end.
+
+%% Passes a node's records on.
+-spec subscriber(node()) -> ok.
+subscriber(Node) ->
+    receive
+        {ferrotrace, _, {events, Events}} ->
+            Say = fun({Kind, Data}) -> say(record, Node, [atom_to_list(Kind), binary:encode_hex(Data)]) end,
+            lists:foreach(Say, [{Kind, term_to_binary(Data)} || {ferrotrace, Kind, Data, _} <- Events]),
+            subscriber(Node);
+        stop ->
+            ok
+    end.
+
+%% Its node has sent the last records before it answered `stop`.
+-spec stop_subscriber(pid()) -> ok.
+stop_subscriber(Pid) ->
+    Monitor = monitor(process, Pid),
+    Pid ! stop,
+    receive {'DOWN', Monitor, _, _, _} -> ok end.
 
 %% An I/O device that passes a node's printed lines on.
 -spec device(node()) -> no_return().

@@ -72,7 +72,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan)),
         clock => Clock,
         node => ferrotrace_recorder:this_node(),
-        redact => lists:usort(lists:flatmap(fun spellings/1, map_get(redact, Options))),
+        redact => ferrotrace_options:secret_keys(Options),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
             _ -> finite(MaxEvents)
@@ -114,17 +114,6 @@ file_settings(#{file := Path, overwrite := Overwrite, max_bytes := Bytes}) ->
     #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
 file_settings(#{}) ->
     nil.
-
-%% A name is kept secret as an atom, a binary and a string alike.
--spec spellings(term()) -> [term()].
-spellings(Key) ->
-    try if is_atom(Key) -> atom_to_list(Key); true -> unicode:characters_to_list(Key) end of
-        Name when is_list(Name) ->
-            [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
-        _ -> [Key]
-    catch
-        error:badarg -> [Key]
-    end.
 
 -spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
 header_of_node(Now, Skew) ->

@@ -15,7 +15,8 @@ current(#{recorder := Recorder, options := Options} = Recording) ->
     %% Totals and the ring's span are as of the last sweep.
     _ =
         case Options of
-            #{detail := count} -> ferrotrace_recorder:flush(Recorder, ?FLUSH_MS);
+            #{detail := Detail} when Detail =:= count; Detail =:= stats ->
+                ferrotrace_recorder:flush(Recorder, ?FLUSH_MS);
             #{ring := _} -> ferrotrace_recorder:flush(Recorder, ?FLUSH_MS);
             #{} -> true
         end,
@@ -25,7 +26,7 @@ current(#{recorder := Recorder, options := Options} = Recording) ->
 %% `Delivered` is the most events that any live reader got. It counts where nothing else keeps them.
 -spec final(ferrotrace_recording:t(), ferrotrace_recorder:stats(), non_neg_integer() | all) -> ferrotrace:summary().
 final(#{options := Options} = Recording, #{kept := Kept} = Stats, Delivered) ->
-    case ferrotrace_options:is_durable(Options) orelse map_get(detail, Options) =:= count of
+    case ferrotrace_options:is_durable(Options) orelse ferrotrace_options:is_counting(Options) of
         true -> of_stats(Recording, Stats, Kept);
         false -> of_stats(Recording, Stats, min(Kept, Delivered))
     end.
@@ -42,7 +43,13 @@ of_stats(#{options := Options, report := Report} = Recording, Stats, Events) ->
         files => ferrotrace_recording:paths(Stats, Recording),
         options => Options
     },
-    maps:merge(Summary, maps:merge(ring_seconds(Stats), starting(Recording, Stats))).
+    lists:foldl(fun maps:merge/2, Summary, [ring_seconds(Stats), starting(Recording, Stats), counted(Recording)]).
+
+-spec counted(ferrotrace_recording:t()) -> #{stats => [map()]}.
+counted(#{options := #{detail := stats}, recorder := none}) -> #{stats => []};
+counted(#{options := #{detail := stats}, recorder := Recorder}) ->
+    #{stats => ferrotrace_recorder:statistics(Recorder)};
+counted(#{}) -> #{}.
 
 -spec ring_seconds(ferrotrace_recorder:stats()) -> #{ring_seconds => float()}.
 ring_seconds(#{ring_span := nil}) -> #{};

@@ -11,6 +11,8 @@
 %% How many modules one scan looks at, so that its cost does not grow with the node.
 -define(MODULES_IN_A_SCAN, 150).
 
+-type conflict() :: too_many_patterns | different_shows.
+-type if_conflict() :: fun((mfa(), conflict()) -> false).
 -type watchers() :: [{ferrotrace_match_spec:watcher(), [ferrotrace_select:t()]}].
 %% Times are monotonic nanoseconds, from which on calls to those modules may have been missed.
 -type scan() :: #{
@@ -58,28 +60,30 @@ resolve(#{watchers := Watchers, options := #{call_tree := CallTree}} = Plan) ->
         last_round_began = Now
     },
     Loaded = erlang:loaded(),
-    work_out(ferrotrace_select:traceable(Loaded), fun refuse_too_many/1, Empty#code{loaded = Loaded}).
+    work_out(ferrotrace_select:traceable(Loaded), fun refuse/2, Empty#code{loaded = Loaded}).
 
--spec refuse_too_many(mfa()) -> no_return().
-refuse_too_many(MFA) ->
-    throw({bad_spec, MFA, "too many triggers have patterns on this function; join them with a guard"}).
+-spec refuse(mfa(), conflict()) -> no_return().
+refuse(MFA, too_many_patterns) ->
+    throw({bad_spec, MFA, "too many triggers have patterns on this function; join them with a guard"});
+refuse(MFA, different_shows) ->
+    throw({bad_spec, MFA, "two rules show different values of this function; show them all in one rule"}).
 
 -spec everywhere([ferrotrace_rule:t()], ferrotrace_plan:t()) -> ferrotrace_vm:setting().
 everywhere([#{source := Source} = Rule], #{watchers := [], options := #{call_tree := true, budget := infinity}}) ->
     case ferrotrace_rule:new(Source, #{modules => any}) of
-        Rule -> ferrotrace_match_spec:build([ferrotrace_match_spec:of_rules([Rule])], true);
+        Rule -> ferrotrace_match_spec:build(ferrotrace_match_spec:of_rules([Rule]), true);
         _ -> false
     end;
 everywhere(_, _) ->
     false.
 
-%% `IfTooMany` gives the setting of a function on which too many patterns meet.
--spec work_out([module()], IfTooMany :: fun((mfa()) -> false), t()) -> t().
-work_out(Modules, IfTooMany, Code) ->
+%% `IfConflict` gives the setting of a function whose rules cannot be put together.
+-spec work_out([module()], if_conflict(), t()) -> t().
+work_out(Modules, IfConflict, Code) ->
     WorkOut = fun(Module, Known) ->
         case about(Module, Known) of
             {[], []} -> Known;
-            {Rules, Watchers} -> work_out_module(Module, Rules, Watchers, IfTooMany, Known)
+            {Rules, Watchers} -> work_out_module(Module, Rules, Watchers, IfConflict, Known)
         end
     end,
     lists:foldl(WorkOut, Code, Modules).
@@ -90,8 +94,8 @@ about(Module, #code{rules = Rules, watchers = Watchers}) ->
     Narrowed = [{Watcher, ferrotrace_select:covers(All, Module)} || {Watcher, All} <- Watchers],
     {ferrotrace_select:covers(Rules, Module), [Entry || {_, [_ | _]} = Entry <- Narrowed]}.
 
--spec work_out_module(module(), [ferrotrace_select:t()], watchers(), fun((mfa()) -> false), t()) -> t().
-work_out_module(Module, Rules, Watchers, IfTooMany, #code{md5s = Md5s, patterns = All, counts = Counts} = Code) ->
+-spec work_out_module(module(), [ferrotrace_select:t()], watchers(), if_conflict(), t()) -> t().
+work_out_module(Module, Rules, Watchers, IfConflict, #code{md5s = Md5s, patterns = All, counts = Counts} = Code) ->
     Md5 = md5(Module),
     Add = fun({Name, Arity} = Function, {Patterns, Count}) ->
         Applying = ferrotrace_select:applying(Rules, Name, Arity),
@@ -99,7 +103,7 @@ work_out_module(Module, Rules, Watchers, IfTooMany, #code{md5s = Md5s, patterns 
             try
                 ferrotrace_match_spec:build(parties(Function, Applying, Watchers), Code#code.call_tree)
             catch
-                throw:too_many_patterns -> IfTooMany({Module, Name, Arity})
+                throw:Conflict -> IfConflict({Module, Name, Arity}, Conflict)
             end,
         {put_setting(Function, Setting, Patterns), Count + min(1, length(Applying))}
     end,
@@ -117,7 +121,7 @@ parties({Name, Arity}, Applying, Watchers) ->
         ferrotrace_match_spec:watching(Watcher, ferrotrace_select:applying(Rules, Name, Arity))
      || {Watcher, Rules} <- Watchers
     ],
-    [ferrotrace_match_spec:of_rules(Applying) | Watching].
+    ferrotrace_match_spec:of_rules(Applying) ++ Watching.
 
 -spec put_setting({atom(), arity()}, ferrotrace_vm:setting(), ferrotrace_patterns:by_function()) ->
     ferrotrace_patterns:by_function().
@@ -212,4 +216,4 @@ scan(#code{loaded = Before, md5s = Md5s, unscanned = Unscanned, scanned_at = Sca
 -spec reload([module()], t()) -> t().
 reload(Modules, #code{md5s = Md5s, patterns = Patterns} = Code) ->
     Without = Code#code{md5s = maps:without(Modules, Md5s), patterns = maps:without(Modules, Patterns)},
-    work_out(lists:filter(fun erlang:module_loaded/1, Modules), fun(_) -> false end, Without).
+    work_out(lists:filter(fun erlang:module_loaded/1, Modules), fun(_, _) -> false end, Without).

@@ -18,10 +18,11 @@ run(Folder) ->
     ]),
     Options = Destination#{owner => self(), detail => pick([full, full, minimal]), buffer => pick([1 bsl 18, 1 bsl 22]),
         max_term_bytes => pick([0, 300, 4096]), max_rate => pick([infinity, infinity, 5000])},
-    (pick([fun managed/2, fun managed/2, fun counted/2, fun forwarded/2]))(Folder, Options).
+    (pick([fun managed/2, fun managed/2, fun tallied/2, fun counted/2, fun forwarded/2]))(Folder, Options).
 
 managed(Folder, Base) ->
     Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack",
+        "ft_subject:id(Term) -> show(Term), sum(Term), duration",
         "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
     Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1},
             {exit, "{_, [_ | _]}"}, {mailbox, 1}, {log, error}]),
@@ -46,6 +47,21 @@ managed(Folder, Base) ->
             Ending =:= process andalso kill_process_of(Trace),
             {Summary, Counts} = stop(Trace),
             [{managed, 1} | Counts ++ check(Folder, Summary)];
+        {error, {Why, _}} when Why =:= busy; Why =:= already_traced ->
+            timer:sleep(20),
+            [{refused, 1}]
+    end.
+
+%% The file's intervals add up to the summary, however the calls race with them.
+tallied(Folder, Base) ->
+    Options = #{detail => stats, interval => 10, file => Folder ++ "/stats.ftr", owner => map_get(owner, Base)},
+    case ferrotrace:start("ft_subject:id(Term) -> show(Term), duration", Options) of
+        {ok, Trace} ->
+            timer:sleep(rand:uniform(200)),
+            {#{stats := Rows, files := Files}, Counts} = stop(Trace),
+            Calls = fun(Some) -> lists:sum([Count || #{calls := Count} <- Some]) end,
+            ?assertEqual(Calls(Rows), lists:sum([Calls(Some) || #{rows := Some} <- ft_record:records(stats, Files)])),
+            [{tallied, 1}, {tallied_calls, Calls(Rows)} | Counts];
         {error, {Why, _}} when Why =:= busy; Why =:= already_traced ->
             timer:sleep(20),
             [{refused, 1}]

@@ -1,6 +1,6 @@
 //! Gives each event its depth, and a result its call, for views that show one event a line.
 
-use ferrotrace_format::{Event, Kind, Meta, Term};
+use ferrotrace_format::{Event, Kind, Meta, Parts, Term};
 
 use crate::lookahead::Lookahead;
 use crate::observer::{Call, Done, Observer};
@@ -28,7 +28,7 @@ pub struct Placement {
     pub depth: usize,
     /// For a result whose call is in the trace: the nanoseconds between them.
     pub duration: Option<i64>,
-    /// With an [`Only`]: that call's `{M, F, Arguments}`.
+    /// With an [`Only`]: that call's `{M, F, Arguments}`, or `{M, F, Arity, #{shown => Values}}`.
     pub call: Option<Term>,
 }
 
@@ -49,7 +49,7 @@ impl Observer for Placer {
         self.count(call);
         let parts = self.only.filter(|_| call.pending).and_then(|_| call.event.parts().ok());
         let weight = parts.as_ref().map_or(0, |_| 40 * call.event.size());
-        entry(&mut self.kept, call.process.slot).push(parts.map(|parts| parts.message));
+        entry(&mut self.kept, call.process.slot).push(parts.map(Parts::into_call));
         self.weight += weight;
         weight as u32
     }

@@ -23,6 +23,7 @@ mod profile;
 mod replay;
 mod stack;
 mod stack_update;
+mod statistics;
 mod symbols;
 mod trees;
 
@@ -39,5 +40,6 @@ pub use paths::{Group, Leaf, Paths};
 pub use process::{Process, Spent};
 pub use profile::{By, Key, Profile, Row};
 pub use replay::Replay;
+pub use statistics::{Statistics, StatsRow};
 pub use symbols::{FunctionId, Functions};
 pub use trees::Trees;

@@ -13,6 +13,7 @@ mod print;
 mod processes;
 mod remote;
 mod scope;
+mod stats;
 mod top;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -78,6 +79,12 @@ enum Command {
   ferrotrace profile --node shop@host --load
   ferrotrace profile --node shop@host --max-time 30s -o shop.svg")]
     Profile(remote::profile::Arguments),
+    /// How functions behave: counts and percentiles by argument, live or from files
+    #[command(before_help = "Examples:
+  ferrotrace stats --node shop@host --load 'ets:lookup(Table, _) -> show(Table), duration'
+  ferrotrace stats --node a@one --node b@two 'shop:request/1 -> duration' --histogram
+  ferrotrace stats hours.ftr --since 10:00:00 --sort p99")]
+    Stats(Box<stats::Arguments>),
     /// Traces running nodes, and brings the files back
     #[command(before_help = "Examples:
   ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
@@ -113,6 +120,7 @@ fn main() -> ExitCode {
         Command::Memory(arguments) => memory::run(&arguments, &mut out),
         Command::Processes(arguments) => processes::run(&arguments, &mut out),
         Command::Profile(arguments) => remote::profile::run(&arguments, &mut out),
+        Command::Stats(arguments) => stats::run(&arguments, &mut out),
         Command::Export(arguments) => export::run(&arguments, &mut out),
         Command::Record(arguments) => remote::record(&arguments, &mut out),
         Command::Snapshot(arguments) => remote::snapshot(&arguments, &mut out),

@@ -15,6 +15,12 @@ pub struct ScopeFlags {
     /// Only these processes or ports: <0.89.0>, 0.89.0, or a registered name
     #[arg(long, value_delimiter = ',', value_parser = process)]
     pid: Vec<String>,
+    #[command(flatten)]
+    times: TimeFlags,
+}
+
+#[derive(clap::Args, Default, Clone, Copy)]
+pub struct TimeFlags {
     /// From this offset from the start (1.5s), time of day (10:49:35) or RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
     since: Option<Moment>,
@@ -27,9 +33,16 @@ fn process(text: &str) -> Result<String, Infallible> {
     Ok(bare_process(text))
 }
 
+impl TimeFlags {
+    /// With all processes.
+    pub fn scope(self) -> ScopeFlags {
+        ScopeFlags { pid: Vec::new(), times: self }
+    }
+}
+
 impl ScopeFlags {
     pub fn scope(&self) -> Scope {
-        Scope { processes: self.pid.clone(), since: self.since, until: self.until }
+        Scope { processes: self.pid.clone(), since: self.times.since, until: self.times.until }
     }
 
     /// Shows `take` every event up to the scope's end, and whether it is in the scope.
@@ -61,7 +74,7 @@ impl ScopeFlags {
         let scope = self.scope();
         // Calls that are open at the start count too, for an observer that can forget the others.
         let (mut events, mut ahead) =
-            (input.open(false, true)?, self.since.filter(|_| O::RESTARTS));
+            (input.open(false, true)?, self.times.since.filter(|_| O::RESTARTS));
         while let Next::Item(item) = events.next()? {
             if let Some(since) = ahead.take_if(|_| !scope.is_early(&item)) {
                 replay.restart(since.wall_time(item.start));

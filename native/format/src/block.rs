@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::block_writer::{Namer, Word};
 use crate::bytes::{Input, Malformed, Result, ensure};
 use crate::event::{Body, Event};
 use crate::external;
 use crate::kinds::Kind;
 use crate::term::{Function, Id, Term};
+use crate::term_decoder::TermDecoder;
 use crate::wire::{MAX_SYMBOLS, head, symbol};
 
 /// The most symbols that are remembered from block to block.
@@ -78,6 +80,17 @@ impl Symbol {
             _ => None,
         }
     }
+}
+
+/// Decodes the one term in [`crate::BlockWriter::fragment`]'s bytes, whose symbols were these words.
+pub fn decode_fragment(bytes: &[u8], words: &[Word], namer: &impl Namer) -> Result<Term> {
+    let symbol = |&word: &Word| {
+        let mut name = Vec::new();
+        namer.name(word, &mut name);
+        Symbol::parse(symbol::TERM, &name)
+    };
+    let symbols = words.iter().map(symbol).collect::<Result<Vec<_>>>()?;
+    TermDecoder::new(Input(bytes), &symbols).term()
 }
 
 /// An event's place in its block. `Block::after` has checked it against the bytes and symbols.

@@ -164,6 +164,12 @@ impl BlockWriter {
         self.bytes.len()
     }
 
+    /// All that was written since `start`, for a block that is used to encode one term.
+    #[inline]
+    pub fn fragment(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The times of the first and the last event.
     pub fn span(&self) -> (i64, i64) {
         (self.first_time, self.last_time)

@@ -53,6 +53,20 @@ pub struct Parts {
 }
 
 impl Parts {
+    /// For a call whose rule has `show`: the values.
+    pub fn shown(&self) -> Option<&Term> {
+        let has_arity = matches!(self.message.fields(), [_, _, Term::Integer(_)]);
+        self.match_result.as_ref().filter(|_| has_arity)?.get("shown")
+    }
+
+    /// For a call: its message, with its match result as a fourth element if that shows values.
+    pub fn into_call(self) -> Term {
+        match (self.shown().is_some(), self.message, self.match_result) {
+            (true, Term::Tuple(call), Some(result)) => Term::Tuple([call, vec![result]].concat()),
+            (_, message, _) => message,
+        }
+    }
+
     /// For the parts of one of Ferrotrace's own records: its kind, if this release knows it.
     pub fn record_kind(&self) -> Option<RecordKind> {
         RecordKind::from_name(self.label.as_ref()?.as_atom()?)

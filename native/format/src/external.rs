@@ -1,15 +1,18 @@
 //! Erlang's external term format, without its leading version byte.
 //!
-//! A trace embeds it only for terms with no parts, so only those are parsed. Any term can be
-//! written, which is how events go back into a VM.
+//! A trace embeds it only for terms with no parts, so a reader parses only those. Any term can be
+//! written, which is how events go back into a VM, and [`parse_whole`] takes those back.
 
 use std::sync::Arc;
 
 use crate::bytes::{Input, Malformed, Result, ensure};
-use crate::term::{Function, Id, IdKind, Term};
+use crate::term::{CutKind, Function, Id, IdKind, Term};
+use crate::wire::MAX_DEPTH;
 
 /// The byte that `term_to_binary/1` starts with.
 pub const VERSION: u8 = 131;
+
+const CUT_TAG: &str = "$ferrotrace_cut";
 
 const FLOAT: u8 = 70;
 const BIT_BINARY: u8 = 77;
@@ -19,8 +22,10 @@ const REFERENCE: u8 = 90;
 const SMALL_INTEGER: u8 = 97;
 const INTEGER: u8 = 98;
 const LATIN1_ATOM: u8 = 100;
+const SMALL_TUPLE: u8 = 104;
 const TUPLE: u8 = 105;
 const NIL: u8 = 106;
+const STRING: u8 = 107;
 const LIST: u8 = 108;
 const BINARY: u8 = 109;
 const SMALL_BIG: u8 = 110;
@@ -35,7 +40,75 @@ const WIDE_PORT: u8 = 120;
 /// Parses an atom, pid, port, reference, big integer, bitstring or external fun.
 pub fn parse(bytes: &[u8]) -> Result<Term> {
     let mut input = Input(bytes);
-    let input = &mut input;
+    leaf(&mut input)
+}
+
+/// Parses any term that a recording can hold, as `term_to_binary/1` gives it. A cut marker becomes
+/// what it stands for.
+pub fn parse_whole(bytes: &[u8]) -> Result<Term> {
+    nested(&mut Input(bytes), 0)
+}
+
+fn nested(input: &mut Input, depth: usize) -> Result<Term> {
+    ensure(depth <= 2 * MAX_DEPTH)?;
+    let all = |count: u64, input: &mut Input| {
+        (0..count).map(|_| nested(input, depth + 1)).collect::<Result<Vec<_>>>()
+    };
+    let before = *input;
+    Ok(match input.byte()? {
+        SMALL_INTEGER => Term::Integer(input.byte()?.into()),
+        INTEGER => Term::Integer((word(input)? as i32).into()),
+        FLOAT => Term::Float(f64::from_be_bytes(input.array()?)),
+        BINARY => Term::Binary(word(input).and_then(|count| input.take(count as usize))?.into()),
+        NIL => Term::List(Vec::new()),
+        STRING => {
+            let count = u16::from_be_bytes(input.array()?);
+            Term::List(
+                input.take(count.into())?.iter().map(|&byte| Term::Integer(byte.into())).collect(),
+            )
+        }
+        SMALL_TUPLE => tuple(all(input.byte()?.into(), input)?),
+        TUPLE => tuple(all(word(input)?.into(), input)?),
+        LIST => {
+            let mut items = all(u64::from(word(input)?) + 1, input)?;
+            if items.pop_if(|tail| *tail == Term::List(Vec::new())).is_some() {
+                Term::List(items)
+            } else {
+                Term::Improper(items)
+            }
+        }
+        MAP => {
+            let parts = all(2 * u64::from(word(input)?), input)?;
+            Term::Map(parts.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect())
+        }
+        _ => {
+            *input = before;
+            narrowed(leaf(input)?)
+        }
+    })
+}
+
+fn tuple(items: Vec<Term>) -> Term {
+    if let [tag, kind, prefix, size] = &items[..]
+        && tag.as_atom() == Some(CUT_TAG)
+        && let Some(kind) =
+            CutKind::ALL.into_iter().find(|known| kind.as_atom() == Some(known.name()))
+    {
+        return Term::cut(kind, prefix.clone(), size.as_integer().map(|size| size as u64));
+    }
+    Term::Tuple(items)
+}
+
+/// The VM writes an integer beyond 32 bits as a big one.
+fn narrowed(term: Term) -> Term {
+    let Term::Big(is_negative, digits) = &term else { return term };
+    let add_digit = |sum: i64, &digit: &u8| sum.checked_mul(256)?.checked_add(digit.into());
+    let size = digits.iter().rev().try_fold(0, add_digit);
+    size.map_or(term.clone(), |size| Term::Integer(if *is_negative { -size } else { size }))
+}
+
+fn leaf(input: &mut Input) -> Result<Term> {
+    let before = *input;
     Ok(match input.byte()? {
         PID => id(IdKind::Pid, atom(input)?, [word(input)?, word(input)?].into(), word(input)?),
         PORT => id(IdKind::Port, atom(input)?, [0, word(input)?].into(), word(input)?),
@@ -61,7 +134,10 @@ pub fn parse(bytes: &[u8]) -> Result<Term> {
             ensure(input.skip(SMALL_INTEGER))?;
             Term::Export(Arc::new(Function { module, name, arity: input.byte()? }))
         }
-        _ => Term::Atom(atom(&mut Input(bytes))?),
+        _ => {
+            *input = before;
+            Term::Atom(atom(input)?)
+        }
     })
 }
 
@@ -125,7 +201,7 @@ pub fn write(term: &Term, out: &mut Vec<u8>) {
         }
         Term::Cut(cut) => {
             write_count(TUPLE, 4, out);
-            write_atom("$ferrotrace_cut", out);
+            write_atom(CUT_TAG, out);
             write_atom(cut.kind.name(), out);
             write(&cut.prefix, out);
             match cut.size {

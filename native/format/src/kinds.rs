@@ -125,6 +125,7 @@ named_enum! {
         Memory = "memory",
         Cpu = "cpu",
         Processes = "processes",
+        Stats = "stats",
     }
 }
 
@@ -145,7 +146,10 @@ pub const WAITING_FOR_WORK: &str = "waiting for work";
 impl RecordKind {
     /// Whether it is a periodic measurement, which views of calls leave out.
     pub fn is_sample(self) -> bool {
-        matches!(self, RecordKind::Memory | RecordKind::Cpu | RecordKind::Processes)
+        matches!(
+            self,
+            RecordKind::Memory | RecordKind::Cpu | RecordKind::Processes | RecordKind::Stats
+        )
     }
 
     /// Whether it explains why events are there or missing, so that no filter should hide it.

@@ -81,9 +81,22 @@ pub enum CutKind {
 }
 
 impl CutKind {
+    /// Those that are written by number come first, in its order.
+    pub(crate) const ALL: [CutKind; 10] = [
+        Self::Term,
+        Self::Redacted,
+        Self::Fun,
+        Self::Record,
+        Self::Integer,
+        Self::Bitstring,
+        Self::Binary,
+        Self::List,
+        Self::Tuple,
+        Self::Map,
+    ];
+
     pub(crate) fn from_code(code: u8) -> Self {
-        let written = [Self::Redacted, Self::Fun, Self::Record, Self::Integer, Self::Bitstring];
-        written.into_iter().find(|&kind| kind as u8 == code).unwrap_or(Self::Term)
+        Self::ALL[..=Self::Bitstring as usize].get(usize::from(code)).copied().unwrap_or(Self::Term)
     }
 
     /// The `Type` of a cut marker.

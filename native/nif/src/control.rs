@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrotrace_format::Word;
-use ferrotrace_recorder::{Cost, Counted, MeterReading, OpenError, Reason, Recorder, Saved};
+use ferrotrace_recorder::{Cost, Counted, MeterReading, OpenError, Reason, Recorder, Row, Saved};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
+use crate::batch::Builder;
 use crate::host::{self, Known, Vm, mfa};
 use crate::posix::{self, NativePath};
 use crate::record::REGISTRY;
@@ -147,6 +148,20 @@ fn name(env: Env, counted: Counted) -> NifResult<Term> {
 fn recorder_totals<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>, u64)>> {
     let named = |(counted, total)| Ok((name(env, counted)?, total));
     handle.recorder().totals().into_iter().map(named).collect()
+}
+
+/// A key can hold a pid, so this has to run on a normal scheduler; `crate::node` says why.
+#[rustler::nif]
+fn recorder_statistics<'a>(env: Env<'a>, handle: Handle) -> Vec<Term<'a>> {
+    let (rows, mut builder) = (handle.recorder().statistics(), Builder::default());
+    let build = |row: &Row| builder.build(env, &row.to_term().into()).ok().flatten();
+    rows.iter().filter_map(build).collect()
+}
+
+#[rustler::nif]
+fn recorder_end_interval(handle: Handle) -> Atom {
+    term::monotonic_time().inspect(|&time| handle.recorder().end_interval(time));
+    atoms::ok()
 }
 
 #[derive(NifMap)]

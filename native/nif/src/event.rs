@@ -24,9 +24,28 @@ pub struct Options<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// Looks up the likeliest keys first, and stops when all of the map is accounted for.
     #[inline(always)]
     pub fn read_options(self, env: Env<'a>) -> Options<'a> {
+        let Some((keys, values)) = env.small_map(self.options) else {
+            return self.ask_for_options(env);
+        };
+        let mut options =
+            Options { extra: None, match_result: None, scheduler: None, timestamp: None };
+        for (key, &value) in keys.iter().zip(values) {
+            match key {
+                _ if key.is(atoms::timestamp()) => options.timestamp = Some(value),
+                _ if key.is(atoms::extra()) => options.extra = Some(value),
+                _ if key.is(atoms::match_spec_result()) => options.match_result = Some(value),
+                _ if key.is(atoms::scheduler_id()) => options.scheduler = Some(value),
+                _ => {}
+            }
+        }
+        options
+    }
+
+    /// Looks up the likeliest keys first, and stops when all of the map is accounted for.
+    #[cold]
+    fn ask_for_options(self, env: Env<'a>) -> Options<'a> {
         let mut left = env.map_size(self.options).unwrap_or(0);
         let mut take = |key| {
             let value = if left > 0 { env.map_get(self.options, key) } else { None };

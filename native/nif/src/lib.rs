@@ -1,7 +1,7 @@
 //! The NIF library behind `ferrotrace_tracer`: the only crate that knows the VM.
 //!
-//! `callbacks` is where events enter. They leave through `forward`, or through `record` and
-//! `walker` into a recorder. `control`, `telling` and `reading` are the NIFs that Ferrotrace's own Erlang
+//! `callbacks` is where events enter. They leave through `forward`, or through `record`,
+//! `seen` and `walker` into a recorder. `control`, `telling` and `reading` are the NIFs that Ferrotrace's own Erlang
 //! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host`,
 //! `node`, `batch`, `posix`, `printing` and `sampler`.
 
@@ -14,10 +14,12 @@ mod callbacks;
 mod control;
 mod event;
 mod forward;
+mod fun_names;
 mod host;
 mod library;
 mod matcher;
 mod node;
+mod notes;
 mod posix;
 mod printing;
 mod profiling;
@@ -28,6 +30,7 @@ mod resource;
 mod sampler;
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 mod sampler_absent;
+mod seen;
 mod settings;
 mod source;
 mod spared;

@@ -15,12 +15,13 @@ use rustler::codegen_runtime::inventory;
 use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::record::REGISTRY;
-use crate::term::{Term, layout, tags};
+use crate::term::{Term, heap, layout, tags};
 use crate::{callbacks, node, record, resource, walker};
 
 type Terms<'a> = Vec<rustler::Term<'a>>;
 /// What `ferrotrace_tracer` gives `erlang:load_nif/2`.
-type Info<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, rustler::Term<'a>, Terms<'a>);
+type Info<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, rustler::Term<'a>, Terms<'a>, Boxed<'a>);
+type Boxed<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>);
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the one entry is leaked.
 #[unsafe(no_mangle)]
@@ -69,13 +70,15 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
         callbacks::prepare()?;
-        let (samples, shapes, bounds, closure, identifiers): Info = info.decode().ok()?;
+        let (samples, shapes, bounds, closure, identifiers, boxed): Info = info.decode().ok()?;
         walker::knows_closure(closure.into()).then_some(())?;
         node::holds(env.into(), &terms(identifiers)).then_some(())?;
         let samples = terms(samples);
         (tags::hold(&samples) && layout::holds(env.into(), &[samples, terms(shapes)].concat()))
             .then_some(())?;
         (pin() && resource::register(env)).then_some(())?;
+        let [maps, floats, binaries, references, funs] = <[_; 5]>::from(boxed).map(terms);
+        heap::learn(env.into(), &heap::Samples { maps, floats, binaries, references, funs });
         walker::set_bounds(terms(bounds));
         record::learn_tags(env)
     }));

@@ -44,6 +44,24 @@ impl Node {
         external::write_id(kind, |out| self.append_name(env, out), creation, &words, out);
     }
 
+    /// Shows `read` the external format of this node's reference with these numbers.
+    #[inline]
+    pub fn with_reference(&self, env: Env, numbers: &[u32], read: impl FnOnce(&[u8])) {
+        thread_local!(static BYTES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+        BYTES.with_borrow_mut(|bytes| {
+            bytes.clear();
+            let name = |out: &mut _| self.append_name(env, out);
+            external::write_id(
+                IdKind::Reference,
+                name,
+                self.creation.load(Relaxed),
+                numbers,
+                bytes,
+            );
+            read(bytes);
+        });
+    }
+
     /// Each thread keeps the last name: encoding it anew would double the cost of a pid.
     fn append_name(&self, env: Env, out: &mut Vec<u8>) {
         thread_local!(static LAST: RefCell<(Word, Vec<u8>)> = RefCell::default());

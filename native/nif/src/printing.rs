@@ -271,17 +271,5 @@ fn word_remark(remark: Remark, style: Style) -> NifResult<String> {
 
 /// A small term of Ferrotrace's own making, as a reader would give it.
 fn recorded(term: rustler::Term) -> NifResult<Term> {
-    let all = |items: Vec<rustler::Term>| items.into_iter().map(recorded).collect::<NifResult<_>>();
-    if let Ok(value) = term.decode() {
-        Ok(Term::Integer(value))
-    } else if let Ok(items) = term.decode() {
-        all(items).map(Term::List)
-    } else if let Ok(items) = rustler::types::tuple::get_tuple(term) {
-        all(items).map(Term::Tuple)
-    } else if let Some(pairs) = rustler::MapIterator::new(term) {
-        let pairs = pairs.map(|(key, value)| Ok((recorded(key)?, recorded(value)?)));
-        pairs.collect::<NifResult<_>>().map(Term::Map)
-    } else {
-        external::parse(&term.to_binary()[1..]).or(Err(Error::BadArg))
-    }
+    external::parse_whole(&term.to_binary()[1..]).or(Err(Error::BadArg))
 }

@@ -61,6 +61,7 @@ enum DetailName {
     Full,
     Minimal,
     Count,
+    Stats,
     Null,
 }
 
@@ -163,7 +164,7 @@ impl Settings<'_> {
             detail: match self.detail {
                 DetailName::Full => Detail::Full,
                 DetailName::Minimal => Detail::Minimal,
-                DetailName::Count => Detail::Count,
+                DetailName::Count | DetailName::Stats => Detail::Count,
                 DetailName::Null => Detail::Null,
             },
             buffer: self.buffer,
@@ -190,6 +191,7 @@ impl Settings<'_> {
             live_queues: self.live_queues,
             hidden: self.hidden.map(hidden),
             within: self.within,
+            statistics: matches!(self.detail, DetailName::Stats),
             triggers,
             selection: self.selection.into(),
         };

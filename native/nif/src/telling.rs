@@ -6,7 +6,8 @@ use rustler::{Atom, Encoder, Env, Error, NifResult, Term};
 
 use crate::control::{Handle, tracee};
 use crate::host::{Test, Vm};
-use crate::record::{self, Cause, REGISTRY, note_firing};
+use crate::notes::{self, Cause, note_firing};
+use crate::record::REGISTRY;
 use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
 use crate::{atoms, term};
 
@@ -52,7 +53,7 @@ fn recorder_note<'a>(
 ) -> NifResult<Atom> {
     let kind = record_kind(kind)?;
     Ok(in_lane_if(Status::keeps_records, handle.recorder().id(), |lane, time| {
-        record::note(env.into(), lane, (tracee(about), time), kind, |walker| {
+        notes::note(env.into(), lane, (tracee(about), time), kind, |walker| {
             walker.own(data.into(), RECORD_BYTES)
         });
     }))
@@ -105,7 +106,7 @@ fn mark<'a>(env: Env<'a>, data: Term<'a>) -> Atom {
     for id in REGISTRY.running() {
         in_lane(id, |lane, time| {
             let origin = (tracee(env.pid().encode(env)), time);
-            record::note(env.into(), lane, origin, RecordKind::Mark, |walker| walker.part(data));
+            notes::note(env.into(), lane, origin, RecordKind::Mark, |walker| walker.part(data));
             let is_wanted = |wanted: &term::Constants| {
                 wanted.terms().iter().any(|&term| data.is_identical(term))
             };

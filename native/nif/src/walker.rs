@@ -10,8 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferrotrace_format::{BlockWriter, CutKind, MAX_DEPTH, Shape};
 use once_cell::sync::OnceCell;
 
+use crate::fun_names;
 use crate::host::Vm;
 use crate::node::Node;
+use crate::term::heap::Direct;
 use crate::term::{self, Boxed, Constants, Env, Term};
 
 /// The allowance, outside the budget, for a part that the VM made, such as a list of heap sizes.
@@ -64,8 +66,19 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Writes the terms of one event. `write` may be called twice.
     #[inline(always)]
     pub fn run(env: Env<'a>, block: &'b mut BlockWriter, vm: &'b Vm, write: impl Fn(&mut Self)) {
-        let (start, limit) =
-            (block.checkpoint(), (block.size() + vm.max_term_bytes.load(Relaxed)) as isize);
+        Self::run_within(env, block, vm, vm.max_term_bytes.load(Relaxed), write);
+    }
+
+    /// The same with another budget than the trace's.
+    #[inline(always)]
+    pub fn run_within(
+        env: Env<'a>,
+        block: &'b mut BlockWriter,
+        vm: &'b Vm,
+        bytes: usize,
+        write: impl Fn(&mut Self),
+    ) {
+        let (start, limit) = (block.checkpoint(), (block.size() + bytes) as isize);
         let mut walker = Walker {
             env,
             symbol_limit: block.symbol_limit(),
@@ -231,25 +244,58 @@ impl<'a, 'b> Walker<'a, 'b> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn boxed(&mut self, term: Term<'a>, depth: usize) {
+        match self.env.direct(term) {
+            Direct::Binary(bytes) if !self.copied => self.binary(bytes),
+            Direct::Map(keys, values) => self.small_map(keys, values, depth),
+            Direct::Float(value) => self.block.float(value),
+            Direct::Reference(numbers) => self.reference(numbers),
+            Direct::Fun(code) => self.fun(term, Some(code)),
+            Direct::Binary(_) | Direct::Unknown => self.through_api(term, depth),
+        }
+    }
+
+    #[inline(always)]
+    fn binary(&mut self, bytes: &[u8]) {
+        let left = self.left().max(0) as usize;
+        // One that does not fit leaves half of the room to what follows it.
+        let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };
+        self.ran_out |= kept < bytes.len();
+        self.block.binary(&bytes[..kept], bytes.len());
+    }
+
+    #[inline(never)]
+    fn small_map(&mut self, keys: &[Term<'a>], values: &[Term<'a>], depth: usize) {
+        self.block.map(keys.len());
+        for (index, (&key, &value)) in keys.iter().zip(values).enumerate() {
+            if !self.pair(key, value, keys.len() - 1 - index, depth) {
+                return;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn reference(&mut self, numbers: &[u32]) {
+        let (node, env) = (self.node, self.env);
+        node.with_reference(env, numbers, |bytes| self.encoded(Some(bytes), CutKind::Term));
+    }
+
+    #[inline(never)]
+    fn through_api(&mut self, term: Term<'a>, depth: usize) {
         if self.copied && self.env.is_binary(term) {
             return self.block.cut(CutKind::Term, b"");
         }
         match self.env.boxed(term) {
             Boxed::Binary(bytes) => {
                 self.copied = bytes.len() > COPY_BYTES && self.env.was_copied(term, bytes);
-                let left = self.left().max(0) as usize;
-                // One that does not fit leaves half of the room to what follows it.
-                let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };
-                self.ran_out |= kept < bytes.len();
-                self.block.binary(&bytes[..kept], bytes.len());
+                self.binary(bytes);
             }
             Boxed::Map(size) => self.map(term, size, depth),
             Boxed::Float(value) => self.block.float(value),
             Boxed::Integer(value) => self.block.integer(value),
             Boxed::Identifier => self.identifier(term),
-            Boxed::Fun => self.fun(term),
+            Boxed::Fun => self.fun(term, None),
             Boxed::BigInteger => self.big_integer(term),
             Boxed::Other => self.other(term),
         }
@@ -261,20 +307,26 @@ impl<'a, 'b> Walker<'a, 'b> {
         let mut following = size;
         self.env.pairs(map, |key, value| {
             following = following.saturating_sub(1);
-            if !self.goes_on(depth) {
-                return false;
-            }
-            // A key has to have a value, however much the key takes.
-            self.limit -= STUB_BYTES;
-            self.term(key, depth);
-            self.limit += STUB_BYTES;
-            if self.is_secret(key) {
-                self.block.cut(CutKind::Redacted, b"");
-            } else {
-                self.field(value, following, depth);
-            }
-            following > 0
+            self.pair(key, value, following, depth) && following > 0
         });
+    }
+
+    /// False if the map is closed in place of this pair.
+    #[inline(always)]
+    fn pair(&mut self, key: Term<'a>, value: Term<'a>, following: usize, depth: usize) -> bool {
+        if !self.goes_on(depth) {
+            return false;
+        }
+        // A key has to have a value, however much the key takes.
+        self.limit -= STUB_BYTES;
+        self.term(key, depth);
+        self.limit += STUB_BYTES;
+        if self.is_secret(key) {
+            self.block.cut(CutKind::Redacted, b"");
+        } else {
+            self.field(value, following, depth);
+        }
+        true
     }
 
     #[inline(never)]
@@ -316,11 +368,18 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     #[inline(never)]
-    fn fun(&mut self, term: Term<'a>) {
+    fn fun(&mut self, term: Term<'a>, code: Option<u64>) {
+        let key = code.map(|code| (code, self.block.span().0));
+        if key.is_some_and(|key| fun_names::recall(key, |name| self.named(CutKind::Fun, name))) {
+            return;
+        }
         let mut buffer = [0; 512];
         match term.text(buffer.len(), &mut buffer) {
             name if name.starts_with(b"fun ") => self.external(term, CutKind::Fun),
-            name => self.named(CutKind::Fun, name),
+            name => {
+                key.inspect(|&key| fun_names::remember(key, name));
+                self.named(CutKind::Fun, name);
+            }
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Config {
     /// Processes and ports that are never traced, beside Ferrotrace's own. `None` hides nothing.
     pub hidden: Option<Vec<Word>>,
     pub within: bool,
+    /// Whether calls are counted by their shown values too. It goes with [`Detail::Count`].
+    pub statistics: bool,
     pub triggers: Vec<Trigger>,
     pub selection: Selection,
 }

@@ -18,6 +18,7 @@ use crate::handle::Handle;
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
 use crate::sink::{Deliveries, EncodedBlock, Ending, Metadata, Ring, Sinks};
+use crate::statistics::Report;
 use crate::stats::Counted;
 use crate::sync::locked;
 
@@ -39,6 +40,7 @@ pub struct Progress {
     /// The CPU time of the trace's threads that the budget has not read yet, in nanoseconds.
     pub cpu: Arc<AtomicU64>,
     pub feed: FeedSocket,
+    pub report: Mutex<Option<Report>>,
     pub totals: Mutex<HashMap<Counted, u64>>,
     sweeps: Mutex<Sweeps>,
     swept: Condvar,
@@ -194,6 +196,8 @@ impl<H: Host> Drain<H> {
             || matches!(lanes, Lanes::Remove)
             || self.bytes_since_watermark >= self.sweep_bytes;
         let feed_limit = self.take_fed(is_urgent);
+        let interval_end =
+            locked(&self.progress.report).as_mut().and_then(|report| report.due.take());
         let (mut watermark, mut result) = (self.watermark.max(self.latest), SweepResult::default());
         self.slot.each(id, |lane| watermark = watermark.max(lane.last_time()));
         match lanes {
@@ -214,6 +218,11 @@ impl<H: Host> Drain<H> {
         self.take_sealed();
         if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
             self.deliver(gaps);
+        }
+        if is_urgent || interval_end.is_some() {
+            // A trace that ends by itself has counted calls since its last interval.
+            let last_end = Some(watermark).filter(|_| matches!(lanes, Lanes::Remove));
+            watermark = watermark.max(self.take_statistics(interval_end, last_end));
         }
         let watermark = watermark.min(feed_limit.unwrap_or(i64::MAX));
         if self.latest.min(watermark) > self.watermark {
@@ -252,6 +261,20 @@ impl<H: Host> Drain<H> {
             self.bytes_since_watermark += block.size();
         }
         Some(limit)
+    }
+
+    /// Adds the counters up, and writes the record of an interval that has ended. At `last_end` there
+    /// is one only if it has calls. Gives the time of the record.
+    fn take_statistics(&mut self, end: Option<i64>, last_end: Option<i64>) -> i64 {
+        let block = locked(&self.progress.report).as_mut().and_then(|report| {
+            report.collect(&*self.shared.host);
+            let end = end.or(last_end.filter(|_| report.has_unwritten()))?;
+            report.end_interval(end.max(self.watermark + 1))
+        });
+        let Some(block) = block else { return i64::MIN };
+        let encoded = self.encode(&block);
+        self.deliver(encoded);
+        block.span().1
     }
 
     fn update_metadata(&mut self) {

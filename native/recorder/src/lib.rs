@@ -13,7 +13,7 @@
 //! Each part uses only those listed before it:
 //!
 //! 1. `host`, `handle`, `status` and their like: the VM, and the few controls that all parts share.
-//! 2. `triggers`: which triggers an event fires, and whether it is recorded.
+//! 2. `triggers`: which triggers an event fires, and whether it is recorded. And `statistics`.
 //! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
 //! 5. `feed`, `drain`, `recorder` and `registry`, which put these together.
@@ -32,6 +32,7 @@ mod reason;
 mod recorder;
 mod registry;
 mod sink;
+mod statistics;
 mod stats;
 mod status;
 mod sync;
@@ -45,6 +46,9 @@ pub use reason::Reason;
 pub use recorder::Recorder;
 pub use registry::Registry;
 pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
+pub use statistics::{Addend, Counting, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;
-pub use triggers::{Condition, Gate, OpenFrames, Sighting, Trigger, TriggerSet, Verdict, bits};
+pub use triggers::{
+    Condition, FramePlace, Gate, OpenFrames, Sighting, Trigger, TriggerSet, Verdict, bits,
+};

@@ -21,6 +21,7 @@ use crate::sink::{
     Background, FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks,
     Snapshot,
 };
+use crate::statistics::{Counting, Report, Row, Statistics};
 use crate::stats::{Counted, MeterReading, Stats};
 use crate::status::Status;
 use crate::sync::locked;
@@ -63,6 +64,17 @@ impl<H: Host> Recorder<H> {
             keeps_rare: config.ring.is_some(),
             watch: Watch::new(&config.triggers, config.within),
         });
+        let statistics = config.statistics.then(|| Arc::new(Statistics::new()));
+        let counting =
+            |_| statistics.clone().map(|shared| Counting::new(shared).map(Box::new)).transpose();
+        let mut countings = slot
+            .lanes()
+            .iter()
+            .map(counting)
+            .collect::<Result<Vec<_>, _>>()
+            .or(Err(OpenError::Resources))?;
+        *locked(&recorder.progress.report) =
+            statistics.map(|statistics| Report::new(statistics, start));
         let sinks = recorder.open_sinks(config)?;
 
         // Half of the blocks can be open, which leaves the others to be written meanwhile.
@@ -71,7 +83,13 @@ impl<H: Host> Recorder<H> {
             let stream = index as u32;
             let role =
                 if index < writers { LaneRole::Writer { stream } } else { LaneRole::Overflow };
-            Lane::new(shared.clone(), recorder.counters[index].clone(), role, start)
+            Lane::new(
+                shared.clone(),
+                recorder.counters[index].clone(),
+                role,
+                countings[index].take(),
+                start,
+            )
         });
         slot.status.publish(id, config.flags());
         recorder.select(config.selection);
@@ -234,6 +252,17 @@ impl<H: Host> Recorder<H> {
         locked(&self.progress.totals).iter().map(|(&counted, &total)| (counted, total)).collect()
     }
 
+    /// The statistics up to the last sweep that was waited for, if the trace keeps any.
+    pub fn statistics(&self) -> Vec<Row> {
+        locked(&self.progress.report).as_ref().map(Report::rows).unwrap_or_default()
+    }
+
+    /// Has the drain write the statistics since the last interval, which ends at this time.
+    pub fn end_interval(&self, time: i64) {
+        locked(&self.progress.report).iter_mut().for_each(|report| report.due = Some(time));
+        self.handle.request_sweep();
+    }
+
     /// What a metered trace has cost since this was last asked. The first reading can have what an
     /// earlier trace in the same slot left.
     pub fn take_reading(&self) -> MeterReading {
@@ -282,5 +311,6 @@ impl<H: Host> Recorder<H> {
             locked(ring).clear();
         }
         *locked(&self.metadata.names) = Default::default();
+        *locked(&self.progress.report) = None;
     }
 }

@@ -1,7 +1,7 @@
 //! Events and tables as JSON. Terms are text in the chosen syntax.
 
-use ferrotrace_analysis::{Caveats, Gauge, Key, Placement, Row};
-use ferrotrace_format::{Kind, Parts, Term};
+use ferrotrace_analysis::{Caveats, Gauge, Key, Placement, Row, StatsRow};
+use ferrotrace_format::{Kind, Parts, Term, bucket};
 use serde_json::{Map, Value, json};
 
 use crate::caveats::CaveatsText;
@@ -9,6 +9,7 @@ use crate::item::Item;
 use crate::label::Label;
 use crate::line::Wording;
 use crate::spelling::Spelling;
+use crate::stats::StatsTable;
 use crate::table::Top;
 use crate::text::harmless;
 use crate::time::timestamp;
@@ -54,6 +55,7 @@ pub fn event(item: &Item, parts: &Parts, placement: &Placement, wording: Wording
         },
         _ => None,
     };
+    let shown = parts.shown().or_else(|| placement.call.as_ref()?.fields().get(3)?.get("shown"));
     let fields = [
         ("time", Some(item.known_wall_time().map(|time| timestamp(time).to_string()).into())),
         ("offset_ns", Some(item.wall_time().saturating_sub(*start).into())),
@@ -70,6 +72,7 @@ pub fn event(item: &Item, parts: &Parts, placement: &Placement, wording: Wording
         ("function", function.map(|function| text_of(&function.name))),
         ("arity", function.map(|function| function.arity.into())),
         ("args", arguments),
+        ("shown", shown.map(|values| values.items().iter().map(term).collect())),
         ("label", parts.label.as_ref().filter(|_| label.is_none()).map(term)),
         ("message", function.is_none().then(|| term(&parts.message))),
         ("extra", parts.extra.as_ref().map(term)),
@@ -105,4 +108,30 @@ pub fn row(top: &Top, row: &Row) -> Value {
             caller.as_ref().map(|caller| harmless(&top.spelling().mfa(caller)).into_owned()).into();
     }
     object
+}
+
+/// The first `limit` rows of statistics, and the time that they cover.
+pub fn stats(table: &StatsTable, limit: usize) -> Value {
+    let row = |row: &&StatsRow| {
+        let StatsRow { function, key, tally } = row;
+        let text = |term: &Term| Value::from(harmless(&table.wording.term(term)));
+        let mut value = json!({
+            "name": harmless(&table.label(row)),
+            "module": harmless(&function.module),
+            "function": harmless(&function.name),
+            "arity": function.arity,
+            "key": if let Term::List(values) = key { values.iter().map(text).collect() } else { json!("other") },
+            "calls": tally.calls,
+            "rate": table.rate(tally),
+            "sum": if let Term::Float(sum) = tally.sum() { json!(sum) } else { json!(tally.sum.0) },
+        });
+        if tally.is_timed {
+            value["exceptions"] = tally.exceptions.into();
+            tally.times().into_iter().for_each(|(name, time)| value[name] = time.into());
+            let pair = |(&number, &count): (&usize, &u64)| json!({"from_ns": bucket::start(number), "calls": count});
+            value["histogram"] = tally.durations.iter().map(pair).collect();
+        }
+        value
+    };
+    json!({"duration_ns": table.nanoseconds, "rows": Value::from_iter(table.rows.iter().take(limit).map(row))})
 }

@@ -1,7 +1,7 @@
 //! Puts an event on a line: its time, its process, its indentation, its text and its duration.
 
 use ferrotrace_analysis::Placement;
-use ferrotrace_format::{Id, Kind, Parts};
+use ferrotrace_format::{Id, Kind, Parts, RecordKind};
 
 use crate::line::Wording;
 use crate::paint::{Colour, Painter};
@@ -75,9 +75,11 @@ impl Layout<'_> {
             out += "  ";
             painter.paint(Colour::Yellow, &duration(took), &mut out);
         }
-        for frame in below {
-            out += "\n                    ";
-            painter.paint(Colour::Faint, &frame, &mut out);
+        let is_table =
+            line.kind == Kind::Record && line.parts.record_kind() == Some(RecordKind::Stats);
+        for text in below {
+            out += if is_table { "\n" } else { "\n                    " };
+            painter.paint(if is_table { Colour::Plain } else { Colour::Faint }, &text, &mut out);
         }
         out + "\n"
     }

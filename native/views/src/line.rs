@@ -1,15 +1,17 @@
 //! Says in words what an event is.
 
-use ferrotrace_analysis::{Frame, Placement};
+use ferrotrace_analysis::{Frame, Placement, Statistics};
 use ferrotrace_format::{Kind, Parts, RecordKind, Term};
 
 use crate::samples::frame_name;
 use crate::spelling::{Spelling, Syntax};
+use crate::stats::{StatsOrder, StatsTable};
 use crate::terms::Writer;
 use crate::text::duration;
 
 /// How many muted functions a line names.
 const NAMED: usize = 8;
+const STATS_ROWS: usize = 20;
 const SAMPLED_FRAMES: usize = 4;
 
 /// How events are put into words.
@@ -44,6 +46,12 @@ impl<'a> Wording<'a> {
         let all =
             |terms: &[&Option<Term>]| Vec::from_iter(terms.iter().copied().flatten().cloned());
         let text = match (kind, extra) {
+            (Kind::Call, _) if parts.shown().is_some() => {
+                let beside = |key| match_result.as_ref()?.get(key).cloned();
+                let more =
+                    beside("stack").or_else(|| beside("message")).or_else(|| beside("caller"));
+                return self.call(self.function(&parts.clone().into_call()), more.as_slice());
+            }
             (Kind::Call, _) => return self.call(function(), &all(&[match_result, scheduler])),
             (Kind::Record, _) => return self.record(tag, message),
             (Kind::ReturnFrom, Some(value)) => format!("{} -> {}", function(), self.term(value)),
@@ -115,6 +123,10 @@ impl<'a> Wording<'a> {
     pub fn function(self, term: &Term) -> String {
         let Term::Tuple(items) = term else { return self.term(term) };
         match &items[..] {
+            [Term::Atom(module), Term::Atom(name), Term::Integer(arity), result @ Term::Map(_)] => {
+                let values = result.get("shown").map_or(&[][..], Term::items);
+                format!("{}/{arity} {}", self.writer.function(module, name), self.shown(values))
+            }
             [Term::Atom(module), Term::Atom(name), Term::Integer(arity), ..] => {
                 format!("{}/{arity}", self.writer.function(module, name))
             }
@@ -127,6 +139,11 @@ impl<'a> Wording<'a> {
             }
             _ => self.term(term),
         }
+    }
+
+    /// The values of a `show`, as they stand after their function's name.
+    pub fn shown(self, values: &[Term]) -> String {
+        format!("({})", self.writer.terms(values, self.room).join(", "))
     }
 
     fn stack(self, stack: &Term) -> Vec<String> {
@@ -150,6 +167,12 @@ impl<'a> Wording<'a> {
 
     fn record(self, name: &str, data: &Term) -> Worded {
         let kind = RecordKind::from_name(name);
+        if kind == Some(RecordKind::Stats) {
+            let mut statistics = Statistics::default();
+            statistics.take(data, 0);
+            let table = StatsTable::new(&statistics, StatsOrder::Calls, self);
+            return (format!("ferrotrace: {}", table.heading(STATS_ROWS)), table.lines(STATS_ROWS));
+        }
         let text = kind.and_then(|kind| self.record_text(kind, data));
         let text = text.unwrap_or_else(|| format!("{name} {}", self.term(data)));
         let stack = data.get("stack").filter(|_| kind == Some(RecordKind::Stack));
@@ -186,7 +209,7 @@ impl<'a> Wording<'a> {
             RecordKind::Processes => {
                 format!("measured {} of {} processes", field("scanned")?, field("total")?)
             }
-            RecordKind::Mark => return None,
+            RecordKind::Mark | RecordKind::Stats => return None,
         })
     }
 

@@ -3,11 +3,11 @@
 #![no_main]
 
 use ferrotrace_analysis::{
-    By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Trees,
+    By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
 };
-use ferrotrace_format::{Event, Files, Meta, Step, external};
-use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
-use ferrotrace_views::{Syntax, Top};
+use ferrotrace_format::{external, Event, Files, Meta, Step};
+use ferrotrace_views::samples::{overview, CpuTable, CpuView, Grouping, ProcessTable};
+use ferrotrace_views::{StatsOrder, StatsTable, Syntax, Top, Wording};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut profile = Replay::new(
@@ -19,12 +19,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Lookahead::default());
     let (mut calls, mut memory) =
         (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
+    let mut statistics = Statistics::default();
     let mut take = |event: &Event, meta: &Meta| {
         event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
         profile.take(event, meta);
         paths.take(event, meta);
         trees.take(event, meta);
         trees.observer.ready.clear();
+        event.record().inspect(|(_, data)| statistics.take(data, meta.identity));
         calls.place(event, meta);
         memory.take(event, meta, event.time);
     };
@@ -47,6 +49,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (view, by) = (CpuView::new(&profile, &metas, Syntax::Erlang), profile.observer.by);
     let processes = ProcessTable::new(&profile.leaders, &metas, Syntax::Erlang, None);
     overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), 10);
+    let table =
+        StatsTable::new(&statistics, StatsOrder::P99, Wording::new(Syntax::Erlang, "", 80, false));
+    table.lines(10);
+    table.rows.iter().for_each(|row| drop(table.histogram(row)));
     Paths::finish(&mut paths, &metas);
-    let _ = paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _, _| Ok::<_, ()>(()));
+    let _ =
+        paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _, _| Ok::<_, ()>(()));
 });

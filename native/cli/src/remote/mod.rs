@@ -2,16 +2,16 @@
 
 mod controller;
 mod cookie;
-mod options;
+pub mod options;
 pub mod profile;
 mod report;
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use ferrotrace_format::Term;
+use ferrotrace_format::{RecordKind, Term, external};
 
 use self::controller::list;
 use self::report::Report;
@@ -28,7 +28,40 @@ pub struct Nodes {
     timeout: i64,
     /// Write JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
+}
+
+/// What the controller is to do.
+pub struct Request {
+    pairs: Vec<(&'static str, Term)>,
+    load: bool,
+}
+
+impl Request {
+    pub fn record(specs: &[String], options: Term, load: bool) -> Self {
+        let specs = Term::List(specs.iter().map(|rules| list(rules)).collect());
+        Request {
+            pairs: vec![("command", Term::atom("record")), ("spec", specs), ("options", options)],
+            load,
+        }
+    }
+}
+
+/// Hears Ferrotrace's own records as they are written, from a trace that has the option `subscriber`.
+pub trait Listener {
+    fn hear(
+        &mut self,
+        node: &str,
+        kind: RecordKind,
+        data: &Term,
+        out: &mut dyn Write,
+    ) -> io::Result<()>;
+}
+
+impl Listener for () {
+    fn hear(&mut self, _: &str, _: RecordKind, _: &Term, _: &mut dyn Write) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(clap::Args)]
@@ -63,6 +96,11 @@ pub struct Snapshot {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
+}
+
+/// From the hexadecimal digits of its external format.
+fn term(digits: &str) -> Option<Term> {
+    external::parse_whole(hex::decode(digits).ok()?.get(1..)?).ok()
 }
 
 fn host() -> String {
@@ -110,15 +148,19 @@ fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<P
 }
 
 impl Nodes {
-    fn run(
+    /// In order, and each once.
+    pub fn names(&self) -> Vec<&str> {
+        BTreeSet::from_iter(self.node.iter().map(String::as_str)).into_iter().collect()
+    }
+
+    pub fn run(
         &self,
-        mut request: Vec<(&'static str, Term)>,
+        Request { pairs: mut request, load }: Request,
         output: Option<(&PathBuf, bool)>,
-        load: bool,
+        listener: &mut impl Listener,
         out: &mut impl Write,
     ) -> Result<Report<'_>> {
-        let (cookie, nodes) =
-            (self.cookie.read()?, BTreeSet::from_iter(self.node.iter().map(String::as_str)));
+        let (cookie, nodes) = (self.cookie.read()?, self.names());
         let is_long = |node: &&&str| node.rsplit('@').next().is_some_and(|host| host.contains('.'));
         let long = nodes.iter().find(is_long);
         if let Some((long, short)) = long.zip(nodes.iter().find(|node| !is_long(node))) {
@@ -146,7 +188,14 @@ impl Nodes {
             Report { paths: places.collect(), json: self.json, results: Default::default() };
         // With nobody to read what is printed, the files are still wanted.
         controller::run(request, load, |fields, line| {
-            report.take(fields, out).unwrap_or_else(|_| line.stop())
+            let taken = match *fields {
+                ["record", node, kind, data] => match RecordKind::from_name(kind).zip(term(data)) {
+                    Some((kind, data)) => listener.hear(node, kind, &data, out),
+                    None => Ok(()),
+                },
+                _ => report.take(fields, out),
+            };
+            taken.unwrap_or_else(|_| line.stop())
         })?;
         Ok(report)
     }
@@ -156,13 +205,9 @@ pub fn record(
     Record { spec, nodes, output, overwrite, load, options }: &Record,
     out: &mut impl Write,
 ) -> Result<()> {
-    let request = vec![
-        ("command", Term::atom("record")),
-        ("spec", Term::List(spec.iter().map(|rules| list(rules)).collect())),
-        ("options", options.term(output.is_some())),
-    ];
+    let request = Request::record(spec, options.term(output.is_some()), *load);
     nodes
-        .run(request, output.as_ref().map(|output| (output, *overwrite)), *load, out)?
+        .run(request, output.as_ref().map(|output| (output, *overwrite)), &mut (), out)?
         .conclude(out)
 }
 
@@ -171,13 +216,22 @@ pub fn snapshot(
     out: &mut impl Write,
 ) -> Result<()> {
     let name = |name: &String| Term::Binary(name.trim().trim_start_matches(':').as_bytes().into());
-    let request = vec![
+    let pairs = vec![
         ("command", Term::atom("snapshot")),
         ("trace", trace.as_ref().map_or(Term::atom("any"), name)),
     ];
-    nodes.run(request, Some((output, *overwrite)), false, out)?.conclude(out)
+    nodes
+        .run(Request { pairs, load: false }, Some((output, *overwrite)), &mut (), out)?
+        .conclude(out)
 }
 
 pub fn status(nodes: &Nodes, out: &mut impl Write) -> Result<()> {
-    nodes.run(vec![("command", Term::atom("status"))], None, false, out)?.conclude(out)
+    nodes
+        .run(
+            Request { pairs: vec![("command", Term::atom("status"))], load: false },
+            None,
+            &mut (),
+            out,
+        )?
+        .conclude(out)
 }

@@ -26,8 +26,11 @@ pub struct Options {
     #[arg(long)]
     children: bool,
     /// How much of an event to keep [default: full]
-    #[arg(long, value_parser = ["full", "minimal", "count"])]
+    #[arg(long, value_parser = ["full", "minimal", "stats", "count"])]
     detail: Option<String>,
+    /// With --detail stats, how often to write them [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    interval: Option<i64>,
     /// Never record the values under these keys
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     redact: Vec<String>,
@@ -91,7 +94,7 @@ fn size(text: &str) -> Result<i64, String> {
     bytes.ok_or("expected a size, such as 4096 or 64MiB".into())
 }
 
-fn percent(text: &str) -> Result<f64, String> {
+pub fn percent(text: &str) -> Result<f64, String> {
     let number = text.trim().trim_end_matches('%').parse().ok();
     number
         .filter(|number: &f64| *number > 0.0)
@@ -99,7 +102,7 @@ fn percent(text: &str) -> Result<f64, String> {
 }
 
 /// `MyApp.Repo` is an Elixir alias, and `:name` or `'Name'` an atom as it stands.
-fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, String> {
     let text = text.trim();
     let is_alias =
         text.starts_with(|first: char| first.is_ascii_uppercase()) && !text.starts_with("Elixir.");
@@ -110,34 +113,53 @@ fn name(text: &str) -> Result<String, String> {
         .ok_or("expected a registered name".into())
 }
 
+/// As the option `file`: a temporary one on the node, which is fetched at the end.
+pub const SPOOL: &str = "ferrotrace_spool";
+
+fn atoms(names: &[String]) -> Term {
+    Term::List(names.iter().map(|name| Term::atom(name)).collect())
+}
+
+pub fn procs(names: &[String]) -> Option<Term> {
+    match names {
+        [] => None,
+        [group] if matches!(&**group, "all" | "new" | "existing") => Some(Term::atom(group)),
+        names => Some(atoms(names)),
+    }
+}
+
+pub fn secrets(keys: &[String]) -> Term {
+    Term::List(
+        keys.iter()
+            .map(|key| Term::Binary(key.trim().trim_start_matches(':').as_bytes().into()))
+            .collect(),
+    )
+}
+
+pub fn budget(percent: f64) -> Term {
+    if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
+}
+
+/// A map of the options that have a value.
+pub fn present(options: impl IntoIterator<Item = (&'static str, Option<Term>)>) -> Term {
+    map(options.into_iter().filter_map(|(key, value)| Some((key, value?))))
+}
+
 impl Options {
     /// With `keeps`, the events are kept on the node until they are fetched.
     pub fn term(&self, keeps: bool) -> Term {
         let flag = |on: bool| on.then(|| Term::atom("true"));
-        let atoms =
-            |names: &[String]| Term::List(names.iter().map(|name| Term::atom(name)).collect());
-        let procs = match &self.procs[..] {
-            [] => None,
-            [group] if matches!(&**group, "all" | "new" | "existing") => Some(Term::atom(group)),
-            names => Some(atoms(names)),
-        };
-        let secrets = self
-            .redact
-            .iter()
-            .map(|key| Term::Binary(key.trim().trim_start_matches(':').as_bytes().into()));
-        let budget = |percent: f64| {
-            if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
-        };
         let options = [
-            ("file", (keeps && self.ring.is_none()).then(|| Term::atom("ferrotrace_spool"))),
+            ("file", (keeps && self.ring.is_none()).then(|| Term::atom(SPOOL))),
             ("ring", self.ring.filter(|_| keeps).map(Term::Integer)),
             ("print", flag(self.print)),
             ("call_tree", flag(self.call_tree)),
             ("children", flag(self.children)),
             ("events", Some(atoms(&self.events))),
-            ("procs", procs),
+            ("procs", procs(&self.procs)),
             ("detail", self.detail.as_deref().map(Term::atom)),
-            ("redact", Some(Term::List(secrets.collect()))),
+            ("redact", Some(secrets(&self.redact))),
+            ("interval", self.interval.map(Term::Integer)),
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
@@ -149,6 +171,6 @@ impl Options {
             ("max_term_bytes", self.max_term_bytes.map(Term::Integer)),
             ("budget", self.budget.map(budget)),
         ];
-        map(options.into_iter().filter_map(|(key, value)| Some((key, value?))))
+        present(options)
     }
 }

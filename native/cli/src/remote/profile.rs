@@ -10,7 +10,7 @@ use ferrotrace_views::Syntax;
 use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping, ProcessTable, overview};
 
 use super::controller::map;
-use super::{Nodes, options};
+use super::{Nodes, Request, options};
 use crate::choice;
 use crate::export::{self, Job};
 use crate::input::Input;
@@ -68,21 +68,17 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let interval = Term::Integer((max_time / 5).clamp(100, 1000));
     let options = map([
-        ("file", Term::atom("ferrotrace_spool")),
+        ("file", Term::atom(options::SPOOL)),
         ("max_time", Term::Integer(*max_time)),
         ("sample_cpu", Term::Integer(*sample_cpu)),
         ("sample_processes", interval.clone()),
         ("sample_memory", interval),
     ]);
-    let request = vec![
-        ("command", Term::atom("record")),
-        ("spec", Term::List(Vec::new())),
-        ("options", options),
-    ];
+    let place = kept.unwrap_or(scratch.path().into());
     let report = nodes.run(
-        request,
-        Some((&kept.unwrap_or(scratch.path().into()), *overwrite)),
-        *load,
+        Request::record(&[], options, *load),
+        Some((&place, *overwrite)),
+        &mut (),
         out,
     )?;
 

@@ -1,5 +1,5 @@
 //! Reads list cells and tuples straight from the heap. Through the NIF API they would add a quarter
-//! to the cost of recording a term. Every other kind of term goes through the API.
+//! to the cost of recording a term. `heap` has the other kinds.
 //!
 //! This is what `enif_get_list_cell` and `enif_get_tuple` do themselves, and what the JIT's code
 //! does, but it is not promised. The library refuses to load in a VM where [`holds`] fails.
@@ -14,18 +14,23 @@ use super::{Env, Term};
 const POINTER_TAGS: u64 = 0x7;
 const BOXED: u64 = 0x2;
 /// A boxed term's first word has its kind in these bits, zero for a tuple, and its size above them.
-const KIND_BITS: u32 = 6;
+pub(super) const KIND_BITS: u32 = 6;
 
 #[inline(always)]
-fn address(term: Term) -> *const Term {
+pub(super) fn address(term: Term) -> *const Term {
     ptr::with_exposed_provenance((term.bits() & !POINTER_TAGS) as usize)
 }
 
 impl<'a> Env<'a> {
     #[inline(always)]
-    pub fn tuple(self, term: Term<'a>) -> Option<&'a [Term<'a>]> {
+    pub(super) fn header(self, term: Term<'a>) -> Option<u64> {
         // SAFETY: a live boxed term points at its header word, as `holds` has checked.
-        let header = (term.bits() & 0x3 == BOXED).then(|| unsafe { *address(term) }.bits())?;
+        (term.bits() & 0x3 == BOXED).then(|| unsafe { *address(term) }.bits())
+    }
+
+    #[inline(always)]
+    pub fn tuple(self, term: Term<'a>) -> Option<&'a [Term<'a>]> {
+        let header = self.header(term)?;
         // SAFETY: a tuple's elements follow its header, and nothing changes them during a NIF call.
         let items = || unsafe {
             slice::from_raw_parts(address(term).add(1), (header >> KIND_BITS) as usize)

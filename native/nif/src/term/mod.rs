@@ -5,6 +5,7 @@
 //! in a callback: `get_type` on a native record, `Env::pid` and `whereis_pid` with no process.
 
 mod constants;
+pub mod heap;
 mod inspect;
 pub mod layout;
 pub mod tags;

@@ -12,6 +12,7 @@ use super::shared::{Counters, Detail, Selection, Shared};
 use crate::gap::{Gap, GapCause};
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
+use crate::statistics::Counting;
 use crate::triggers::{Context, OpenFrames, Sighting, TriggerSet, Verdict};
 
 /// The notices that one lane can hold between two sweeps.
@@ -54,6 +55,7 @@ pub struct Lane<H: 'static> {
     gaps: [Option<Gap>; 2],
     tags: [u64; Kind::ALL.len()],
     notices: Vec<Notice>,
+    counting: Option<Box<Counting>>,
 }
 
 /// What a sweep takes out of the lanes, beside their blocks.
@@ -70,6 +72,7 @@ impl<H: Host> Lane<H> {
         shared: Arc<Shared<H>>,
         counters: Arc<Counters>,
         role: LaneRole,
+        counting: Option<Box<Counting>>,
         start: i64,
     ) -> Self {
         Lane {
@@ -84,6 +87,7 @@ impl<H: Host> Lane<H> {
             gaps: [None; 2],
             tags: [0; Kind::ALL.len()],
             notices: Vec::new(),
+            counting,
         }
     }
 
@@ -104,6 +108,17 @@ impl<H: Host> Lane<H> {
     #[inline]
     pub fn host(&self) -> &H {
         &self.shared.host
+    }
+
+    /// For a trace that keeps statistics.
+    #[inline]
+    pub fn counting(&mut self) -> Option<(&mut Counting, &H)> {
+        Some((self.counting.as_deref_mut()?, &self.shared.host))
+    }
+
+    /// Counts one thing that did not fit its table.
+    pub fn count_untracked(&self) {
+        self.shared.handle.count_untracked();
     }
 
     /// The time of an event that is happening now.
@@ -290,6 +305,7 @@ impl<H: Host> Lane<H> {
     /// Gives up all that the lane holds. Its next event will be later than any before this call.
     pub(crate) fn sweep(&mut self, result: &mut SweepResult) {
         self.clock.end_burst();
+        self.counting.iter_mut().for_each(|counting| counting.flush());
         for block in [self.block.take(), self.rare.take()].into_iter().flatten() {
             self.shared.pool.seal(block);
         }

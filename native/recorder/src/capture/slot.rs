@@ -43,7 +43,7 @@ impl<L> Slot<L> {
         is_free
     }
 
-    pub fn fill(&self, id: u64, writers: usize, lane: impl Fn(usize) -> L) {
+    pub fn fill(&self, id: u64, writers: usize, mut lane: impl FnMut(usize) -> L) {
         self.writers.store(writers, Relaxed);
         self.hold_each(|index, place| *place = Some((id, lane(index))));
     }

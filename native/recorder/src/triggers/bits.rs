@@ -13,5 +13,9 @@ pub const FRAME: CallBits = 1 << 25;
 pub const RECORD_RETURN: CallBits = 1 << 26;
 /// It is one of the `within` functions.
 pub const WITHIN: CallBits = 1 << 27;
+/// Record its end, without the result. [`RECORD_RETURN`] goes before it.
+pub const RECORD_END: CallBits = 1 << 28;
+/// Either of the two.
+pub const TIMED: CallBits = RECORD_RETURN | RECORD_END;
 /// The part that is a [`TriggerSet`].
 pub const TRIGGERS: CallBits = RECORD - 1;

@@ -8,6 +8,8 @@ mod trigger;
 mod watch;
 
 pub use bits::TriggerSet;
+pub use processes::CAPACITY as PROCESS_PLACES;
 pub use processes::OpenFrames;
 pub use trigger::{Condition, Gate, Trigger};
+pub use watch::FramePlace;
 pub use watch::{Context, Sighting, Verdict, Watch};

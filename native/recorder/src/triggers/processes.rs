@@ -10,7 +10,7 @@ use ferrotrace_format::{FunctionKey, Word};
 
 use super::bits::{self, CallBits};
 
-const CAPACITY: usize = 1 << 14;
+pub const CAPACITY: usize = 1 << 14;
 /// The places where one process can be.
 const WAYS: usize = 16;
 const RUNS: usize = 8;
@@ -88,7 +88,7 @@ impl Process {
         if call & bits::WITHIN != 0 && !self.is_within() {
             self.within.store(depth, Relaxed);
         }
-        let (meaning, runs) = (call & (bits::RECORD_RETURN | bits::TRIGGERS), self.runs());
+        let (meaning, runs) = (call & (bits::TIMED | bits::TRIGGERS), self.runs());
         if meaning == runs.last().map_or(bits::RECORD_RETURN, |run| run.bits.load(Relaxed)) {
             return true;
         }
@@ -98,7 +98,7 @@ impl Process {
         run.from.store(depth, Relaxed);
         run.since.store(time, Relaxed);
         run.hit.store(0, Relaxed);
-        run.bits.store(if fits { meaning } else { meaning & bits::RECORD_RETURN }, Release);
+        run.bits.store(if fits { meaning } else { meaning & bits::TIMED }, Release);
         self.run_count.store(runs.len() as u32 + 1, Release);
         fits
     }

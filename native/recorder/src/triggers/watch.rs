@@ -51,6 +51,19 @@ pub struct Verdict {
     pub keep: bool,
     /// The triggers that it fired.
     pub fired: TriggerSet,
+    /// For a return: whether its result is left out.
+    pub is_brief: bool,
+    /// The return frame that it opens or closes.
+    pub frame: Option<FramePlace>,
+}
+
+/// Tells a return frame from all others that are open.
+#[derive(Clone, Copy)]
+pub struct FramePlace {
+    /// Its process's place in the table.
+    pub(crate) process: u32,
+    /// How many frames lie below it.
+    pub(crate) depth: u32,
 }
 
 pub struct Watch {
@@ -159,7 +172,10 @@ impl Watch {
         let framed =
             call & bits::FRAME != 0 || matches!(event.kind, Kind::ReturnFrom | Kind::ExceptionFrom);
         if hits | (listening & self.timed) == 0 && !framed && !self.gates_by_process {
-            return Verdict { keep: selected && !context.handle.is_suspended(), fired: 0 };
+            return Verdict {
+                keep: selected && !context.handle.is_suspended(),
+                ..Verdict::default()
+            };
         }
         self.see_closely(context, event, hits, selected)
     }
@@ -175,14 +191,17 @@ impl Watch {
         let listening = self.by_kind[event.kind as usize];
         let mut entry = Entry::find(self, context, event.tracee);
         let returning = matches!(event.kind, Kind::ReturnFrom | Kind::ExceptionFrom);
+        let (mut is_brief, mut frame) = (false, None);
         match event.kind {
-            Kind::Call => entry.enter(event),
+            Kind::Call => frame = entry.enter(event),
             _ if returning => {
+                frame = entry.innermost_frame();
                 if let Some((run, outermost)) = entry.get().and_then(Process::innermost) {
                     let meaning = run.bits.load(Relaxed);
                     let approved =
                         if event.kind == Kind::ExceptionFrom { event.approved } else { !0 };
-                    selected = meaning & bits::RECORD_RETURN != 0;
+                    selected = meaning & bits::TIMED != 0;
+                    is_brief = meaning & bits::RECORD_RETURN == 0;
                     hits |= meaning & listening & !self.timed & approved;
                     hits |= if outermost { self.overdue(run, event.time) } else { 0 };
                 }
@@ -204,7 +223,7 @@ impl Watch {
             entry.get().inspect(|process| process.leave());
         }
         entry.tidy();
-        Verdict { keep, fired }
+        Verdict { keep, fired, is_brief, frame }
     }
 
     /// Opens or closes the event's return frame, and does no more. The result of a call that comes
@@ -328,15 +347,20 @@ impl<'a, H: Host> Entry<'a, H> {
         }
     }
 
-    fn enter(&mut self, event: &Sighting) {
-        if let Some((function, call)) = event.call.filter(|(_, call)| call & bits::FRAME != 0)
-            && let Some(process) = self.claim()
-        {
-            self.count_unless(process.enter(call, event.time));
-            if let Some(culprit) = process.culprit(function, self.watch.tolerance()) {
-                self.context.notify(Notice::Frames(culprit));
-            }
+    fn innermost_frame(&self) -> Option<FramePlace> {
+        let (place, process) = self.held?;
+        Some(FramePlace { process: place as u32, depth: process.depth().checked_sub(1)? })
+    }
+
+    /// Gives the return frame that the call opens, if it does.
+    fn enter(&mut self, event: &Sighting) -> Option<FramePlace> {
+        let (function, call) = event.call.filter(|(_, call)| call & bits::FRAME != 0)?;
+        let process = self.claim()?;
+        self.count_unless(process.enter(call, event.time));
+        if let Some(culprit) = process.culprit(function, self.watch.tolerance()) {
+            self.context.notify(Notice::Frames(culprit));
         }
+        self.innermost_frame()
     }
 
     fn is_open(&self) -> bool {
