@@ -5,7 +5,7 @@
 %% until the ring has everything, or `erl_tracer`'s process has taken it.
 -module(bench_start).
 
--export([run/0, once/3]).
+-export([run/0]).
 
 -define(STEPS, 50000).
 -define(ROUNDS, 21).

@@ -46,7 +46,8 @@ t_show_goes_with_the_caller_the_stack_and_triggers(_) ->
 t_a_variable_under_a_redacted_key_shows_as_redacted(_) ->
     Arguments = [#{user => ann, login => #{pin => {1, 2}}}, [{<<"pin">>, 3}]],
     [?assertEqual([Values], shown(Spec, #{redact => [pin]}, Arguments)) || {Spec, Values} <- [
-        {"ft_subject:pair(#{user := U, login := #{pin := {A, _}}}, _) -> show(U, A, A + 1)", [ann, ?REDACTED, ?REDACTED]},
+        {"ft_subject:pair(#{user := U, login := #{pin := {A, _}}}, _) -> show(U, A, A + 1)",
+            [ann, ?REDACTED, ?REDACTED]},
         {"ft_subject:pair(#{login := L}, [{<<\"pin\">>, P}]) -> show(L, P)", [#{pin => ?REDACTED}, ?REDACTED]},
         {":ft_subject.pair(m, _) -> show(m.login.pin, m.user)", [?REDACTED, ann]}
     ]].
@@ -164,7 +165,8 @@ t_any_term_can_be_a_key(_) ->
     rand:seed(exsss, 16),
     Small = lists:usort(fun(A, B) -> term_to_binary(A) =< term_to_binary(B) end,
         [Term || N <- lists:seq(1, 600), Term <- [ft_terms:random(N rem 3)], erlang:external_size(Term) < 90]),
-    Long = [binary:copy(<<"a">>, 999), lists:seq(1, 999), erlang:make_tuple(999, 1), maps:from_keys(lists:seq(1, 999), 1)],
+    Long = [binary:copy(<<"a">>, 999), lists:seq(1, 999), erlang:make_tuple(999, 1),
+        maps:from_keys(lists:seq(1, 999), 1)],
     Work = fun() -> lists:foreach(fun ft_subject:id/1, Small ++ Long ++ Small) end,
     {Rows, Trace} = stats("ft_subject:id(Term) -> show(Term)", #{}, Work),
     ?assertEqual([], Small -- [Key || #{key := [Key], calls := 2} <- Rows]),
