@@ -10,6 +10,7 @@
 -export_type([t/0]).
 
 %% The recorder decodes and runs it by recursion, also on the small stack of a dirty scheduler.
+-define(GUARDS, "a guard on a reason can test a variable's type, or compare it with a constant on its right").
 -define(MAX_DEPTH, 20).
 -define(MAX_VARIABLES, 16).
 -define(TYPES, [is_atom, is_binary, is_integer, is_list, is_map, is_number, is_pid, is_tuple]).
@@ -98,8 +99,8 @@ guard(Call, Depth) when tuple_size(Call) > 0 ->
         ['not', Guard] -> {none_of, guards([Guard], Depth)};
         [Name | Operands] -> test(Name, lists:map(fun operand/1, Operands))
     end;
-guard(Other, _) ->
-    test(Other, []).
+guard(_, _) ->
+    throw(?GUARDS).
 
 %% The operands of a run of one operator.
 -spec chain(atom(), term()) -> [term()].
@@ -121,5 +122,5 @@ test(Name, Operands) ->
         {_, #{Name := Accepted}, [{variable, Number}, {constant, Term}]} ->
             {ordered, Number, Term, Accepted};
         _ ->
-            throw("a guard on a reason can test a variable's type, or compare it with a constant on its right")
+            throw(?GUARDS)
     end.

@@ -5,8 +5,8 @@
 use ferrotrace_analysis::{
     By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
 };
-use ferrotrace_format::{external, Event, Files, Meta, Step};
-use ferrotrace_views::samples::{overview, CpuTable, CpuView, Grouping, ProcessTable};
+use ferrotrace_format::{Event, Files, Meta, Step, external};
+use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
 use ferrotrace_views::{StatsOrder, StatsTable, Syntax, Top, Wording};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
