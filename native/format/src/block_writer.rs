@@ -436,12 +436,17 @@ impl BlockWriter {
         self.bytes.extend_from_slice(&bytes);
     }
 
+    /// A binary.
+    #[inline(always)]
+    pub fn whole_binary(&mut self, bytes: &[u8]) {
+        self.tagged(tag::BINARY, bytes.len() as u64);
+        self.bytes.extend_from_slice(bytes);
+    }
+
     /// The first bytes, or all, of a binary of `size` bytes.
-    #[inline]
     pub fn binary(&mut self, prefix: &[u8], size: usize) {
         if prefix.len() == size {
-            self.tagged(tag::BINARY, size as u64);
-            self.bytes.extend_from_slice(prefix);
+            self.whole_binary(prefix);
         } else {
             self.tagged(tag::BINARY_PREFIX, size as u64);
             put_sized(&mut self.bytes, prefix);

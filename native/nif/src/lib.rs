@@ -20,6 +20,7 @@ mod library;
 mod matcher;
 mod node;
 mod notes;
+mod plain_call;
 mod posix;
 mod printing;
 mod profiling;

@@ -14,6 +14,7 @@ use crate::event::Event;
 use crate::host::Vm;
 use crate::matcher::is_abnormal;
 use crate::notes::{Cause, note_firing};
+use crate::plain_call::PlainCall;
 use crate::seen::Seen;
 use crate::term::{Env, Term};
 use crate::walker::Walker;
@@ -58,17 +59,35 @@ pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Opt
     {
         stopwatch.count::<Vm>(|| false);
     }
+    let stopwatch = stopwatch.filter(|stopwatch| stopwatch.is_timing());
+    let may_be_plain =
+        kind == Kind::Call && stopwatch.is_none() && !status.is_muffled() && !status.is_suspended();
     REGISTRY.enter(id, |lane| {
-        let mut seen = Seen::new(env, event, kind, lane.host());
-        if status.is_muffled() {
-            follow_frames(lane, &seen);
-        } else if !is_about_own_process(&seen, status) {
-            take(env, lane, &mut seen, status.is_suspended());
-        }
-        if let Some(stopwatch) = stopwatch.filter(|stopwatch| stopwatch.is_timing()) {
-            stop_timing(stopwatch, lane, &seen);
+        match may_be_plain.then(|| PlainCall::new(env, event, lane)).flatten() {
+            Some(call) => call.record(env, lane),
+            None => trace_any(env, lane, (event, kind), status, stopwatch),
         }
     })
+}
+
+/// `stopwatch` is there if this event is being timed.
+#[inline(never)]
+fn trace_any<'a>(
+    env: Env<'a>,
+    lane: &mut Lane<Vm>,
+    (event, kind): (Event<'a>, Kind),
+    status: Status,
+    stopwatch: Option<&Stopwatch>,
+) {
+    let mut seen = Seen::new(env, event, kind, lane.host());
+    if status.is_muffled() {
+        follow_frames(lane, &seen);
+    } else if !is_about_own_process(&seen, status) {
+        take(env, lane, &mut seen, status.is_suspended());
+    }
+    if let Some(stopwatch) = stopwatch {
+        stop_timing(stopwatch, lane, &seen);
+    }
 }
 
 /// One of Ferrotrace's processes is hidden only once it exists, and these events come before that.
@@ -164,7 +183,11 @@ fn count<'a>(
                 });
             };
             let key = counting.key(function, time, seen.shown.map(|_| show));
-            counting.call(key, seen.addend(), frame.filter(|_| seen.bits & bits::TIMED != 0), time);
+            let is_timed = seen.bits & bits::TIMED != 0;
+            counting.call(key, seen.addend(), frame.filter(|_| is_timed), time);
+            if let Some(frame) = frame.filter(|_| !is_timed) {
+                counting.pass(frame);
+            }
         }
         (Kind::ReturnFrom | Kind::ExceptionFrom, _, Some(frame)) => {
             let is_known = counting.end(frame, seen.kind == Kind::ExceptionFrom, time);

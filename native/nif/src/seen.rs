@@ -15,7 +15,7 @@ const MAX_FRAMES: usize = 64;
 
 /// `{M, F, Arity}`, or `{M, F, Arguments}` and its list.
 #[inline(always)]
-fn function<'a>(env: Env<'a>, term: Term<'a>) -> Option<(FunctionKey, Option<Term<'a>>)> {
+pub fn function<'a>(env: Env<'a>, term: Term<'a>) -> Option<(FunctionKey, Option<Term<'a>>)> {
     let &[module, name, last] = env.tuple(term)? else { return None };
     let (module, name) = (module.atom()?, name.atom()?);
     if let Some(arity) = last.small() {
@@ -196,7 +196,7 @@ impl<'a> Seen<'a> {
     pub fn write_message(&self, walker: &mut Walker<'a, '_>, symbol: Option<u32>) {
         use Kind::*;
         match (symbol, self.arguments, self.kind) {
-            (Some(symbol), Some(arguments), _) => self.write_call(walker, symbol, arguments),
+            (Some(symbol), Some(arguments), _) => walker.call(symbol, arguments),
             (Some(symbol), None, _) => walker.block.symbol(symbol),
             (.., SeqTrace) => self.write_wrapped(walker, self.event.message),
             (.., Send | SendToNonExistingProcess | Receive | Exit | Closed | Call | Other) => {
@@ -217,20 +217,11 @@ impl<'a> Seen<'a> {
             Spawn | Spawned => match function(self.env, extra) {
                 Some((function, Some(arguments))) => {
                     let symbol = walker.block.function(function);
-                    self.write_call(walker, symbol, arguments);
+                    walker.call(symbol, arguments);
                 }
                 _ => self.write_wrapped(walker, extra),
             },
             _ => walker.data(extra),
-        }
-    }
-
-    #[inline(always)]
-    fn write_call(&self, walker: &mut Walker<'a, '_>, symbol: u32, mut arguments: Term<'a>) {
-        walker.block.call(symbol);
-        while let Some((argument, rest)) = self.env.cell(arguments) {
-            walker.data(argument);
-            arguments = rest;
         }
     }
 

@@ -108,6 +108,16 @@ impl<'a, 'b> Walker<'a, 'b> {
         if self.minimal { self.block.cut(CutKind::Term, b"") } else { self.part(term) }
     }
 
+    /// `{M, F, Arguments}`, for a function's symbol and the list of its arguments.
+    #[inline(always)]
+    pub fn call(&mut self, symbol: u32, mut arguments: Term<'a>) {
+        self.block.call(symbol);
+        while let Some((argument, rest)) = self.env.cell(arguments) {
+            self.data(argument);
+            arguments = rest;
+        }
+    }
+
     /// A term that is kept whatever the detail.
     #[inline]
     pub fn part(&mut self, term: Term<'a>) {
@@ -175,13 +185,20 @@ impl<'a, 'b> Walker<'a, 'b> {
         goes_on
     }
 
-    /// Each container pays for its closing byte when it opens.
+    /// Each container pays for its closing byte when it opens. This and `boxed` only choose a
+    /// function and jump to it, so that a leaf does not pay for saving a container's registers.
+    #[inline(never)]
     fn compound(&mut self, term: Term<'a>, depth: usize) {
         self.limit -= 1;
-        if term.is_cell() {
-            return self.list(term, depth);
+        match self.env.tuple(term) {
+            Some(items) => self.tuple(items, depth),
+            None if term.is_cell() => self.list(term, depth),
+            None => self.boxed(term, depth),
         }
-        let Some(items) = self.env.tuple(term) else { return self.boxed(term, depth) };
+    }
+
+    #[inline(never)]
+    fn tuple(&mut self, items: &[Term<'a>], depth: usize) {
         self.block.tuple(items.len());
         if let &[key, _] = items
             && self.is_secret(key)
@@ -214,7 +231,7 @@ impl<'a, 'b> Walker<'a, 'b> {
         self.limit += reserve;
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn list(&mut self, mut list: Term<'a>, depth: usize) {
         self.block.list();
         while !list.is_nil() {
@@ -249,20 +266,27 @@ impl<'a, 'b> Walker<'a, 'b> {
         match self.env.direct(term) {
             Direct::Binary(bytes) if !self.copied => self.binary(bytes),
             Direct::Map(keys, values) => self.small_map(keys, values, depth),
-            Direct::Float(value) => self.block.float(value),
+            Direct::Float(value) => self.float(value),
             Direct::Reference(numbers) => self.reference(numbers),
             Direct::Fun(code) => self.fun(term, Some(code)),
             Direct::Binary(_) | Direct::Unknown => self.through_api(term, depth),
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn float(&mut self, value: f64) {
+        self.block.float(value);
+    }
+
+    #[inline(never)]
     fn binary(&mut self, bytes: &[u8]) {
         let left = self.left().max(0) as usize;
+        if bytes.len() <= left {
+            return self.block.whole_binary(bytes);
+        }
         // One that does not fit leaves half of the room to what follows it.
-        let kept = if bytes.len() <= left { bytes.len() } else { left / 2 };
-        self.ran_out |= kept < bytes.len();
-        self.block.binary(&bytes[..kept], bytes.len());
+        self.ran_out = true;
+        self.block.binary(&bytes[..left / 2], bytes.len());
     }
 
     #[inline(never)]

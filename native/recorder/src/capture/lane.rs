@@ -133,6 +133,14 @@ impl<H: Host> Lane<H> {
         self.is_watched
     }
 
+    /// Whether every call is written to a block, with no trigger, frame or count to look after.
+    #[inline]
+    pub fn writes_all_calls(&self) -> bool {
+        !self.is_watched
+            && !self.selection.unrecorded.contains(Kind::Call)
+            && self.shared.detail != Detail::Count
+    }
+
     /// Whether the event is of no use: it is not recorded, and means nothing to any trigger.
     #[inline]
     pub fn passes_over(&self, kind: Kind, approved: impl FnOnce(&H) -> TriggerSet) -> bool {
