@@ -186,6 +186,11 @@ t_recursion_floats_and_the_gate(_) ->
     end,
     ?assertMatch({[#{calls := 4, sum := -1.5}], _}, stats("ft_subject:id(N) -> sum(N)", #{name => sums}, Work)).
 
+t_a_sum_beyond_64_bits_goes_on_as_a_float(_) ->
+    Work = fun() -> [ft_subject:id(1 bsl 62) || _ <- lists:seq(1, 8)] end,
+    {[#{sum := Sum}], _} = stats("ft_subject:id(N) -> sum(N)", #{}, Work),
+    ?assertEqual(float(1 bsl 65), Sum).
+
 t_a_trace_that_ends_by_itself_writes_its_last_calls(_) ->
     {ok, Trace} = ferrotrace:start("ft_subject:id", #{detail => stats, max_events => 5, interval => 600000}),
     ft_subject:count(1, 9),

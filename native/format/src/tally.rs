@@ -48,7 +48,11 @@ impl Tally {
     /// Adds other calls to these.
     pub fn add(&mut self, other: &Tally) {
         self.calls = self.calls.saturating_add(other.calls);
-        self.sum = (self.sum.0.saturating_add(other.sum.0), self.sum.1 + other.sum.1);
+        self.sum.1 += other.sum.1;
+        match self.sum.0.checked_add(other.sum.0) {
+            Some(whole) => self.sum.0 = whole,
+            None => self.sum.1 += other.sum.0 as f64,
+        }
         self.is_timed |= other.is_timed;
         self.exceptions = self.exceptions.saturating_add(other.exceptions);
         self.max = self.max.max(other.max);
@@ -69,7 +73,7 @@ impl Tally {
         Some(bucket::start(found).midpoint(bucket::start(found + 1) - 1).min(self.max))
     }
 
-    /// An integer, unless floats were added.
+    /// An integer, unless there is a part that only a float can hold.
     pub fn sum(&self) -> Term {
         match self.sum {
             (whole, floats) if floats == 0.0 || floats.is_nan() => Term::Integer(whole),

@@ -37,10 +37,14 @@ impl Counters {
         }
     }
 
-    /// `cell` counts from the first key's first. A negative amount is in two's complement.
-    pub fn add(&self, cell: usize, amount: u64) {
-        self.cells[cell].fetch_add(amount, SeqCst);
-        self.mark(cell / CELLS);
+    /// `cell` counts from the first key's first. Only a sum can outgrow its cell, and then goes on
+    /// as a float.
+    pub fn add(&self, cell: usize, amount: i64) {
+        let add = |bits: u64| Some((bits as i64).checked_add(amount)? as u64);
+        match self.cells[cell].fetch_update(SeqCst, SeqCst, add) {
+            Ok(_) => self.mark(cell / CELLS),
+            Err(_) => self.add_float(cell / CELLS, amount as f64),
+        }
     }
 
     pub fn add_float(&self, key: usize, amount: f64) {

@@ -25,7 +25,7 @@ pub enum Addend {
 pub struct Counting {
     shared: Arc<Statistics>,
     /// Cells of the shared counters, each with what is still to be added to it.
-    cache: [(usize, u64); CACHED],
+    cache: [(usize, i64); CACHED],
     scratch: BlockWriter,
 }
 
@@ -41,16 +41,16 @@ impl Counting {
     }
 
     #[inline(always)]
-    fn add(&mut self, key: usize, cell: usize, amount: u64) {
+    fn add(&mut self, key: usize, cell: usize, amount: i64) {
         let cell = key * CELLS + cell;
         let (cached, pending) = &mut self.cache[cell % CACHED];
-        if *cached != cell {
+        if *cached != cell || pending.checked_add(amount).is_none() {
             if *pending != 0 {
                 self.shared.counters.add(*cached, *pending);
             }
             (*cached, *pending) = (cell, 0);
         }
-        *pending = pending.wrapping_add(amount);
+        *pending += amount;
     }
 
     /// The key's number. `show` writes the list of shown values, if the call has any.
@@ -76,7 +76,7 @@ impl Counting {
         self.add(key, if frame.is_some() { TIMED_CALLS } else { CALLS }, 1);
         match addend {
             Addend::Nothing => {}
-            Addend::Integer(amount) => self.add(key, SUM, amount as u64),
+            Addend::Integer(amount) => self.add(key, SUM, amount),
             Addend::Float(amount) => self.shared.counters.add_float(key, amount),
         }
         frame.inspect(|&frame| self.shared.timings.open(frame, Some(key), time));

@@ -40,7 +40,7 @@ impl Fragment {
     }
 }
 
-/// It stands in the table as it is, since a callback may not allocate.
+/// It stands in the table as it is, so that a new key allocates nothing.
 #[allow(clippy::large_enum_variant)]
 pub enum Values {
     NotShown,
