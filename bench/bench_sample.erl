@@ -10,7 +10,7 @@
 -spec run() -> ok.
 run() ->
     io:format("~nCPU samples of a server with seven kinds of work~n"),
-    lists:foreach(fun accuracy/1, [[], ["+JPperf", "fp"]]),
+    lists:foreach(fun accuracy/1, [[] | [["+JPperf", "fp"] || erlang:system_info(otp_release) >= "26"]]),
     io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
     cost(),
     bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).

@@ -1,5 +1,5 @@
 # Traces OTP's compiler while it compiles one of Ferrotrace's own modules.
-source = Path.expand("../src/ferrotrace_path.erl", __DIR__) |> String.to_charlist()
+source = Path.expand("../src/plan/ferrotrace_path.erl", __DIR__) |> String.to_charlist()
 compile = fn -> {:ok, _, _} = :compile.file(source, [:binary]) end
 compile.()
 

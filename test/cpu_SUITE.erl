@@ -34,7 +34,9 @@ looping(Fun) ->
     spawn(ft_work, loop, [Fun]).
 
 t_each_kind_of_work_has_its_stack(_) ->
-    [ft_peer:run(Flags, fun each_kind/0) || Flags <- [[], ["+JPperf", "fp"]]].
+    ft_peer:run(fun each_kind/0),
+    %% OTP 25 has frame pointers only together with files for perf.
+    [ft_peer:run(["+JPperf", "fp"], fun each_kind/0) || ft:otp() >= 26].
 
 each_kind() ->
     Server = ft_work:start(),

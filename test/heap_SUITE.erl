@@ -10,7 +10,9 @@ recorded(Terms, Options) ->
     ft_record:arguments(Trace).
 
 t_every_layout_holds_on_this_vm(_) ->
-    ?assertEqual([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>, <<"alias">>, <<"fun">>],
+    %% On OTP 25 an alias is laid out as any reference is.
+    Alias = [<<"alias">> || byte_size(term_to_binary(alias())) > byte_size(term_to_binary(make_ref()))],
+    ?assertEqual([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>] ++ Alias ++ [<<"fun">>],
         ferrotrace_tracer:read_heap(true)).
 
 t_both_ways_record_the_same(_) ->

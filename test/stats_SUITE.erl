@@ -191,6 +191,16 @@ t_a_sum_beyond_64_bits_goes_on_as_a_float(_) ->
     {[#{sum := Sum}], _} = stats("ft_subject:id(N) -> sum(N)", #{}, Work),
     ?assertEqual(float(1 bsl 65), Sum).
 
+%% No module of the tests is loaded there, which would bring the atoms of a row with it.
+t_a_fresh_node_gives_its_rows(_) ->
+    Peer = ft_peer:start([]),
+    Call = fun(Module, Function, Arguments) -> peer:call(Peer, Module, Function, Arguments, 60000) end,
+    {ok, Trace} = Call(ferrotrace, start, ["queue:new -> duration", #{detail => stats, owner => none}]),
+    Call(queue, new, []),
+    Stopped = Call(ferrotrace, stop, [Trace]),
+    ft_peer:stop(Peer),
+    ?assertMatch({ok, #{stats := [#{mfa := {queue, new, 0}, p90_ns := _}]}}, Stopped).
+
 t_a_trace_that_ends_by_itself_writes_its_last_calls(_) ->
     {ok, Trace} = ferrotrace:start("ft_subject:id", #{detail => stats, max_events => 5, interval => 600000}),
     ft_subject:count(1, 9),

@@ -150,10 +150,15 @@ fn recorder_totals<'a>(env: Env<'a>, handle: Handle) -> NifResult<Vec<(Term<'a>,
     handle.recorder().totals().into_iter().map(named).collect()
 }
 
+/// More than a row of statistics has.
+const ROW_FIELDS: usize = 32;
+
 /// A key can hold a pid, so this has to run on a normal scheduler; `crate::node` says why.
 #[rustler::nif]
 fn recorder_statistics<'a>(env: Env<'a>, handle: Handle) -> Vec<Term<'a>> {
     let (rows, mut builder) = (handle.recorder().statistics(), Builder::default());
+    // Every atom in a key is this node's, but the names of a row's own fields may be new to it.
+    builder.allow(ROW_FIELDS);
     let build = |row: &Row| builder.build(env, &row.to_term().into()).ok().flatten();
     rows.iter().filter_map(build).collect()
 }

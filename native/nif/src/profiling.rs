@@ -102,20 +102,36 @@ impl Report {
     }
 }
 
-/// A row's map, with `mfa` among its keys. One that is for no function has `{'_', '_', 0}` there.
-fn row_map<'a>(
-    env: Env<'a>,
-    function: Option<&Function>,
-    fields: impl Iterator<Item = (&'static str, Term<'a>)>,
-    builder: &mut Builder,
-) -> Result<Option<Term<'a>>, TablesFull> {
-    let none = Function { module: "_".into(), name: "_".into(), arity: 0 };
-    let Some(mfa) = builder.build(env, &function.unwrap_or(&none).to_term().into())? else {
-        return Ok(None);
-    };
-    let pair = |(name, value)| Some((Atom::from_str(env, name).ok()?, value));
-    let pairs = Vec::from_iter(fields.chain([("mfa", mfa)]).filter_map(pair));
-    Ok(Term::map_from_pairs(env, &pairs).ok())
+/// The maps of rows that all have the same keys, so that their atoms are looked up once.
+#[derive(Default)]
+struct RowMaps<'a> {
+    keys: Vec<Term<'a>>,
+    maps: Vec<Term<'a>>,
+}
+
+impl<'a> RowMaps<'a> {
+    /// Adds a map with `mfa` among its keys. One that is for no function has `{'_', '_', 0}` there.
+    fn add(
+        &mut self,
+        env: Env<'a>,
+        function: Option<&Function>,
+        fields: impl Iterator<Item = (&'static str, Term<'a>)>,
+        builder: &mut Builder,
+    ) -> Result<(), TablesFull> {
+        let none = || Function { module: "_".into(), name: "_".into(), arity: 0 }.to_term();
+        let Some(mfa) =
+            builder.build(env, &function.map_or_else(none, Function::to_term).into())?
+        else {
+            return Ok(());
+        };
+        let (names, values): (Vec<_>, Vec<_>) = fields.chain([("mfa", mfa)]).unzip();
+        if self.keys.is_empty() {
+            let key = |name| Some(Atom::from_str(env, name).ok()?.encode(env));
+            self.keys = names.into_iter().filter_map(key).collect();
+        }
+        self.maps.extend(Term::map_from_term_arrays(env, &self.keys, &values).ok());
+        Ok(())
+    }
 }
 
 fn call_rows<'a>(
@@ -123,7 +139,7 @@ fn call_rows<'a>(
     top: &Top,
     builder: &mut Builder,
 ) -> Result<Vec<Term<'a>>, TablesFull> {
-    let mut rows = Vec::new();
+    let mut rows = RowMaps::default();
     for row in top.rows() {
         let function =
             if let Key::Function(function) = &row.key { Some(&**function) } else { None };
@@ -131,9 +147,9 @@ fn call_rows<'a>(
             (name, value.map_or(atoms::undefined().encode(env), |value| value.encode(env)))
         });
         let fields = figures.into_iter().chain([("muted", top.is_muted(row).encode(env))]);
-        rows.extend(row_map(env, function, fields, builder)?);
+        rows.add(env, function, fields, builder)?;
     }
-    Ok(rows)
+    Ok(rows.maps)
 }
 
 fn sample_rows<'a>(
@@ -141,7 +157,7 @@ fn sample_rows<'a>(
     table: &CpuTable,
     builder: &mut Builder,
 ) -> Result<Vec<Term<'a>>, TablesFull> {
-    let mut rows = Vec::new();
+    let mut rows = RowMaps::default();
     for row in &table.rows {
         let function = if let CpuKey::Frame(Frame::Function(function)) = row.key {
             Some(function)
@@ -150,7 +166,7 @@ fn sample_rows<'a>(
         };
         let figures = row.figures().map(|(name, value)| (name, value.encode(env)));
         let fields = figures.into_iter().chain([("name", table.label(row).encode(env))]);
-        rows.extend(row_map(env, function, fields, builder)?);
+        rows.add(env, function, fields, builder)?;
     }
-    Ok(rows)
+    Ok(rows.maps)
 }
