@@ -7,6 +7,12 @@ static ERL_NIF_TERM in_use(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) 
     return enif_make_uint64(env, info.uordblks + info.hblkhd);
 }
 
-static ErlNifFunc functions[] = {{"in_use", 0, in_use}};
+/* Gives the free pages between blocks back to the OS. */
+static ERL_NIF_TERM trim(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    malloc_trim(0);
+    return enif_make_atom(env, "ok");
+}
+
+static ErlNifFunc functions[] = {{"in_use", 0, in_use}, {"trim", 0, trim}};
 
 ERL_NIF_INIT(ft_malloc, functions, NULL, NULL, NULL, NULL)

@@ -15,6 +15,7 @@ main(Seconds, Seed) ->
     spawn(fun watch_server/0),
     try
         rename(),
+        lists:foreach(fun use_slots/1, ["two", "one"]),
         soak(max(5, Seconds div 20), Seed + 1),
         Leaks = load_leaks(),
         Before = measure(),
@@ -87,6 +88,15 @@ soak(Seconds, Seed) ->
     Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end)
         || {N, Job} <- lists:enumerate(Jobs)],
     [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors].
+
+%% Each copy of the library keeps the lanes and the meter of a trace's slot, from its first use on.
+use_slots(Copy) ->
+    code:purge(ferrotrace_tracer),
+    code:replace_path(ferrotrace, filename:absname(Copy ++ "/ferrotrace/ebin")),
+    {module, _} = code:load_file(ferrotrace_tracer),
+    code:purge(ferrotrace_tracer),
+    Started = [ferrotrace:start([], #{ring => 1 bsl 14}) || _ <- lists:seq(1, 12)],
+    lists:foreach(fun({ok, Trace}) -> {ok, _} = ferrotrace:stop(Trace) end, Started).
 
 %% The sampler runs at its highest rate throughout. A purge of the library can kill this, or end the trace.
 keep_sampling() ->
@@ -187,6 +197,7 @@ measure() ->
     code:purge(ferrotrace_tracer),
     lists:foreach(fun garbage_collect/1, processes()),
     timer:sleep(1000),
+    ft_malloc:trim(),
     {ok, Status} = file:read_file("/proc/self/status"),
     {match, [Resident]} = re:run(Status, "RssAnon:\\s*(\\d+)", [{capture, [1], list}]),
     Count = fun(Folder) -> length(element(2, file:list_dir("/proc/self/" ++ Folder))) end,
