@@ -60,6 +60,21 @@ defmodule Ferrotrace do
   @spec stats!(spec(), options()) :: trace()
   def stats!(spec, options \\ []), do: ok!(stats(spec, options))
 
+  @doc """
+  Follows the next `count` calls that `entry` selects through every process, and prints a tree for
+  each. It runs for at most 15 seconds.
+
+      Ferrotrace.follow("MyWeb.Endpoint.call/2", 3, only: {:slower_than, 100})
+
+  The options are those of `start/2`, and `:spec`, whose calls inside a request are shown too.
+  """
+  @spec follow(spec(), pos_integer(), options()) :: {:ok, trace()} | error()
+  def follow(entry, count, options \\ []), do: :ferrotrace.follow(entry, count, in_elixir(options))
+
+  @doc "As `follow/3`, but raises."
+  @spec follow!(spec(), pos_integer(), options()) :: trace()
+  def follow!(entry, count, options \\ []), do: ok!(follow(entry, count, options))
+
   @doc "Records the events that `spec` selects. With no destination, it keeps a 16 MiB ring."
   @spec start(spec(), options()) :: {:ok, trace()} | error()
   def start(spec, options \\ []), do: :ferrotrace.start(spec, in_elixir(options))
@@ -233,6 +248,24 @@ defmodule Ferrotrace do
       fn {_, reader} -> :ferrotrace_reader.close(reader) end
     )
   end
+
+  @doc """
+  The requests that a trace has followed, with their hops, in the order in which they began.
+
+      iex> {:ok, agent} = Agent.start_link(fn -> 7 end)
+      iex> trace = Ferrotrace.start!([], follow: "Agent.get/3")
+      iex> Agent.get(agent, & &1)
+      iex> Ferrotrace.stop!(trace)
+      iex> {:ok, [request], _info} = Ferrotrace.requests(trace)
+      iex> for hop <- request.hops, do: {hop.kind, hop.to == agent}
+      [call: true, reply: false]
+  """
+  @spec requests(source()) :: {:ok, [:ferrotrace.request()], :ferrotrace.read_info()} | error()
+  defdelegate requests(source), to: :ferrotrace
+
+  @doc "As `requests/1`, but raises, and gives `{requests, info}`."
+  @spec requests!(source()) :: {[:ferrotrace.request()], :ferrotrace.read_info()}
+  def requests!(source), do: ok!(requests(source))
 
   @doc "Prints files or a ring. The options are `:print` (a device), `:syntax`, `:tree`, `:only` and `:width`."
   @spec print(source(), options()) :: :ok | error()

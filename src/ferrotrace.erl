@@ -9,11 +9,11 @@
 
 -export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3, profile/1, profile/2]).
 -export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
--export([stats/1, stats/2]).
+-export([stats/1, stats/2, follow/2, follow/3, requests/1]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
 
 -export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
--export_type([source/0, event/0, read_info/0, row/0, path/0, error/0]).
+-export_type([source/0, event/0, read_info/0, row/0, request/0, hop/0, path/0, error/0]).
 
 %% Opaque to users.
 -type trace() :: ferrotrace_registry:trace().
@@ -64,6 +64,27 @@
     samples => non_neg_integer(),
     atom() => term()
 }.
+%% `time` is when it began, in nanoseconds since 1970. `duration_ns` is `undefined` if the entry call's end
+%% is not in the trace, and `cut` says why anything else is missing.
+-type request() :: #{
+    entry := mfa(),
+    shown := [term()],
+    time := integer(),
+    duration_ns := non_neg_integer() | undefined,
+    processes := [pid()],
+    hops := [hop()],
+    cut => atom(),
+    atom() => term()
+}.
+%% For a message that was not seen to be taken, `to` is as it was addressed, and `queued_ns` is `undefined`.
+-type hop() :: #{
+    kind := call | reply | cast | send,
+    from := pid(),
+    to := term(),
+    message := term(),
+    offset_ns := integer(),
+    queued_ns := non_neg_integer() | undefined
+}.
 
 ?DOC("As `calls/3` with no options.").
 -spec calls(spec(), limit()) -> {ok, trace()} | error().
@@ -90,6 +111,21 @@ stats(Spec) ->
 -spec stats(spec(), options()) -> {ok, trace()} | error().
 stats(Spec, Options) ->
     ferrotrace_launch:start(stats, Spec, Options, 0).
+
+?DOC("As `follow/3` with no options.").
+-spec follow(spec(), pos_integer()) -> {ok, trace()} | error().
+follow(Entry, Count) ->
+    follow(Entry, Count, #{}).
+
+?DOC(
+    "Follows the next `Count` calls that `Entry` selects through every process, and prints a tree for each.\n"
+    "It runs for at most 15 seconds.\n\n"
+    "    ferrotrace:follow(\"shop:request/1\", 3, #{only => {slower_than, 100}}).\n\n"
+    "The options are those of `start/2`, and `spec`, whose calls inside a request are shown too."
+).
+-spec follow(spec(), pos_integer(), options()) -> {ok, trace()} | error().
+follow(Entry, Count, Options) ->
+    ferrotrace_launch:follow(Entry, Count, Options).
 
 ?DOC("As `start/2` with no options.").
 -spec start(spec()) -> {ok, trace()} | error().
@@ -205,6 +241,11 @@ fold(Fun, Acc, Source) when is_function(Fun, 2) ->
     ferrotrace_read:fold(Fun, Acc, Source);
 fold(Other, _, _) ->
     {error, {bad_fun, 2, Other}}.
+
+?DOC("The requests that a trace has followed, with their hops, in the order in which they began.").
+-spec requests(source()) -> {ok, [request()], read_info()} | error().
+requests(Source) ->
+    ferrotrace_read:requests(Source).
 
 ?DOC("As `print/2` with no options.").
 -spec print(source()) -> ok | error().

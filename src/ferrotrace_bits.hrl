@@ -6,3 +6,6 @@
 -define(RECORD_RETURN, (1 bsl 26)).
 -define(WITHIN, (1 bsl 27)).
 -define(RECORD_END, (1 bsl 28)).
+-define(BEGINS_REQUEST, (1 bsl 29)).
+-define(ENTRY, (1 bsl 30)).
+-define(TELEMETRY, (1 bsl 31)).

@@ -112,8 +112,9 @@ t_stacks_are_true_beside_a_spec(_) ->
         ?assertMatch(#{stack := [{ft_sick, hot, 1}, {ft_sick, worker, 0}, {ft_work, loop, 1}]},
             await_stack(Trace, Pid, erlang, [{ft_sick, hot, 1}])),
         ?assertMatch({ok, [#{mfa := {ft_sick, worker, 0}, calls := _}], _}, ferrotrace:analyze(Trace)),
-        [_, First | _] = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{samples => true, print => To}) end),
-        ?assert(lists:suffix("ft_sick:hot/1", First), First),
+        %% Among the first few samples, the node's own start can outweigh the worker.
+        Top = fun(To) -> ok = ferrotrace:top(Trace, #{samples => true, print => To}) end,
+        ft:until(fun() -> lists:suffix("ft_sick:hot/1", lists:nth(2, ft_record:output(Top))) end),
         Times = [element(tuple_size(Event), Event) || Event <- element(2, ferrotrace:fold(fun cons/2, [], Trace))],
         ?assertEqual(lists:reverse(lists:sort(Times)), Times)
     end).

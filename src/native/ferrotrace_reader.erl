@@ -10,9 +10,9 @@
 -type t() :: ferrotrace_tracer:handle().
 -type origin() ::
     {files, [binary()]} | {ring, ferrotrace_recorder:t()} | {live, ferrotrace_recorder:t(), Queue :: non_neg_integer()}.
-%% The items of a batch are events under `plain`, and the questions that `lines/2` needs answered
-%% under `lines`. A profile is one item, at the end.
--type view() :: plain | {lines, Style :: map(), all | {slower_than, Ns :: integer()} | exceptions} | {profile, map()}.
+%% The items of a batch are events under `plain`, requests under `requests`, and the questions that `lines/2`
+%% needs answered under `lines`. A profile is one item, at the end.
+-type view() :: plain | requests | {lines, Style :: map(), ferrotrace_options:shown()} | {profile, map()}.
 -type batch() :: #{next := more | wait | done, items := [term()], atom() => term()}.
 
 -spec open(origin(), view()) -> {ok, t()} | ferrotrace:error().

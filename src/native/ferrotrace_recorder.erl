@@ -8,11 +8,11 @@
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
--export([note/4, sample/4, hit/4]).
+-export([note/4, sample/4, hit/4, review_requests/1]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
 -export([stats/1, no_stats/0, totals/1, statistics/1, end_interval/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
--export_type([t/0, stats/0, reading/0, clock/0, text_pairs/0]).
+-export_type([t/0, stats/0, reading/0, review/0, clock/0, text_pairs/0]).
 
 -define(FLUSH_MS, 2000).
 
@@ -28,6 +28,10 @@
     own_threads := non_neg_integer(),
     %% A sample of the events, by function or tag.
     heat := [{mfa() | atom(), Events :: non_neg_integer(), Timed :: non_neg_integer()}]
+}.
+%% native/recorder/src/requests/mod.rs explains the keys.
+-type review() :: #{
+    begun := non_neg_integer(), wanted := non_neg_integer(), is_waiting := boolean(), released := [pid()]
 }.
 %% A monotonic time, and the wall time that it was, in nanoseconds.
 -type clock() :: {integer(), integer()}.
@@ -126,6 +130,11 @@ sample(Recorder, Kind, About, Data) ->
 -spec hit(t(), Trigger :: pos_integer(), About :: pid() | undefined, Value :: integer()) -> boolean().
 hit(Recorder, Trigger, About, Value) ->
     native(recorder_hit, Recorder, [Trigger, About, Value], false).
+
+%% Ends the followed requests whose time is up, and says what has become of all of them.
+-spec review_requests(t()) -> review().
+review_requests(Recorder) ->
+    native(recorder_review_requests, Recorder, [], #{begun => 0, wanted => 0, is_waiting => false, released => []}).
 
 -spec set_clock(t(), clock()) -> ok.
 set_clock(Recorder, Clock) ->

@@ -21,8 +21,8 @@
     recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
     recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
-    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/3, os_cpu_time/0, is_hidden/1,
-    recorder_statistics/1, recorder_end_interval/1, read_heap/1,
+    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
+    recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -155,10 +155,14 @@ recorder_sample(_Handle, _Kind, _About, _Data) -> erlang:nif_error(not_loaded())
 -spec recorder_hit(handle(), pos_integer(), pid() | undefined, integer()) -> boolean().
 recorder_hit(_Handle, _Trigger, _About, _Value) -> erlang:nif_error(not_loaded()).
 
-%% With no library there is no trigger to hit.
 ?DOC(false).
--spec log(Severity :: 0..7, pid(), map()) -> ok.
-log(_Severity, _Logger, _Message) -> ok.
+-spec recorder_review_requests(handle()) -> map().
+recorder_review_requests(_Handle) -> erlang:nif_error(not_loaded()).
+
+%% With no library there is no trace to tell.
+?DOC(false).
+-spec log(Severity :: 0..7, pid(), map(), Label :: term()) -> ok.
+log(_Severity, _Logger, _Event, _Label) -> ok.
 
 ?DOC(false).
 -spec os_cpu_time() -> non_neg_integer().

@@ -57,6 +57,8 @@ text({bad_options, Options}) ->
     ["options are a map or a list of {Key, Value}, which ", term(Options), " does not fit"];
 text({bad_limit, Limit}) ->
     ["the limit is a number of events or {Count, Milliseconds}, not ", term(Limit)];
+text({bad_count, Count}) ->
+    ["the second argument is the number of requests to follow, not ", term(Count)];
 text({bad_fun, Arity, Other}) ->
     ["the first argument is a fun of arity ", term(Arity), ", not ", term(Other), "; check the order of the arguments"];
 text({not_for_open, Key}) ->
@@ -92,6 +94,11 @@ text({busy, Trace}) ->
 text({already_traced, {gc, Who}}) ->
     ["garbage collection is traced already (", term(Who),
         "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];
+text({already_traced, {seq_trace, Tracer}}) ->
+    ["following needs the node's one seq_trace tracer, which is ", term(Tracer), " already; stop that first"];
+text({already_traced, {trace_control_word, Word}}) ->
+    ["following needs the node's trace control word, which another tool has set to ", term(Word),
+        "; stop that tool, or call erlang:system_flag(trace_control_word, 0) if it is gone"];
 text({already_traced, What}) ->
     ["another tool traces ", term(What),
         ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];

@@ -14,7 +14,7 @@
 -record(printer, {
     device :: io:device(),
     style :: ferrotrace_lines:style(),
-    shown :: all | {slower_than, Nanoseconds :: integer()} | exceptions,
+    shown :: ferrotrace_options:shown(),
     hangs = #{} :: ferrotrace_lines:hangs(),
     %% The limit of `calls`, where it counts printed lines.
     limit = none :: ferrotrace:limit() | none,
@@ -28,12 +28,7 @@
 
 -spec new(ferrotrace_options:t()) -> t().
 new(#{print := Device} = Options) ->
-    Shown =
-        case maps:get(only, Options, all) of
-            {slower_than, Ms} -> {slower_than, round(Ms * 1000000)};
-            Other -> Other
-        end,
-    #printer{device = Device, style = ferrotrace_lines:style(Options), shown = Shown}.
+    #printer{device = Device, style = ferrotrace_lines:style(Options), shown = ferrotrace_options:shown(Options)}.
 
 %% The view that the printer's reader has to be opened with.
 -spec view(t()) -> ferrotrace_reader:view().
@@ -94,9 +89,13 @@ begin_live(#{options := Options, limit := Limit} = Plan, Matched) ->
 -spec what_matched(ferrotrace_plan:t(), map()) -> [iolist()].
 what_matched(#{managed := false}, _) ->
     ["recording"];
-what_matched(#{options := #{procs := Procs}} = Plan, #{functions := Functions, processes := Processes}) ->
+what_matched(#{options := #{follow := _}}, #{functions := Functions}) ->
+    ["following requests", count(Functions, "function", "functions")];
+what_matched(#{options := #{procs := Procs, events := Events}} = Plan, Matched) ->
+    #{functions := Functions, processes := Processes} = Matched,
     Recorded = lists:sort(maps:keys(ferrotrace_plan:recorded_classes(Plan))),
-    Classes = [[atom_to_list(Class), " events"] || Class <- Recorded],
+    Reported = [Class || Class <- [telemetry, log], lists:member(Class, Events)],
+    Classes = [[atom_to_list(Class), " events"] || Class <- Recorded ++ Reported],
     Who = case Procs of new -> "new processes"; _ -> count(Processes, "process", "processes") end,
     case ferrotrace_plan:function_rules(Plan) of
         [] when Classes =/= [] -> Classes ++ [Who];
@@ -104,13 +103,18 @@ what_matched(#{options := #{procs := Procs}} = Plan, #{functions := Functions, p
     end.
 
 -spec when_it_stops(ferrotrace_plan:t()) -> iolist().
-when_it_stops(#{limit := Limit, options := #{max_events := MaxEvents, max_time := MaxTime}}) ->
-    Given = case Limit of {_, OfCalls} -> OfCalls; none -> infinity end,
+when_it_stops(#{limit := Limit, options := #{max_events := MaxEvents, max_time := MaxTime} = Options}) ->
+    Given =
+        case {Options, Limit} of
+            {#{max_requests := Requests}, _} when is_integer(Requests) -> {requests, Requests};
+            {_, {_, OfCalls}} -> OfCalls;
+            {_, none} -> infinity
+        end,
     Counts = [count_limit(Most) || Most <- [Given, MaxEvents], Most =/= infinity],
     Times =
         if
             MaxTime =:= infinity -> [];
-            Counts =:= []; is_tuple(Given) -> [["after ", time(MaxTime)]];
+            Counts =:= []; is_integer(element(1, Given)) -> [["after ", time(MaxTime)]];
             true -> [time(MaxTime)]
         end,
     case Counts ++ Times of
@@ -118,7 +122,8 @@ when_it_stops(#{limit := Limit, options := #{max_events := MaxEvents, max_time :
         Limits -> ["; stops ", lists:join(" or ", Limits)]
     end.
 
--spec count_limit(ferrotrace:limit()) -> iolist().
+-spec count_limit(ferrotrace:limit() | {requests, pos_integer()}) -> iolist().
+count_limit({requests, Count}) -> ["at ", count(Count, "request", "requests")];
 count_limit({Count, Ms}) -> ["above ", count(Count, "event", "events"), " in ", time(Ms)];
 count_limit(Count) -> ["at ", count(Count, "event", "events")].
 

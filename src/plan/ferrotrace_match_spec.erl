@@ -7,7 +7,7 @@
 ?MODULEDOC(false).
 -include("../ferrotrace_bits.hrl").
 
--export([of_rules/1, watching/2, build/2, opens_frame/1, without_frames/1, is_filter/1]).
+-export([of_rules/1, inside_requests/1, watching/2, build/2, opens_frame/1, role/1, without_frames/1, is_filter/1]).
 
 -export_type([t/0, party/0, watcher/0]).
 
@@ -15,7 +15,7 @@
 
 %% `[]` traces every call, and costs much less than any clause.
 -type t() :: [{term(), [term()], [term()]}].
-%% A trigger, or `within`.
+%% A trigger, `within`, the entry function of `follow`, or `telemetry`.
 -type watcher() :: #{rules := [term()], bits := pos_integer(), stack := boolean()}.
 
 %% One way for a party to be interested in a call.
@@ -28,7 +28,9 @@
     stack = true :: term(),
     %% Lists of expressions, for `show` and `sum`.
     shown = true :: term(),
-    summed = true :: term()
+    summed = true :: term(),
+    %% The expression for the label of the process's `seq_trace` token.
+    label = true :: term()
 }).
 
 %% Its ways, in the order to try them.
@@ -68,12 +70,38 @@ return_bits(true, _) -> ?FRAME bor ?RECORD_RETURN;
 return_bits(false, true) -> ?FRAME bor ?RECORD_END;
 return_bits(false, false) -> 0.
 
--spec watching(watcher(), [ferrotrace_rule:t()]) -> party().
-watching(#{bits := Bits, stack := Stack}, Rules) ->
-    reachable([
-        #way{head = Head, guards = Guards, bits = Bits, stack = if Stack -> stack(); true -> true end}
-     || #{clauses := Clauses} <- Rules, {Head, Guards, _} <- Clauses
-    ]).
+%% The same party, for processes that have a token only. The recorder tells by its label whose it is.
+-spec inside_requests(party()) -> party().
+inside_requests(Ways) ->
+    [Way#way{guards = [{is_seq_trace} | Way#way.guards], label = ferrotrace_follow:label()} || Way <- Ways].
+
+%% `Rules` are those of the watcher's that apply to the function.
+-spec watching(watcher(), [ferrotrace_rule:t()]) -> [party()].
+watching(_, []) ->
+    [];
+watching(#{bits := Bits, stack := Stack} = Watcher, Rules) ->
+    case role(Watcher) of
+        entry ->
+            [[#way{bits = ?ENTRY}] | [lists:map(fun beginning_request/1, Party) || Party <- of_rules(Rules)]];
+        %% An entry process may have lost its token, so there is no guard on that.
+        telemetry ->
+            [[#way{bits = Bits, label = ferrotrace_follow:label()}]];
+        trigger ->
+            [reachable([
+                #way{head = Head, guards = Guards, bits = Bits, stack = if Stack -> stack(); true -> true end}
+             || #{clauses := Clauses} <- Rules, {Head, Guards, _} <- Clauses
+            ])]
+    end.
+
+-spec beginning_request(#way{}) -> #way{}.
+beginning_request(#way{guards = Guards, bits = Bits} = Way) ->
+    Way#way{guards = [ferrotrace_follow:chance() | Guards], bits = Bits bor ?BEGINS_REQUEST}.
+
+%% `within` counts as a trigger here.
+-spec role(watcher()) -> entry | telemetry | trigger.
+role(#{bits := Bits}) when Bits band ?ENTRY =/= 0 -> entry;
+role(#{bits := ?TELEMETRY}) -> telemetry;
+role(#{}) -> trigger.
 
 -spec stack() -> {current_stacktrace | caller}.
 stack() ->
@@ -94,7 +122,8 @@ opens_frame(#{bits := Bits}) ->
 without_frames(Ways) ->
     [
         Way#way{bits = Bits band bnot (?FRAME bor ?RECORD_RETURN bor ?RECORD_END)}
-     || #way{bits = Bits} = Way <- Ways, Bits band ?FRAME =:= 0 orelse Bits band ?RECORD =/= 0
+     || #way{bits = Bits} = Way <- Ways, Bits band ?FRAME =:= 0 orelse Bits band ?RECORD =/= 0,
+        Bits band ?BEGINS_REQUEST =:= 0
     ].
 
 %% Whether the VM can run the match spec and then say nothing of the call.
@@ -128,6 +157,9 @@ clause(#way{head = Head, guards = Guards, bits = Bits, message = Given, stack = 
     Caller = if CallTree, Bits band ?RECORD =/= 0 -> {caller}; true -> true end,
     Message =
         case {Bits, Given, Caller, Stack} of
+            _ when Way#way.label =/= true ->
+                Arguments = if Bits band ?TELEMETRY =/= 0 -> '$_'; true -> true end,
+                [{message, {{Bits, Given, Caller, Stack, Way#way.shown, Way#way.summed, Way#way.label, Arguments}}}];
             _ when Way#way.shown =/= true; Way#way.summed =/= true ->
                 [{message, {{Bits, Given, Caller, Stack, Way#way.shown, Way#way.summed}}}];
             {?RECORD, true, true, true} -> [];
@@ -135,7 +167,12 @@ clause(#way{head = Head, guards = Guards, bits = Bits, message = Given, stack = 
             {_, true, true, true} -> [{message, Bits}];
             All -> [{message, {All}}]
         end,
-    {Head, Guards, [{exception_trace} || Bits band ?FRAME =/= 0] ++ Message}.
+    {Head, Guards, token_actions(Bits) ++ [{exception_trace} || Bits band ?FRAME =/= 0] ++ Message}.
+
+-spec token_actions(Bits :: non_neg_integer()) -> [tuple()].
+token_actions(Bits) when Bits band ?BEGINS_REQUEST =/= 0 -> ferrotrace_follow:take_actions();
+token_actions(Bits) when Bits band ?ENTRY =/= 0 -> ferrotrace_follow:pass_actions();
+token_actions(_) -> [].
 
 %% Two heads cannot be matched at once, so the second becomes guards on the arguments.
 -spec both(#way{}, #way{}) -> #way{}.
@@ -150,7 +187,8 @@ both(A, B) ->
         message = Either(true, A#way.message, B#way.message),
         stack = Either(true, A#way.stack, B#way.stack),
         shown = Either(true, A#way.shown, B#way.shown),
-        summed = Either(true, A#way.summed, B#way.summed)
+        summed = Either(true, A#way.summed, B#way.summed),
+        label = Either(true, A#way.label, B#way.label)
     }.
 
 -spec as_guards(#way{}) -> #way{}.

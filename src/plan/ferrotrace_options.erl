@@ -5,13 +5,15 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([check/2, check_changes/2, with_ring/1, known/1, expected/1, is_valid/2, as_map/1, is_durable/1]).
--export([keeps_samples/1, is_counting/1, secret_keys/1]).
+-export([keeps_samples/1, is_counting/1, shown/1]).
 
--export_type([mode/0, t/0]).
+-export_type([mode/0, t/0, shown/0]).
 
--type mode() :: {calls, ferrotrace:limit()} | stats | start | {run, Runner :: pid()} | open | print | top.
+-type mode() ::
+    {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open | print | top.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
+-type shown() :: all | {slower_than, Nanoseconds :: integer()} | exceptions.
 
 -define(KiB, 1024).
 -define(MiB, (1024 * ?KiB)).
@@ -26,8 +28,9 @@
 -define(PRINTING, [print, syntax, tree, only, width]).
 -define(TABULATING, [print, syntax, by, callers, sort, limit, samples]).
 -define(SAMPLING, [sample_memory, sample_processes, sample_cpu]).
+-define(FOLLOWING, [follow, follow_rate, max_requests]).
 %% Those that set something in the VM, which `open` does not do.
--define(SETTING, [procs, children, events, call_tree, budget, within]).
+-define(SETTING, [procs, children, events, call_tree, budget, within, telemetry_keys | ?FOLLOWING]).
 %% Those that `update` can change.
 -define(CHANGEABLE, [procs, events, budget, max_time]).
 
@@ -69,20 +72,10 @@ keeps_samples(Options) ->
 is_counting(#{detail := Detail}) ->
     Detail =:= count orelse Detail =:= stats.
 
--spec secret_keys(t()) -> [term()].
-secret_keys(#{redact := Keys}) ->
-    lists:usort(lists:flatmap(fun spellings/1, Keys)).
-
-%% A name is kept secret as an atom, a binary and a string alike.
--spec spellings(term()) -> [term()].
-spellings(Key) ->
-    try if is_atom(Key) -> atom_to_list(Key); true -> unicode:characters_to_list(Key) end of
-        Name when is_list(Name) ->
-            [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
-        _ -> [Key]
-    catch
-        error:badarg -> [Key]
-    end.
+%% The option `only`, as the library takes it.
+-spec shown(t()) -> shown().
+shown(#{only := {slower_than, Ms}}) -> {slower_than, round(Ms * 1000000)};
+shown(Options) -> maps:get(only, Options, all).
 
 %% Unchecked. Throws if they are no options at all.
 -spec as_map(term()) -> map().
@@ -150,7 +143,9 @@ rule(max_term_bytes) ->
     {"a number of bytes up to 1 MiB", fun(Bytes) -> in(Bytes, 0, ?MiB) end};
 rule(max_bytes) ->
     {"a number of bytes from 4096, or infinity", fun(Bytes) -> up_to_infinity(Bytes, 4 * ?KiB, ?MAX_COUNT) end};
-rule(Key) when Key =:= max_events; Key =:= max_rate; Key =:= width; Key =:= limit ->
+rule(Key) when
+    Key =:= max_events; Key =:= max_rate; Key =:= width; Key =:= limit; Key =:= follow_rate; Key =:= max_requests
+->
     {"a positive integer, or infinity", fun(Count) -> up_to_infinity(Count, 1, ?MAX_COUNT) end};
 rule(max_time) ->
     {"a positive number of milliseconds, or infinity", fun(Ms) -> up_to_infinity(Ms, 1, ?MAX_MS) end};
@@ -194,13 +189,16 @@ rule(detail) ->
         lists:member(Detail, [full, minimal, stats, count, null])
     end};
 rule(redact) ->
-    {"a list of up to 64 small keys, such as [password, \"token\"]", fun(Keys) ->
-        all(fun(Key) -> erlang:external_size(Key) < 1200 end, Keys) andalso length(Keys) =< 64
-            andalso (Keys =:= [] orelse not io_lib:printable_latin1_list(Keys))
-    end};
+    {"a list of up to 64 small keys, such as [password, \"token\"], or common, or {common, Keys}",
+        fun ferrotrace_secrets:is_valid/1};
 rule(events) ->
-    {"a list of send, 'receive', procs, running, gc and ports", fun(Events) ->
-        all(fun(Event) -> lists:member(Event, ferrotrace_class:all()) end, Events)
+    {"a list of send, 'receive', procs, running, gc, ports, telemetry and log", fun(Events) ->
+        all(fun(Event) -> lists:member(Event, [telemetry, log | ferrotrace_class:all()]) end, Events)
+    end};
+rule(telemetry_keys) ->
+    {"a list of up to 20 keys of metadata, each an atom or a list of atoms such as [conn, host]", fun(Keys) ->
+        IsKey = fun(Key) -> is_atom(Key) orelse (Key =/= [] andalso all(fun is_atom/1, Key)) end,
+        all(IsKey, Keys) andalso length(Keys) =< 20
     end};
 rule(procs) ->
     {"all, new, existing, or a list of this node's pids and ports, names, {global, Name}, "
@@ -212,7 +210,7 @@ rule(triggers) ->
         (Triggers) when length(Triggers) =< ?MAX_TRIGGERS -> true;
         (_) -> false
     end};
-rule(Key) when Key =:= within; Key =:= callers ->
+rule(Key) when Key =:= within; Key =:= follow; Key =:= callers ->
     {"a spec of functions", fun(_) -> true end}.
 
 -spec in(term(), integer(), integer()) -> boolean().
@@ -260,6 +258,10 @@ defaults(open, Given) ->
         true -> with_ring(merge([Base, Printing, Counting]));
         false -> merge([Base, Printing, Counting])
     end;
+defaults(start, #{follow := _} = Given) ->
+    Usual = defaults(start, maps:remove(follow, Given)),
+    Drawing = case Usual of #{print := _} -> #{tree => true}; #{} -> #{} end,
+    merge([Usual, Drawing, #{follow_rate => 10, max_requests => infinity, redact => common, call_tree => false}]);
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
     merge([defaults(open, Given), Setting, #{call_tree => maps:get(tree, Given, false)}]);
@@ -267,6 +269,12 @@ defaults({calls, Limit}, Given) ->
     {Count, Ms} = case Limit of {_, _} -> Limit; _ -> {Limit, 1} end,
     require(in(Count, 1, ?MAX_COUNT) andalso in(Ms, 1, ?MAX_MS), {bad_limit, Limit}),
     merge([defaults(start, maps:merge(#{print => true}, Given)), #{max_time => ?BRIEF_MS}]);
+defaults({follow, Count}, Given) ->
+    require(in(Count, 1, ?MAX_COUNT), {bad_count, Count}),
+    Usual = defaults(start, maps:merge(#{print => true}, Given)),
+    %% The ring keeps the requests for a closer look.
+    Keeping = case Given of #{file := _} -> Usual; #{} -> with_ring(Usual) end,
+    Keeping#{max_time => ?BRIEF_MS, max_requests => Count, events => [telemetry, log]};
 defaults(stats, Given) ->
     Chosen = #{print => true, detail => stats},
     merge([defaults(start, maps:merge(Chosen, Given)), #{detail => stats, max_time => ?BRIEF_MS}]);
@@ -286,5 +294,15 @@ check_together(Options) ->
     end,
     case {maps:keys(maps:with(?SAMPLING, Options)), keeps_samples(Options)} of
         {[Key | _], false} -> throw({keeps_nothing, Key});
-        _ -> Options
+        _ -> check_following(Options)
+    end.
+
+%% A followed request has a tree whatever `call_tree` says, as its calls are timed by their results.
+-spec check_following(t()) -> t().
+check_following(#{follow := _} = Options) ->
+    Options#{call_tree := false};
+check_following(Options) ->
+    case maps:keys(maps:with(?FOLLOWING, Options)) of
+        [] -> Options;
+        [Key | _] -> throw({needs_option, Key, follow})
     end.

@@ -5,7 +5,7 @@
 
 -export([new/3, parse_changes/2, update/2]).
 -export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1]).
--export([wants_signal/1, log_levels/1]).
+-export([wants_signal/1, log_levels/1, records_log/1, is_following/1]).
 
 -export_type([t/0, changes/0, filters/0]).
 
@@ -21,7 +21,7 @@
     rules := [ferrotrace_rule:t()],
     triggers := [ferrotrace_triggers:t()],
     watchers := [ferrotrace_match_spec:watcher()],
-    %% The limit of `calls`: the recorder's where each event is a line, and else the printer's.
+    %% The limit of `calls` or `follow`: the recorder's where each event is a line, and else the printer's.
     limit := {recorder | printer, ferrotrace:limit()} | none,
     options := ferrotrace_options:t(),
     %% Such a trace also shares one bound with the others that have it.
@@ -39,7 +39,10 @@ new(Mode, Spec, Given) ->
     try
         Options = value(ferrotrace_options:check(Mode, Given)),
         Triggers = ferrotrace_triggers:parse_all(Mode, Options),
-        Watchers = ferrotrace_triggers:watchers(Triggers, Options),
+        check_triggers(Triggers, Options),
+        Watchers =
+            ferrotrace_triggers:watchers(Triggers, Options) ++ ferrotrace_follow:entry_watchers(Options) ++
+                ferrotrace_follow:telemetry_watchers(Options),
         {ok, note_use_of_vm(#{
             managed => Mode =/= open,
             uses_vm => false,
@@ -60,15 +63,24 @@ new(Mode, Spec, Given) ->
 value({ok, Value}) -> Value;
 value({error, Reason}) -> throw(Reason).
 
+-spec check_triggers([ferrotrace_triggers:t()], ferrotrace_options:t()) -> ok.
+check_triggers(Triggers, Options) ->
+    case [On || is_map_key(follow, Options), #{on := On} = T <- Triggers, ferrotrace_triggers:classes(T) =:= [send]] of
+        [] -> ok;
+        [On | _] -> throw({bad_trigger, On, "a trace that follows requests needs the send flag for itself"})
+    end.
+
 -spec parse_spec(ferrotrace:spec(), ferrotrace_options:t()) -> [ferrotrace_rule:t()].
 parse_spec(Spec, Options) ->
     Rules = value(ferrotrace_spec:parse(Spec, maps:get(syntax, Options, erlang))),
-    [ferrotrace_rule:redact(Rule, ferrotrace_options:secret_keys(Options)) || Rule <- Rules].
+    IsSecret = ferrotrace_secrets:test(map_get(redact, Options)),
+    [ferrotrace_rule:redact(Rule, IsSecret) || Rule <- Rules].
 
 -spec limit(ferrotrace_options:mode(), ferrotrace_options:t()) -> {recorder | printer, ferrotrace:limit()} | none.
 limit({calls, Limit}, #{print := _, only := _}) -> {printer, Limit};
 limit({calls, Limit}, #{print := _, tree := true}) -> {printer, Limit};
 limit({calls, Limit}, _) -> {recorder, Limit};
+limit({follow, Count}, #{print := _, tree := true}) -> {printer, Count};
 limit(_, _) -> none.
 
 %% A snapshot needs a ring, and a threshold needs samples.
@@ -102,26 +114,47 @@ parse_changes(Given, Options) ->
     end.
 
 -spec update(t(), changes()) -> t().
-update(#{options := Old, has_default_budget := HadDefault} = Plan, #{options := New} = Changes) ->
-    HasDefault = HadDefault andalso not is_map_key(budget, New),
-    note_use_of_vm(maps:merge(Plan#{has_default_budget := HasDefault}, Changes#{options := maps:merge(Old, New)})).
+update(#{options := Old, watchers := Watchers, has_default_budget := HadDefault} = Plan, #{options := New} = Changes) ->
+    Options = maps:merge(Old, New),
+    Updated = Plan#{
+        has_default_budget := HadDefault andalso not is_map_key(budget, New),
+        watchers := (Watchers -- ferrotrace_follow:telemetry_watchers(Old)) ++
+            ferrotrace_follow:telemetry_watchers(Options)
+    },
+    note_use_of_vm(maps:merge(Updated, Changes#{options := Options})).
 
 -spec note_use_of_vm(t()) -> t().
 note_use_of_vm(#{uses_vm := HasUsed, rules := Rules, watchers := Watchers} = Plan) ->
-    Plan#{uses_vm := HasUsed orelse Rules =/= [] orelse Watchers =/= [] orelse seen_classes(Plan) =/= []}.
+    Uses = Rules =/= [] orelse Watchers =/= [] orelse seen_classes(Plan) =/= [] orelse is_following(Plan),
+    Plan#{uses_vm := HasUsed orelse Uses}.
 
-%% The rules about functions. `only` needs the end of each, and shows its result unless told otherwise.
+-spec is_following(t()) -> boolean().
+is_following(#{options := Options}) ->
+    is_map_key(follow, Options).
+
+%% The rules about functions. `only` and `follow` need the end of each call.
 -spec function_rules(t()) -> [ferrotrace_rule:t()].
 function_rules(#{rules := Rules, options := Options}) ->
-    [
-        Rule#{return := Return orelse (is_map_key(only, Options) andalso not Duration)}
-     || #{return := Return, duration := Duration} = Rule <- Rules, not ferrotrace_rule:is_about_messages(Rule)
-    ].
+    OfFunctions = [Rule || Rule <- Rules, not ferrotrace_rule:is_about_messages(Rule)],
+    case is_map_key(only, Options) orelse is_map_key(follow, Options) of
+        true -> lists:map(fun ferrotrace_rule:timed/1, OfFunctions);
+        false -> OfFunctions
+    end.
 
+%% The classes that come through process flags.
 -spec recorded_classes(t()) -> filters().
-recorded_classes(#{rules := Rules, options := Options}) ->
+recorded_classes(#{rules := Rules, options := Options} = Plan) ->
     FromSpec = lists:foldl(fun add_message_rule/2, #{}, lists:filter(fun ferrotrace_rule:is_about_messages/1, Rules)),
-    maps:merge(FromSpec, maps:from_keys(maps:get(events, Options, []), true)).
+    Asked = maps:merge(FromSpec, maps:from_keys(maps:get(events, Options, []), true)),
+    maps:with(flagged_classes(Plan), Asked).
+
+%% A trace that follows requests has their messages already, and needs the `send` flag for itself.
+-spec flagged_classes(t()) -> [ferrotrace_class:t()].
+flagged_classes(Plan) ->
+    case is_following(Plan) of
+        true -> ferrotrace_class:all() -- [send, 'receive'];
+        false -> ferrotrace_class:all()
+    end.
 
 -spec add_message_rule(ferrotrace_rule:t(), filters()) -> filters().
 add_message_rule(#{modules := Class, negated := true}, Classes) ->
@@ -154,5 +187,9 @@ wants_signal(#{triggers := Triggers}) ->
     lists:any(fun(#{on := On}) -> On =:= sigusr2 end, Triggers).
 
 -spec log_levels(t()) -> [logger:level()].
-log_levels(#{triggers := Triggers}) ->
-    [Level || #{on := {log, Level}} <- Triggers].
+log_levels(#{triggers := Triggers} = Plan) ->
+    [warning || records_log(Plan)] ++ [Level || #{on := {log, Level}} <- Triggers].
+
+-spec records_log(t()) -> boolean().
+records_log(#{options := Options}) ->
+    lists:member(log, maps:get(events, Options, [])).

@@ -3,13 +3,14 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/2, is_about_messages/1, is_choosing/1, redact/2]).
+-export([new/2, is_about_messages/1, is_choosing/1, timed/1, redact/2]).
 
 -export_type([t/0, name/0, modules/0]).
 
 %% Names stay text until they are known to exist, so that a typo makes no atom.
 -type name() :: any | {name, binary()} | {glob, binary()}.
 -type modules() :: name() | {below, binary()} | {app, binary()} | program | send | 'receive'.
+-type is_secret() :: fun((Key :: term()) -> boolean()).
 -type t() :: #{
     %% As the user wrote it.
     source := term(),
@@ -45,13 +46,18 @@ is_about_messages(#{modules := Modules}) ->
 is_choosing(#{show := Show, sum := Sum}) ->
     Show =/= none orelse Sum =/= [].
 
-%% Keeps what stands under one of these keys out of `show` and `sum`. The recorder sees only the values
+%% The same with the end of each call, which shows its result unless the rule says `duration`.
+-spec timed(t()) -> t().
+timed(#{return := Return, duration := Duration} = Rule) ->
+    Rule#{return := Return orelse not Duration}.
+
+%% Keeps what stands under a secret key out of `show` and `sum`. The recorder sees only the values
 %% that they take, and no longer where those stood.
--spec redact(t(), Keys :: [term()]) -> t().
-redact(#{clauses := [{Head, _, _} | _], show := Show, sum := Sum} = Rule, Keys) ->
-    Secrets = secret_variables(Head, Keys),
+-spec redact(t(), is_secret()) -> t().
+redact(#{clauses := [{Head, _, _} | _], show := Show, sum := Sum} = Rule, IsSecret) ->
+    Secrets = secret_variables(Head, IsSecret),
     Hide = fun(Expression) ->
-        case reveals(Expression, Secrets, Keys) of
+        case reveals(Expression, Secrets, IsSecret) of
             true -> '$ferrotrace_redacted';
             false -> Expression
         end
@@ -59,20 +65,20 @@ redact(#{clauses := [{Head, _, _} | _], show := Show, sum := Sum} = Rule, Keys) 
     Shown = case Show of {Text, Expressions} -> {Text, lists:map(Hide, Expressions)}; none -> none end,
     Rule#{show := Shown, sum := lists:map(Hide, Sum)}.
 
--spec secret_variables(term(), [term()]) -> [atom()].
-secret_variables(Map, Keys) when is_map(Map) ->
-    secret_variables(maps:to_list(Map), Keys);
-secret_variables(Pattern, Keys) ->
-    case is_tuple(Pattern) andalso tuple_size(Pattern) =:= 2 andalso lists:member(element(1, Pattern), Keys) of
+-spec secret_variables(term(), is_secret()) -> [atom()].
+secret_variables(Map, IsSecret) when is_map(Map) ->
+    secret_variables(maps:to_list(Map), IsSecret);
+secret_variables(Pattern, IsSecret) ->
+    case is_tuple(Pattern) andalso tuple_size(Pattern) =:= 2 andalso IsSecret(element(1, Pattern)) of
         true -> [Atom || Atom <- leaves(element(2, Pattern)), is_atom(Atom), lists:prefix("$", atom_to_list(Atom))];
-        false -> lists:flatmap(fun(Part) -> secret_variables(Part, Keys) end, parts(Pattern))
+        false -> lists:flatmap(fun(Part) -> secret_variables(Part, IsSecret) end, parts(Pattern))
     end.
 
--spec reveals(term(), [atom()], [term()]) -> boolean().
-reveals(Expression, Secrets, Keys) ->
-    Key = case Expression of {map_get, Looked, _} -> [Looked]; _ -> [] end,
-    lists:member(Expression, Secrets) orelse Key -- Keys =/= Key orelse
-        lists:any(fun(Part) -> reveals(Part, Secrets, Keys) end, parts(Expression)).
+-spec reveals(term(), [atom()], is_secret()) -> boolean().
+reveals(Expression, Secrets, IsSecret) ->
+    IsLookUp = case Expression of {map_get, Key, _} -> IsSecret(Key); _ -> false end,
+    IsLookUp orelse lists:member(Expression, Secrets) orelse
+        lists:any(fun(Part) -> reveals(Part, Secrets, IsSecret) end, parts(Expression)).
 
 -spec leaves(term()) -> [term()].
 leaves(Term) ->

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([parse/1, parse/2]).
+-export([parse/1, parse/2, function_rules/1]).
 
 -spec parse(term()) -> {ok, [ferrotrace_rule:t()]} | ferrotrace:error().
 parse(Spec) ->
@@ -20,6 +20,19 @@ parse(Spec, Syntax) ->
         end
     catch
         throw:{bad_spec, _, _} = Reason -> {error, Reason}
+    end.
+
+%% For a spec that has to name functions and nothing else. Throws.
+-spec function_rules(term()) -> [ferrotrace_rule:t()].
+function_rules(Spec) ->
+    case parse(Spec) of
+        {ok, Rules} ->
+            case Rules =:= [] orelse lists:any(fun ferrotrace_rule:is_about_messages/1, Rules) of
+                true -> refuse(Spec, "here the spec has to name functions; for messages use {event, Tag}");
+                false -> Rules
+            end;
+        {error, Reason} ->
+            throw(Reason)
     end.
 
 -spec rules(term(), erlang | elixir) -> [ferrotrace_rule:t()].

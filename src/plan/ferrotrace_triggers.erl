@@ -119,20 +119,8 @@ is_action(Action) -> Action =:= stack orelse Action =:= stop orelse is_function(
 -spec rules(term()) -> [ferrotrace_rule:t()].
 rules(On) ->
     case lists:member(name(On), [call, return, exception, slow]) of
-        true -> function_rules(element(2, On));
+        true -> ferrotrace_spec:function_rules(element(2, On));
         false -> []
-    end.
-
--spec function_rules(term()) -> [ferrotrace_rule:t()].
-function_rules(Spec) ->
-    case ferrotrace_spec:parse(Spec) of
-        {ok, Rules} ->
-            case Rules =:= [] orelse lists:any(fun ferrotrace_rule:is_about_messages/1, Rules) of
-                true -> throw({bad_spec, Spec, "here the spec has to name functions; for messages use {event, Tag}"});
-                false -> Rules
-            end;
-        {error, Reason} ->
-            throw(Reason)
     end.
 
 -spec reasons(term(), erlang | elixir) -> ferrotrace_matcher:t().
@@ -152,7 +140,7 @@ name(On) -> On.
 %% Throws what is wrong with `within`.
 -spec watchers([t()], ferrotrace_options:t()) -> [ferrotrace_match_spec:watcher()].
 watchers(Triggers, #{within := Spec} = Options) ->
-    Within = #{rules => function_rules(Spec), bits => ?WITHIN bor ?FRAME, stack => false},
+    Within = #{rules => ferrotrace_spec:function_rules(Spec), bits => ?WITHIN bor ?FRAME, stack => false},
     [Within | watchers(Triggers, maps:remove(within, Options))];
 watchers(Triggers, #{}) ->
     [watcher(Number, Trigger) || {Number, #{rules := [_ | _]} = Trigger} <- lists:enumerate(Triggers)].

@@ -53,21 +53,21 @@ run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Optio
     ]),
     ForNode = fun(Node) ->
         case Options of
-            #{print := _} -> Options#{owner => Main, print := spawn(fun() -> device(Node) end)};
+            #{print := true} -> Options#{owner => Main, print := spawn(fun() -> device(Node) end)};
             #{subscriber := _} -> Options#{owner => Main, subscriber := map_get(Node, Subscribers)};
             #{} -> Options#{owner => Main}
         end
     end,
     ShowProgress = fun
         %% A trace that prints shows it by itself.
-        (_, _) when is_map_key(print, Options) -> ok;
+        (_, _) when map_get(print, Options) -> ok;
         (Node, Progress) -> say(progress, Node, [ferrotrace_progress:text(Progress)])
     end,
     case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
         {ok, Started} ->
             maps:foreach(fun(Node, {_, #{functions := Functions}}) -> say(started, Node, [Functions]) end, Started),
             maps:foreach(fun(Node, {Agent, _}) -> spawn(fun() -> watch(Node, Agent, Main) end) end, Started),
-            await(Nodes),
+            await(Nodes, Options),
             Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
                 ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
             end),
@@ -95,13 +95,15 @@ watch(Node, Agent, Main) ->
         false -> Main ! {ended, Node}
     end.
 
-%% Until every trace has ended, or the user has had enough.
--spec await([node()]) -> ok.
-await([]) ->
+%% Until every trace has ended, or the user has had enough. Requests cross nodes, so the traces that follow
+%% a number of them end together.
+-spec await([node()], map()) -> ok.
+await([], _) ->
     ok;
-await(Running) ->
+await(Running, Options) ->
     receive
-        {ended, Node} -> await(Running -- [Node]);
+        {ended, _} when is_map_key(max_requests, Options) -> ok;
+        {ended, Node} -> await(Running -- [Node], Options);
         {input, _} -> ok
     end.
 

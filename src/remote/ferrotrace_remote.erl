@@ -74,18 +74,22 @@ collect(Alias, Timeout, Workers, Results) ->
 -spec start([node()], ferrotrace:spec(), fun((node()) -> map()), payload(), show_progress(), pos_integer()) ->
     {ok, #{node() => {pid(), ferrotrace:summary()}}} | {error, failures()}.
 start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
-    Results = each(Nodes, Timeout, fun(Node, Tick) ->
+    Start = fun(Node, Tick, Own) ->
         Agent = attach(Node, Payload, Tick),
         try
             Meanwhile = fun() ->
                 lists:foreach(fun(Progress) -> ShowProgress(Node, Progress) end, progress(Agent)),
                 Tick()
             end,
-            {Agent, ask_patiently(Agent, {start, Spec, Options(Node), skew(Agent, Tick)}, Meanwhile, Timeout)}
+            {Agent, ask_patiently(Agent, {start, Spec, Own, skew(Agent, Tick)}, Meanwhile, Timeout)}
         catch
             throw:Failure -> close(Agent), throw(Failure)
         end
-    end),
+    end,
+    Given = maps:from_list([{Node, Options(Node)} || Node <- Nodes]),
+    First = each(Nodes, Timeout, fun(Node, Tick) -> Start(Node, Tick, map_get(Node, Given)) end),
+    Join = fun(Node, Tick) -> Start(Node, Tick, (map_get(Node, Given))#{follow := []}) end,
+    Results = maps:merge(First, each(lacking_entry(First, Given), Timeout, Join)),
     case failures(Results) of
         Failures when map_size(Failures) =:= 0 ->
             {ok, Results};
@@ -93,6 +97,16 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
             Close = fun(Node, _) -> close(element(1, map_get(Node, Results))) end,
             _ = each(Nodes -- maps:keys(Failures), Timeout, Close),
             {error, Failures}
+    end.
+
+%% A node that may lack the entry function can still join the requests that begin on the others.
+-spec lacking_entry(Results :: #{node() => term()}, Options :: #{node() => map()}) -> [node()].
+lacking_entry(Results, Options) ->
+    Failures = failures(Results),
+    Lacking = [Node || {Node, {{no_match, _}, _}} <- maps:to_list(Failures), is_map_key(follow, map_get(Node, Options))],
+    case length(Lacking) =:= map_size(Failures) andalso map_size(Failures) < map_size(Results) of
+        true -> Lacking;
+        false -> []
     end.
 
 %% How far the agent's trace is with its start. It uses only what every release exports.

@@ -34,7 +34,7 @@
     quick_until :: integer(),
     %% By how much the events have cost more than was allowed, since they last cost less.
     overrun = 0 :: number(),
-    heat = #{} :: #{mfa() | ferrotrace_class:t() => Cost :: float()},
+    heat = #{} :: #{ferrotrace_target:mute() => Cost :: float()},
     %% Of the node's account: its use at the last tick, and for how long it has been overdrawn.
     shared_use = 0 :: non_neg_integer(),
     overdrawn_for = 0 :: non_neg_integer()
@@ -50,7 +50,7 @@
     refused := float(),
     scheduling := float(),
     %% The hottest first.
-    heat := [{mfa() | ferrotrace_class:t(), float()}]
+    heat := [{ferrotrace_target:mute(), float()}]
 }.
 
 -spec new(ferrotrace_account:t(), ferrotrace_recorder:t()) -> t().
@@ -156,9 +156,11 @@ parts(Reading, #budget{heat = Costs} = Budget) ->
     #{refused => Refused, scheduling => Silent - Refused, heat => lists:reverse(lists:keysort(2, Heat))}.
 
 %% What would have to be muted to stop the events of a function or a tag.
--spec mutable(mfa() | atom()) -> [mfa() | ferrotrace_class:t()].
+-spec mutable(mfa() | atom()) -> [ferrotrace_target:mute()].
 mutable({_, _, _} = MFA) ->
     [MFA];
+mutable(seq_trace) ->
+    [seq_trace];
 mutable(Tag) ->
     case ferrotrace_class:of_tag(Tag) of
         {ok, Class} -> [Class];

@@ -15,7 +15,7 @@
 %% What is traced, and not muted yet.
 -type candidates() :: #{
     patterns := ferrotrace_patterns:by_module(),
-    classes := [ferrotrace_class:t() | call],
+    classes := [ferrotrace_class:t() | call | seq_trace],
     is_needed := fun((ferrotrace_target:mute()) -> boolean()),
     %% Whether the VM has had just these for all of the time that was measured.
     is_settled := boolean()
@@ -79,7 +79,7 @@ by_module(Heat) ->
 hottest(Excess, [{What, Part} | _], true) when Part >= Excess / 10 -> [What];
 hottest(_, _, _) -> [].
 
--spec is_candidate(mfa() | ferrotrace_class:t(), candidates()) -> boolean().
+-spec is_candidate(ferrotrace_target:mute(), candidates()) -> boolean().
 is_candidate({Module, Name, Arity}, #{patterns := Patterns}) ->
     is_map_key({Name, Arity}, maps:get(Module, Patterns, #{}));
 is_candidate(Class, #{classes := Classes}) ->

@@ -23,6 +23,7 @@
     target :: ferrotrace_target:t(),
     restraint :: ferrotrace_restraint:t(),
     settings :: ferrotrace_settings:t(),
+    intake :: ferrotrace_intake:t(),
     is_in_line = false :: boolean(),
     %% The recorder is held during the start, so it does no harm then if a wildcard sets too much.
     leeway :: ferrotrace_patterns:leeway(),
@@ -48,6 +49,7 @@ new(Plan, Prepared, Vm, Leeway, #{recorder := Recorder, account := Account}) ->
         target = ferrotrace_target:adopt(Prepared, undefined),
         restraint = ferrotrace_restraint:new(Plan, Recorder, Account),
         settings = ferrotrace_settings:new(Vm),
+        intake = ferrotrace_intake:new(Plan, Recorder),
         leeway = Leeway,
         recorder = Recorder,
         account = Account,
@@ -82,7 +84,8 @@ work(#control{settings = Settings, recorder = Recorder, notes = Notes, restraint
             Write = fun({Kind, Data}) -> ferrotrace_recorder:note(Recorder, Kind, undefined, Data) end,
             lists:foreach(Write, lists:reverse(Notes)),
             InLine = Control#control{settings = Next, is_in_line = true, leeway = none, notes = []},
-            {done, with_report(InLine#control{restraint = ferrotrace_restraint:settled(Restraint)})}
+            {_, Admitting} = admit_requests(InLine#control{restraint = ferrotrace_restraint:settled(Restraint)}),
+            {done, with_report(Admitting)}
     end.
 
 -spec close(t()) -> ok.
@@ -118,8 +121,21 @@ tick_ms(#control{restraint = Restraint}) ->
     ferrotrace_restraint:tick_ms(Restraint).
 
 %% Anything but `ok` is a reason to end.
--spec tick(t()) -> {ok | budget | cleared, t()}.
-tick(#control{account = Account} = Control) ->
+-spec tick(t()) -> {ok | budget | cleared | max_events, t()}.
+tick(Control) ->
+    case admit_requests(Control) of
+        {ok, Admitting} -> watch_over(Admitting);
+        {enough, Last} -> {max_events, Last}
+    end.
+
+-spec admit_requests(t()) -> {ok | enough, t()}.
+admit_requests(#control{intake = Intake, restraint = Restraint} = Control) ->
+    IsMuted = lists:member(seq_trace, ferrotrace_restraint:mutes(Restraint)),
+    {Outcome, Next} = ferrotrace_intake:tick(vm(Control), IsMuted, Intake),
+    {Outcome, Control#control{intake = Next}}.
+
+-spec watch_over(t()) -> {ok | budget | cleared, t()}.
+watch_over(#control{account = Account} = Control) ->
     case ferrotrace_account:timed(Account, fun() -> scan_if_due(follow_names(Control)) end) of
         {_, {ok, #control{target = Target, restraint = Restraint, is_in_line = IsInLine} = Scanned}} ->
             restrain(ferrotrace_restraint:tick(Target, vm(Scanned), not IsInLine, Restraint), Scanned);
@@ -171,7 +187,7 @@ pick_up(cleared, _) ->
 pick_up({ok, [], Target}, Control) ->
     {ok, Control#control{target = Target}};
 pick_up({ok, Changed, Target}, #control{settings = Settings, restraint = Restraint, notes = Notes} = Control) ->
-    #{patterns := Traced} = ferrotrace_target:wanted(Target, ferrotrace_restraint:mutes(Restraint)),
+    Traced = ferrotrace_target:patterns(Target, ferrotrace_restraint:mutes(Restraint)),
     Late = [
         {reloaded, #{module => Module, since => Since}}
      || {Module, Since} <- Changed, is_map_key(Module, Traced), not ferrotrace_settings:is_traced_on_load(Settings)

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([ensure_started/0, start/4, start_held/4, update/3]).
+-export([ensure_started/0, start/4, start_held/4, follow/3, update/3]).
 
 -spec ensure_started() -> ok | ferrotrace:error().
 ensure_started() ->
@@ -27,6 +27,15 @@ start(Mode, Spec, Options, Skew) ->
             {ok, Trace};
         {error, _} = Error ->
             Error
+    end.
+
+-spec follow(Entry :: ferrotrace:spec(), Count :: term(), ferrotrace:options()) ->
+    {ok, ferrotrace:trace()} | ferrotrace:error().
+follow(Entry, Count, Options) ->
+    try ferrotrace_options:as_map(Options) of
+        Given -> start({follow, Count}, maps:get(spec, Given, []), maps:remove(spec, Given#{follow => Entry}), 0)
+    catch
+        throw:Reason -> {error, Reason}
     end.
 
 %% The trace is set up but held, so that it does not record its own start.

@@ -1,13 +1,13 @@
-%% A `logger` handler that hits the triggers on `{log, Level}`, for as long as any waits.
+%% A `logger` handler for the triggers on `{log, Level}` and for `events => [log]`, while any trace has one.
 %%
-%% It runs in the process that logs, so the trigger's record has that process and the very moment.
+%% It runs in the process that logs, so a trace gets that process, its request and the very moment.
 -module(ferrotrace_log).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
 -export([listen/1, log/2]).
 
-%% For the levels that triggers wait for. With none, the handler is removed.
+%% For the levels that traces wait for. With none, the handler is removed.
 -spec listen([logger:level()]) -> ok.
 listen([]) ->
     _ = logger:remove_handler(?MODULE),
@@ -24,4 +24,5 @@ log(#{meta := #{application := ferrotrace}}, _) ->
     ok;
 log(#{level := Level, msg := Message, meta := Meta}, _) ->
     Logger = maps:get(pid, Meta, self()),
-    ferrotrace_tracer:log(ferrotrace_triggers:severity(Level), Logger, #{level => Level, msg => Message}).
+    Label = case seq_trace:get_token(label) of {label, Known} -> Known; [] -> none end,
+    ferrotrace_tracer:log(ferrotrace_triggers:severity(Level), Logger, #{level => Level, msg => Message}, Label).

@@ -3,13 +3,21 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([fold/3, print/2, open/2, with_reader/3]).
+-export([fold/3, requests/1, print/2, open/2, with_reader/3]).
 
 -spec fold(fun((ferrotrace:event(), Acc) -> Acc), Acc, ferrotrace:source()) ->
     {ok, Acc, ferrotrace:read_info()} | ferrotrace:error().
 fold(Fun, Acc, Source) ->
     FoldBatch = fun(Events, Inner) -> lists:foldl(Fun, Inner, Events) end,
     with_reader(Source, plain, fun(Reader) -> ferrotrace_reader:fold(FoldBatch, Acc, Reader) end).
+
+%% A reader gives them in the order in which they end.
+-spec requests(ferrotrace:source()) -> {ok, [ferrotrace:request()], ferrotrace:read_info()} | ferrotrace:error().
+requests(Source) ->
+    case with_reader(Source, requests, fun(Reader) -> ferrotrace_reader:fold(fun erlang:'++'/2, [], Reader) end) of
+        {ok, Requests, Info} -> {ok, lists:sort(fun(#{time := A}, #{time := B}) -> A =< B end, Requests), Info};
+        {error, _} = Error -> Error
+    end.
 
 -spec print(ferrotrace:source(), ferrotrace:options()) -> ok | ferrotrace:error().
 print(Source, Options) ->

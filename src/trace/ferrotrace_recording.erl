@@ -72,7 +72,8 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan)),
         clock => Clock,
         node => ferrotrace_recorder:this_node(),
-        redact => ferrotrace_options:secret_keys(Options),
+        redact => ferrotrace_secrets:keys(map_get(redact, Options)),
+        secret_endings => ferrotrace_secrets:endings(map_get(redact, Options)),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
             _ -> finite(MaxEvents)
@@ -87,6 +88,8 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         sampled => ferrotrace_options:keeps_samples(Options),
         hidden => if Managed; LiveQueues =/= [] -> ferrotrace_io_path:of_options(Options); true -> nil end,
         within => is_map_key(within, Options),
+        follows => case Options of #{follow := _} -> ferrotrace_options:shown(Options); #{} -> nil end,
+        telemetry_keys => ferrotrace_follow:telemetry_keys(Options),
         triggers => lists:map(fun ferrotrace_triggers:settings/1, Triggers),
         selection => selection(Plan)
     }.
@@ -95,10 +98,11 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
 -spec selection(ferrotrace_plan:t()) -> map().
 selection(#{options := Options} = Plan) ->
     Unrecorded = ferrotrace_plan:trigger_classes(Plan) -- maps:keys(ferrotrace_plan:recorded_classes(Plan)),
+    RecordsLog = ferrotrace_plan:records_log(Plan),
     #{
         metered => is_number(maps:get(budget, Options, infinity)),
         frames => ferrotrace_plan:has_frames(Plan),
-        unrecorded => lists:flatmap(fun ferrotrace_class:tags/1, Unrecorded)
+        unrecorded => lists:flatmap(fun ferrotrace_class:tags/1, Unrecorded) ++ [log || not RecordsLog]
     }.
 
 -spec finite(non_neg_integer() | infinity) -> non_neg_integer() | nil.
@@ -136,7 +140,11 @@ header_of_node(Now, Skew) ->
 -spec header_of_plan(ferrotrace_plan:t()) -> [{atom(), unicode:chardata()}].
 header_of_plan(#{managed := Managed, spec := Spec, options := Options}) ->
     Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 2000}]) end,
-    Optional = [{Managed, {spec, Written(Spec)}}, {maps:get(call_tree, Options, false), {call_tree, "true"}}],
+    Optional = [
+        {Managed, {spec, Written(Spec)}},
+        {maps:get(call_tree, Options, false), {call_tree, "true"}},
+        {is_map_key(follow, Options), {follow, Written(maps:get(follow, Options, []))}}
+    ],
     [{options, Written(Options)} | [Pair || {true, Pair} <- Optional]].
 
 -spec as_text([{atom(), unicode:chardata()}]) -> ferrotrace_recorder:text_pairs().

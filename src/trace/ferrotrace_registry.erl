@@ -22,7 +22,7 @@
 
 -type trace() :: {ferrotrace, node(), pos_integer()}.
 -type update() :: {gen_server:from(), ferrotrace_plan:changes(), ferrotrace_trace:update_mode()}.
--type claim() :: {name, atom()} | vm | gc.
+-type claim() :: {name, atom()} | vm | gc | seq_trace.
 
 -record(running, {
     trace :: trace(),
@@ -174,7 +174,8 @@ handle_call({start, Plan}, From, #state{running = Running} = State) ->
 handle_call({update, Trace, Changes, Mode}, From, State) ->
     case find(Trace, State) of
         {running, Pid, #running{updates = Updates} = Running} ->
-            {noreply, next_update(Pid, Running#running{updates = Updates ++ [{From, Changes, Mode}]}, State)};
+            Queued = Running#running{updates = Updates ++ [{From, Changes, Mode}]},
+            {noreply, follow_triggers(State, next_update(Pid, Queued, State))};
         {ended, #{reason := Reason}, _} ->
             {reply, {error, {ended, Reason}}, State};
         {error, _} = Error ->
@@ -216,7 +217,7 @@ stop_if_running(Trace, Reason, State) ->
 
 -spec handle_info(term(), state()) -> {noreply, state()} | {noreply, state(), hibernate}.
 handle_info({ferrotrace_trace, Pid, News}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
-    {noreply, next_update(Pid, hear(News, map_get(Pid, Running)), State)};
+    {noreply, follow_triggers(State, next_update(Pid, hear(News, map_get(Pid, Running)), State))};
 handle_info({'EXIT', Pid, Reason}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
     Gone = map_get(Pid, Running),
     Without = follow_triggers(State, State#state{running = maps:remove(Pid, Running)}),
@@ -286,6 +287,7 @@ admit(Plan, Others) ->
         [{{name, Name}, _} | _] -> {error, {name_taken, Name}};
         [{vm, Trace} | _] -> {error, {busy, Trace}};
         [{gc, Trace} | _] -> {error, {already_traced, {gc, [Trace]}}};
+        [{seq_trace, Trace} | _] -> {error, {already_traced, {seq_trace, Trace}}};
         %% The measurement sets a pattern, so it is made here, where nobody will kill it halfway.
         [] -> ferrotrace_calibration:prepare(Plan)
     end.
@@ -296,13 +298,19 @@ claims(#{uses_vm := UsesVm, options := Options} = Plan) ->
     Candidates = [
         {is_map_key(name, Options), {name, maps:get(name, Options, none)}},
         {UsesVm andalso not ferrotrace_vm:has_sessions(), vm},
-        {lists:member(gc, ferrotrace_plan:seen_classes(Plan)), gc}
+        {lists:member(gc, ferrotrace_plan:seen_classes(Plan)), gc},
+        {is_map_key(follow, Options), seq_trace}
     ],
     [Claim || {true, Claim} <- Candidates].
 
 -spec holds(claim(), #running{}) -> boolean().
-holds(Claim, #running{plan = Old, doing = {update, _, New}}) -> lists:member(Claim, claims(Old) ++ claims(New));
-holds(Claim, #running{plan = Plan}) -> lists:member(Claim, claims(Plan)).
+holds(Claim, Running) ->
+    lists:member(Claim, lists:flatmap(fun claims/1, plans(Running))).
+
+%% During an update a trace needs what either plan does.
+-spec plans(#running{}) -> [ferrotrace_plan:t()].
+plans(#running{plan = Old, doing = {update, _, New}}) -> [Old, New];
+plans(#running{plan = Plan}) -> [Plan].
 
 %% With no outcome, the process was killed or could not clear up by itself.
 -spec outcome(#running{}, ExitReason :: term()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
@@ -372,7 +380,7 @@ follow_triggers(Old, New) ->
 
 -spec log_levels(state()) -> [logger:level()].
 log_levels(#state{running = Running}) ->
-    lists:usort([Level || #running{plan = Plan} <- maps:values(Running), Level <- ferrotrace_plan:log_levels(Plan)]).
+    lists:usort(lists:flatmap(fun ferrotrace_plan:log_levels/1, lists:flatmap(fun plans/1, maps:values(Running)))).
 
 -spec wants_signal(state()) -> boolean().
 wants_signal(#state{running = Running}) ->

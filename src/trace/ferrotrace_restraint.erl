@@ -169,7 +169,7 @@ stem_flood(Changes, Target, #restraint{mutes = Mutes, returning = Returning} = R
 candidates(Target, IsSettled, Restraint) ->
     Mutes = mutes(Restraint),
     #{
-        patterns => map_get(patterns, ferrotrace_target:wanted(Target, Mutes)),
+        patterns => ferrotrace_target:patterns(Target, Mutes),
         classes => ferrotrace_target:classes(Target) -- Mutes,
         is_needed => fun(Mute) -> ferrotrace_target:is_needed(Mute, Target) end,
         is_settled => IsSettled

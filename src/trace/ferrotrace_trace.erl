@@ -210,7 +210,11 @@ take_control(Target, _, #state{control = Control} = State) when Target =:= none;
 take_control(Target, _, #state{plan = #{uses_vm := false}, recording = #{report := Report} = Recording} = State) ->
     publish(Recording#{report := maps:merge(Report, ferrotrace_target:matched(Target))}, State);
 take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
-    Vm = ferrotrace_vm:open(ferrotrace_recorder:id(Recorder)),
+    Vm =
+        case ferrotrace_plan:is_following(Plan) of
+            true -> ferrotrace_vm:open_following(ferrotrace_recorder:id(Recorder));
+            false -> ferrotrace_vm:open(ferrotrace_recorder:id(Recorder))
+        end,
     tell({vm, Vm}, State),
     schedule_patrol(Plan),
     State#state{control = ferrotrace_control:new(Plan, Target, Vm, Leeway, Recording)}.

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([resolve/1, patterns/2, on_load/1, count/1, watchers/2]).
+-export([resolve/1, patterns/2, split_entries/2, on_load/1, count/1, watchers/2]).
 -export([scan/1, reload/2]).
 
 -export_type([t/0, scan/0]).
@@ -28,6 +28,7 @@
     rules :: [ferrotrace_select:t()],
     watchers :: watchers(),
     call_tree :: boolean(),
+    is_following :: boolean(),
     %% The match spec of every function, where that holds for any module and nothing is ever muted.
     on_load :: ferrotrace_vm:setting(),
     %% As `erlang:loaded/0` gave them, so that one comparison shows that none came or went.
@@ -52,7 +53,8 @@ resolve(#{watchers := Watchers, options := #{call_tree := CallTree}} = Plan) ->
     Now = erlang:monotonic_time(nanosecond),
     Empty = #code{
         rules = ferrotrace_select:resolve(ferrotrace_plan:function_rules(Plan)),
-        watchers = [{Watcher, ferrotrace_select:resolve(Rules)} || #{rules := Rules} = Watcher <- Watchers],
+        watchers = [{Watcher, resolve_watcher(Watcher)} || Watcher <- Watchers],
+        is_following = ferrotrace_plan:is_following(Plan),
         call_tree = CallTree,
         on_load = everywhere(ferrotrace_plan:function_rules(Plan), Plan),
         scanned_at = Now,
@@ -61,6 +63,14 @@ resolve(#{watchers := Watchers, options := #{call_tree := CallTree}} = Plan) ->
     },
     Loaded = erlang:loaded(),
     work_out(ferrotrace_select:traceable(Loaded), fun refuse/2, Empty#code{loaded = Loaded}).
+
+%% A node that has no `telemetry` has none of its events, and that is no mistake.
+-spec resolve_watcher(ferrotrace_match_spec:watcher()) -> [ferrotrace_select:t()].
+resolve_watcher(#{rules := Rules} = Watcher) ->
+    case ferrotrace_match_spec:role(Watcher) of
+        telemetry -> ferrotrace_select:resolve_leniently(Rules);
+        _ -> ferrotrace_select:resolve(Rules)
+    end.
 
 -spec refuse(mfa(), conflict()) -> no_return().
 refuse(MFA, too_many_patterns) ->
@@ -101,11 +111,12 @@ work_out_module(Module, Rules, Watchers, IfConflict, #code{md5s = Md5s, patterns
         Applying = ferrotrace_select:applying(Rules, Name, Arity),
         Setting =
             try
-                ferrotrace_match_spec:build(parties(Function, Applying, Watchers), Code#code.call_tree)
+                ferrotrace_match_spec:build(parties(Function, Applying, Watchers, Code), Code#code.call_tree)
             catch
                 throw:Conflict -> IfConflict({Module, Name, Arity}, Conflict)
             end,
-        {put_setting(Function, Setting, Patterns), Count + min(1, length(Applying))}
+        IsCounted = Applying =/= [] orelse is_entry(Function, Watchers),
+        {put_setting(Function, Setting, Patterns), if IsCounted -> Count + 1; true -> Count end}
     end,
     {Patterns, Count} = lists:foldl(Add, {#{}, 0}, ferrotrace_select:functions(Module)),
     Code#code{
@@ -115,13 +126,40 @@ work_out_module(Module, Rules, Watchers, IfConflict, #code{md5s = Md5s, patterns
     }.
 
 %% Everyone who is interested in a function: the trace's own rules, and each watcher.
--spec parties({atom(), arity()}, [ferrotrace_rule:t()], watchers()) -> [ferrotrace_match_spec:party()].
-parties({Name, Arity}, Applying, Watchers) ->
+-spec parties({atom(), arity()}, [ferrotrace_rule:t()], watchers(), t()) -> [ferrotrace_match_spec:party()].
+parties({Name, Arity} = Function, Applying, Watchers, #code{is_following = IsFollowing}) ->
     Watching = [
-        ferrotrace_match_spec:watching(Watcher, ferrotrace_select:applying(Rules, Name, Arity))
-     || {Watcher, Rules} <- Watchers
+        Party
+     || {Watcher, Rules} <- Watchers,
+        Party <- ferrotrace_match_spec:watching(Watcher, ferrotrace_select:applying(Rules, Name, Arity))
     ],
-    ferrotrace_match_spec:of_rules(Applying) ++ Watching.
+    Own = ferrotrace_match_spec:of_rules(Applying),
+    case {IsFollowing, is_entry(Function, Watchers)} of
+        {false, _} -> Own ++ Watching;
+        {true, true} -> Watching;
+        {true, false} -> lists:map(fun ferrotrace_match_spec:inside_requests/1, Own) ++ Watching
+    end.
+
+%% The watchers are those about the function's module.
+-spec is_entry({atom(), arity()}, watchers()) -> boolean().
+is_entry({Name, Arity}, Watchers) ->
+    Selects = fun({Watcher, Rules}) ->
+        ferrotrace_match_spec:role(Watcher) =:= entry andalso ferrotrace_select:applying(Rules, Name, Arity) =/= []
+    end,
+    lists:any(Selects, Watchers).
+
+%% The patterns of the entry functions, and all the others.
+-spec split_entries(ferrotrace_patterns:by_module(), t()) ->
+    {ferrotrace_patterns:by_module(), ferrotrace_patterns:by_module()}.
+split_entries(All, #code{is_following = false}) ->
+    {#{}, All};
+split_entries(All, Code) ->
+    Split = fun(Module, Patterns, {Entries, Others}) ->
+        {_, Watchers} = about(Module, Code),
+        Own = maps:filter(fun(Function, _) -> is_entry(Function, Watchers) end, Patterns),
+        {put_module(Module, Own, Entries), put_module(Module, maps:without(maps:keys(Own), Patterns), Others)}
+    end,
+    maps:fold(Split, {#{}, #{}}, All).
 
 -spec put_setting({atom(), arity()}, ferrotrace_vm:setting(), ferrotrace_patterns:by_function()) ->
     ferrotrace_patterns:by_function().
@@ -164,7 +202,7 @@ lighten(Module, Patterns, Mutes, #code{call_tree = CallTree} = Code) ->
             false -> {AllRules, maps:with(Frameless, Unmuted)}
         end,
     Rebuild = fun({Name, Arity} = Function, _, Rebuilt) ->
-        Parties = parties(Function, ferrotrace_select:applying(Rules, Name, Arity), Watchers),
+        Parties = parties(Function, ferrotrace_select:applying(Rules, Name, Arity), Watchers, Code),
         Kept =
             case lists:member(Function, Frameless) of
                 true -> lists:map(fun ferrotrace_match_spec:without_frames/1, Parties);
@@ -181,7 +219,7 @@ lighten(Module, Patterns, Mutes, #code{call_tree = CallTree} = Code) ->
 on_load(#code{on_load = OnLoad}) ->
     OnLoad.
 
-%% How many functions the trace's own rules select.
+%% How many functions the trace's own rules select, with its entry functions.
 -spec count(t()) -> non_neg_integer().
 count(#code{counts = Counts}) ->
     lists:sum(maps:values(Counts)).

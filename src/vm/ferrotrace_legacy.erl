@@ -21,8 +21,9 @@
 %% How many processes lose their flags between two pauses.
 -define(BETWEEN_PAUSES, 5000).
 
-%% The recorder's id.
--type t() :: pos_integer() | none.
+%% The recorder's id, which is negated for entry functions. A process has only one tracer, so the flags
+%% that those set belong to the id itself.
+-type t() :: integer() | none.
 %% The match specs that each function of a module may have from us. There are two during a change.
 -type written() :: #{{atom(), arity()} => [ferrotrace_match_spec:t()]}.
 
@@ -34,6 +35,10 @@ create_table() ->
 -spec open(t()) -> t().
 open(none) ->
     none;
+open(Id) when Id < 0 ->
+    %% This notes that there will be flags to clear.
+    set_flags(-Id, self(), true, [?CANARY_FLAG]),
+    Id;
 open(Id) ->
     %% Only a tool that clears every pattern touches this one.
     watch_module(Id, ?MODULE),
@@ -65,10 +70,21 @@ set_functions(Id, Pattern, Kind, Setting) ->
     write_down(Id, Pattern, Kind, fun(Old) -> New ++ Old end),
     _ =
         case Kind of
-            meta when Setting =/= false -> erlang:trace_pattern(Pattern, Setting, [{meta, ferrotrace_tracer, Id}]);
-            _ -> erlang:trace_pattern(Pattern, Setting, [Kind])
+            meta when Setting =/= false ->
+                erlang:trace_pattern(Pattern, naming_tracer(Setting, abs(Id)), [{meta, ferrotrace_tracer, Id}]);
+            _ ->
+                erlang:trace_pattern(Pattern, Setting, [Kind])
         end,
     write_down(Id, Pattern, Kind, fun(_) -> New end).
+
+%% With no session, an action that sets a flag has to say whose it is.
+-spec naming_tracer(ferrotrace_match_spec:t(), pos_integer()) -> ferrotrace_match_spec:t().
+naming_tracer(MatchSpec, Id) ->
+    Name = fun
+        ({trace, Off, [_ | _] = On}) -> {trace, Off, [{const, {tracer, ferrotrace_tracer, Id}} | On]};
+        (Action) -> Action
+    end,
+    [{Head, Guards, lists:map(Name, Body)} || {Head, Guards, Body} <- MatchSpec].
 
 %% Changes what the table says of each function that the pattern covers.
 -spec write_down(t(), ferrotrace_vm:pattern(), ferrotrace_vm:kind(), fun((list()) -> list())) -> term().
@@ -208,6 +224,8 @@ has_our_filter(Id, Event) ->
 %%% Processes and ports
 
 -spec set_flags(t(), ferrotrace_vm:who(), boolean(), [atom()]) -> term().
+set_flags(Id, Who, On, Flags) when Id < 0 ->
+    set_flags(-Id, Who, On, Flags);
 set_flags(Id, Group, false, Flags) when Group =:= existing_processes; Group =:= existing_ports ->
     take_from_each(Id, members(Group), Flags, ?BETWEEN_PAUSES);
 set_flags(Id, Who, false, Flags) ->

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([resolve/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
+-export([resolve/1, resolve_leniently/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
 
 -export_type([t/0]).
 
@@ -24,15 +24,20 @@
 %% Loads the modules that the rules name. Throws for a rule that selects nothing.
 -spec resolve([ferrotrace_rule:t()]) -> [t()].
 resolve(Rules) ->
-    Resolved = [
-        #{rule => Rule, module => module_test(Modules), function => name_test(Function)}
-     || #{modules := Modules, function := Function} = Rule <- Rules
-    ],
+    Resolved = resolve_leniently(Rules),
     Loaded = traceable(erlang:loaded()),
     case lists:search(fun(Rule) -> not selects_any(Rule, Loaded) end, Resolved) of
         {value, #{rule := #{source := Source}}} -> throw({no_match, Source});
         false -> Resolved
     end.
+
+%% The same, for rules that may select nothing yet.
+-spec resolve_leniently([ferrotrace_rule:t()]) -> [t()].
+resolve_leniently(Rules) ->
+    [
+        #{rule => Rule, module => module_test(Modules), function => name_test(Function)}
+     || #{modules := Modules, function := Function} = Rule <- Rules
+    ].
 
 -spec selects_any(t(), [module()]) -> boolean().
 selects_any(#{module := IsModule} = Rule, Modules) ->

@@ -7,13 +7,16 @@
 ?MODULEDOC(false).
 
 -export([new/1, vm/1, want/3, hurry/2, work/2, pending/1]).
--export([forget/2, is_traced_on_load/1, find_lost/3, keeps_flags/2]).
+-export([forget/2, is_traced_on_load/1, find_lost/3, is_intact/2]).
 
 -export_type([t/0]).
 
 -record(settings, {
     vm :: ferrotrace_vm:t(),
     patterns :: ferrotrace_patterns:t(),
+    %% Those of the entry functions, and whether the recorder is to be the `seq_trace` tracer.
+    entries :: ferrotrace_patterns:t(),
+    is_following = false :: boolean(),
     flags :: ferrotrace_flags:t(),
     has_flags = false :: boolean(),
     %% Whether the flags for calls are to go while their patterns stay.
@@ -28,7 +31,19 @@
 
 -spec new(ferrotrace_vm:t()) -> t().
 new(Vm) ->
-    #settings{vm = Vm, patterns = ferrotrace_patterns:new(Vm), flags = ferrotrace_flags:new(Vm)}.
+    Settings = #settings{
+        vm = Vm,
+        patterns = ferrotrace_patterns:new(Vm),
+        entries = ferrotrace_patterns:new(Vm),
+        flags = ferrotrace_flags:new(Vm)
+    },
+    case ferrotrace_vm:entry(Vm) of
+        none ->
+            Settings;
+        Entry ->
+            ferrotrace_vm:set_messages(Entry, send, ferrotrace_follow:send_filter()),
+            Settings#settings{entries = ferrotrace_patterns:new(Entry)}
+    end.
 
 -spec vm(t()) -> ferrotrace_vm:t().
 vm(#settings{vm = Vm}) ->
@@ -37,9 +52,11 @@ vm(#settings{vm = Vm}) ->
 %% A filter on messages is set before the flag that it goes with, and removed after it.
 -spec want(ferrotrace_target:wanted(), ferrotrace_patterns:leeway(), t()) -> t().
 want(#{kind := Kind, patterns := Patterns, population := Population, flags := Flags} = Wanted, Leeway, Settings) ->
-    Ready = set_on_load(map_get(on_load, Wanted), set_filters(map_get(filters, Wanted), Settings)),
+    #{on_load := OnLoad, filters := Filters, entries := Entries, is_following := IsFollowing} = Wanted,
+    Ready = set_on_load(OnLoad, set_filters(Filters, set_following(IsFollowing, Settings))),
     Ready#settings{
         patterns = ferrotrace_patterns:want(Kind, Patterns, Leeway, Ready#settings.patterns),
+        entries = ferrotrace_patterns:want(meta, Entries, none, Ready#settings.entries),
         flags = ferrotrace_flags:want(Population, Flags, Ready#settings.flags),
         is_stopping_calls = Kind =:= local andalso not lists:member(call, Flags),
         has_flags = Flags -- [ports] =/= []
@@ -49,6 +66,13 @@ want(#{kind := Kind, patterns := Patterns, population := Population, flags := Fl
 -spec hurry([module()], t()) -> t().
 hurry(Modules, #settings{patterns = Patterns} = Settings) ->
     Settings#settings{patterns = ferrotrace_patterns:hurry(Modules, Patterns)}.
+
+-spec set_following(boolean(), t()) -> t().
+set_following(Same, #settings{is_following = Same} = Settings) ->
+    Settings;
+set_following(IsFollowing, #settings{vm = Vm} = Settings) ->
+    ferrotrace_tokens:listen(ferrotrace_vm:id(Vm), IsFollowing),
+    Settings#settings{is_following = IsFollowing}.
 
 -spec set_filters(ferrotrace_plan:filters(), t()) -> t().
 set_filters(Classes, #settings{vm = Vm, filters = Old} = Settings) ->
@@ -98,6 +122,13 @@ step(#settings{is_stopping_calls = true} = Settings) ->
 step(#settings{patterns = Patterns} = Settings) ->
     case ferrotrace_patterns:step(Patterns) of
         {more, Next} -> {more, Settings#settings{patterns = Next}};
+        done -> step_entries(Settings)
+    end.
+
+-spec step_entries(t()) -> {more, t()} | done.
+step_entries(#settings{entries = Entries} = Settings) ->
+    case ferrotrace_patterns:step(Entries) of
+        {more, Next} -> {more, Settings#settings{entries = Next}};
         done -> step_flags(Settings)
     end.
 
@@ -120,8 +151,11 @@ pending(#settings{patterns = Patterns, flags = Flags}) ->
 
 %% These modules were loaded anew or removed, so the VM has dropped their patterns.
 -spec forget([module()], t()) -> t().
-forget(Modules, #settings{patterns = Patterns, on_load = OnLoad} = Settings) ->
-    Settings#settings{patterns = ferrotrace_patterns:forget([{Module, OnLoad} || Module <- Modules], Patterns)}.
+forget(Modules, #settings{patterns = Patterns, entries = Entries, on_load = OnLoad} = Settings) ->
+    Settings#settings{
+        patterns = ferrotrace_patterns:forget([{Module, OnLoad} || Module <- Modules], Patterns),
+        entries = ferrotrace_patterns:forget([{Module, false} || Module <- Modules], Entries)
+    }.
 
 %% Whether the VM itself traces each module from the moment that it is loaded.
 -spec is_traced_on_load(t()) -> boolean().
@@ -130,10 +164,12 @@ is_traced_on_load(#settings{on_load = OnLoad}) ->
 
 %% Those of the modules that have lost a pattern. It looks at up to `Probes` functions of each.
 -spec find_lost([module()], Probes :: pos_integer(), t()) -> [module()].
-find_lost(Modules, Probes, #settings{patterns = Patterns}) ->
-    ferrotrace_patterns:find_lost(Modules, Probes, Patterns).
+find_lost(Modules, Probes, #settings{patterns = Patterns, entries = Entries}) ->
+    lists:uniq([Module || Some <- [Patterns, Entries], Module <- ferrotrace_patterns:find_lost(Modules, Probes, Some)]).
 
-%% False if another tool has cleared the flags of all processes, or of one of these.
--spec keeps_flags([pid()], t()) -> boolean().
-keeps_flags(Pids, #settings{vm = Vm, has_flags = HasFlags, flags = Flags}) ->
-    not HasFlags orelse not ferrotrace_flags:is_settled(Flags) orelse ferrotrace_vm:keeps_flags(Vm, Pids).
+%% False if another tool has cleared the flags of all processes or of one of these, or has taken the place
+%% of the `seq_trace` tracer.
+-spec is_intact([pid()], t()) -> boolean().
+is_intact(Pids, #settings{vm = Vm, has_flags = HasFlags, flags = Flags, is_following = IsFollowing}) ->
+    KeepsFlags = not HasFlags orelse not ferrotrace_flags:is_settled(Flags) orelse ferrotrace_vm:keeps_flags(Vm, Pids),
+    KeepsFlags andalso (not IsFollowing orelse ferrotrace_tokens:is_listening(ferrotrace_vm:id(Vm))).

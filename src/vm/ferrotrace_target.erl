@@ -6,8 +6,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([prepare/4, adopt/2, wanted/2, matched/1, classes/1, is_needed/2, deaf_triggers/2, can_return/3]).
--export([scan/2, follow_names/2, is_missing_a_name/1]).
+-export([prepare/4, adopt/2, wanted/2, patterns/2, matched/1, classes/1, is_needed/2, deaf_triggers/2]).
+-export([can_return/3, scan/2, follow_names/2, is_missing_a_name/1]).
 
 -export_type([t/0, mute/0, wanted/0]).
 
@@ -16,11 +16,13 @@
 -define(PROCESS_PROBES, 100).
 
 %% Something that is held back: a function, a module, a function's results, or a class of events. With
-%% `call` it is the flags through which processes give their calls.
--type mute() :: mfa() | {module(), '_', '_'} | {results, mfa()} | ferrotrace_class:t() | call.
+%% `call` it is the flags through which processes give their calls, and with `seq_trace` all following.
+-type mute() :: mfa() | {module(), '_', '_'} | {results, mfa()} | ferrotrace_class:t() | call | seq_trace.
 -type wanted() :: #{
     kind := ferrotrace_vm:kind(),
     patterns := ferrotrace_patterns:by_module(),
+    entries := ferrotrace_patterns:by_module(),
+    is_following := boolean(),
     on_load := ferrotrace_vm:setting(),
     filters := ferrotrace_plan:filters(),
     population := ferrotrace_flags:population(),
@@ -47,10 +49,29 @@ prepare(#{options := Options} = Plan, Current, Hidden, Vm) ->
     check_flags(flags(Plan, []), Procs, Hidden, Vm),
     refuse_if_taken(ferrotrace_vm:taken(Vm, {messages, ferrotrace_plan:recorded_classes(Plan)})),
     Code = ferrotrace_code:resolve(Plan),
-    Patterns = maps:to_list(ferrotrace_code:patterns(Code, [])),
-    Functions = [{Module, Name, Arity} || {Module, Some} <- Patterns, {Name, Arity} <- maps:keys(Some)],
-    refuse_if_taken(lists:sort(ferrotrace_vm:taken(Vm, {functions, Functions}))),
+    {Entries, Others} = ferrotrace_code:split_entries(ferrotrace_code:patterns(Code, []), Code),
+    check_functions(Others, Vm),
+    %% No update changes what is followed.
+    case Current =:= undefined andalso ferrotrace_plan:is_following(Plan) of
+        true -> check_following(Entries, Vm);
+        false -> ok
+    end,
     #target{plan = Plan, code = Code, procs = Procs}.
+
+-spec check_functions(ferrotrace_patterns:by_module(), ferrotrace_vm:t()) -> ok.
+check_functions(Patterns, Vm) ->
+    Functions = [{Module, Name, Arity} || {Module, Some} <- maps:to_list(Patterns), {Name, Arity} <- maps:keys(Some)],
+    refuse_if_taken(lists:sort(ferrotrace_vm:taken(Vm, {functions, Functions}))).
+
+%% Any process can turn out to call an entry function, which sets a flag on it.
+-spec check_following(ferrotrace_patterns:by_module(), ferrotrace_vm:t()) -> ok.
+check_following(Entries, Vm) ->
+    case ferrotrace_tokens:taken() of
+        [] -> check_functions(Entries, Vm);
+        [Taken | _] -> throw({already_traced, Taken})
+    end,
+    refuse_if_taken(ferrotrace_vm:taken(Vm, {flags, [new_processes, existing_processes]})),
+    refuse_if_taken(ferrotrace_vm:taken(Vm, {messages, #{send => ferrotrace_follow:send_filter()}})).
 
 -spec has_same_procs(ferrotrace_plan:t(), t() | undefined) -> boolean().
 has_same_procs(#{options := #{procs := Procs}}, #target{plan = #{options := #{procs := Procs}}}) -> true;
@@ -93,15 +114,23 @@ adopt(#target{plan = Plan, procs = Procs} = Prepared, Current) ->
     end.
 
 -spec wanted(t(), [mute()]) -> wanted().
-wanted(#target{plan = Plan, code = Code, procs = Procs}, Mutes) ->
+wanted(#target{plan = Plan, code = Code, procs = Procs} = Target, Mutes) ->
+    {Entries, Others} = ferrotrace_code:split_entries(patterns(Target, Mutes), Code),
     #{
         kind => kind(Plan),
-        patterns => ferrotrace_code:patterns(Code, Mutes),
+        patterns => Others,
+        entries => Entries,
+        is_following => ferrotrace_plan:is_following(Plan) andalso not lists:member(seq_trace, Mutes),
         on_load => ferrotrace_code:on_load(Code),
         filters => ferrotrace_plan:recorded_classes(Plan),
         population => ferrotrace_procs:population(Procs),
         flags => flags(Plan, Mutes)
     }.
+
+%% Those of the entry functions are among them.
+-spec patterns(t(), [mute()]) -> ferrotrace_patterns:by_module().
+patterns(#target{code = Code}, Mutes) ->
+    ferrotrace_code:patterns(Code, Mutes).
 
 %% Meta patterns hold for every process, and cannot give `return_to`.
 -spec kind(ferrotrace_plan:t()) -> ferrotrace_vm:kind().
@@ -116,10 +145,10 @@ flags(Plan, Mutes) ->
     end,
     lists:flatmap(Flags, flagged_classes(Plan) -- Mutes).
 
-%% All that needs flags on processes.
--spec classes(t()) -> [ferrotrace_class:t() | call].
+%% All that can be muted beside functions.
+-spec classes(t()) -> [ferrotrace_class:t() | call | seq_trace].
 classes(#target{plan = Plan}) ->
-    flagged_classes(Plan).
+    flagged_classes(Plan) ++ [seq_trace || ferrotrace_plan:is_following(Plan)].
 
 -spec flagged_classes(ferrotrace_plan:t()) -> [ferrotrace_class:t() | call].
 flagged_classes(Plan) ->
@@ -141,8 +170,10 @@ call_flags(#{watchers := Watchers, options := #{call_tree := CallTree, detail :=
 matched(#target{code = Code, procs = Procs}) ->
     #{functions => ferrotrace_code:count(Code), processes => ferrotrace_procs:count(Procs)}.
 
-%% Whether a trigger or `within` would miss what this holds back.
+%% Whether a trigger, `within` or `follow` would miss what this holds back.
 -spec is_needed(mute(), t()) -> boolean().
+is_needed(seq_trace, _) ->
+    true;
 is_needed(Mute, #target{plan = Plan} = Target) ->
     lists:member(Mute, ferrotrace_plan:trigger_classes(Plan)) orelse deafened(Mute, Target) =/= [].
 
@@ -171,9 +202,10 @@ deaf_triggers(Mutes, #target{plan = #{triggers := Triggers}} = Target) ->
     end,
     [Number || {Number, _} <- lists:filter(IsDeaf, lists:enumerate(Triggers))].
 
-%% False for `gc` while another tool, which began during the mute, traces collections too.
+%% False while another tool, which began during the mute, has what cannot be shared.
 -spec can_return(mute(), t(), ferrotrace_vm:t()) -> boolean().
 can_return(gc, #target{procs = Procs}, Vm) -> ferrotrace_procs:shared_gc(Procs, Vm) =:= [];
+can_return(seq_trace, _, _) -> ferrotrace_tokens:taken() =:= [];
 can_return(_, _, _) -> true.
 
 %% Picks up the modules that were loaded or removed, and gives them with the time since which calls
@@ -185,7 +217,7 @@ scan(#target{code = Code, procs = Procs} = Target, Settings) ->
     Vm = ferrotrace_settings:vm(Settings),
     Pids = lists:sublist(ferrotrace_procs:given_pids(Procs), ?PROCESS_PROBES),
     WasCleared = fun(Module) -> ferrotrace_vm:was_cleared(Vm, Module) end,
-    case ferrotrace_settings:keeps_flags(Pids, Settings) andalso not lists:any(WasCleared, Lost) of
+    case ferrotrace_settings:is_intact(Pids, Settings) andalso not lists:any(WasCleared, Lost) of
         true ->
             Changed = Loaded ++ [{Module, Since} || Module <- Lost ++ Gone],
             {ok, Changed, Target#target{code = ferrotrace_code:reload([Module || {Module, _} <- Changed], Scanned)}};

@@ -6,14 +6,22 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([has_sessions/0, unopened/0, open/1, close/1]).
+-export([has_sessions/0, unopened/0, open/1, open_following/1, entry/1, id/1, close/1]).
 -export([set_functions/4, set_on_load/2, set_messages/3, set_flags/4]).
 -export([is_set/3, has_flags/2, taken/2, foreign_functions/3, gc_tracees/1]).
 -export([watch_module/2, was_cleared/2, keeps_flags/2]).
 
 -export_type([t/0, kind/0, pattern/0, setting/0, who/0, wish/0]).
 
--opaque t() :: {Backend :: module(), State :: term()}.
+-record(vm, {
+    backend :: module(),
+    state :: term(),
+    id :: integer() | none,
+    %% For a trace that follows requests: the backend's state for its entry functions.
+    entry = none :: t() | none
+}).
+
+-opaque t() :: #vm{}.
 %% A `meta` pattern needs no flag on any process, and so costs nothing to those that never hit it.
 -type kind() :: meta | local.
 -type pattern() :: {module(), atom(), arity() | '_'}.
@@ -23,8 +31,9 @@
 %% Something that a trace is about to set.
 -type wish() :: {functions, [mfa()]} | {messages, ferrotrace_plan:filters()} | {flags, [who()]}.
 
-%% With `none` for the recorder's id, the state can only be asked what other tools trace.
--callback open(RecorderId :: pos_integer() | none) -> State :: term().
+%% With `none` for the recorder's id, the state can only be asked what other tools trace. The id is
+%% negated for entry functions.
+-callback open(RecorderId :: integer() | none) -> State :: term().
 %% Clears all that was set. Any process may call it, also after the setter was killed halfway.
 -callback close(State :: term()) -> ok.
 -callback set_functions(State :: term(), pattern(), kind(), setting()) -> term().
@@ -57,46 +66,79 @@ has_sessions() ->
 unopened() ->
     open(none).
 
--spec open(pos_integer() | none) -> t().
+-spec open(integer() | none) -> t().
 open(RecorderId) ->
     Backend = case has_sessions() of true -> ferrotrace_session; false -> ferrotrace_legacy end,
-    {Backend, Backend:open(RecorderId)}.
+    #vm{backend = Backend, state = Backend:open(RecorderId), id = RecorderId}.
+
+%% Entry functions have a tracer state of their own. native/nif/src/following.rs says why.
+-spec open_following(pos_integer()) -> t().
+open_following(RecorderId) ->
+    Vm = open(RecorderId),
+    Vm#vm{entry = open(-RecorderId)}.
+
+%% Where the patterns of the entry functions go, with the `send` flags that they set and its filter.
+-spec entry(t()) -> t() | none.
+entry(#vm{entry = Entry}) ->
+    Entry.
+
+-spec id(t()) -> integer() | none.
+id(#vm{id = Id}) ->
+    Id.
 
 -spec close(t()) -> ok.
-close({Backend, State}) -> Backend:close(State).
+close(#vm{entry = none, backend = Backend, state = State}) ->
+    Backend:close(State);
+close(#vm{entry = Entry, id = Id} = Vm) ->
+    ferrotrace_tokens:allow(0),
+    close(Entry),
+    ferrotrace_tokens:release(Id),
+    close(Vm#vm{entry = none}).
 
 -spec set_functions(t(), pattern(), kind(), setting()) -> term().
-set_functions({Backend, State}, Pattern, Kind, To) -> Backend:set_functions(State, Pattern, Kind, To).
+set_functions(#vm{backend = Backend, state = State}, Pattern, Kind, To) ->
+    Backend:set_functions(State, Pattern, Kind, To).
 
 -spec set_on_load(t(), setting()) -> boolean().
-set_on_load({Backend, State}, To) -> Backend:set_on_load(State, To).
+set_on_load(#vm{backend = Backend, state = State}, To) ->
+    Backend:set_on_load(State, To).
 
 -spec set_messages(t(), send | 'receive', true | [tuple()]) -> term().
-set_messages({Backend, State}, Event, Filter) -> Backend:set_messages(State, Event, Filter).
+set_messages(#vm{backend = Backend, state = State}, Event, Filter) ->
+    Backend:set_messages(State, Event, Filter).
 
 -spec set_flags(t(), who(), boolean(), [atom()]) -> term().
-set_flags({Backend, State}, Who, On, Flags) -> Backend:set_flags(State, Who, On, Flags).
+set_flags(#vm{backend = Backend, state = State}, Who, On, Flags) ->
+    Backend:set_flags(State, Who, On, Flags).
 
 -spec is_set(t(), mfa(), kind()) -> boolean().
-is_set({Backend, State}, Function, Kind) -> Backend:is_set(State, Function, Kind).
+is_set(#vm{backend = Backend, state = State}, Function, Kind) ->
+    Backend:is_set(State, Function, Kind).
 
 -spec has_flags(t(), who()) -> boolean().
-has_flags({Backend, State}, Who) -> Backend:has_flags(State, Who).
+has_flags(#vm{backend = Backend, state = State}, Who) ->
+    Backend:has_flags(State, Who).
 
 -spec taken(t(), wish()) -> [term()].
-taken({Backend, State}, Wish) -> Backend:taken(State, Wish).
+taken(#vm{backend = Backend, state = State}, Wish) ->
+    Backend:taken(State, Wish).
 
 -spec foreign_functions(t(), module(), kind()) -> [{atom(), arity()}].
-foreign_functions({Backend, State}, Module, Kind) -> Backend:foreign_functions(State, Module, Kind).
+foreign_functions(#vm{backend = Backend, state = State}, Module, Kind) ->
+    Backend:foreign_functions(State, Module, Kind).
 
 -spec gc_tracees(t()) -> [who()].
-gc_tracees({Backend, State}) -> Backend:gc_tracees(State).
+gc_tracees(#vm{backend = Backend, state = State}) ->
+    Backend:gc_tracees(State).
 
 -spec watch_module(t(), module()) -> term().
-watch_module({Backend, State}, Module) -> Backend:watch_module(State, Module).
+watch_module(#vm{backend = Backend, state = State}, Module) ->
+    Backend:watch_module(State, Module).
 
 -spec was_cleared(t(), module()) -> boolean().
-was_cleared({Backend, State}, Module) -> Backend:was_cleared(State, Module).
+was_cleared(#vm{backend = Backend, state = State}, Module) ->
+    Backend:was_cleared(State, Module).
 
 -spec keeps_flags(t(), [pid()]) -> boolean().
-keeps_flags({Backend, State}, Pids) -> Backend:keeps_flags(State, Pids).
+keeps_flags(#vm{backend = Backend, state = State}, Pids) ->
+    Backend:keeps_flags(State, Pids).

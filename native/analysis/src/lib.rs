@@ -3,7 +3,7 @@
 //! A [`Replay`] rebuilds each process's call stack, by the rules in `stack`, and tells an
 //! [`Observer`] of each call's start and end. [`Profile`], [`Paths`], [`Trees`] and [`Calls`] are
 //! such observers. It also adds up the samples that it passes, in [`Cpu`] and [`Leaders`].
-//! [`Memory`] needs no replay.
+//! [`Memory`] and [`requests`] need no replay.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +21,7 @@ mod paths;
 mod process;
 mod profile;
 mod replay;
+pub mod requests;
 mod stack;
 mod stack_update;
 mod statistics;

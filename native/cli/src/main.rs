@@ -12,6 +12,7 @@ mod output;
 mod print;
 mod processes;
 mod remote;
+mod requests;
 mod scope;
 mod stats;
 mod top;
@@ -28,6 +29,7 @@ use clap::{CommandFactory, Parser};
     version,
     before_help = "Examples:
   ferrotrace profile --node shop@host --load
+  ferrotrace follow --node shop@host --load 'shop:request/1' --slower-than 100ms
   ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms
   ferrotrace top run.ftr
@@ -79,6 +81,12 @@ enum Command {
   ferrotrace profile --node shop@host --load
   ferrotrace profile --node shop@host --max-time 30s -o shop.svg")]
     Profile(remote::profile::Arguments),
+    /// Where requests' time goes: each as one tree, across processes and nodes
+    #[command(before_help = "Examples:
+  ferrotrace follow --node shop@host --load 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1
+  ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call(%{request_path: \"/cart\"}, _)'
+  ferrotrace follow --node web@one --node db@two 'shop:request/1' --spec 'app(shop)' -o traces/")]
+    Follow(Box<remote::follow::Arguments>),
     /// How functions behave: counts and percentiles by argument, live or from files
     #[command(before_help = "Examples:
   ferrotrace stats --node shop@host --load 'ets:lookup(Table, _) -> show(Table), duration'
@@ -120,6 +128,7 @@ fn main() -> ExitCode {
         Command::Memory(arguments) => memory::run(&arguments, &mut out),
         Command::Processes(arguments) => processes::run(&arguments, &mut out),
         Command::Profile(arguments) => remote::profile::run(&arguments, &mut out),
+        Command::Follow(arguments) => remote::follow::run(&arguments, colour, &mut out),
         Command::Stats(arguments) => stats::run(&arguments, &mut out),
         Command::Export(arguments) => export::run(&arguments, &mut out),
         Command::Record(arguments) => remote::record(&arguments, &mut out),

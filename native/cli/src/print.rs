@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::{Calls, Lookahead, Only, Placement, Replay, Trees};
@@ -14,6 +15,7 @@ use jiff::tz::TimeZone;
 use crate::choice;
 use crate::filter::FilterFlags;
 use crate::input::{Events, Input, Next, warn};
+use crate::requests::{self, Found};
 
 /// The room for terms that stands for no limit.
 const WHOLE: usize = 16 << 20;
@@ -22,7 +24,7 @@ const WHOLE: usize = 16 << 20;
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
-    /// Draw each call with the calls inside it, and a server's work under its caller
+    /// Draw each call with the calls inside it, and a server's work under its caller; or each followed request
     #[arg(long)]
     tree: bool,
     /// Wait for more, also across a rotation, until the trace ends
@@ -55,11 +57,64 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
         arguments.around_trigger.is_none() || !input.files.iter().any(is_count),
         "write the count with an equals sign, as in --around-trigger=5"
     );
-    let zone = TimeZone::system();
-    let utc_offset = |wall| zone.to_offset(time::timestamp(wall)).seconds().into();
-    let layout = Layout { painter: Painter { colour, unicode: true }, utc_offset: &utc_offset };
-    let printer = Printer { arguments, filter: arguments.filter.filter(), layout };
-    if printer.draws_trees() { print_trees(&printer, out) } else { print_lines(&printer, out) }
+    let printer = Printer { arguments, filter: arguments.filter.filter(), layout: layout(colour) };
+    if !printer.draws_trees() {
+        print_lines(&printer, out)
+    } else if requests::are_followed(input)? {
+        print_requests(&printer, out)
+    } else {
+        print_trees(&printer, out)
+    }
+}
+
+/// What a `--width` means.
+pub fn room(width: usize) -> usize {
+    if width == 0 { WHOLE } else { width.min(WHOLE) }
+}
+
+/// For this terminal and its time zone.
+pub fn layout(colour: bool) -> Layout<'static> {
+    fn utc_offset(wall: i64) -> i64 {
+        static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+        ZONE.to_offset(time::timestamp(wall)).seconds().into()
+    }
+    Layout { painter: Painter { colour, unicode: true }, utc_offset: &utc_offset }
+}
+
+/// A request is shown whole if the filters admit any of it.
+fn print_requests(printer: &Printer, out: &mut impl Write) -> Result<()> {
+    let arguments = printer.arguments;
+    let events = arguments.input.open(false, !io::stdout().is_terminal())?;
+    let (only, mut start, mut any) = (arguments.slower_than.map(Only::SlowerThan), 0, false);
+    let events = requests::read(events, arguments.syntax, |found| {
+        let text = match found {
+            Found::Request(named, home) => {
+                let whole = || {
+                    layout(false).request(Wording { room: WHOLE, ..printer.wording(home) }, &named)
+                };
+                if !named.request.passes(only)
+                    || !printer.filter.admits_request(&named, start, whole)
+                {
+                    return Ok(());
+                }
+                any = true;
+                printer.layout.request(printer.wording(home), &named)
+            }
+            Found::Event(item) => {
+                start = item.start;
+                let is_notice = item.event.record().is_some_and(|(kind, _)| kind.is_context());
+                if !is_notice || !printer.filter.scope.admits(item) {
+                    return Ok(());
+                }
+                printer.render(item, &item.event.parts()?, &Placement::default())
+            }
+        };
+        Ok(out.write_all(text.as_bytes())?)
+    })?;
+    if !any {
+        warn("no such request to show; 'ferrotrace info' says how many were followed");
+    }
+    arguments.input.conclude(events)
 }
 
 fn print_lines(printer: &Printer, out: &mut impl Write) -> Result<()> {
@@ -130,8 +185,7 @@ impl Printer<'_> {
         let Arguments { input, width, syntax, tree, .. } = self.arguments;
         let usual = if self.draws_trees() { 72 } else { 200 };
         let width = width.unwrap_or(if input.json { 0 } else { usual });
-        let room = if width == 0 { WHOLE } else { width.min(WHOLE) };
-        Wording::new(*syntax, node, room, *tree)
+        Wording::new(*syntax, node, room(width), *tree)
     }
 
     fn admits(&self, item: &Item, placement: &Placement) -> bool {

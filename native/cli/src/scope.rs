@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use anyhow::Result;
 use ferrotrace_analysis::{Lookahead, Observer, Replay};
 use ferrotrace_views::Item;
+use ferrotrace_views::filter::Filter;
 use ferrotrace_views::scope::{Scope, bare_process};
 use ferrotrace_views::time::Moment;
 
@@ -43,6 +44,11 @@ impl TimeFlags {
 impl ScopeFlags {
     pub fn scope(&self) -> Scope {
         Scope { processes: self.pid.clone(), since: self.times.since, until: self.times.until }
+    }
+
+    /// A filter that goes by nothing else.
+    pub fn filter(&self) -> Filter {
+        Filter { scope: self.scope(), ..Filter::default() }
     }
 
     /// Shows `take` every event up to the scope's end, and whether it is in the scope.

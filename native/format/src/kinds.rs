@@ -63,6 +63,8 @@ named_enum! {
         SeqTrace = "seq_trace",
         Other = "other",
         Record = "ferrotrace",
+        Telemetry = "telemetry",
+        Log = "log",
     }
 }
 
@@ -126,6 +128,9 @@ named_enum! {
         Cpu = "cpu",
         Processes = "processes",
         Stats = "stats",
+        Request = "request",
+        RequestCut = "request_cut",
+        RequestEnd = "request_end",
     }
 }
 

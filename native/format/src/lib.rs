@@ -14,6 +14,7 @@ mod deframer;
 mod event;
 pub mod external;
 mod files;
+pub mod follow;
 mod frame;
 mod kinds;
 mod meta;

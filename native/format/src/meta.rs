@@ -55,6 +55,8 @@ pub struct Meta {
     pub managed: bool,
     /// Whether the header has `call_tree`.
     pub call_tree: bool,
+    /// Whether the header has `follow`.
+    pub follows: bool,
     names: HashMap<Arc<Id>, Keyed>,
 }
 
@@ -68,6 +70,7 @@ impl Meta {
                     trace.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0);
                 self.managed = self.header.contains_key("spec");
                 self.call_tree = self.header.contains_key("call_tree");
+                self.follows = self.header.contains_key("follow");
             }
             FrameKind::End => self.end = Some(decode(payload)?),
             FrameKind::Totals => self.totals = decode(payload)?,

@@ -1,6 +1,7 @@
 //! The `erl_tracer` callbacks, as raw entries: Rustler's wrapper would add a tenth to each event.
 //!
-//! A small integer as the state names a recorder; anything else is forwarded to.
+//! A small integer as the state names a recorder, and its negation that recorder's entry function.
+//! Anything else is forwarded to.
 //!
 //! They run in the traced process, under the VM's locks, on normal and dirty schedulers. They
 //! never wait for Ferrotrace's other threads, raise or unwind.
@@ -19,7 +20,7 @@ use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 use crate::event::Event;
 use crate::record::REGISTRY;
 use crate::term::{Env, Term};
-use crate::{atoms, forward, record, spared};
+use crate::{atoms, following, forward, record, spared};
 
 /// What a tracer says to an event.
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
     let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 3]>()) };
     match arguments[1].small() {
         Some(id) if REGISTRY.wants_all(id as u64) => prepared(&TRACE),
-        Some(id) => ask_recorder(id as u64, arguments),
+        Some(id) => ask_recorder(id, arguments),
         None => ask_receiver(env, arguments),
     }
 }
@@ -70,8 +71,11 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
 // These are `extern "C"` so that the entries can jump to them, knowing that they do not unwind.
 
 #[inline(never)]
-extern "C" fn ask_recorder(id: u64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
-    answer(tag, tracee, || record::enabled(id, tag, tracee))
+extern "C" fn ask_recorder(state: i64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
+    answer(tag, tracee, || match state {
+        0.. => record::enabled(state as u64, tag, tracee),
+        _ => following::enabled(state.unsigned_abs(), tag, tracee),
+    })
 }
 
 #[inline(never)]
@@ -98,8 +102,9 @@ unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTer
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 5]>()) };
     match arguments[1].small() {
-        Some(id) if !REGISTRY.is_looking(id as u64) => prepared(&OK),
-        Some(id) => to_recorder(env, id as u64, arguments),
+        Some(id) if REGISTRY.is_looking(id as u64) => to_recorder(env, id as u64, arguments),
+        Some(0..) => prepared(&OK),
+        Some(state) => to_entry(env, state.unsigned_abs(), arguments),
         None => to_receiver(env, arguments),
     }
 }
@@ -107,6 +112,11 @@ unsafe extern "C" fn trace(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifTer
 #[inline(never)]
 extern "C" fn to_recorder<'a>(env: Env<'a>, id: u64, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
     take(arguments, |_, event| record::trace(env, id, event, REGISTRY.status(id)?))
+}
+
+#[inline(never)]
+extern "C" fn to_entry<'a>(env: Env<'a>, id: u64, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
+    take(arguments, |_, event| record::trace_entry(env, id, event))
 }
 
 #[inline(never)]

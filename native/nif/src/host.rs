@@ -4,13 +4,14 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use ferrotrace_format::{FunctionKey, Namer, Word};
-use ferrotrace_recorder::{Host, Notice, TriggerSet};
-use rustler::{Encoder, LocalPid, OwnedEnv};
+use ferrotrace_recorder::{Host, Notice, Requests, TriggerSet};
+use rustler::{Atom, Encoder, LocalPid, OwnedEnv};
 
 use crate::atoms;
 use crate::matcher::Clauses;
 use crate::node::Node;
 use crate::posix::read_clock;
+use crate::secrets::Secrets;
 use crate::term::{self, Constants, Env, Term};
 
 /// The part of a trigger's condition that is about terms.
@@ -47,8 +48,12 @@ pub struct Vm {
     pub sampled: bool,
     /// Lowered for a moment while patterns are muted, and never above the option.
     pub max_term_bytes: AtomicUsize,
-    pub redact: Constants,
+    pub secrets: Option<Secrets>,
     pub triggers: Vec<TriggerTerms>,
+    /// For a trace that follows requests.
+    pub requests: Option<Requests>,
+    /// Each leads through nested maps to a value in the metadata of a `telemetry` event.
+    pub telemetry_keys: Vec<Vec<Atom>>,
 }
 
 impl Vm {

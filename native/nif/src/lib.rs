@@ -13,6 +13,7 @@ mod batch;
 mod callbacks;
 mod control;
 mod event;
+mod following;
 mod forward;
 mod fun_names;
 mod host;
@@ -26,11 +27,13 @@ mod printing;
 mod profiling;
 mod reading;
 mod record;
+mod reported;
 mod resource;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sampler;
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 mod sampler_absent;
+mod secrets;
 mod seen;
 mod settings;
 mod source;

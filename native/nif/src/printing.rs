@@ -9,8 +9,10 @@ use std::collections::{HashMap, HashSet};
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{Calls, Lookahead, Only, Placement};
 use ferrotrace_format::{Event, Id, Kind, Malformed, Meta, Parts, RecordKind, Term, external};
+use ferrotrace_views::requests::Named;
 use ferrotrace_views::{Colour, Layout, Line, Painter, Records, Structs, Syntax, Wording, Writer};
 use rustler::{Error, NifMap, NifResult, NifTaggedEnum};
 
@@ -32,6 +34,11 @@ impl Style {
     fn wording(self, node: &str) -> Wording<'_> {
         let syntax = if self.elixir { Syntax::Elixir } else { Syntax::Erlang };
         Wording::new(syntax, node, self.width, self.tree)
+    }
+
+    /// A row of a request has a message and its answer, and notes beside them.
+    fn for_requests(self) -> Self {
+        Style { width: self.width.div_ceil(3), ..self }
     }
 
     fn layout(self) -> Layout<'static> {
@@ -75,8 +82,13 @@ pub enum Answer {
     Unknown,
 }
 
-/// An event that waits for the answers.
-struct Pending {
+/// What waits for the answers.
+enum Pending {
+    Event(Box<PendingEvent>),
+    Request(Box<Named>),
+}
+
+struct PendingEvent {
     time: i64,
     wall_time: Option<i64>,
     kind: Kind,
@@ -90,7 +102,10 @@ struct Pending {
 
 pub struct Printing {
     style: Style,
+    only: Option<Only>,
     calls: Calls,
+    /// With `tree`, a trace that follows requests is shown as those.
+    pub requests: Requests,
     /// Whether the events are happening now, so that the node knows its processes' names.
     is_live: bool,
     /// The node whose pids are written without its name. It is known from the first event on.
@@ -112,7 +127,9 @@ impl Printing {
         };
         Printing {
             style,
+            only,
             calls: Calls::new(only, lookahead),
+            requests: Requests::default(),
             is_live,
             home: None,
             records: Records::default(),
@@ -125,10 +142,16 @@ impl Printing {
 
     /// Adds an event to the batch. False if it is not shown.
     pub fn take(&mut self, event: &Event, meta: &Meta) -> Result<bool, Malformed> {
+        if self.style.tree && meta.follows {
+            self.requests.take(event, meta);
+            if !event.record().is_some_and(|(kind, _)| kind.is_context()) {
+                return Ok(false);
+            }
+        }
         let placement = self.calls.place(event, meta);
         let is_indentation = self.style.tree && event.kind == Kind::ReturnTo;
         let Some(placement) = placement.filter(|_| !is_indentation) else { return Ok(false) };
-        let pending = Pending {
+        let pending = PendingEvent {
             time: event.time,
             wall_time: meta.offset.map(|offset| event.time.saturating_add(offset)),
             kind: event.kind,
@@ -139,20 +162,48 @@ impl Printing {
             placement,
         };
         self.ask_about(&pending);
-        self.pending.push(pending);
+        self.pending.push(Pending::Event(pending.into()));
         Ok(true)
     }
 
-    fn ask_about(&mut self, event: &Pending) {
+    /// Adds the requests that are finished to the batch, and says how many steps they have.
+    pub fn take_requests(&mut self, metas: &[&Meta]) -> usize {
+        let (only, mut steps) = (self.only, 0);
+        for request in
+            std::mem::take(&mut self.requests.ready).into_iter().filter(|one| one.passes(only))
+        {
+            let named = Named::new(request, metas, self.style.wording("").writer.syntax);
+            let layout = self.style.layout();
+            self.ask_about_terms(
+                Some(&named.request.function.module),
+                self.style.for_requests(),
+                |wording| {
+                    layout.request(wording, &named);
+                },
+            );
+            steps += named.request.steps.len();
+            self.pending.push(Pending::Request(named.into()));
+        }
+        steps
+    }
+
+    fn ask_about(&mut self, event: &PendingEvent) {
         if let Some(tracee) = &event.tracee
             && self.is_live
             && self.asked_names.insert(tracee.clone())
         {
             self.questions.push(Question::Name(tracee.clone()));
         }
-        if self.style.elixir {
-            self.ask_about_structs(event);
-        } else if let Some(module) = &event.module
+        self.ask_about_terms(event.module.as_ref(), self.style, |wording| {
+            wording.event(event.kind, &event.parts, &event.placement);
+        });
+    }
+
+    /// `word` puts the terms into words, and `module` is where their records are looked for.
+    fn ask_about_terms(&mut self, module: Option<&Arc<str>>, style: Style, word: impl Fn(Wording)) {
+        if style.elixir {
+            self.ask_about_structs(style, word);
+        } else if let Some(module) = module
             && self.asked_modules.len() < MAX_MODULES
             && self.asked_modules.insert(module.clone())
         {
@@ -160,8 +211,8 @@ impl Printing {
         }
     }
 
-    /// Words the event once with no answers, to find the structs that are within its width.
-    fn ask_about_structs(&mut self, event: &Pending) {
+    /// Words the terms once with no answers, to find the structs that are within the width.
+    fn ask_about_structs(&mut self, style: Style, word: impl Fn(Wording)) {
         let found = RefCell::new(Vec::new());
         let note = |term: &Term| {
             if !found.borrow().contains(term) {
@@ -169,9 +220,9 @@ impl Printing {
             }
             None
         };
-        let mut wording = self.style.wording("");
+        let mut wording = style.wording("");
         wording.writer.structs = Structs::Inspected(&note);
-        wording.event(event.kind, &event.parts, &event.placement);
+        word(wording);
         self.questions.extend(found.take().into_iter().map(Question::Struct));
     }
 
@@ -210,14 +261,28 @@ impl Printing {
         self.asked_names.clear();
         let inspected = |term: &Term| structs.get(&key(term)).cloned();
         let wording = self.style.wording(self.home.as_deref().unwrap_or_default());
-        let line = |event: Pending| {
+        let line = |pending: Pending| {
+            let module = match &pending {
+                Pending::Event(event) => event.module.as_deref().unwrap_or_default(),
+                Pending::Request(named) => &named.request.function.module,
+            };
             let writer = if self.style.elixir {
                 Writer { structs: Structs::Inspected(&inspected), ..wording.writer }
             } else {
-                let module = event.module.as_deref().unwrap_or_default();
                 Writer { records: Some((&self.records, module)), ..wording.writer }
             };
-            let Pending { wall_time, kind, parts, placement, .. } = &event;
+            let event = match &pending {
+                Pending::Event(event) => event,
+                Pending::Request(named) => {
+                    let wording =
+                        Wording { writer, room: self.style.for_requests().width, ..wording };
+                    return (
+                        self.style.layout().request(wording, named),
+                        Some(named.request.entry().start),
+                    );
+                }
+            };
+            let PendingEvent { wall_time, kind, parts, placement, .. } = &**event;
             let tracee = event.tracee.as_deref();
             let name =
                 tracee.and_then(|id| names.get(id)).or(event.name.as_ref()).map(|name| &**name);

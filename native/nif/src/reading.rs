@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{Lookahead, Profile, Replay};
 use ferrotrace_format::{Event, Kind, Malformed, Meta, Problem, Step};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
@@ -21,13 +22,16 @@ const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 100_000;
 /// So many events of a run that is only added up take about as long as one step.
 const RUN_STEP: usize = 16;
+/// What a step of a request counts for in a batch.
+const STEP_BYTES: usize = 100;
 const MAX_PROBLEMS: usize = 20;
 
-/// What a reader gives: events as they are, lines to print, or only a profile at the end.
+/// What a reader gives: events as they are, requests, lines to print, or only a profile at the end.
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 enum View {
     Plain,
+    Requests,
     Lines(Style, Shown),
     Profile(Report),
 }
@@ -35,6 +39,7 @@ enum View {
 enum Fold {
     /// With the latest batch.
     Plain(Vec<Encoded>),
+    Requests(Box<Requests>, Vec<Encoded>),
     Lines(Box<Printing>),
     Profile(Box<Replay<Profile>>, Report),
 }
@@ -114,7 +119,7 @@ fn reader_lines<'a>(
 ) -> NifResult<Term<'a>> {
     with_reading((env, handle, 0), |reading| match &mut reading.fold {
         Fold::Lines(printing) => Ok(printing.lines(answers)),
-        Fold::Plain(_) | Fold::Profile(..) => Ok(Vec::new()),
+        Fold::Plain(_) | Fold::Requests(..) | Fold::Profile(..) => Ok(Vec::new()),
     })
 }
 
@@ -141,6 +146,7 @@ impl Reading {
         let lookahead = || Lookahead::of(&paths).map_err(failed);
         let fold = match view {
             View::Plain => Fold::Plain(Vec::new()),
+            View::Requests => Fold::Requests(Box::default(), Vec::new()),
             View::Lines(style, shown) => {
                 let is_live = matches!(origin, Origin::Live(..));
                 Fold::Lines(Printing::new(style, shown, lookahead()?, is_live).into())
@@ -175,6 +181,7 @@ impl Reading {
                 Step::NeedInput => next = atoms::wait(),
                 Step::End => next = atoms::done(),
             }
+            bytes += self.take_requests(next == atoms::done());
         }
         if let (Fold::Profile(replay, report), true) = (&mut self.fold, next == atoms::done()) {
             let result = report.result(env, replay, &self.source.metas(), &mut self.builder);
@@ -208,6 +215,32 @@ impl Reading {
         taken
     }
 
+    /// Adds the requests that are finished to the batch, and gives roughly their size.
+    fn take_requests(&mut self, is_over: bool) -> usize {
+        let requests = match &mut self.fold {
+            Fold::Requests(requests, _) => requests,
+            Fold::Lines(printing) => &mut printing.requests,
+            Fold::Plain(_) | Fold::Profile(..) => return 0,
+        };
+        if is_over {
+            requests.finish();
+        }
+        if requests.ready.is_empty() {
+            return 0;
+        }
+        match &mut self.fold {
+            Fold::Requests(requests, batch) => {
+                let first = batch.len();
+                batch.extend(
+                    requests.ready.drain(..).map(|request| Encoded::from(request.to_term())),
+                );
+                batch[first..].iter().map(|encoded| encoded.bytes.len()).sum()
+            }
+            Fold::Lines(printing) => STEP_BYTES * printing.take_requests(&self.source.metas()),
+            Fold::Plain(_) | Fold::Profile(..) => 0,
+        }
+    }
+
     fn report(&mut self, problem: Problem) {
         if self.problems.len() < MAX_PROBLEMS {
             self.problems.push(problem);
@@ -226,8 +259,16 @@ impl Reading {
                 batch.push(encoded);
                 Ok(Some(size))
             }
+            Fold::Requests(requests, _) => {
+                if !requests.is_expecting() {
+                    requests.expect(&self.source.metas());
+                }
+                requests.take(&event, meta);
+                Ok(None)
+            }
             Fold::Lines(printing) => {
                 if printing.home.is_none() {
+                    printing.requests.expect(&self.source.metas());
                     printing.home = Some(
                         ferrotrace_views::Origin::new(&event, meta, &self.source.metas()).home,
                     );
@@ -242,7 +283,7 @@ impl Reading {
     fn terms<'a>(&mut self, env: Env<'a>) -> Result<Vec<Term<'a>>, TablesFull> {
         let mut terms = Vec::new();
         match &mut self.fold {
-            Fold::Plain(batch) => {
+            Fold::Plain(batch) | Fold::Requests(_, batch) => {
                 for event in std::mem::take(batch) {
                     match self.builder.build(env, &event)? {
                         Some(term) => terms.push(term),

@@ -18,6 +18,7 @@ use crate::plain_call::PlainCall;
 use crate::seen::Seen;
 use crate::term::{Env, Term};
 use crate::walker::Walker;
+use crate::{following, reported};
 
 pub static REGISTRY: Registry<Vm> = Registry::new();
 
@@ -70,6 +71,16 @@ pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Opt
     })
 }
 
+/// The same for an event of the entry function, whose end is the end of a request.
+#[cold]
+pub fn trace_entry<'a>(env: Env<'a>, id: u64, event: Event<'a>) -> Option<()> {
+    trace(env, id, event, REGISTRY.status(id)?);
+    let kind = Some(kind_of(event.tag))
+        .filter(|kind| matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom))?;
+    let process = event.tracee.tracee()?;
+    REGISTRY.enter(id, |lane| following::finish(lane, process, kind))
+}
+
 /// `stopwatch` is there if this event is being timed.
 #[inline(never)]
 fn trace_any<'a>(
@@ -82,7 +93,12 @@ fn trace_any<'a>(
     let mut seen = Seen::new(env, event, kind, lane.host());
     if status.is_muffled() {
         follow_frames(lane, &seen);
-    } else if !is_about_own_process(&seen, status) {
+    } else if !is_about_own_process(&seen, status)
+        && (lane.host().requests.is_none() || following::sift(env, lane, &mut seen, status))
+    {
+        if let Some(arguments) = seen.reported.filter(|_| seen.bits & bits::TELEMETRY != 0) {
+            reported::telemetry(env, lane, (seen.tracee, status), arguments);
+        }
         take(env, lane, &mut seen, status.is_suspended());
     }
     if let Some(stopwatch) = stopwatch {

@@ -54,6 +54,10 @@ pub struct Seen<'a> {
     /// The list of `show(…)`, and the value of `sum(…)`.
     pub shown: Option<Term<'a>>,
     addend: Option<Term<'a>>,
+    /// The label of the process's `seq_trace` token, for a call that counts only inside a request.
+    pub label: Option<Term<'a>>,
+    /// The arguments of a call that has [`bits::TELEMETRY`], whatever the detail.
+    pub reported: Option<Term<'a>>,
     /// For a return: whether its result is left out.
     pub is_brief: bool,
 }
@@ -81,6 +85,8 @@ impl<'a> Seen<'a> {
             stack: None,
             shown: None,
             addend: None,
+            label: None,
+            reported: None,
             is_brief: false,
         };
         if let (Call, Some(result)) = (kind, seen.match_result) {
@@ -90,13 +96,16 @@ impl<'a> Seen<'a> {
     }
 
     /// Ferrotrace's own match specs give `Bits`, a caller, or `{Bits, Message, Caller, Stack}`, perhaps
-    /// followed by `Shown` and `[Addend]`. In these `true` stands for nothing.
+    /// followed by `Shown` and `[Addend]`, and then by `Label` and `Arguments`. In these `true` stands for nothing.
     fn read_match_result(&mut self, result: Term<'a>, vm: &Vm) {
         let present = |term: Term<'a>| Some(term).filter(|term| !term.is(atoms::true_()));
         match (result.small(), self.env.tuple(result)) {
             (Some(bits), _) if vm.managed => (self.bits, self.match_result) = (bits as u32, None),
             (_, Some(&[bits, message, from, stack, ref chosen @ ..])) if vm.managed => {
-                if let &[shown, addend] = chosen {
+                if let &[_, _, label, arguments] = chosen {
+                    (self.label, self.reported) = (present(label), present(arguments));
+                }
+                if let &[shown, addend, ..] = chosen {
                     (self.shown, self.addend) =
                         (present(shown), self.env.cell(addend).map(|(only, _)| only));
                     self.arguments = self.arguments.filter(|_| self.shown.is_none());
@@ -175,6 +184,7 @@ impl<'a> Seen<'a> {
         block.begin(self.kind, self.tracee, time, fields);
         Walker::run(self.env, block, vm, |walker| {
             match self.kind {
+                Kind::SeqTrace if vm.requests.is_some() => walker.outline(self.event.tracee),
                 Kind::SeqTrace => walker.data(self.event.tracee),
                 Kind::Other => walker.outline(self.event.tag),
                 _ => {}

@@ -1,14 +1,19 @@
 //! A recorder's settings, as `ferrotrace_recorder` sends them: checked, defaulted, `nil` for absent.
 
+use ferrotrace_format::Kind;
 use ferrotrace_recorder::{
-    Condition, Config, Detail, FileConfig, Gate, Rate, Rotation, Selection, Trigger,
+    Condition, Config, Detail, FileConfig, Gate, Rate, Requests, Rotation, Selection, Trigger,
+    Wanted,
 };
 use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEnum, Term};
 
+use crate::atoms;
 use crate::host::{Test, TriggerTerms, Vm};
 use crate::matcher::Clauses;
 use crate::posix::NativePath;
+use crate::printing::Shown;
 use crate::record::kind_of;
+use crate::secrets::Secrets;
 use crate::term::{self, Constants};
 use crate::walker::SAMPLE_BYTES;
 
@@ -23,6 +28,7 @@ pub struct Settings<'a> {
     buffer: usize,
     max_term_bytes: usize,
     redact: Vec<Term<'a>>,
+    secret_endings: Vec<String>,
     suspended: bool,
     max_events: Option<u64>,
     max_rate: Option<(u64, u64)>,
@@ -35,6 +41,9 @@ pub struct Settings<'a> {
     sampled: bool,
     hidden: Option<Vec<Term<'a>>>,
     within: bool,
+    /// For a trace that follows requests: those that count towards `max_requests`.
+    follows: Option<Shown>,
+    telemetry_keys: Vec<Vec<Atom>>,
     triggers: Vec<TriggerSettings<'a>>,
     selection: SelectionSettings,
 }
@@ -50,8 +59,19 @@ pub struct SelectionSettings {
 
 impl From<SelectionSettings> for Selection {
     fn from(SelectionSettings { metered, frames, unrecorded }: SelectionSettings) -> Self {
-        let unrecorded = unrecorded.into_iter().map(|tag| kind_of(tag.into())).collect();
+        let kind = |tag: Atom| if tag == atoms::log() { Kind::Log } else { kind_of(tag.into()) };
+        let unrecorded = unrecorded.into_iter().map(kind).collect();
         Selection { metered, frames, unrecorded }
+    }
+}
+
+impl From<Shown> for Wanted {
+    fn from(shown: Shown) -> Self {
+        match shown {
+            Shown::All => Wanted::All,
+            Shown::SlowerThan(limit) => Wanted::SlowerThan(limit),
+            Shown::Exceptions => Wanted::Exceptions,
+        }
     }
 }
 
@@ -195,6 +215,7 @@ impl Settings<'_> {
             triggers,
             selection: self.selection.into(),
         };
+        let keys = self.redact.into_iter().map(Into::into).collect();
         let vm = Vm {
             process,
             node: self.node.into(),
@@ -202,8 +223,10 @@ impl Settings<'_> {
             sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,
             max_term_bytes: self.max_term_bytes.into(),
-            redact: Constants::new(self.redact.into_iter().map(Into::into)),
+            secrets: Secrets::new(keys, self.secret_endings),
             triggers: trigger_terms,
+            requests: self.follows.map(|shown| Requests::new(shown.into())),
+            telemetry_keys: self.telemetry_keys,
         };
         Ok((config, vm))
     }

@@ -1,7 +1,7 @@
 //! The NIFs through which Erlang code writes records, and hits the triggers that no event hits.
 
 use ferrotrace_format::{Fields, Kind, RecordKind, Word};
-use ferrotrace_recorder::{Lane, Sighting, Status, TriggerSet};
+use ferrotrace_recorder::{Lane, Sighting, Status, Traffic, TriggerSet};
 use rustler::{Atom, Encoder, Env, Error, NifResult, Term};
 
 use crate::control::{Handle, tracee};
@@ -9,7 +9,10 @@ use crate::host::{Test, Vm};
 use crate::notes::{self, Cause, note_firing};
 use crate::record::REGISTRY;
 use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
-use crate::{atoms, term};
+use crate::{atoms, following, reported, term};
+
+/// The severity of the mildest log events that are recorded.
+const WARNING: u8 = 4;
 
 /// Runs `work` in a lane, with the time, unless the recorder is held or keeps nothing.
 fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
@@ -136,14 +139,25 @@ fn recorder_hit<'a>(
     is_heard
 }
 
+/// `event` is `#{level, msg}`, and `label` is that of the logging process's `seq_trace` token.
 #[rustler::nif]
-fn log<'a>(env: Env<'a>, severity: u8, logger: Term<'a>, message: Term<'a>) -> Atom {
+fn log<'a>(env: Env<'a>, severity: u8, logger: Term<'a>, event: Term<'a>, label: Term<'a>) -> Atom {
+    let (process, event) = (tracee(logger), term::Term::from(event));
     for id in REGISTRY.running() {
         in_lane(id, |lane, time| {
             let approved =
                 lane.host().approved(|test| matches!(test, Test::Log(least) if severity <= *least));
             if approved != 0 {
-                hit(env, lane, (tracee(logger), time), approved, Cause::Log(message.into()));
+                hit(env, lane, (process, time), approved, Cause::Log(event));
+            }
+            let env = term::Env::from(env);
+            let parts = env.map_get(event, atoms::level()).zip(env.map_get(event, atoms::msg()));
+            if let Some((status, parts)) = REGISTRY.status(id).zip(parts)
+                && severity <= WARNING
+                && !lane.passes_over(Kind::Log, |_| 0)
+                && following::is_inside(env, lane, process, Some(label.into()), Traffic::None)
+            {
+                reported::log(env, lane, (process, status), parts);
             }
         });
     }

@@ -13,6 +13,7 @@ use once_cell::sync::OnceCell;
 use crate::fun_names;
 use crate::host::Vm;
 use crate::node::Node;
+use crate::secrets::Secrets;
 use crate::term::heap::Direct;
 use crate::term::{self, Boxed, Constants, Env, Term};
 
@@ -48,7 +49,7 @@ pub struct Walker<'a, 'b> {
     env: Env<'a>,
     pub block: &'b mut BlockWriter,
     node: &'b Node,
-    redact: &'b [Term<'b>],
+    secrets: Option<&'b Secrets>,
     minimal: bool,
     /// The block's size at which the budget is spent. An element is begun only below it. It comes
     /// down for whatever costs more than the bytes that it takes.
@@ -84,7 +85,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             symbol_limit: block.symbol_limit(),
             block,
             node: &vm.node,
-            redact: vm.redact.terms(),
+            secrets: vm.secrets.as_ref(),
             minimal: vm.minimal,
             limit,
             ran_out: false,
@@ -106,6 +107,15 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline]
     pub fn data(&mut self, term: Term<'a>) {
         if self.minimal { self.block.cut(CutKind::Term, b"") } else { self.part(term) }
+    }
+
+    /// A map of the traced program's terms.
+    pub fn data_map(&mut self, keys: &[Term<'a>], values: &[Term<'a>]) {
+        if self.minimal {
+            self.block.cut(CutKind::Term, b"")
+        } else {
+            self.small_map(keys, values, 1)
+        }
     }
 
     /// `{M, F, Arguments}`, for a function's symbol and the list of its arguments.
@@ -134,7 +144,7 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     /// The data of one of Ferrotrace's own records, which neither a small budget nor `redact` spoils.
     pub fn own(&mut self, term: Term<'a>, allowance: usize) {
-        self.redact = &[];
+        self.secrets = None;
         self.set_left(self.left().max(allowance as isize));
         self.part(term);
     }
@@ -249,8 +259,11 @@ impl<'a, 'b> Walker<'a, 'b> {
     }
 
     #[inline(always)]
-    fn is_secret(&self, key: Term) -> bool {
-        self.redact.iter().any(|secret| key.is_identical(*secret))
+    fn is_secret(&self, key: Term<'a>) -> bool {
+        // Once the VM has had to copy a binary, no other is read, and so any may be a secret's key.
+        self.secrets.is_some_and(|secrets| {
+            self.copied && self.env.is_binary(key) || secrets.has(self.env, key)
+        })
     }
 
     #[cold]

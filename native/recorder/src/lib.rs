@@ -13,7 +13,8 @@
 //! Each part uses only those listed before it:
 //!
 //! 1. `host`, `handle`, `status` and their like: the VM, and the few controls that all parts share.
-//! 2. `triggers`: which triggers an event fires, and whether it is recorded. And `statistics`.
+//! 2. `triggers`: which triggers an event fires, and whether it is recorded. And `statistics` and
+//!    `requests`.
 //! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
 //! 5. `feed`, `drain`, `recorder` and `registry`, which put these together.
@@ -31,6 +32,7 @@ mod host;
 mod reason;
 mod recorder;
 mod registry;
+mod requests;
 mod sink;
 mod statistics;
 mod stats;
@@ -45,6 +47,7 @@ pub use host::{Host, Notice};
 pub use reason::Reason;
 pub use recorder::Recorder;
 pub use registry::Registry;
+pub use requests::{Bound, Entrance, Requests, Review, Traffic, Wanted};
 pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
 pub use statistics::{Addend, Counting, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};

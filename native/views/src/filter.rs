@@ -1,10 +1,12 @@
 //! Which events a view shows. Gaps and triggers are shown whichever process or function is asked for.
 
+use ferrotrace_analysis::requests::{Action, Request, Step};
 use ferrotrace_format::{Class, Event, Function, Kind, RecordKind};
 use globset::{Glob, GlobMatcher};
 use regex::Regex;
 
 use crate::item::Item;
+use crate::requests::Named;
 use crate::scope::Scope;
 
 /// A name for some events.
@@ -93,6 +95,17 @@ impl Filter {
         !self.scope.is_early(item)
             && (self.tags.is_empty() || self.tags.iter().any(|tag| tag.covers(&item.event, record)))
             && (record.is_some_and(RecordKind::is_context) || self.admits_subject(item))
+            && self.admits_text(text)
+    }
+
+    /// Whether a request began in the scope's time, and has one of its processes and one of the functions.
+    /// `start` is that of the traces.
+    pub fn admits_request(&self, named: &Named, start: i64, text: impl FnOnce() -> String) -> bool {
+        let Request { steps, processes, .. } = &named.request;
+        let is_named = |step: &Step| matches!(&step.action, Action::Call { function, .. } if names(&self.functions, function));
+        self.scope.has_time(steps[0].start, start)
+            && processes.iter().any(|process| self.scope.has_id(process, named.name(process)))
+            && (self.functions.is_empty() || steps.iter().any(is_named))
             && self.admits_text(text)
     }
 

@@ -23,10 +23,18 @@ pub struct Traces<'a> {
     pub is_complete: bool,
 }
 
+struct ByKind([u64; Kind::ALL.len()]);
+
+impl Default for ByKind {
+    fn default() -> Self {
+        ByKind([0; Kind::ALL.len()])
+    }
+}
+
 /// Counts of the events so far.
 #[derive(Default)]
 pub struct Census {
-    by_kind: [u64; Kind::ALL.len()],
+    by_kind: ByKind,
     records: BTreeMap<String, u64>,
     dropped: u64,
     /// Offset, count and cause.
@@ -44,7 +52,7 @@ impl Census {
         self.span.get_or_insert((time, time)).1 = time;
         self.lacks_clock |= item.known_wall_time().is_none();
         if event.kind != Kind::Record {
-            self.by_kind[event.kind as usize] += 1;
+            self.by_kind.0[event.kind as usize] += 1;
             return;
         }
         // By the name, which may be one that only a later release knows.
@@ -64,7 +72,11 @@ impl Census {
 
     fn counts(&self) -> Vec<(&'static str, u64)> {
         let mut counts = Vec::from_iter(
-            Kind::ALL.map(Kind::name).into_iter().zip(self.by_kind).filter(|(_, count)| *count > 0),
+            Kind::ALL
+                .map(Kind::name)
+                .into_iter()
+                .zip(self.by_kind.0)
+                .filter(|(_, count)| *count > 0),
         );
         counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         counts
@@ -103,7 +115,7 @@ pub fn as_json(census: &Census, traces: &Traces) -> Value {
         .iter()
         .map(|(offset, count, cause)| json!({"offset_ns": offset, "count": count, "cause": cause}));
     json!({
-        "events": census.by_kind.iter().sum::<u64>(),
+        "events": census.by_kind.0.iter().sum::<u64>(),
         "dropped": census.dropped,
         "complete": traces.is_complete,
         "first": census.span.filter(|_| !census.lacks_clock).map(|(first, _)| timestamp(first).to_string()),
@@ -156,7 +168,7 @@ pub fn as_text(census: &Census, traces: &Traces) -> Vec<String> {
         };
         rows.push(("span", format!("{} from {start}", duration(last.saturating_sub(first)))));
     }
-    rows.push(("events", census.by_kind.iter().sum::<u64>().to_string()));
+    rows.push(("events", census.by_kind.0.iter().sum::<u64>().to_string()));
     rows.extend(census.counts().into_iter().map(|(name, count)| count_row(name, count)));
     rows.extend(
         (!census.records.is_empty())

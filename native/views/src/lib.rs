@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod branch;
 mod caveats;
 pub mod family;
 mod item;
@@ -13,6 +14,8 @@ mod line;
 pub mod memory;
 mod paint;
 mod records;
+mod reported;
+pub mod requests;
 pub mod samples;
 mod spelling;
 mod stats;
@@ -27,6 +30,8 @@ pub mod filter;
 pub mod info;
 #[cfg(feature = "full")]
 pub mod json;
+#[cfg(feature = "full")]
+pub mod request_json;
 #[cfg(feature = "full")]
 pub mod scope;
 #[cfg(feature = "full")]

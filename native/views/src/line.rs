@@ -62,6 +62,12 @@ impl<'a> Wording<'a> {
             (Kind::SendToNonExistingProcess, Some(to)) => {
                 format!("send {} (dead) {}", self.term(to), self.term(message))
             }
+            (Kind::Log, Some(text)) => format!("log {}", self.log(message, text)),
+            (Kind::Telemetry, Some(data)) => {
+                let (measurements, metadata) = (data.get("measurements"), data.get("metadata"));
+                let event = self.telemetry(message, metadata.unwrap_or(data));
+                format!("telemetry {event}  {}", self.term(measurements.unwrap_or(data)))
+            }
             (Kind::Spawn | Kind::Spawned, Some(call)) => {
                 format!("{tag} {} {}", self.term(message), self.function(call))
             }
@@ -209,6 +215,11 @@ impl<'a> Wording<'a> {
             RecordKind::Processes => {
                 format!("measured {} of {} processes", field("scanned")?, field("total")?)
             }
+            RecordKind::Request => format!("follows a request of {}", field("pid")?),
+            RecordKind::RequestCut => {
+                format!("cut the request of {} short ({})", field("pid")?, field("cause")?)
+            }
+            RecordKind::RequestEnd => format!("the request of {} is over", field("pid")?),
             RecordKind::Mark | RecordKind::Stats => return None,
         })
     }

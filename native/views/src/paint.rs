@@ -48,6 +48,8 @@ fn push_latin1(character: char, out: &mut String) {
     match character {
         ..='ÿ' => out.push(character),
         '…' => out.push_str("..."),
+        '├' | '│' => out.push('|'),
+        '└' => out.push('`'),
         _ => _ = write!(out, "\\x{{{:X}}}", u32::from(character)),
     }
 }

@@ -55,13 +55,28 @@ impl Scope {
 
     /// A pid may be written with or without its node.
     pub fn is_about(&self, id: &Id, meta: &Meta) -> bool {
+        self.processes.is_empty() || self.names(id, meta.process(id, "name"), meta.node())
+    }
+
+    /// The same for a process of any node, given its name.
+    pub fn has_id(&self, id: &Id, name: Option<&str>) -> bool {
+        self.processes.is_empty() || self.names(id, name, &id.node)
+    }
+
+    fn names(&self, id: &Id, name: Option<&str>, home: &str) -> bool {
         let is_process = |wanted: &String| {
-            let name = meta.process(id, "name").map(|name| name.trim_start_matches("Elixir."));
-            let node = if wanted.contains('@') { "" } else { meta.node() };
+            let name = name.map(|name| name.trim_start_matches("Elixir."));
+            let node = if wanted.contains('@') { "" } else { home };
             name == Some(wanted.trim_start_matches("Elixir."))
                 || bare_process(&Spelling { syntax: Syntax::Erlang, node }.id(id)) == *wanted
         };
-        self.processes.is_empty() || self.processes.iter().any(is_process)
+        self.processes.iter().any(is_process)
+    }
+
+    /// Whether it has this wall time, in traces that began at `start`.
+    pub fn has_time(&self, time: i64, start: i64) -> bool {
+        self.since.is_none_or(|since| time >= since.wall_time(start))
+            && self.until.is_none_or(|until| time <= until.wall_time(start))
     }
 
     /// Records about no process, other than CPU samples, count whoever is asked for. A mute counts

@@ -1,7 +1,8 @@
-//! `ferrotrace record`, `profile`, `snapshot` and `status`: the commands that connect to running nodes.
+//! `ferrotrace record`, `profile`, `follow`, `snapshot` and `status`: the commands that connect to running nodes.
 
 mod controller;
 mod cookie;
+pub mod follow;
 pub mod options;
 pub mod profile;
 mod report;
@@ -39,7 +40,7 @@ pub struct Request {
 
 impl Request {
     pub fn record(specs: &[String], options: Term, load: bool) -> Self {
-        let specs = Term::List(specs.iter().map(|rules| list(rules)).collect());
+        let specs = options::specs(specs);
         Request {
             pairs: vec![("command", Term::atom("record")), ("spec", specs), ("options", options)],
             load,
@@ -67,7 +68,7 @@ impl Listener for () {
 #[derive(clap::Args)]
 pub struct Record {
     /// What to trace, as for ferrotrace:start/2: 'shop:request/1 -> return'
-    #[arg(required_unless_present_any = ["events", "sample_memory", "sample_processes", "sample_cpu"])]
+    #[arg(required_unless_present_any = ["events", "sample_memory", "sample_processes", "sample_cpu", "follow_entry"])]
     spec: Vec<String>,
     #[command(flatten)]
     nodes: Nodes,

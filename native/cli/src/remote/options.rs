@@ -1,10 +1,10 @@
 //! The flags of `record` that are options of `ferrotrace:start/2`.
 
 use clap::builder::PossibleValuesParser;
-use ferrotrace_format::{Class, Term};
+use ferrotrace_format::{Class, Kind, Term};
 use ferrotrace_views::{Syntax, time};
 
-use super::controller::map;
+use super::controller::{list, map};
 use crate::choice;
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long)]
     call_tree: bool,
     /// Events beside the spec's
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Class::ALL.map(Class::name)))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(event_classes()))]
     events: Vec<String>,
     /// Only the processes with these registered names; or new, or existing
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
@@ -31,9 +31,16 @@ pub struct Options {
     /// With --detail stats, how often to write them [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     interval: Option<i64>,
-    /// Never record the values under these keys
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
-    redact: Vec<String>,
+    /// Follow the requests that these calls begin. The spec then records only inside them
+    #[arg(long, value_name = "SPEC")]
+    follow_entry: Vec<String>,
+    /// With --follow-entry, end after this many requests
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
+    max_requests: Option<i64>,
+    #[command(flatten)]
+    following: Following,
+    #[command(flatten)]
+    redaction: Redaction,
     /// Sample memory this often (1s)
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     sample_memory: Option<i64>,
@@ -67,6 +74,72 @@ pub struct Options {
     /// The percent of the node's CPU that tracing may take, or infinity [default: 5]
     #[arg(long, help_heading = "Limits, for each node", value_name = "PERCENT", value_parser = percent)]
     budget: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct Following {
+    /// Follow at most this many requests a second, or infinity [default: 10]
+    #[arg(long, value_name = "N", value_parser = count_or_infinity)]
+    follow_rate: Option<Term>,
+    /// Also record these keys of telemetry's metadata: tenant, conn.host
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    telemetry_keys: Vec<String>,
+}
+
+impl Following {
+    pub fn options(&self) -> [(&'static str, Option<Term>); 2] {
+        let key = |name: &str| {
+            Term::atom(&String::from_iter(name.trim().trim_start_matches(':').chars().take(255)))
+        };
+        let path = |path: &String| Term::List(path.split('.').map(key).collect());
+        let keys = Term::List(self.telemetry_keys.iter().map(path).collect());
+        [
+            ("follow_rate", self.follow_rate.clone()),
+            ("telemetry_keys", Some(keys).filter(|_| !self.telemetry_keys.is_empty())),
+        ]
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Redaction {
+    /// Never record the values under these keys
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    redact: Vec<String>,
+    /// Nor those under the usual keys of secrets, such as password. The default when following
+    #[arg(long)]
+    redact_common: bool,
+    /// Record the values under those too
+    #[arg(long, conflicts_with = "redact_common")]
+    no_redact: bool,
+}
+
+impl Redaction {
+    /// The option `redact`.
+    pub fn term(&self, is_common_by_default: bool) -> Term {
+        let keys = secrets(&self.redact);
+        if self.redact_common || is_common_by_default && !self.no_redact {
+            Term::Tuple(vec![Term::atom("common"), keys])
+        } else {
+            keys
+        }
+    }
+}
+
+fn event_classes() -> impl Iterator<Item = &'static str> {
+    Class::ALL.map(Class::name).into_iter().chain([Kind::Telemetry, Kind::Log].map(Kind::name))
+}
+
+fn count_or_infinity(text: &str) -> Result<Term, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..1 << 32).contains(count));
+    let infinity = || (text.trim() == "infinity").then(|| Term::atom("infinity"));
+    count
+        .map(Term::Integer)
+        .or_else(infinity)
+        .ok_or("expected a positive number, or infinity".into())
+}
+
+pub fn specs(texts: &[String]) -> Term {
+    Term::List(texts.iter().map(|rules| list(rules)).collect())
 }
 
 pub fn milliseconds(text: &str) -> Result<i64, String> {
@@ -149,6 +222,7 @@ impl Options {
     /// With `keeps`, the events are kept on the node until they are fetched.
     pub fn term(&self, keeps: bool) -> Term {
         let flag = |on: bool| on.then(|| Term::atom("true"));
+        let is_following = !self.follow_entry.is_empty();
         let options = [
             ("file", (keeps && self.ring.is_none()).then(|| Term::atom(SPOOL))),
             ("ring", self.ring.filter(|_| keeps).map(Term::Integer)),
@@ -158,7 +232,9 @@ impl Options {
             ("events", Some(atoms(&self.events))),
             ("procs", procs(&self.procs)),
             ("detail", self.detail.as_deref().map(Term::atom)),
-            ("redact", Some(secrets(&self.redact))),
+            ("follow", is_following.then(|| specs(&self.follow_entry))),
+            ("max_requests", self.max_requests.map(Term::Integer)),
+            ("redact", Some(self.redaction.term(is_following))),
             ("interval", self.interval.map(Term::Integer)),
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),
@@ -171,6 +247,6 @@ impl Options {
             ("max_term_bytes", self.max_term_bytes.map(Term::Integer)),
             ("budget", self.budget.map(budget)),
         ];
-        present(options)
+        present(options.into_iter().chain(self.following.options()))
     }
 }

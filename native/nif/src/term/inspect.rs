@@ -57,6 +57,16 @@ impl<'a> Env<'a> {
         }
     }
 
+    /// `None` for a name that does not fit the buffer, or is not Latin-1.
+    pub fn atom_name<'b>(self, atom: Term<'a>, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+        let (start, size) = (buffer.as_mut_ptr().cast(), buffer.len().try_into().ok()?);
+        let encoding = sys::ErlNifCharEncoding::ERL_NIF_LATIN1;
+        // SAFETY: the env and the term are live, and the VM writes at most `size` bytes.
+        let written = unsafe { sys::enif_get_atom(self.0, atom.0, start, size, encoding) };
+        // It counts the closing zero.
+        buffer.get(..usize::try_from(written).ok()?.checked_sub(1)?)
+    }
+
     pub fn is_number(self, term: Term<'a>) -> bool {
         // SAFETY: the env and the term are live; any kind of term may be asked.
         unsafe { sys::enif_is_number(self.0, term.0) != 0 }

@@ -59,12 +59,17 @@ pub struct Lane<H: 'static> {
 }
 
 /// What a sweep takes out of the lanes, beside their blocks.
-#[derive(Default)]
 pub struct SweepResult {
     pub gaps: Vec<Gap>,
     /// How many events of each kind there were.
     pub tags: [u64; Kind::ALL.len()],
     pub notices: Vec<Notice>,
+}
+
+impl Default for SweepResult {
+    fn default() -> Self {
+        SweepResult { gaps: Vec::new(), tags: [0; Kind::ALL.len()], notices: Vec::new() }
+    }
 }
 
 impl<H: Host> Lane<H> {

@@ -1,13 +1,14 @@
 //! A bounded queue of trace bytes for a live reader. A slow reader gets gaps.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use ferrotrace_format::{Frame, Framer};
+use ferrotrace_format::{Frame, Framer, Word};
 
 use super::block::EncodedBlock;
 use super::metadata::Metadata;
+use super::names::Described;
 use super::traits::{Ending, Sink};
 use crate::gap::{Gap, GapCause};
 use crate::sync::locked;
@@ -23,6 +24,7 @@ struct Queue {
     gap: Option<Gap>,
     /// Whether the last block did not fit.
     is_behind: bool,
+    described: Described,
 }
 
 impl Queue {
@@ -73,6 +75,8 @@ impl Sink for LiveQueue {
         let fits = queue.bytes == 0 || queue.bytes + block.frame.size() <= self.capacity;
         if fits {
             queue.close_gap();
+            let new = queue.described.add(&block.processes);
+            self.metadata.names_frame(new).inspect(|names| queue.push(names));
             queue.push(&block.frame);
         } else {
             block.lose(&mut queue.gap, GapCause::SlowReader);
@@ -94,6 +98,16 @@ impl Sink for LiveQueue {
         let mut queue = locked(&self.queue);
         queue.close_gap();
         queue.push(frame);
+        Ok(())
+    }
+
+    /// Names are not worth a place in a full queue.
+    fn update_names(&mut self, processes: &HashSet<Word>) -> io::Result<()> {
+        let mut queue = locked(&self.queue);
+        if queue.bytes < self.capacity {
+            let known = queue.described.among(processes);
+            self.metadata.names_frame(known).inspect(|names| queue.push(names));
+        }
         Ok(())
     }
 

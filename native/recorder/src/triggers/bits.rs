@@ -17,5 +17,11 @@ pub const WITHIN: CallBits = 1 << 27;
 pub const RECORD_END: CallBits = 1 << 28;
 /// Either of the two.
 pub const TIMED: CallBits = RECORD_RETURN | RECORD_END;
+/// It is a call of the entry function that begins a request.
+pub const BEGINS_REQUEST: CallBits = 1 << 29;
+/// It is a call of an entry function, chosen or not.
+pub const ENTRY: CallBits = 1 << 30;
+/// It is a call of `telemetry:execute/3`, whose event is wanted.
+pub const TELEMETRY: CallBits = 1 << 31;
 /// The part that is a [`TriggerSet`].
 pub const TRIGGERS: CallBits = RECORD - 1;

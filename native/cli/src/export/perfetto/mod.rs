@@ -2,6 +2,7 @@
 //! threads, with calls and messages on the thread's track and scheduling and GC on a second.
 
 mod protos;
+mod requests;
 mod samples;
 
 use std::collections::{HashMap, HashSet};
@@ -285,6 +286,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let drain = |timeline: &mut Timeline| Ok(out.write_all(timeline.bytes.drain(..).as_slice())?);
     let (mut replay, events) = job.scope.replay(&job.input, timeline, drain)?;
     replay.finish(events.metas());
-    out.write_all(&replay.observer.bytes)?;
+    out.write_all(replay.observer.bytes.drain(..).as_slice())?;
+    requests::write(job, &mut replay.observer, out)?;
     Ok(job.written(replay.caveats, events))
 }

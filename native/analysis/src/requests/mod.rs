@@ -1,0 +1,318 @@
+//! Puts followed requests together from a trace's events.
+//!
+//! A token's label only says whose entry call it came from, and tokens outlive their requests. So it is
+//! the chain of messages that counts: a process works for a request from the moment that it takes a
+//! message which was sent for that request, until it takes another.
+
+mod growth;
+mod happening;
+mod order;
+mod outline;
+mod request;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use ferrotrace_format::{Event, Function, Id, Meta, Term, follow};
+
+use self::growth::Growing;
+use self::happening::{Happening, Message, Serial, What};
+use self::order::CausalOrder;
+pub use self::outline::{Outline, Timing};
+pub use self::request::{Action, Hop, HopKind, Request, Step};
+use crate::cpu::Frame;
+
+/// Past this much in unfinished requests, the oldest is given out as far as it has come.
+const MAX_WEIGHT: usize = 64 << 20;
+/// The recorder says when a request is over. So long after it should have, it is over anyway.
+const GRACE: i64 = 1_000_000_000;
+const MAX_SAMPLES: usize = 10_000;
+
+/// What a process is working for.
+struct Context {
+    request: u64,
+    strand: usize,
+    /// That of the token which it last took.
+    label: Term,
+    /// Samples since its last event. No event says when it takes a message with no token, so they
+    /// count only once the next event shows that it still has this one.
+    samples: Vec<(i64, Frame)>,
+}
+
+/// The requests of one trace, or of the traces of several nodes.
+#[derive(Default)]
+pub struct Requests {
+    /// Finished requests, for the caller to take.
+    pub ready: Vec<Request>,
+    order: CausalOrder,
+    /// By their numbers, which rise.
+    open: BTreeMap<u64, Growing>,
+    numbered: u64,
+    by_entry: HashMap<Arc<Id>, Vec<u64>>,
+    deadlines: BTreeSet<(i64, u64)>,
+    /// The processes whose next call is an entry call, and whether their traces have a clock.
+    beginning: HashMap<Arc<Id>, bool>,
+    contexts: HashMap<Arc<Id>, Context>,
+    /// Each with its request and its hop.
+    under_way: HashMap<Serial, (u64, usize)>,
+    muted_functions: i64,
+    weight: usize,
+}
+
+impl Requests {
+    /// Names the traces that are read together. Call it before the second event.
+    pub fn expect(&mut self, metas: &[&Meta]) {
+        self.order.nodes.extend(metas.iter().map(|meta| meta.node().into()));
+    }
+
+    /// Whether [`Self::expect`] has been called.
+    pub fn is_expecting(&self) -> bool {
+        !self.order.nodes.is_empty()
+    }
+
+    /// Takes the next event.
+    pub fn take(&mut self, event: &Event, meta: &Meta) {
+        let Some(happening) = meta.follows.then(|| Happening::of(event, meta)).flatten() else {
+            return;
+        };
+        self.order.push(happening);
+        self.catch_up();
+    }
+
+    /// Gives out all that is open.
+    pub fn finish(&mut self) {
+        self.order.finish();
+        while let Some(happening) = self.order.pop() {
+            self.apply(happening);
+        }
+        self.close_all(None);
+    }
+
+    fn catch_up(&mut self) {
+        while let Some(happening) = self.order.pop() {
+            self.close_overdue(happening.time.min(self.order.horizon()));
+            self.apply(happening);
+            if let Some(&oldest) = self.open.keys().next().filter(|_| self.weight > MAX_WEIGHT) {
+                self.close(oldest, Some("memory".into()));
+            }
+        }
+    }
+
+    fn apply(&mut self, Happening { time, trace, process, what, weight }: Happening) {
+        match (what, process) {
+            (What::Loss(cause), _) => self.close_all(Some(cause)),
+            (What::Muting(change), _) => {
+                self.muted_functions = (self.muted_functions + change).max(0);
+                self.mark_all("muted".into());
+            }
+            (What::Cut(cause), None) => self.mark_all(cause),
+            (_, None) => {}
+            (What::Cut(cause), Some(process)) => {
+                let latest = self.by_entry.get(&process).and_then(|numbers| numbers.last());
+                if let Some(growing) = latest.and_then(|number| self.open.get_mut(number)) {
+                    growing.request.cut = Some(cause);
+                }
+            }
+            (What::End, Some(process)) => self.end(&process),
+            (What::Begin { has_clock }, Some(process)) => {
+                // An entry call follows at once, unless it was dropped.
+                if self.beginning.len() > MAX_SAMPLES {
+                    self.beginning.clear();
+                }
+                self.beginning.insert(process, has_clock);
+            }
+            (What::Call(function, call), Some(process))
+                if self.beginning.contains_key(&process) =>
+            {
+                self.begin(&process, (function, call), (time, trace));
+                self.charge(self.numbered, weight, time);
+            }
+            (What::Receive(message), Some(process)) => self.receive(&process, message, time),
+            (what, Some(process)) => self.work(&process, what, time, weight),
+        }
+    }
+
+    fn begin(&mut self, process: &Arc<Id>, call: (Arc<Function>, Term), (time, trace): (i64, u64)) {
+        let mut growing = Growing::new(process, call, time);
+        growing.request.has_clock = self.beginning.remove(process) == Some(true);
+        growing.request.trace = trace;
+        growing.request.cut = (self.muted_functions > 0).then(|| "muted".into());
+        self.numbered += 1;
+        let (request, label) = (self.numbered, Term::Id(process.clone()));
+        self.open.insert(request, growing);
+        self.by_entry.entry(process.clone()).or_default().push(request);
+        self.deadlines
+            .insert((time + follow::MAX_RUNNING + follow::MAX_LINGERING + GRACE, request));
+        self.contexts
+            .insert(process.clone(), Context { request, strand: 0, label, samples: Vec::new() });
+    }
+
+    fn charge(&mut self, request: u64, weight: usize, time: i64) {
+        if let Some(growing) = self.open.get_mut(&request) {
+            (growing.weight, growing.latest) = (growing.weight + weight, time);
+            self.weight += weight;
+        }
+    }
+
+    /// Adds what a process does to the request that it works for.
+    fn work(&mut self, process: &Arc<Id>, what: What, time: i64, weight: usize) {
+        let Some(context) = self.contexts.get_mut(process) else { return };
+        let (number, strand) = (context.request, context.strand);
+        let Some(growing) = self.open.get_mut(&number) else { return };
+        let is_entry = growing.is_entry_of(process);
+        if matches!(&what, What::Send(message) if !is_entry && message.label != context.label) {
+            self.contexts.remove(process);
+            return;
+        }
+        if let (What::Sample(frame), false) = (&what, is_entry) {
+            context
+                .samples
+                .extend((context.samples.len() < MAX_SAMPLES).then(|| (time, frame.clone())));
+            return;
+        }
+        for (time, frame) in context.samples.drain(..) {
+            growing.add(strand, Action::Sample(frame), time);
+        }
+        match what {
+            What::Call(function, call) => growing.call(strand, function, call, time),
+            What::Result(function, kind, value) => {
+                growing.result(strand, &function, (kind, value), time)
+            }
+            What::Send(Message { serial, to, content, .. }) => {
+                let hop = growing.send(strand, process, to, content, time);
+                growing.serials.push(serial.clone());
+                self.under_way.insert(serial, (number, hop));
+            }
+            What::Telemetry { name, measurements, metadata } => {
+                growing.telemetry(strand, name, measurements, metadata, time);
+            }
+            What::Log { level, message } => {
+                _ = growing.add(strand, Action::Log { level, message }, time)
+            }
+            What::Sample(frame) => _ = growing.add(strand, Action::Sample(frame), time),
+            _ => {}
+        }
+        if is_entry && !growing.is_entry_of(process) {
+            self.contexts.remove(process);
+            self.deadlines.insert((time + follow::MAX_LINGERING + GRACE, number));
+        }
+        self.charge(number, weight, time);
+    }
+
+    fn receive(&mut self, process: &Arc<Id>, message: Message, time: i64) {
+        let before = self.contexts.remove(process);
+        // Whatever token a reply has, its taker goes on with the request that it called for.
+        let stays = before
+            .as_ref()
+            .and_then(|context| self.open.get_mut(&context.request))
+            .is_some_and(|growing| {
+                growing.answer_call(&message.content, process, time) | growing.is_entry_of(process)
+            });
+        let next = match self.pair(&message, process) {
+            Some((request, hop)) => {
+                let current = before.as_ref().filter(|context| context.request == request);
+                let strand = self.open.get_mut(&request).and_then(|growing| {
+                    growing.answer_call(&message.content, process, time);
+                    let strand =
+                        growing.receive(hop, process, current.map(|context| context.strand), time);
+                    // What an entry process does after its entry call is another request's.
+                    strand.filter(|_| growing.request.processes[0] != *process)
+                });
+                self.charge(request, 0, time);
+                strand.map(|strand| (request, strand))
+            }
+            // A process that is not traced passes the token on all the same.
+            None => before
+                .as_ref()
+                .filter(|context| {
+                    context.label == message.label && self.is_unseen(&message, process)
+                })
+                .map(|context| (context.request, context.strand)),
+        };
+        let kept = before.filter(|_| stays).map(|context| (context.request, context.strand));
+        if let Some((request, strand)) = kept.or(next) {
+            let context = Context { request, strand, label: message.label, samples: Vec::new() };
+            self.contexts.insert(process.clone(), context);
+        }
+    }
+
+    /// The request and the hop of a message that is taken, if its send was part of one.
+    fn pair(&mut self, message: &Message, process: &Arc<Id>) -> Option<(u64, usize)> {
+        let (request, hop) = self.under_way.remove(&message.serial)?;
+        // One of the processes that Ferrotrace hides answers with the very token that it was sent.
+        let is_echo = match &self.open.get(&request)?.request.hops[hop].to {
+            Term::Id(to) => to.kind == process.kind && to != process,
+            _ => {
+                message.serial.0 == *process
+                    && message.content != self.open[&request].request.hops[hop].message
+            }
+        };
+        (!is_echo).then_some((request, hop))
+    }
+
+    /// Whether the sender's events could not have been in any of the traces.
+    fn is_unseen(&self, message: &Message, process: &Arc<Id>) -> bool {
+        let sender = &message.serial.0;
+        sender == process || sender.node != process.node && !self.order.nodes.contains(&sender.node)
+    }
+
+    /// The recorder knows nothing of the work on other nodes, so a request that has some stays open.
+    fn end(&mut self, process: &Arc<Id>) {
+        for number in self.by_entry.get(process).cloned().unwrap_or_default() {
+            let Some(Growing { request, .. }) = self.open.get(&number) else { continue };
+            let is_local = request.processes.iter().all(|other| other.node == process.node);
+            let is_shared = self.order.nodes.len() > 1 && !is_local;
+            if !is_shared && (request.entry().end.is_some() || request.cut.is_some()) {
+                self.close(number, None);
+            }
+        }
+    }
+
+    fn mark_all(&mut self, cause: Arc<str>) {
+        for growing in self.open.values_mut().filter(|growing| growing.request.cut.is_none()) {
+            growing.request.cut = Some(cause.clone());
+        }
+    }
+
+    fn close_overdue(&mut self, now: i64) {
+        while let Some(&(deadline, number)) =
+            self.deadlines.first().filter(|(deadline, _)| *deadline < now)
+        {
+            self.deadlines.pop_first();
+            let is_busy =
+                self.open.get(&number).is_some_and(|growing| growing.latest + GRACE > deadline);
+            self.close(number, is_busy.then(|| "time".into()));
+        }
+    }
+
+    fn close_all(&mut self, cause: Option<Arc<str>>) {
+        self.beginning.clear();
+        while let Some(&number) = self.open.keys().next() {
+            self.close(number, cause.clone());
+        }
+    }
+
+    fn close(&mut self, number: u64, cause: Option<Arc<str>>) {
+        let Some(Growing { mut request, serials, weight, .. }) = self.open.remove(&number) else {
+            return;
+        };
+        self.weight -= weight;
+        self.deadlines.remove(&(
+            request.entry().start + follow::MAX_RUNNING + follow::MAX_LINGERING + GRACE,
+            number,
+        ));
+        serials.iter().for_each(|serial| _ = self.under_way.remove(serial));
+        for process in &request.processes {
+            if self.contexts.get(process).is_some_and(|context| context.request == number) {
+                self.contexts.remove(process);
+            }
+        }
+        if let Some(mut numbers) = self.by_entry.remove(&request.processes[0]) {
+            numbers.retain(|&other| other != number);
+            self.by_entry
+                .extend((!numbers.is_empty()).then(|| (request.processes[0].clone(), numbers)));
+        }
+        request.cut = cause.or(request.cut);
+        self.ready.push(request);
+    }
+}
