@@ -69,7 +69,8 @@ defmodule Ferrotrace do
   The options are those of `start/2`, and `:spec`, whose calls inside a request are shown too.
   """
   @spec follow(spec(), pos_integer(), options()) :: {:ok, trace()} | error()
-  def follow(entry, count, options \\ []), do: :ferrotrace.follow(entry, count, in_elixir(options))
+  def follow(entry, count, options \\ []),
+    do: :ferrotrace.follow(entry, count, in_elixir(options))
 
   @doc "As `follow/3`, but raises."
   @spec follow!(spec(), pos_integer(), options()) :: trace()

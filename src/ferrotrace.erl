@@ -52,7 +52,7 @@
     problems := [binary()],
     atom() => term()
 }.
-%% Waiting, running and GC are parts of `total_ns`, and those with `own_` of `own_ns`. A row of
+%% Waiting, running, GC and unknown are parts of `total_ns`, and those with `own_` of `own_ns`. A row of
 %% CPU samples has `samples` in place of `calls`, `wait_ns` and `max_ns`.
 -type row() :: #{
     mfa := mfa(),

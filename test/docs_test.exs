@@ -34,7 +34,8 @@ defmodule DocsTest do
     :ok
   end
 
-  for page <- ~w(guide operations profiling statistics), language <- ~w(erlang elixir) do
+  for page <- ~w(guide operations profiling statistics following),
+      language <- ~w(erlang elixir) do
     test "the #{language} of #{page}", %{tmp_dir: folder} do
       run(unquote(page), unquote(language), folder)
     end
@@ -50,7 +51,7 @@ defmodule DocsTest do
   end
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
-    for line <- commands("operations") ++ commands("sampling") do
+    for line <- Enum.flat_map(~w(operations sampling following), &commands/1) do
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"
     end

@@ -25,7 +25,8 @@ defmodule SurfaceTest do
   test "functions" do
     shared =
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
-      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2)
+      resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2
+      follow/2 follow/3 requests/1)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -52,7 +53,7 @@ defmodule SurfaceTest do
       ~w(file overwrite rotate ring ring_file print syntax tree
       only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
       suspended max_events max_time max_bytes max_rate budget owner name triggers within sample_processes
-      sample_cpu interval)a
+      sample_cpu interval follow follow_rate max_requests telemetry_keys)a
     )
 
     assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit samples)a)
@@ -88,12 +89,16 @@ defmodule SurfaceTest do
     )
 
     {:ok, [row], info} = :ferrotrace.analyze(trace)
-    assert_same(Map.keys(info), ~w(events dropped complete problems traces notes)a)
+
+    assert_same(
+      Map.keys(info),
+      ~w(events dropped complete problems traces notes unattributed_ns)a
+    )
 
     assert_same(
       Map.keys(row),
       ~w(mfa calls own_ns own_run_ns own_wait_ns own_gc_ns total_ns run_ns wait_ns gc_ns
-      p50_ns p90_ns p99_ns max_ns unfinished muted)a
+      p50_ns p90_ns p99_ns max_ns unfinished muted own_unknown_ns unknown_ns unattributed_ns)a
     )
   end
 
@@ -125,12 +130,17 @@ defmodule SurfaceTest do
           stats:
             nodes ++
               ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget),
+          follow:
+            nodes ++
+              ~w(count slower-than exceptions spec output overwrite load max-time follow-rate telemetry-keys
+            sample-cpu redact redact-common no-redact budget syntax width),
           status: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
             nodes ++
               ~w(output overwrite load print call-tree events procs children detail redact ring syntax
-            sample-memory sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget)
+            sample-memory sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget
+            follow-entry follow-rate max-requests telemetry-keys redact-common no-redact)
         ] do
       assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
     end

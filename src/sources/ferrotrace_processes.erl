@@ -101,7 +101,7 @@ describe(Rows, Known, Recorder) ->
     {Answers, _} = ferrotrace_ask:each(Ask, [Pid || #{pid := Pid} <- Rows]),
     Entry = fun(#{pid := Pid} = Row) ->
         {Identity, Activity} = proplists:get_value(Pid, Answers, {#{}, #{stack => []}}),
-        maps:merge(maps:remove(growth, Row), maps:merge(Identity, Activity))
+        maps:merge(Row, maps:merge(Identity, Activity))
     end,
     {lists:map(Entry, Rows), maps:from_list([{Pid, Identity} || {Pid, {Identity, _}} <- Answers])}.
 

@@ -6,7 +6,8 @@
 -export([analyze/1, top/2, profile/2, profile_node/2]).
 
 -define(REPORT, #{
-    by => function, callers => [], sort => nil, elixir => false, samples => false, overview => false, limit => nil
+    by => function, callers => [], sort => nil, elixir => false, samples => false, overview => false, limit => nil,
+    of_fun => false
 }).
 %% How many functions the profile of a node shows, so that all of it fits on a screen.
 -define(NODE_ROWS, 10).
@@ -18,6 +19,7 @@
 analyze(Source) ->
     case read(Source, ?REPORT) of
         {ok, [{Rows, Notes}], Info} -> {ok, Rows, Info#{notes => Notes}};
+        {ok, [{Rows, Notes, Unattributed}], Info} -> {ok, Rows, Info#{notes => Notes, unattributed_ns => Unattributed}};
         {error, _} = Error -> Error
     end.
 
@@ -40,6 +42,7 @@ table(Options, Given) ->
         elixir => Syntax =:= elixir,
         samples => maps:get(samples, Checked, false),
         overview => false,
+        of_fun => false,
         limit => min(Limit, 1 bsl 60)
     },
     fun(Source) -> print(Source, maps:merge(Report, Given), Checked) end.
@@ -75,7 +78,7 @@ read(Source, Report) ->
 
 -spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
 profile(Fun, Options) ->
-    with_file(Options, fun table/1, fun(Given, Print) -> run(Fun, Given, Print) end).
+    with_file(Options, fun(Given) -> table(Given, #{of_fun => true}) end, fun(Given, Print) -> run(Fun, Given, Print) end).
 
 -spec profile_node(pos_integer(), ferrotrace:options()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 profile_node(Ms, Options) ->
@@ -132,7 +135,8 @@ run(Fun, Given, Print) ->
     Defaults = #{call_tree => true, detail => minimal, events => ?EVENTS},
     %% Work that ends in an exception has its table too.
     Attempt = fun() -> try {ok, Fun()} catch Class:Reason:Stack -> {Class, Reason, Stack} end end,
-    case ferrotrace_run:run(Attempt, maps:get(spec, Given, all), maps:merge(Defaults, maps:remove(spec, Given))) of
+    Options = with_procs(maps:merge(Defaults, maps:remove(spec, Given))),
+    case ferrotrace_run:run(Attempt, maps:get(spec, Given, all), Options) of
         {ok, Outcome, #{files := Files}} ->
             case {Print(Files), Outcome} of
                 {_, {Class, Reason, Stack}} -> erlang:raise(Class, Reason, Stack);
@@ -144,3 +148,13 @@ run(Fun, Given, Print) ->
         {error, _} = Error ->
             Error
     end.
+
+%% Spawns and exits tell which processes outlive the fun. A bad `events` is left for the trace to refuse.
+-spec with_procs(map()) -> map().
+with_procs(#{events := Events} = Options) when length(Events) >= 0 ->
+    case lists:member(procs, Events) of
+        true -> Options;
+        false -> Options#{events := Events ++ [procs]}
+    end;
+with_procs(Options) ->
+    Options.

@@ -69,7 +69,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
     Threads = [schedulers, dirty_cpu_schedulers, dirty_io_schedulers],
     (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
-        header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan)),
+        header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan) ++ header_of_within(Options)),
         clock => Clock,
         node => ferrotrace_recorder:this_node(),
         redact => ferrotrace_secrets:keys(map_get(redact, Options)),
@@ -118,6 +118,10 @@ file_settings(#{file := Path, overwrite := Overwrite, max_bytes := Bytes}) ->
     #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
 file_settings(#{}) ->
     nil.
+
+-spec header_of_within(ferrotrace_options:t()) -> [{atom(), unicode:chardata()}].
+header_of_within(#{within := _}) -> [{within, "true"}];
+header_of_within(#{}) -> [].
 
 -spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
 header_of_node(Now, Skew) ->

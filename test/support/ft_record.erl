@@ -50,7 +50,7 @@ ended(Trace) ->
     ft:until(fun() -> not lists:member(Trace, ferrotrace:list()) end),
     ferrotrace:info(Trace).
 
-%% Every flag and pattern of the legacy tracer, and the sessions.
+%% Every flag and pattern of the legacy tracer, the sessions, and what following requests sets.
 settings() ->
     Functions = [{M, F, A} || M <- erlang:loaded(), {F, A} <- erlang:get_module_info(M, functions)],
     Everyone = [new_processes, new_ports | processes() ++ erlang:ports()],
@@ -59,6 +59,8 @@ settings() ->
         [{Who, Flags} || Who <- Everyone, {flags, [_ | _] = Flags} <- [erlang:trace_info(Who, flags)]] ++
         [{Event, Item} || Event <- [send, 'receive'], Item <- [erlang:trace_info(Event, match_spec)],
             Item =/= {match_spec, true}] ++
+        [{seq_trace, Tracer} || Tracer <- [seq_trace:get_system_tracer()], Tracer =/= false] ++
+        [{trace_control_word, Word} || Word <- [erlang:system_info(trace_control_word)], Word =/= 0] ++
         [Session || ft:otp() >= 27, {Name, _} = Session <- trace:session_info(all), Name =/= legacy].
 
 assert_clean() ->

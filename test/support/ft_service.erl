@@ -3,7 +3,7 @@
 
 -behaviour(gen_server).
 
--export([start/0, start/1, request/2, line/1, load/2, take/1]).
+-export([start/0, start/1, request/2, line/1, load/2, take/1, entry_forms/0, load_telemetry/0]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2]).
 
 start() ->
@@ -48,6 +48,19 @@ load(Rate, Steps, Start, Made) ->
         true -> ?MODULE:request({self(), Made}, Steps), load(Rate, Steps, Start, Made + 1);
         false -> receive after 1 -> load(Rate, Steps, Start, Made) end
     end.
+
+%% A module that one node has alone.
+entry_forms() ->
+    forms(["-module(entry).", "-export([call/1]).", "call(Steps) -> {ft_service:request(chosen, Steps)}."]).
+
+%% Only the function's name and arguments matter to a trace.
+load_telemetry() ->
+    {ok, _, Code} = compile:forms(forms(["-module(telemetry).", "-export([execute/3]).", "execute(_, _, _) -> ok."])),
+    code:purge(telemetry),
+    {module, _} = code:load_binary(telemetry, "", Code).
+
+forms(Texts) ->
+    [element(2, erl_parse:parse_form(element(2, erl_scan:string(Text)))) || Text <- Texts].
 
 init([]) ->
     {ok, none}.

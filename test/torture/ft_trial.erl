@@ -33,7 +33,8 @@ managed(Folder, Base) ->
         receive {'DOWN', Monitor, _, _, _} -> ok end
     end),
     Options = maps:merge(Base,
-        pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30}])),
+        pick([#{}, #{sample_memory => 20}, #{within => "ft_subject:outer"}, #{max_events => 500}, #{max_time => 30},
+            #{follow => "ft_subject:outer, gen_server:call", follow_rate => pick([10, infinity])}])),
     Sampling = pick([#{}, #{sample_cpu => 1000}, #{sample_cpu => 1000, sample_processes => 50}]),
     Chosen = (maps:merge(Options, Sampling))#{owner => Owner, procs => pick([all, new, existing]),
         call_tree => pick([true, false]),
@@ -83,7 +84,7 @@ meddle(Trace, Folder) ->
     timer:sleep(rand:uniform(60)),
     Result = (pick([
         fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1,
-        fun ferrotrace:analyze/1,
+        fun ferrotrace:analyze/1, fun ferrotrace:requests/1,
         fun(_) -> update(Trace) end,
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),

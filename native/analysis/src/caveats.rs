@@ -28,6 +28,12 @@ pub struct Caveats {
     pub unfinished: u64,
     /// Calls whose end the trace did not ask for.
     pub untimed: u64,
+    /// Nanoseconds that no function could be given, as calls are missing.
+    pub unattributed: i64,
+    /// Nanoseconds in calls, of which it is not known whether they were running or waiting.
+    pub unknown_state: i64,
+    /// Processes that were spawned in the trace, less those of them that were seen to exit.
+    pub surviving_children: u64,
     /// Whether a table of the analysis was full.
     pub overflowed: bool,
     /// Why traces ended, where that was not their user's doing.
@@ -59,6 +65,7 @@ impl Caveats {
     pub(crate) fn restart(&mut self) {
         (self.gaps, self.dropped, self.reloaded, self.updates, self.unfinished, self.untimed) =
             Default::default();
+        (self.unattributed, self.unknown_state) = (0, 0);
     }
 
     fn mute(&mut self, what: &Term) {

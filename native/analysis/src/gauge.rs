@@ -37,6 +37,13 @@ impl Gauge {
         };
     }
 
+    /// The same with no reading above `ceiling`.
+    pub(crate) fn at_most(self, ceiling: i64) -> Self {
+        let [first, last, min, max] =
+            [self.first, self.last, self.min, self.max].map(|value| value.min(ceiling));
+        Gauge { first, last, min, max, ..self }
+    }
+
     /// From the first reading to the last.
     pub fn growth(&self) -> i64 {
         self.last - self.first

@@ -21,6 +21,8 @@ pub struct Leader {
     pub mailbox: Gauge,
     pub memory: Gauge,
     pub reductions: Gauge,
+    /// Its memory one sample before the first of them, if that is known.
+    pub(crate) memory_before: Option<i64>,
     /// Its rates in those samples, added up.
     rates: i64,
     /// These three are from the last of them.
@@ -104,6 +106,12 @@ impl Leaders {
 
 impl Leader {
     fn take(&mut self, entry: &Term, time: i64) {
+        if self.memory.samples == 0 {
+            let growth = entry.get("growth").and_then(Term::as_integer);
+            let before =
+                |growth| number(entry.get("memory")).saturating_sub(growth).clamp(0, 1 << 56);
+            self.memory_before = growth.map(before);
+        }
         self.mailbox.add(number(entry.get("mailbox")));
         self.memory.add(number(entry.get("memory")));
         self.reductions.add(number(entry.get("reductions")));

@@ -4,6 +4,9 @@
 //! [`Observer`] of each call's start and end. [`Profile`], [`Paths`], [`Trees`] and [`Calls`] are
 //! such observers. It also adds up the samples that it passes, in [`Cpu`] and [`Leaders`].
 //! [`Memory`] and [`requests`] need no replay.
+//!
+//! Missing events leave two things unknown. Without scheduling events, it is whether a process ran:
+//! [`Spent::unknown`]. Without calls, it is which function it was in: [`Observer::unattributed`].
 
 #![forbid(unsafe_code)]
 
@@ -15,6 +18,7 @@ mod leaders;
 mod lookahead;
 mod memory;
 pub mod messages;
+mod mutes;
 mod node;
 mod observer;
 mod paths;
@@ -25,7 +29,10 @@ pub mod requests;
 mod stack;
 mod stack_update;
 mod statistics;
+mod step;
 mod symbols;
+mod trace;
+mod track;
 mod trees;
 
 pub use calls::{Calls, Only, Placement};
@@ -34,8 +41,8 @@ pub use cpu::{Cpu, Entry, Frame, SampledProcess, Weight};
 pub use gauge::Gauge;
 pub use leaders::{Leader, Leaders, Load, SCHEDULERS};
 pub use lookahead::Lookahead;
-pub use memory::{Allocator, Memory, Series, Table};
-pub use node::{Node, What};
+pub use memory::{Allocator, Memory, ProcessMemory, Series, Table};
+pub use node::{Alike, Node, What};
 pub use observer::{Call, Done, Observer};
 pub use paths::{Group, Leaf, Paths};
 pub use process::{Process, Spent};

@@ -90,6 +90,27 @@ pub struct Table {
     pub measure: Option<Arc<str>>,
 }
 
+/// A process.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct ProcessMemory {
+    /// Its own bytes. From a sample they include its mailbox, but not the binaries in that.
+    pub heap: Gauge,
+    /// At most so many bytes of binaries are kept alive by it. Only its GCs tell, and they count a
+    /// binary whole for each slice of it and each copy of a reference to it.
+    pub binaries: Gauge,
+    /// The growth of those, as far as the node's binaries allow for it.
+    pub binary_growth: i64,
+    /// The length of its mailbox, if it was sampled.
+    pub mailbox: Gauge,
+}
+
+impl ProcessMemory {
+    /// In bytes.
+    pub fn growth(&self) -> i64 {
+        self.heap.growth() + self.binary_growth
+    }
+}
+
 /// One trace's memory.
 #[derive(Default)]
 #[allow(missing_docs)]
@@ -137,16 +158,53 @@ impl Memory {
         }
     }
 
-    /// The bytes of each process itself, and of the binaries that it refers to, which only its GCs
-    /// tell. A sample has the mailbox too, so it goes before a GC for the first of the two.
-    pub fn processes(&self) -> HashMap<Arc<Id>, [Gauge; 2]> {
-        let mut all = self.collected.clone();
+    /// Every process of which something is known. A sample has the mailbox too, so it goes before
+    /// a GC for the heap.
+    pub fn processes(&self) -> HashMap<Arc<Id>, ProcessMemory> {
+        let collected = |(id, &[heap, binaries]): (&Arc<Id>, &[Gauge; 2])| {
+            let (binaries, binary_growth) = self.within_the_node(binaries);
+            (id.clone(), ProcessMemory { heap, binaries, binary_growth, mailbox: Gauge::default() })
+        };
+        let mut all = HashMap::from_iter(self.collected.iter().map(collected));
         for load in self.sampled.0.values() {
             for (id, leader) in load.leaders.iter().filter(|(_, leader)| load.is_current(leader)) {
-                all.entry(id.clone()).or_default()[0] = leader.memory;
+                let process: &mut ProcessMemory = all.entry(id.clone()).or_default();
+                process.heap = leader.memory_before.map(Gauge::of).unwrap_or_default();
+                process.heap.then(leader.memory);
+                process.mailbox = leader.mailbox;
             }
         }
         all
+    }
+
+    fn node_binaries(&self) -> Option<Gauge> {
+        self.kinds.get("binary").map(|series| series.whole)
+    }
+
+    /// A process's binaries and their growth, as far as the node has that many.
+    fn within_the_node(&self, binaries: Gauge) -> (Gauge, i64) {
+        let Some(node) = self.node_binaries() else { return (binaries, binaries.growth()) };
+        let mut capped = binaries.at_most(node.max);
+        capped.last = capped.last.min(node.last);
+        capped.min = capped.min.min(capped.last);
+        let swing = node.max - node.min;
+        (capped, binaries.growth().clamp(-swing, swing))
+    }
+
+    /// The bytes of the node's growth that no table's or process's accounts for. Several of them
+    /// can refer to one binary, so together they explain no more than the node's binaries grew.
+    pub fn unexplained(&self) -> Option<i64> {
+        let (mut own, mut binaries) = (0i64, 0i64);
+        let of_table = |table: &Table| (table.bytes.whole.growth(), table.binaries.growth());
+        let of_process = |process: ProcessMemory| (process.growth(), process.binary_growth);
+        let all = self.tables.values().map(of_table);
+        for (growth, in_binaries) in all.chain(self.processes().into_values().map(of_process)) {
+            own = own.saturating_add(growth - in_binaries);
+            binaries = binaries.saturating_add(in_binaries);
+        }
+        let most = self.node_binaries().map_or(i64::MAX, |node| node.growth().max(0));
+        let explained = own.saturating_add(binaries.min(most)).max(0);
+        Some(self.kinds.get("total")?.whole.growth().saturating_sub(explained).max(0))
     }
 
     fn sample(&mut self, data: &Term, offset: i64) {
@@ -188,9 +246,11 @@ impl Memory {
     fn table(&mut self, entry: &Term, offset: i64) {
         let Some(Term::Id(id)) = entry.get("id") else { return };
         let is_news = self.kinds.values().any(|series| series.whole.samples > 1);
+        // An estimate from a few rows counts a binary that they share many times.
+        let most = self.node_binaries().map_or(i64::MAX, |node| node.last);
         let table = place(&mut self.tables, id, MAX_TABLES, |table| table.bytes.whole.growth());
         let mut read = |entry: &Term| {
-            let binaries = number(entry.get("binaries"));
+            let binaries = number(entry.get("binaries")).min(most);
             table.rows.then(Gauge::of(number(entry.get("rows"))));
             table.binaries.then(Gauge::of(binaries));
             table.bytes.add(offset, number(entry.get("bytes")) + binaries, None);

@@ -15,11 +15,12 @@ const GENERATION: usize = 100_000;
 /// How many equal messages to others a receive looks past.
 const MAX_SEARCH: usize = 1000;
 
-/// The reference in `gen`'s tag: itself, `[alias | Ref]`, or a list that starts with that.
+/// The reference in `gen`'s tag: itself, `[alias | Ref]`, or `[[alias | Alias] | Ref]`. The last is
+/// `multi_call`'s, whose requests all have the same alias.
 fn reference(tag: &Term) -> Option<&Arc<Id>> {
     match tag {
         Term::Id(id) => Some(id).filter(|id| id.kind == IdKind::Reference),
-        Term::Improper(_) | Term::List(_) => tag.items().iter().take(2).find_map(reference),
+        Term::Improper(_) | Term::List(_) => tag.items().iter().take(2).rev().find_map(reference),
         _ => None,
     }
 }
@@ -30,6 +31,19 @@ pub fn from(term: &Term) -> Option<&Arc<Id>> {
         [Term::Id(_), tag] => reference(tag),
         _ => None,
     }
+}
+
+/// The same for an argument of a callback: `From` itself, or `gen_statem`'s `{call, From}`.
+pub fn from_in_argument(argument: &Term) -> Option<&Arc<Id>> {
+    match argument.fields() {
+        [label, sender] if label.as_atom() == Some("call") => from(sender),
+        _ => from(argument),
+    }
+}
+
+/// Whether the message is a cast.
+pub fn is_cast(message: &Term) -> bool {
+    matches!(message.fields(), [label, _] if label.as_atom() == Some("$gen_cast"))
 }
 
 /// The reference and the request, if the message is a call.

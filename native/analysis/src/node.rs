@@ -1,13 +1,16 @@
 //! A row of a call tree, with the rows below it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Id, Kind, Meta, Parts, RecordKind, Term};
+use ferrotrace_format::{Event, Function, Id, Kind, Meta, Parts, RecordKind, Term};
 
 use crate::process::Spent;
 
-/// How many quick rows in a run are shown before the rest are only counted.
+/// In a longer run of quick rows than this, those that are alike become one row.
 const QUICK_RUN: usize = 3;
+/// The most rows of such a run while it grows. Further ones are only counted.
+const MAX_RUN: usize = 64;
 /// No tree gets higher, however many servers call each other.
 const MAX_HEIGHT: u16 = 500;
 
@@ -19,8 +22,19 @@ pub enum What {
     Event { kind: Kind, parts: Box<Parts>, result: Option<(Kind, Term)> },
     /// A `gen` call, from the send to the reply.
     Request { server: Term, name: Option<Arc<str>>, request: Term, queued: Option<i64> },
-    /// This many quick rows.
+    /// This many quick rows of one sort.
+    Repeated(u64, Alike),
+    /// This many quick rows of several sorts.
     Skipped(u64),
+}
+
+/// What quick rows have in common that are shown as one.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs)]
+pub enum Alike {
+    Calls(Arc<Function>),
+    Requests { server: Term, name: Option<Arc<str>> },
+    Events(Kind),
 }
 
 /// A row, and those below it.
@@ -33,6 +47,12 @@ pub struct Node {
     pub has_clock: bool,
     pub duration: Option<i64>,
     pub own: Spent,
+    /// Nanoseconds in it or in a muted function that it called. They are not part of `own`.
+    pub unattributed: i64,
+    /// For a request: whether the trace cannot tell when the server began to work on it.
+    pub is_queueing_unknown: bool,
+    /// For a request: whether events were missing meanwhile, among which its reply may be.
+    pub may_lack_events: bool,
     /// False if the row ends before the call's return or the request's reply.
     pub finished: bool,
     pub process: Option<Arc<Id>>,
@@ -42,6 +62,7 @@ pub struct Node {
     /// Whether the caller of [`crate::Trees::choose`] wants it.
     pub chosen: bool,
     pub children: Vec<Node>,
+    function: Option<Arc<Function>>,
     height: u16,
     size: usize,
 }
@@ -54,12 +75,16 @@ impl Node {
             has_clock: meta.offset.is_some(),
             duration: None,
             own: Spent::default(),
+            unattributed: 0,
+            is_queueing_unknown: false,
+            may_lack_events: false,
             finished: true,
             process: event.tracee.cloned(),
             name: event.tracee.and_then(|id| meta.process(id, "name")).map(Arc::from),
             origin: None,
             chosen,
             children: Vec::new(),
+            function: event.function().filter(|_| event.kind == Kind::Call).cloned(),
             height: 0,
             size: event.size(),
         }
@@ -93,41 +118,90 @@ impl Node {
         Node { children, finished, duration: Some(now.saturating_sub(self.start)), ..self.clone() }
     }
 
-    fn is_quick(&self, limit: Option<i64>) -> bool {
-        limit.is_some_and(|limit| self.duration.unwrap_or(0) <= limit) && !self.is_record()
+    /// Ends it at this wall time at the latest, with all below it.
+    pub(crate) fn end_by(&mut self, time: i64) {
+        self.children.retain(|child| child.start <= time);
+        self.children.iter_mut().for_each(|child| child.end_by(time));
+        let room = time.saturating_sub(self.start).max(0);
+        if self.duration > Some(room) {
+            (self.duration, self.finished) = (Some(room), false);
+            (self.own, self.unattributed) = (Spent::default(), 0);
+            if let What::Event { result, .. } = &mut self.what {
+                *result = None;
+            }
+        }
     }
 
-    /// Adds a child. One that takes no longer than `quick` is without its own, and in a run of such
-    /// it is only counted.
+    /// Whether it stands for several rows.
+    pub(crate) fn is_sum(&self) -> bool {
+        matches!(self.what, What::Repeated(..) | What::Skipped(_))
+    }
+
+    fn count(&self) -> u64 {
+        if let What::Repeated(count, _) | What::Skipped(count) = self.what { count } else { 1 }
+    }
+
+    fn sort(&self) -> Option<Alike> {
+        match (&self.what, &self.function) {
+            (What::Repeated(_, alike), _) => Some(alike.clone()),
+            (What::Skipped(_), _) => None,
+            (What::Request { server, name, .. }, _) => {
+                Some(Alike::Requests { server: server.clone(), name: name.clone() })
+            }
+            (What::Event { .. }, Some(function)) => Some(Alike::Calls(function.clone())),
+            (What::Event { kind, .. }, None) => Some(Alike::Events(*kind)),
+        }
+    }
+
+    /// Makes it stand for `other` too. They are of this sort, or of several.
+    fn absorb(&mut self, other: &Node, sort: Option<Alike>) {
+        let count = self.count() + other.count();
+        self.what = sort.map_or(What::Skipped(count), |sort| What::Repeated(count, sort));
+        self.duration =
+            Some(self.duration.unwrap_or(0).saturating_add(other.duration.unwrap_or(0)));
+        self.unattributed = self.unattributed.saturating_add(other.unattributed);
+        self.own += other.own;
+        (self.finished, self.origin) = (true, None);
+    }
+
+    fn is_quick(&self, limit: Option<i64>) -> bool {
+        let is_within = |limit| self.is_sum() || self.duration.unwrap_or(0) <= limit;
+        limit.is_some_and(is_within) && !self.is_record()
+    }
+
+    /// Adds a child. One that takes no longer than `quick` is without its own, and in a long run of
+    /// such it joins the others of its sort.
     pub(crate) fn adopt(&mut self, mut child: Node, quick: Option<i64>) {
         let is_quick = child.is_quick(quick);
         if is_quick || child.height >= MAX_HEIGHT {
             (child.children, child.height) = (Vec::new(), 0);
         }
         self.height = self.height.max(child.height + 1);
-        let run = self
-            .children
-            .iter()
-            .rev()
-            .take_while(|row| row.is_quick(quick))
-            .take(QUICK_RUN)
-            .count();
-        let count = if let What::Skipped(count) = child.what { count } else { 1 };
-        match self.children.last_mut() {
-            Some(Node { what: What::Skipped(skipped), duration, .. }) if is_quick => {
-                *skipped += count;
-                *duration = Some(duration.unwrap_or(0).saturating_add(child.duration.unwrap_or(0)));
-            }
-            _ if is_quick && run == QUICK_RUN => {
-                self.children.push(Node {
-                    what: What::Skipped(count),
-                    own: Spent::default(),
-                    finished: true,
-                    origin: None,
-                    ..child
-                });
-            }
-            _ => self.children.push(child),
+        if !is_quick {
+            return self.children.push(child);
+        }
+        let run = self.children.iter().rev().take_while(|row| row.is_quick(quick));
+        let start = self.children.len() - run.take(MAX_RUN).count();
+        let before: u64 = self.children[start..].iter().map(Node::count).sum();
+        if before + child.count() <= QUICK_RUN as u64 {
+            return self.children.push(child);
+        }
+        // The first few have had a row each until now.
+        if before <= QUICK_RUN as u64 {
+            self.children.split_off(start).into_iter().for_each(|row| self.join(row, start));
+        }
+        self.join(child, start);
+    }
+
+    /// Adds a child to the run of quick ones that begins at `start`.
+    fn join(&mut self, child: Node, start: usize) {
+        let (sort, run) = (child.sort(), &mut self.children[start..]);
+        if let Some(row) = run.iter_mut().find(|row| row.sort() == sort) {
+            row.absorb(&child, sort);
+        } else if let Some(last) = run.get_mut(MAX_RUN - 1) {
+            last.absorb(&child, None);
+        } else {
+            self.children.push(child);
         }
     }
 
@@ -138,5 +212,36 @@ impl Node {
             child.prune(limit);
             self.adopt(child, Some(quick));
         }
+        let mut run = Vec::new();
+        for child in std::mem::take(&mut self.children) {
+            if child.is_quick(Some(quick)) {
+                run.push(child);
+            } else {
+                self.children.extend(thinned(std::mem::take(&mut run), quick));
+                self.children.push(child);
+            }
+        }
+        self.children.extend(thinned(run, quick));
     }
+}
+
+/// Of a run of quick rows, the few longest keep their names, and so do sums that are longer than
+/// `quick`. The rest become one row at the end.
+fn thinned(run: Vec<Node>, quick: i64) -> Vec<Node> {
+    let has_name = |row: &Node| !matches!(row.what, What::Skipped(_));
+    let mut longest = Vec::from_iter((0..run.len()).filter(|&at| has_name(&run[at])));
+    longest.sort_by_key(|&at| Reverse(run[at].duration));
+    longest.truncate(QUICK_RUN);
+    let (mut kept, mut rest) = (Vec::new(), None::<Node>);
+    for (at, row) in run.into_iter().enumerate() {
+        match &mut rest {
+            _ if longest.contains(&at) || has_name(&row) && row.duration > Some(quick) => {
+                kept.push(row);
+            }
+            Some(rest) => rest.absorb(&row, None),
+            None => rest = Some(row),
+        }
+    }
+    kept.extend(rest);
+    kept
 }

@@ -61,6 +61,11 @@ pub trait Observer {
     fn count(&mut self, call: &Call) {}
     /// The top frame closes.
     fn leave(&mut self, done: &Done);
+    /// Some time is no call's own, as calls are missing. With a token it has passed in that call
+    /// or in a muted one right above it, and is part of that call's total.
+    fn unattributed(&mut self, process: &Process, token: Option<u32>, time: Spent) {}
+    /// From now on it is not known whether the process runs, until an event tells.
+    fn forget_state(&mut self, process: &Process) {}
     /// The top frame gets its result, `total` after its start. It closes then or soon after.
     fn result(&mut self, process: &Process, event: &Event, meta: &Meta, depth: u32, total: Spent) {}
     /// Any other event, at this depth.

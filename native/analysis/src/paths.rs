@@ -6,7 +6,7 @@ use ferrotrace_format::Id;
 use rustc_hash::FxHashMap;
 
 use crate::observer::{Call, Done, Observer};
-use crate::process::Spent;
+use crate::process::{Process, Spent};
 use crate::replay::Replay;
 use crate::symbols::FunctionId;
 
@@ -29,6 +29,13 @@ struct Path {
     function: Option<FunctionId>,
     depth: u32,
     own: Spent,
+    unattributed: Spent,
+}
+
+impl Path {
+    fn new(parent: Option<u32>, function: Option<FunctionId>, depth: u32) -> Self {
+        Path { parent, function, depth, own: Spent::default(), unattributed: Spent::default() }
+    }
 }
 
 /// What a stack's last function was doing.
@@ -38,6 +45,11 @@ pub enum Leaf {
     Running,
     Waiting,
     Gc,
+    /// Running or waiting. It comes along wherever both of those are asked for.
+    UnknownState,
+    /// It may have been in a function that is not recorded. This covers those of the other leaves
+    /// that are asked for.
+    Unattributed,
 }
 
 /// Every distinct stack.
@@ -49,6 +61,8 @@ pub struct Paths {
     roots: FxHashMap<(u64, Arc<Id>), u32>,
     /// For each group: whether it is flat.
     flat: Vec<bool>,
+    /// The path with no function and no group, for the unattributed time outside all calls.
+    bare: Option<u32>,
     overflowed: bool,
 }
 
@@ -57,11 +71,15 @@ impl Paths {
     pub fn grouped(groups: Vec<Group>) -> Self {
         let mut paths = Paths::default();
         for (root, Group { members, is_flat }) in (0..).zip(groups) {
-            paths.all.push(Path { parent: None, function: None, depth: 0, own: Spent::default() });
+            paths.all.push(Path::new(None, None, 0));
             paths.roots.extend(members.into_iter().map(|member| (member, root)));
             paths.flat.push(is_flat);
         }
         paths
+    }
+
+    fn root(&self, process: &Process) -> Option<u32> {
+        self.roots.get(&(process.trace, process.id.clone())).copied()
     }
 
     fn ancestry(&self, path: Option<u32>) -> impl Iterator<Item = u32> {
@@ -84,7 +102,7 @@ impl Paths {
         let is_same = |&path: &u32| self.all[path as usize].function == Some(function);
         let earlier = self.ancestry(parent).take(reach).find(is_same);
         let path = earlier.unwrap_or_else(|| {
-            self.all.push(Path { parent, function: Some(function), depth, own: Spent::default() });
+            self.all.push(Path::new(parent, Some(function), depth));
             self.all.len() as u32 - 1
         });
         self.steps.insert((parent, function), path);
@@ -99,14 +117,24 @@ impl Paths {
         least: f64,
         mut visit: impl FnMut(Option<usize>, &[FunctionId], Leaf, i64) -> Result<(), E>,
     ) -> Result<(), E> {
-        let part = |spent: Spent, leaf| match leaf {
+        let has_both = leaves.contains(&Leaf::Running) && leaves.contains(&Leaf::Waiting);
+        let is_implied = has_both && !leaves.contains(&Leaf::UnknownState);
+        let leaves = [leaves, if is_implied { &[Leaf::UnknownState] } else { &[] }].concat();
+        let of_state = |spent: Spent, leaf| match leaf {
             Leaf::Running => spent.running(),
             Leaf::Waiting => spent.waiting,
             Leaf::Gc => spent.gc,
+            Leaf::UnknownState => spent.unknown,
+            Leaf::Unattributed => 0,
         };
-        let weight =
-            |spent: Spent| leaves.iter().map(|&leaf| part(spent, leaf) as f64).sum::<f64>();
-        let mut own = Vec::from_iter(self.all.iter().map(|path| path.own));
+        let part = |[own, unattributed]: [Spent; 2], leaf| match leaf {
+            Leaf::Unattributed => {
+                leaves.iter().map(|&leaf| of_state(unattributed, leaf)).fold(0, i64::saturating_add)
+            }
+            _ => of_state(own, leaf),
+        };
+        let weight = |spent| leaves.iter().map(|&leaf| part(spent, leaf) as f64).sum::<f64>();
+        let mut own = Vec::from_iter(self.all.iter().map(|path| [path.own, path.unattributed]));
         let mut total = Vec::from_iter(own.iter().map(|&spent| weight(spent)));
         let least = least * total.iter().sum::<f64>();
         // A path comes after its parent.
@@ -115,10 +143,10 @@ impl Paths {
             total[parent] += total[at];
             if total[at] < least {
                 let moved = std::mem::take(&mut own[at]);
-                own[parent] += moved;
+                own[parent].iter_mut().zip(moved).for_each(|(sum, more)| *sum += more);
             }
         }
-        for (at, &spent) in own.iter().enumerate().filter(|(_, spent)| spent.wall > 0) {
+        for (at, &spent) in own.iter().enumerate().filter(|(_, spent)| weight(**spent) > 0.0) {
             let functions =
                 self.ancestry(Some(at as u32)).filter_map(|path| self.all[path as usize].function);
             let root = self.ancestry(Some(at as u32)).last().map(|root| root as usize);
@@ -143,13 +171,12 @@ impl Observer for Paths {
     const RESTARTS: bool = true;
 
     fn restart(&mut self) {
-        self.all.iter_mut().for_each(|path| path.own = Spent::default());
+        self.all.iter_mut().for_each(|path| (path.own, path.unattributed) = Default::default());
     }
 
     #[inline]
     fn enter(&mut self, call: &Call) -> u32 {
-        let root = || self.roots.get(&(call.process.trace, call.process.id.clone())).copied();
-        let parent = call.parent.map(|(_, token)| token).or_else(root);
+        let parent = call.parent.map(|(_, token)| token).or_else(|| self.root(call.process));
         let known = self.steps.get(&(parent, call.function)).copied();
         known.unwrap_or_else(|| self.add(parent, call.function))
     }
@@ -157,5 +184,15 @@ impl Observer for Paths {
     #[inline]
     fn leave(&mut self, done: &Done) {
         self.all[done.token as usize].own += done.own;
+    }
+
+    fn unattributed(&mut self, process: &Process, token: Option<u32>, time: Spent) {
+        let path = token.or_else(|| self.root(process)).unwrap_or_else(|| {
+            *self.bare.get_or_insert_with(|| {
+                self.all.push(Path::new(None, None, 0));
+                self.all.len() as u32 - 1
+            })
+        });
+        self.all[path as usize].unattributed += time;
     }
 }

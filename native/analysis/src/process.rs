@@ -3,23 +3,25 @@
 use std::ops::{Add, AddAssign, Sub};
 use std::sync::Arc;
 
-use ferrotrace_format::{Id, Kind};
+use ferrotrace_format::{Event, Id, Kind};
 
 /// Nanoseconds, by what the process did in them.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Spent {
     /// All of them.
     pub wall: i64,
-    /// Scheduled out: in a `receive`, or in a run queue.
+    /// Off the CPU: in a `receive`, in a run queue, or in a call on a dirty I/O scheduler.
     pub waiting: i64,
     /// Collecting garbage.
     pub gc: i64,
+    /// Running or waiting: the events that would tell which are missing.
+    pub unknown: i64,
 }
 
 impl Spent {
     /// The rest.
     pub fn running(self) -> i64 {
-        self.wall.saturating_sub(self.waiting).saturating_sub(self.gc)
+        self.wall.saturating_sub(self.waiting).saturating_sub(self.gc).saturating_sub(self.unknown)
     }
 }
 
@@ -33,6 +35,7 @@ impl Add for Spent {
             wall: self.wall + other.wall,
             waiting: self.waiting + other.waiting,
             gc: self.gc + other.gc,
+            unknown: self.unknown + other.unknown,
         }
     }
 }
@@ -46,6 +49,7 @@ impl AddAssign for Spent {
         add(&mut self.wall, other.wall);
         add(&mut self.waiting, other.waiting);
         add(&mut self.gc, other.gc);
+        add(&mut self.unknown, other.unknown);
     }
 }
 
@@ -55,8 +59,20 @@ impl Sub for Spent {
     #[inline]
     fn sub(self, other: Self) -> Self {
         let (wall, waiting) = (self.wall - other.wall, self.waiting - other.waiting);
-        Spent { wall, waiting, gc: self.gc - other.gc }
+        Spent { wall, waiting, gc: self.gc - other.gc, unknown: self.unknown - other.unknown }
     }
+}
+
+/// Whether a process is on a CPU, as far as its events tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    /// No event has told yet. It counts as running, unless the next one schedules it in.
+    Untold,
+    Running,
+    Out,
+    /// On a dirty I/O scheduler, where it waits for the operating system.
+    DirtyIo,
+    Unknown,
 }
 
 /// A process or port of one trace.
@@ -71,13 +87,14 @@ pub struct Process {
     pub first: i64,
     /// Since then.
     pub clock: Spent,
-    pub(crate) out: bool,
-    collecting: bool,
+    pub(crate) state: State,
+    pub(crate) is_collecting: bool,
 }
 
 impl Process {
     pub(crate) fn new(slot: usize, id: Arc<Id>, trace: u64, first: i64) -> Self {
-        Process { slot, id, trace, first, clock: Spent::default(), out: false, collecting: false }
+        let (clock, state) = (Spent::default(), State::Untold);
+        Process { slot, id, trace, first, clock, state, is_collecting: false }
     }
 
     /// The wall time that its clock has reached.
@@ -85,34 +102,57 @@ impl Process {
         self.first + self.clock.wall
     }
 
+    /// Moves the clock of a process that is known to be running.
     #[inline]
-    pub(crate) fn advance(&mut self, time: i64) {
-        let elapsed = (time - self.now()).max(0);
-        self.clock.wall += elapsed;
-        if self.collecting {
-            self.clock.gc += elapsed;
-        } else if self.out {
-            self.clock.waiting += elapsed;
-        }
+    pub(crate) fn run_until(&mut self, time: i64) {
+        self.clock.wall += (time - self.now()).max(0);
     }
 
+    /// Moves the clock, and gives what it has added.
     #[inline]
-    pub(crate) fn step(&mut self, kind: Kind, time: i64) {
+    pub(crate) fn advance(&mut self, time: i64) -> Spent {
+        let wall = (time - self.now()).max(0);
+        let mut elapsed = Spent { wall, ..Spent::default() };
+        match self.state {
+            _ if self.is_collecting => elapsed.gc = wall,
+            State::Out | State::DirtyIo => elapsed.waiting = wall,
+            State::Unknown => elapsed.unknown = wall,
+            State::Untold | State::Running => {}
+        }
+        self.clock += elapsed;
+        elapsed
+    }
+
+    /// Learns from the next event what the state has been since the last one.
+    #[inline]
+    pub(crate) fn look_back(&mut self, kind: Kind) {
         use Kind::*;
-        // It was out, even if that began before the trace.
-        self.out |= matches!(kind, In | InExiting);
-        self.advance(time);
-        match kind {
-            Call | ReturnTo | ReturnFrom | ExceptionFrom | Exit => self.forget_state(),
-            In | InExiting | OutExited => self.out = false,
-            Out | OutExiting => self.out = true,
-            GcMinorStart | GcMajorStart => self.collecting = true,
-            GcMinorEnd | GcMajorEnd => self.collecting = false,
+        self.state = match (self.state, kind) {
+            // It was out, even if that began before the trace.
+            (State::Untold, In | InExiting) => State::Out,
+            // In these two cases an event is missing in between.
+            (State::Running | State::DirtyIo, In) => State::Unknown,
+            (State::Out, Out | Call | ReturnTo | ReturnFrom | ExceptionFrom) => State::Unknown,
+            (state, _) => state,
+        };
+    }
+
+    /// Takes the state that an event leaves it in.
+    #[inline]
+    pub(crate) fn follow(&mut self, event: &Event) {
+        use Kind::*;
+        match event.kind {
+            Call | ReturnTo | ReturnFrom | ExceptionFrom | Exit => {
+                (self.state, self.is_collecting) = (State::Running, false);
+            }
+            In if event.is_on_dirty_io() => self.state = State::DirtyIo,
+            In | InExiting | OutExited => self.state = State::Running,
+            Out | OutExiting => self.state = State::Out,
+            GcMinorStart | GcMajorStart => self.is_collecting = true,
+            GcMinorEnd | GcMajorEnd => self.is_collecting = false,
+            // A mark can be of a process that is not traced, or be older than the rest of a ring.
+            Record if self.state == State::Untold => self.state = State::Unknown,
             _ => {}
         }
-    }
-
-    pub(crate) fn forget_state(&mut self) {
-        (self.out, self.collecting) = (false, false);
     }
 }

@@ -1,6 +1,7 @@
 //! Adds up calls and their times.
 //!
-//! A call's own time is its total less its children's, so own times add up to the roots' totals.
+//! A call's own time is its total less its children's, so own times add up to the roots' totals,
+//! but for the time that a mute leaves unattributed.
 //! A call inside another of the same row adds nothing to that row's total, maximum or percentiles.
 
 use std::sync::Arc;
@@ -61,6 +62,8 @@ pub struct Row {
     /// For a process, both are from its first event to its last.
     pub own: Spent,
     pub total: Spent,
+    /// Time in these calls or in muted ones right inside them. It is part of `total`, not of `own`.
+    pub unattributed: Spent,
     /// The longest call, finished or not.
     pub max: i64,
     pub unfinished: u64,
@@ -76,7 +79,7 @@ pub struct Row {
 
 impl Row {
     /// Every number, by its name in `ferrotrace:analyze/1` and in JSON.
-    pub fn figures(&self) -> [(&'static str, Option<i64>); 14] {
+    pub fn figures(&self) -> [(&'static str, Option<i64>); 17] {
         let Row { own, total, .. } = self;
         [
             ("calls", Some(self.calls.min(i64::MAX as u64) as i64)),
@@ -84,16 +87,24 @@ impl Row {
             ("own_run_ns", Some(own.running())),
             ("own_wait_ns", Some(own.waiting)),
             ("own_gc_ns", Some(own.gc)),
+            ("own_unknown_ns", Some(own.unknown)),
+            ("unattributed_ns", Some(self.unattributed.wall)),
             ("total_ns", Some(total.wall)),
             ("run_ns", Some(total.running())),
             ("wait_ns", Some(total.waiting)),
             ("gc_ns", Some(total.gc)),
+            ("unknown_ns", Some(total.unknown)),
             ("p50_ns", self.percentile(0.5)),
             ("p90_ns", self.percentile(0.9)),
             ("p99_ns", self.percentile(0.99)),
             ("max_ns", Some(self.max)),
             ("unfinished", Some(self.unfinished as i64)),
         ]
+    }
+
+    /// Whether it has neither calls nor time, as after a restart.
+    pub fn is_empty(&self) -> bool {
+        self.calls == 0 && self.max == 0 && self.own.wall == 0 && self.unattributed.wall == 0
     }
 
     /// The duration that this fraction of the finished calls kept within, at most a sixteenth high.
@@ -109,6 +120,8 @@ pub struct Profile {
     pub by: By,
     /// In order of first call.
     pub rows: Vec<Row>,
+    /// The unattributed time that is in no call's total. A profile by process has none.
+    pub unattributed: Spent,
     numbers: FxHashMap<Key, u32>,
     /// The row of each function or slot, and of each pair of functions.
     cache: Vec<Option<u32>>,
@@ -127,7 +140,19 @@ impl Profile {
     /// With no rows.
     pub fn new(by: By) -> Self {
         let (rows, numbers, cache, edges, families, open, unrecorded) = Default::default();
-        Profile { by, rows, numbers, cache, edges, families, open, unrecorded, histograms: 0 }
+        let (unattributed, histograms) = Default::default();
+        Profile {
+            by,
+            rows,
+            unattributed,
+            numbers,
+            cache,
+            edges,
+            families,
+            open,
+            unrecorded,
+            histograms,
+        }
     }
 
     /// Whether any call has a time.
@@ -149,6 +174,7 @@ impl Profile {
                 calls,
                 own,
                 total,
+                unattributed: Spent::default(),
                 max,
                 unfinished,
                 first,
@@ -254,10 +280,11 @@ impl Observer for Profile {
     const RESTARTS: bool = true;
 
     fn restart(&mut self) {
-        (self.unrecorded, self.histograms) = Default::default();
+        (self.unrecorded, self.histograms, self.unattributed) = Default::default();
         for row in &mut self.rows {
             (row.calls, row.own, row.total, row.max, row.unfinished, row.durations) =
                 Default::default();
+            row.unattributed = Spent::default();
         }
     }
 
@@ -305,6 +332,14 @@ impl Observer for Profile {
             if self.unrecorded.len() == BATCH {
                 self.record();
             }
+        }
+    }
+
+    fn unattributed(&mut self, _: &Process, token: Option<u32>, time: Spent) {
+        match token {
+            _ if self.by == By::Process => {}
+            Some(token) => self.rows[(token & !OUTERMOST) as usize].unattributed += time,
+            None => self.unattributed += time,
         }
     }
 

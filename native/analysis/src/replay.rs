@@ -1,19 +1,23 @@
 //! Plays a trace's events back onto the stacks and clocks of its processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ferrotrace_format::{Called, Event, Id, Kind, KindSet, Meta, RecordKind, Term};
+use ferrotrace_format::{Class, Event, Id, Kind, KindSet, Meta, RecordKind, Term};
 
 use crate::caveats::Caveats;
 use crate::cpu::Cpu;
 use crate::leaders::Leaders;
 use crate::lookahead::Lookahead;
+use crate::mutes::names;
 use crate::observer::Observer;
-use crate::process::Process;
-use crate::stack::{Caller, Frame};
-use crate::stack_update::{StackUpdate, Track, caller};
+use crate::process::{Process, Spent};
+use crate::stack::Caller;
+use crate::stack_update::StackUpdate;
+use crate::step::{catch_up, change_stack, reconsider};
 use crate::symbols::{Cache, Functions};
+use crate::trace::Trace;
+use crate::track::Track;
 
 /// Past these, the stack that is being added to is given up, or every process.
 const MAX_FRAMES: usize = 400_000;
@@ -24,12 +28,15 @@ const IDLE_PROCESSES: usize = 30_000;
 /// Times are kept within this, so that no difference overflows.
 const MAX_TIME: i64 = i64::MAX / 2;
 
-struct Trace {
-    identity: u64,
-    /// Its latest time.
-    end: i64,
-    /// The slots that have had an event since its last gap.
-    active: Vec<usize>,
+/// Why the open calls are given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// Any events may be missing.
+    Gap,
+    /// All calls and returns are missing from here on, or have been.
+    CallsMuted,
+    /// The trace ends, records something else from here on, or is too much for the replay.
+    Limit,
 }
 
 /// The stacks of all processes.
@@ -54,12 +61,14 @@ pub struct Replay<O> {
     /// The last event's process, and its slot.
     latest: Option<(Arc<Id>, usize)>,
     /// That event's trace is the last in `traces`, has a spec with `call_tree`, and its calls and
-    /// returns are in `seen`.
+    /// returns are in `seen`. The process is running, and none of its time is in doubt.
     is_steady: bool,
     retire_at: usize,
     frames: usize,
     /// The last heard from last.
     traces: Vec<Trace>,
+    /// The processes that were spawned in the trace, and have not been seen to exit.
+    children: HashSet<Arc<Id>>,
 }
 
 impl<O: Observer> Replay<O> {
@@ -84,6 +93,7 @@ impl<O: Observer> Replay<O> {
             retire_at,
             frames,
             traces,
+            children: HashSet::new(),
         }
     }
 
@@ -98,20 +108,22 @@ impl<O: Observer> Replay<O> {
         let time = wall_time(event, meta);
         self.seen.insert(event.kind);
         if self.traces.last().is_none_or(|trace| trace.identity != meta.identity) {
-            self.turn_to(meta.identity, time);
+            self.turn_to(meta, time);
         }
-        self.traces.last_mut().into_iter().for_each(|trace| trace.end = time);
+        if let Some(trace) = self.traces.last_mut() {
+            trace.end = time;
+            trace.notice(event.kind);
+        }
         time
     }
 
-    fn turn_to(&mut self, identity: u64, end: i64) {
-        let known = self.traces.iter().position(|trace| trace.identity == identity);
-        let trace =
-            known.map_or(Trace { identity, end, active: Vec::new() }, |at| self.traces.remove(at));
+    fn turn_to(&mut self, meta: &Meta, end: i64) {
+        let known = self.traces.iter().position(|trace| trace.identity == meta.identity);
+        let trace = known.map_or_else(|| Trace::new(meta, end), |at| self.traces.remove(at));
         self.traces.push(trace);
         self.is_steady = false;
         if self.traces.len() > MAX_TRACES {
-            self.abandon(0);
+            self.abandon(0, Ending::Limit);
             self.traces.remove(0);
         }
     }
@@ -129,14 +141,15 @@ impl<O: Observer> Replay<O> {
             && let Some(Trace { end, .. }) = self.traces.last_mut()
         {
             *end = wall_time(event, meta);
-            track.process.step(Kind::Call, *end);
+            track.process.run_until(*end);
             let (before, observer) = (track.frames.len(), &mut self.observer);
-            let mut update =
-                StackUpdate { track, observer, caveats: &mut self.caveats, tree: true };
+            let (caveats, functions) = (&mut self.caveats, &mut self.functions);
+            let mut update = StackUpdate { track, observer, caveats, functions, tree: true };
             if event.kind == Kind::Call {
-                update.call(event, meta, called, &mut self.functions);
+                update.call(event, meta, called);
             } else {
-                update.resume(Caller::Function(self.functions.id(called.function)));
+                let resumed = update.functions.id(called.function);
+                update.resume(Caller::Function(resumed));
                 update.see(event, meta);
             }
             self.frames = self.frames + track.frames.len() - before;
@@ -157,7 +170,9 @@ impl<O: Observer> Replay<O> {
             match kind {
                 RecordKind::Cpu => self.cpu.take(&data, event.time, meta),
                 RecordKind::Processes => self.leaders.take(&data, event.time, meta),
-                _ if hides_returns(kind, &data) => self.abandon(self.traces.len() - 1),
+                RecordKind::Gap | RecordKind::Muted | RecordKind::Unmuted | RecordKind::Updated => {
+                    self.take_loss(kind, &data, meta);
+                }
                 _ => {}
             }
             // A sample is no event of its process, whose clock it would move.
@@ -166,50 +181,81 @@ impl<O: Observer> Replay<O> {
             }
         }
         let Some(tracee) = event.tracee else { return self.observer.see(None, event, meta, 0) };
+        self.count_children(event.kind, tracee);
         let slot = self.slot(tracee, meta.identity, time);
-        self.is_steady = meta.call_tree
-            && meta.managed
-            && self.has_seen(Kind::Call)
-            && self.has_seen(Kind::ReturnTo);
+        let has_tree_steps = self.has_seen(Kind::Call) && self.has_seen(Kind::ReturnTo);
         let tree = meta.call_tree || !meta.managed && self.lookahead.has_return_to;
-        let Some(track) = &mut self.tracks[slot] else { return };
-        track.process.step(event.kind, time);
-        if !track.is_active
-            && let Some(trace) = self.traces.last_mut()
-        {
+        let (Some(track), Some(trace)) = (&mut self.tracks[slot], self.traces.last_mut()) else {
+            return;
+        };
+        if !track.is_active {
             track.is_active = true;
             trace.active.push(slot);
         }
+        let mut called = event.called();
+        if let (Kind::Call, Some(called), false) = (event.kind, &mut called, meta.managed) {
+            called.returns |= self.lookahead.returning.contains(called.function);
+        }
         let (before, observer) = (track.frames.len(), &mut self.observer);
-        let mut update = StackUpdate { track, observer, caveats: &mut self.caveats, tree };
-        match (event.kind, event.called()) {
-            (Kind::Call, Some(mut called)) => {
-                called.returns |=
-                    !meta.managed && self.lookahead.returning.contains(called.function);
-                if self.frames >= MAX_FRAMES && !update.track.frames.is_empty() {
-                    update.caveats.overflowed = true;
-                    update.unwind(0, false);
+        let (caveats, functions) = (&mut self.caveats, &mut self.functions);
+        let mut update = StackUpdate { track, observer, caveats, functions, tree };
+        update.track.process.look_back(event.kind);
+        update.advance(time);
+        update.track.process.follow(event);
+        if event.kind == Kind::Call && self.frames >= MAX_FRAMES && before > 0 {
+            update.caveats.overflowed = true;
+            update.unwind(0, false);
+        }
+        change_stack(&mut update, event, meta, called, trace);
+        reconsider(&mut update, event.kind, called, trace);
+        self.is_steady = meta.call_tree
+            && meta.managed
+            && has_tree_steps
+            && trace.has_whole_stacks()
+            && track.is_plainly_running();
+        self.frames = self.frames + track.frames.len() - before;
+    }
+
+    /// Takes a record that says that events are missing, or are no longer.
+    fn take_loss(&mut self, kind: RecordKind, data: &Term, meta: &Meta) {
+        let Some(trace) = self.traces.last_mut() else { return };
+        let (had_lost_scheduling, hid_calls) =
+            (trace.has_lost_scheduling(), trace.mutes.hides_calls());
+        let lacked_gc = trace.lacks(Class::Gc);
+        trace.mutes.take(kind, data, meta.call_tree);
+        self.is_steady = false;
+        let loses_scheduling = trace.has_lost_scheduling() && !had_lost_scheduling;
+        let loses_gc = trace.lacks(Class::Gc) && !lacked_gc;
+        let loses_calls = trace.mutes.hides_calls() && !hid_calls;
+        if loses_scheduling || loses_gc || loses_calls {
+            for &slot in &trace.active {
+                let Some(track) = &mut self.tracks[slot] else { continue };
+                if loses_scheduling || loses_gc && track.process.is_collecting {
+                    track.lose_state_at(trace.end);
                 }
-                update.call(event, meta, called, &mut self.functions);
-            }
-            (Kind::ReturnFrom | Kind::ExceptionFrom, Some(Called { function, .. })) => {
-                update.result(event, meta, self.functions.id(function));
-            }
-            (Kind::ReturnTo, named) => {
-                update.resume(caller(named.map(|named| named.function), &mut self.functions));
-                update.see(event, meta);
-            }
-            (kind, named) => {
-                update.see(event, meta);
-                let hibernates = |named: Called| {
-                    Some(self.functions.id(named.function)) == self.functions.hibernate
-                };
-                if kind == Kind::Exit || kind == Kind::Out && named.is_some_and(hibernates) {
-                    update.unwind(0, true);
+                if loses_calls {
+                    track.hide_calls_at(trace.end);
                 }
             }
         }
-        self.frames = self.frames + track.frames.len() - before;
+        let is_of_calls = data.get("events").is_some_and(|events| names(events, "call"));
+        match kind {
+            RecordKind::Gap => self.abandon(self.traces.len() - 1, Ending::Gap),
+            RecordKind::Updated => self.abandon(self.traces.len() - 1, Ending::Limit),
+            _ if is_of_calls => self.abandon(self.traces.len() - 1, Ending::CallsMuted),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn count_children(&mut self, kind: Kind, process: &Arc<Id>) {
+        match kind {
+            Kind::Spawned if self.children.len() < MAX_PROCESSES => {
+                self.children.insert(process.clone());
+            }
+            Kind::Exit => _ = self.children.remove(process),
+            _ => {}
+        }
     }
 
     #[inline]
@@ -230,8 +276,7 @@ impl<O: Observer> Replay<O> {
             *self.slots.entry((trace, id.clone())).or_insert_with(|| {
                 let slot = self.free.pop().unwrap_or(self.tracks.len());
                 let process = Process::new(slot, id.clone(), trace, time);
-                *crate::symbols::entry(&mut self.tracks, slot) =
-                    Some(Track { process, frames: Vec::new(), is_active: false });
+                *crate::symbols::entry(&mut self.tracks, slot) = Some(Track::new(process));
                 slot as u32
             })
         };
@@ -263,36 +308,49 @@ impl<O: Observer> Replay<O> {
     }
 
     pub(crate) fn abandon_all(&mut self) {
-        (0..self.traces.len()).for_each(|at| self.abandon(at));
+        (0..self.traces.len()).for_each(|at| self.abandon(at, Ending::Limit));
     }
 
     /// Closes every frame of one of `traces`.
-    ///
-    /// A call lasts until now if its process is known to be still in it. Else it lasts until the
-    /// process's last event, since a death need not show in the trace.
-    fn abandon(&mut self, at: usize) {
-        let shows_exits = self.has_seen(Kind::Exit) || self.has_seen(Kind::Spawn);
-        let (time, active) = (self.traces[at].end, std::mem::take(&mut self.traces[at].active));
+    fn abandon(&mut self, at: usize, ending: Ending) {
+        let active = std::mem::take(&mut self.traces[at].active);
+        let trace = &mut self.traces[at];
         self.latest = None;
         for slot in active {
             let Some(track) = &mut self.tracks[slot] else { continue };
-            track.is_active = false;
-            let is_in_call = |frame: &Frame| shows_exits || frame.pending && !frame.tentative;
-            if track.process.out || track.frames.iter().any(is_in_call) {
-                track.process.advance(time);
-            }
-            track.process.forget_state();
+            let had_frames = !track.frames.is_empty();
             self.frames -= track.frames.len();
             let (observer, caveats) = (&mut self.observer, &mut self.caveats);
-            StackUpdate { track, observer, caveats, tree: false }.unwind(0, false);
+            let functions = &mut self.functions;
+            let mut update = StackUpdate { track, observer, caveats, functions, tree: false };
+            catch_up(&mut update, trace);
+            update.unwind(0, false);
+            track.is_cut_off |= had_frames && ending != Ending::Limit;
+            if ending == Ending::CallsMuted {
+                trace.active.push(slot);
+            } else {
+                track.is_active = false;
+                track.lose_state_at(trace.end);
+            }
+        }
+    }
+
+    /// Where calls are muted to the end, the rest of the calls that this cut off is unattributed.
+    fn report_cut_off_calls(&mut self) {
+        for track in self.tracks.iter_mut().flatten().filter(|track| track.is_cut_off) {
+            let trace = self.traces.iter().find(|trace| trace.identity == track.process.trace);
+            let Some(trace) = trace.filter(|trace| trace.mutes.all_calls) else { continue };
+            let rest = trace.end - track.process.now();
+            let (observer, caveats) = (&mut self.observer, &mut self.caveats);
+            StackUpdate { track, observer, caveats, functions: &mut self.functions, tree: false }
+                .report_unattributed(None, Spent { wall: rest, unknown: rest, ..Spent::default() });
         }
     }
 
     /// Counts only from this wall time on, as if the open calls began then.
     pub fn restart(&mut self, time: i64) {
-        for Track { process, frames, .. } in self.tracks.iter_mut().flatten() {
-            (process.first, process.clock) = (time.clamp(-MAX_TIME, MAX_TIME), Default::default());
-            frames.iter_mut().for_each(|frame| (frame.start, frame.children) = Default::default());
+        for track in self.tracks.iter_mut().flatten() {
+            track.restart(time.clamp(-MAX_TIME, MAX_TIME));
         }
         (self.cpu, self.leaders) = Default::default();
         self.caveats.restart();
@@ -307,21 +365,11 @@ impl<O: Observer> Replay<O> {
     /// Closes what is open, and retires everyone.
     pub fn finish<'a>(&mut self, metas: impl IntoIterator<Item = &'a Meta>) {
         self.abandon_all();
+        self.report_cut_off_calls();
         self.retire_idle();
+        self.caveats.surviving_children = self.children.len() as u64;
         self.caveats.overflowed |= self.functions.overflowed() || self.cpu.overflowed;
         metas.into_iter().for_each(|meta| self.caveats.conclude(meta));
-    }
-}
-
-/// Whether after this record the end of a call that is open may never come.
-fn hides_returns(kind: RecordKind, data: &Term) -> bool {
-    match kind {
-        RecordKind::Gap | RecordKind::Updated => true,
-        RecordKind::Muted | RecordKind::Unmuted => {
-            let classes = data.get("events").map_or(&[][..], Term::items);
-            classes.iter().any(|class| class.as_atom() == Some("call"))
-        }
-        _ => false,
     }
 }
 

@@ -152,8 +152,9 @@ fn chains(frames: &[Frame]) -> impl Iterator<Item = (usize, &Frame)> {
     frames.iter().enumerate().rev().filter(is_last)
 }
 
+/// The first frame of the chain of tail calls that `top` is in.
 #[inline]
-fn chain_start(frames: &[Frame], top: usize) -> usize {
+pub fn chain_start(frames: &[Frame], top: usize) -> usize {
     frames[..=top].iter().rposition(|frame| !frame.tail).unwrap_or(0)
 }
 

@@ -6,17 +6,10 @@ use ferrotrace_format::{Called, Event, Function, Meta};
 
 use crate::caveats::Caveats;
 use crate::observer::{Call, Done, Observer};
-use crate::process::{Process, Spent};
+use crate::process::Spent;
 use crate::stack::{self, Caller, Entry, Frame};
 use crate::symbols::{FunctionId, Functions};
-
-/// A process, and the calls that it is in.
-pub struct Track {
-    pub process: Process,
-    pub frames: Vec<Frame>,
-    /// Whether it has had an event since the last gap in its trace.
-    pub is_active: bool,
-}
+use crate::track::Track;
 
 #[inline(always)]
 pub fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Caller {
@@ -32,21 +25,24 @@ pub struct StackUpdate<'a, O> {
     pub track: &'a mut Track,
     pub observer: &'a mut O,
     pub caveats: &'a mut Caveats,
+    pub functions: &'a mut Functions,
     /// Whether the trace has `return_to` events.
     pub tree: bool,
 }
 
 impl<O: Observer> StackUpdate<'_, O> {
     #[inline(always)]
-    pub fn call(&mut self, event: &Event, meta: &Meta, called: Called, functions: &mut Functions) {
+    pub fn call(&mut self, event: &Event, meta: &Meta, called: Called) {
         let Called { function: called, caller: from, returns } = called;
-        let function = functions.id(called);
+        let function = self.functions.id(called);
         let caller =
-            if let Some(from) = from { caller(from, functions) } else { Caller::Unrecorded };
+            if let Some(from) = from { caller(from, self.functions) } else { Caller::Unrecorded };
         let frames = &self.track.frames;
         let (kept, entry) = match self.tree.then(|| stack::call(frames, function, caller)) {
             // It is the bottom of the stack of a `proc_lib` process that has hibernated.
-            Some((_, Entry::Body)) if functions.wake_up.map(Caller::Function) == Some(caller) => {
+            Some((_, Entry::Body))
+                if self.functions.wake_up.map(Caller::Function) == Some(caller) =>
+            {
                 (0, Entry::Body)
             }
             planned => planned.unwrap_or((frames.len(), Entry::Body)),
@@ -84,7 +80,7 @@ impl<O: Observer> StackUpdate<'_, O> {
             pending,
             event,
             meta,
-            functions,
+            functions: self.functions,
         };
         if folded || tentative && (meta.managed || !O::GUESSES) {
             self.caveats.untimed += u64::from(tentative);
@@ -105,9 +101,26 @@ impl<O: Observer> StackUpdate<'_, O> {
             start,
             children,
         });
-        if functions.hibernate == Some(function) {
+        if self.functions.hibernate == Some(function) {
             self.unwind(0, true);
         }
+    }
+
+    /// Counts a call whose end may never come, as all calls are about to be muted.
+    pub fn count(&mut self, event: &Event, meta: &Meta, called: Called) {
+        let function = self.functions.id(called.function);
+        let returns_to = called.caller.flatten().map(|caller| self.functions.id(caller));
+        self.observer.count(&Call {
+            process: &self.track.process,
+            function,
+            parent: None,
+            returns_to,
+            depth: 0,
+            pending: false,
+            event,
+            meta,
+            functions: self.functions,
+        });
     }
 
     /// In a call tree the frame stays for the `return_to` that follows.
@@ -116,6 +129,9 @@ impl<O: Observer> StackUpdate<'_, O> {
             return self.see(event, meta);
         };
         self.unwind(at + 1, true);
+        if let Some(time) = self.track.unattributed.get_mut(at).map(std::mem::take) {
+            self.report_unattributed(Some(self.track.frames[at].token), time);
+        }
         let Track { process, frames, .. } = &mut *self.track;
         frames[at].pending = false;
         self.observer.result(
@@ -126,6 +142,18 @@ impl<O: Observer> StackUpdate<'_, O> {
             process.clock - frames[at].start,
         );
         self.unwind(at + usize::from(self.tree), true);
+    }
+
+    /// The same in a call tree that has `within`. The result of the outermost such call is the
+    /// process's last event, with no `return_to` after it, and is recorded even if no rule asks for it.
+    pub fn result_within(&mut self, event: &Event, meta: &Meta, function: FunctionId) {
+        let awaiting = stack::awaiting(&self.track.frames, function);
+        if awaiting.is_some() {
+            self.result(event, meta, function);
+        }
+        if awaiting.is_none_or(|at| at == 0) {
+            self.unwind(0, true);
+        }
     }
 
     #[inline(always)]
@@ -142,8 +170,65 @@ impl<O: Observer> StackUpdate<'_, O> {
         self.observer.see(Some(&self.track.process), event, meta, depth);
     }
 
+    /// Moves the process's clock.
+    #[inline]
+    pub fn advance(&mut self, time: i64) {
+        let outside = self.track.advance(time, self.observer);
+        self.report_unattributed(None, outside);
+    }
+
+    #[inline]
+    pub fn report_unattributed(&mut self, token: Option<u32>, time: Spent) {
+        if time.wall > 0 {
+            self.caveats.unattributed = self.caveats.unattributed.saturating_add(time.wall);
+            self.observer.unattributed(&self.track.process, token, time);
+        }
+    }
+
+    /// Closes frames until `length` are left. `finished` says whether their end was seen.
     #[inline(always)]
     pub fn unwind(&mut self, length: usize, finished: bool) {
+        if self.track.unattributed.len() > length {
+            self.unwind_doubted(length, finished);
+        } else {
+            self.close(length, finished);
+        }
+    }
+
+    /// A frame that may have ended unseen does not keep the unattributed time in its total.
+    #[cold]
+    fn unwind_doubted(&mut self, length: usize, finished: bool) {
+        self.track.trust_frames_from(length);
+        for at in (length..self.track.unattributed.len()).rev() {
+            self.close(at + 1, finished);
+            let time = self.track.unattributed.pop().unwrap_or_default();
+            if time.wall == 0 || !self.may_have_ended_unseen(at, finished) {
+                self.report_unattributed(Some(self.track.frames[at].token), time);
+                self.close(at, finished);
+                continue;
+            }
+            let frame = &mut self.track.frames[at];
+            (frame.start, frame.children) = (frame.start + time, frame.children - time);
+            self.close(at, false);
+            match at.checked_sub(1) {
+                Some(below) => self.track.withhold(below, time),
+                None => self.report_unattributed(None, time),
+            }
+        }
+    }
+
+    /// True of a muted function that was not seen to return, and of a tail call from one: the
+    /// next round of their loop would have ended it.
+    fn may_have_ended_unseen(&self, at: usize, finished: bool) -> bool {
+        let frames = &self.track.frames;
+        let is_muted = |frame: &Frame| self.caveats.is_muted(&self.functions[frame.function]);
+        let earlier_in_chain = &frames[stack::chain_start(frames, at)..at];
+        !frames[at].pending
+            && (!finished && is_muted(&frames[at]) || earlier_in_chain.iter().any(is_muted))
+    }
+
+    #[inline(always)]
+    fn close(&mut self, length: usize, finished: bool) {
         let Track { process, frames, .. } = &mut *self.track;
         if frames.len() <= length {
             return;
@@ -162,6 +247,8 @@ impl<O: Observer> StackUpdate<'_, O> {
         frames.truncate(length);
         if let Some(parent) = frames.last_mut() {
             parent.children = child + parent.children;
+        } else {
+            self.caveats.unknown_state = self.caveats.unknown_state.saturating_add(child.unknown);
         }
         if frames.capacity() > 8 * length + 64 {
             frames.shrink_to(2 * length);

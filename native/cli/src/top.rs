@@ -88,7 +88,8 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             let rows = Value::from_iter(
                 top.rows().into_iter().take(limit).map(|row| json::row(&top, row)),
             );
-            json::with_caveats(json!({"rows": rows}), &replay.caveats, is_complete, top.spelling())
+            let view = json!({"rows": rows, "unattributed_ns": top.unattributed().wall});
+            json::with_caveats(view, &replay.caveats, is_complete, top.spelling())
         };
         input.show(as_json, || top.lines(limit), out)?;
     }

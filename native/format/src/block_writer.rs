@@ -82,6 +82,8 @@ pub struct Fields {
     pub returns: bool,
     /// A match result that is a function's symbol, or `undefined`. It has no term.
     pub caller: Option<Option<u32>>,
+    /// This `in` is on a dirty I/O scheduler.
+    pub dirty_io: bool,
 }
 
 /// A place to go back to, inside one event.
@@ -262,6 +264,7 @@ impl BlockWriter {
             | (u8::from(fields.match_result) * field::MATCH_RESULT)
             | (u8::from(fields.scheduler) * field::SCHEDULER)
             | (u8::from(fields.returns) * field::RETURNS)
+            | (u8::from(fields.dirty_io) * field::DIRTY_IO)
             | (u8::from(fields.caller.is_some()) * field::CALLER);
         self.body = self.bytes.len() + 1;
         self.bytes.extend_from_slice(&[0, flags]);

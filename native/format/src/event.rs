@@ -125,6 +125,12 @@ impl<'a> Event<'a> {
         Ok((fields, caller, input))
     }
 
+    /// For an `in`: whether the scheduler is a dirty I/O one.
+    #[inline]
+    pub fn is_on_dirty_io(&self) -> bool {
+        matches!(self.body, Body::Long([fields, ..]) if fields & field::DIRTY_IO != 0)
+    }
+
     /// The bytes that the terms take in the block.
     pub fn size(&self) -> usize {
         match self.body {

@@ -22,6 +22,7 @@ pub mod field {
     pub const SCHEDULER: u8 = 0x04;
     pub const RETURNS: u8 = 0x08;
     pub const CALLER: u8 = 0x10;
+    pub const DIRTY_IO: u8 = 0x80;
 }
 
 /// A definition's first byte.

@@ -41,6 +41,8 @@ pub struct Report {
     samples: bool,
     /// Whether the table comes under the leading processes.
     overview: bool,
+    /// Whether the trace is of one fun, and has ended with it.
+    of_fun: bool,
     /// How many rows the table has. With none, every row is given as a map.
     limit: Option<usize>,
 }
@@ -55,7 +57,7 @@ impl Report {
         })
     }
 
-    /// The lines, or `{Rows, Notes}`.
+    /// The lines, or `{Rows, Notes}`, which for calls has the unattributed time as a third element.
     pub fn result<'a>(
         &self,
         env: Env<'a>,
@@ -94,9 +96,13 @@ impl Report {
         }
         let top = Top { replay, metas, syntax, order, callee: &callee };
         Ok(match self.limit {
-            Some(limit) => top.lines(limit).encode(env),
+            Some(limit) => {
+                let children = top.surviving_children().filter(|_| self.of_fun);
+                Vec::from_iter(top.lines(limit).into_iter().chain(children)).encode(env)
+            }
             None => {
-                (call_rows(env, &top, builder)?, replay.caveats.all(top.spelling())).encode(env)
+                let notes = replay.caveats.all(top.spelling());
+                (call_rows(env, &top, builder)?, notes, top.unattributed().wall).encode(env)
             }
         })
     }

@@ -7,7 +7,7 @@ use crate::atoms;
 use crate::event::Event;
 use crate::host::{Test, Vm};
 use crate::matcher::{self, is_abnormal};
-use crate::term::{Boxed, Env, Term};
+use crate::term::{Boxed, Env, Term, is_dirty_io_scheduler};
 use crate::walker::Walker;
 
 /// The VM's greatest `backtrace_depth`.
@@ -165,11 +165,17 @@ impl<'a> Seen<'a> {
             .or(self.shown)
             .is_some();
         match symbol {
+            _ if self.enters_dirty_io() => self.write_long(block, vm, time, symbol),
             Some(symbol) if !has_terms && self.caller.is_none() && self.bits & bits::TIMED == 0 => {
                 block.short(self.kind, self.tracee, time, symbol);
             }
             _ => self.write_long(block, vm, time, symbol),
         }
+    }
+
+    #[inline(always)]
+    fn enters_dirty_io(&self) -> bool {
+        self.kind == Kind::In && is_dirty_io_scheduler()
     }
 
     #[inline(never)]
@@ -180,6 +186,7 @@ impl<'a> Seen<'a> {
             scheduler: self.scheduler.is_some(),
             returns: self.bits & bits::TIMED != 0,
             caller: self.caller.map(|caller| caller.map(|function| block.function(function))),
+            dirty_io: self.enters_dirty_io(),
         };
         block.begin(self.kind, self.tracee, time, fields);
         Walker::run(self.env, block, vm, |walker| {

@@ -62,7 +62,8 @@ impl<H: Host> Recorder<H> {
             detail: config.detail,
             limits: Limits::new(config.max_events, config.max_rate, config.end_rate, start),
             keeps_rare: config.ring.is_some(),
-            watch: Watch::new(&config.triggers, config.within),
+            watch: Watch::new(&config.triggers, config.within)
+                .with_call_tree(config.header.contains_key("call_tree")),
         });
         let statistics = config.statistics.then(|| Arc::new(Statistics::new()));
         let counting =

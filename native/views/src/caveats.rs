@@ -4,7 +4,7 @@ use ferrotrace_analysis::Caveats;
 use ferrotrace_format::Function;
 
 use crate::spelling::Spelling;
-use crate::text::count;
+use crate::text::{count, duration};
 
 /// How many of the muted functions a note names.
 const NAMED: usize = 5;
@@ -62,6 +62,14 @@ impl CaveatsText for Caveats {
 
     fn all(&self, spelling: Spelling) -> Vec<String> {
         let lines = [
+            (self.unattributed > 0).then(|| {
+                let time = duration(self.unattributed);
+                format!("{time} unknown, and given to no function: events are missing there")
+            }),
+            (self.unknown_state > 0).then(|| {
+                let time = duration(self.unknown_state);
+                format!("{time} in calls in an unknown state, running or waiting")
+            }),
             (self.unfinished > 0).then(|| {
                 format!(
                     "{} with no end in what was read, timed as far as seen",

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 /// Past this many names, no more are learnt.
 const MAX_RECORDS: usize = 4000;
+/// So many modules have a record of their own by one of these names that it tells nothing.
+const COMMON_NAMES: [&str; 10] =
+    ["state", "st", "s", "data", "context", "ctx", "config", "options", "opts", "acc"];
 
 struct Definition {
     module: String,
@@ -23,13 +26,14 @@ impl Records {
     }
 
     /// The fields of the record with this name and so many fields, as `module` knows it. A module
-    /// that does not define it may pass on another's, provided that all others agree on it.
+    /// that does not define it may pass on another's, provided that all others agree on it and
+    /// its name is no common one.
     pub fn fields(&self, module: &str, name: &str, count: usize) -> Option<&[String]> {
         let fitting = self.0.get(name)?.iter().filter(|known| known.fields.len() == count);
         if let Some(local) = fitting.clone().find(|known| known.module == module) {
             return Some(&local.fields);
         }
-        let first = &fitting.clone().next()?.fields;
+        let first = &fitting.clone().next().filter(|_| !COMMON_NAMES.contains(&name))?.fields;
         fitting.clone().all(|known| known.fields == *first).then_some(first)
     }
 }

@@ -245,7 +245,9 @@ impl<'a> RequestWording<'a> {
                 Some("failed")
             }
             (Some(Hop { kind: HopKind::Call, .. }), None) => Some("no reply seen"),
-            (Some(Hop { queued: None, .. }), None) => Some("not seen to be taken"),
+            (Some(hop @ Hop { queued: None, .. }), None) if !hop.is_to_the_system() => {
+                Some("not seen to be taken")
+            }
             (None, None) if matches!(step.action, Action::Call { .. }) => Some("unfinished"),
             _ => None,
         };
@@ -258,12 +260,14 @@ impl<'a> RequestWording<'a> {
         all.chunk_by(PartialEq::eq).map(word).collect()
     }
 
-    /// The rows that are drawn below one. The messages inside a query are the driver's business.
+    /// The rows that are drawn below one. The messages inside a query are the driver's business,
+    /// and those inside a service of OTP's are OTP's.
     pub fn children<'b>(self, row: &'b Outline<'a>) -> impl Iterator<Item = &'b Outline<'a>> {
         let is_query = matches!(&row.steps[0].action, Action::Telemetry { metadata, .. } if metadata.get("query").is_some());
+        let is_opaque = is_query || self.hop(row.steps[0]).is_some_and(Hop::is_to_the_system);
         row.children
             .iter()
-            .filter(move |child| !is_query || !matches!(child.steps[0].action, Action::Hop(_)))
+            .filter(move |child| !is_opaque || !matches!(child.steps[0].action, Action::Hop(_)))
     }
 
     fn branch(self, row: &Outline<'a>, above: Timing) -> Branch {

@@ -79,11 +79,12 @@ impl Scope {
             && self.until.is_none_or(|until| time <= until.wall_time(start))
     }
 
-    /// Records about no process, other than CPU samples, count whoever is asked for. A mute counts
-    /// from before the start.
+    /// Records about no process, other than CPU samples, count whoever is asked for. A mute and its
+    /// end count from before the start.
     #[inline]
     pub fn admits(&self, item: &Item) -> bool {
-        let is_mute = || item.event.record().is_some_and(|(kind, _)| kind == RecordKind::Muted);
+        let is_mute =
+            || matches!(item.event.record(), Some((RecordKind::Muted | RecordKind::Unmuted, _)));
         let is_general = || {
             let is_cpu = item.event.record().is_some_and(|(kind, _)| kind == RecordKind::Cpu);
             item.event.kind == Kind::Record && item.event.tracee.is_none() && !is_cpu

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ferrotrace_analysis::{By, Key, Profile, Replay, Row};
+use ferrotrace_analysis::{By, Key, Profile, Replay, Row, Spent};
 use ferrotrace_format::{Function, Kind, Meta};
 
 use crate::caveats::CaveatsText;
@@ -62,13 +62,8 @@ impl<'a> Top<'a> {
             Key::Edge { callee, .. } => (self.callee)(callee),
             _ => true,
         };
-        let mut rows = Vec::from_iter(
-            profile
-                .rows
-                .iter()
-                .filter(|row| row.calls > 0 || row.max > 0 || row.own.wall > 0)
-                .filter(is_wanted),
-        );
+        let mut rows =
+            Vec::from_iter(profile.rows.iter().filter(|row| !row.is_empty()).filter(is_wanted));
         rows.sort_by_key(|row| (Reverse((measure(row), row.calls)), &row.key));
         rows
     }
@@ -86,6 +81,14 @@ impl<'a> Top<'a> {
             }
             Key::Process(..) | Key::Others => false,
         }
+    }
+
+    /// The time in the rows' calls, or outside all calls, that is no function's own.
+    pub fn unattributed(&self) -> Spent {
+        let profile = &self.replay.observer;
+        let mut sum = if profile.by == By::Edge { Spent::default() } else { profile.unattributed };
+        self.rows().iter().for_each(|row| sum += row.unattributed);
+        sum
     }
 
     /// Whose row it is.
@@ -107,13 +110,28 @@ impl<'a> Top<'a> {
         }
     }
 
+    /// For the profile of a fun: a note on the processes that outlived it, if any did.
+    pub fn surviving_children(&self) -> Option<String> {
+        let (children, their) = match self.replay.caveats.surviving_children {
+            0 => return None,
+            1 => ("1 spawned process".into(), "its"),
+            many => (format!("{many} spawned processes"), "their"),
+        };
+        Some(format!(
+            "note: {children} outlived the fun, and {their} later work is missing; wait for it in the fun"
+        ))
+    }
+
     /// The first `limit` rows, under a heading and over what is missing. A column for which the
     /// trace has no events is left out.
     pub fn lines(&self, limit: usize) -> Vec<String> {
         let (rows, by) = (self.rows(), self.replay.observer.by);
         let own = rows.iter().fold(0i64, |sum, row| sum.saturating_add(row.own.wall));
         let calls = rows.iter().fold(0u64, |sum, row| sum.saturating_add(row.calls));
-        let (timed, seen) = (own > 0, |kind| self.replay.has_seen(kind));
+        let unattributed = self.unattributed().wall;
+        let whole = own.saturating_add(unattributed);
+        let (timed, seen) = (whole > 0, |kind| self.replay.has_seen(kind));
+        let has_unknown_state = rows.iter().any(|row| row.own.unknown > 0);
         let waits = timed && (seen(Kind::In) || seen(Kind::Out));
         let collects = timed && (seen(Kind::GcMinorStart) || seen(Kind::GcMajorStart));
         let lasts = rows.iter().any(|row| row.max > 0);
@@ -127,13 +145,14 @@ impl<'a> Top<'a> {
             By::Edge => ("caller", "callers"),
         };
         type Cell<'a> = &'a dyn Fn(&Row) -> String;
-        let all: [(bool, &str, Cell); 11] = [
+        let all: [(bool, &str, Cell); 12] = [
             (true, "calls", &|row| row.calls.to_string()),
             (timed && by != By::Process, "own", &|row| time(row.own.wall)),
-            (timed && by != By::Process, "%", &|row| percent(row.own.wall, own)),
+            (timed && by != By::Process, "%", &|row| percent(row.own.wall, whole)),
             (waits, "running", &|row| time(row.own.running())),
             (waits, "waiting", &|row| time(row.own.waiting)),
             (collects, "gc", &|row| time(row.own.gc)),
+            (waits && has_unknown_state, "unknown", &|row| time(row.own.unknown)),
             (timed, "total", &|row| time(row.total.wall)),
             (lasts, "p50", &|row| percentile(row, 0.5)),
             (lasts, "p99", &|row| percentile(row, 0.99)),
@@ -145,6 +164,15 @@ impl<'a> Top<'a> {
         table.extend(
             rows.iter().take(limit).map(|row| shown().map(|(.., cell)| cell(row)).collect()),
         );
+        if unattributed > 0 {
+            let cell = |&(_, name, _): &(bool, &str, Cell)| match name {
+                "own" => duration(unattributed),
+                "%" => percent(unattributed, whole),
+                _ if name == one => "[unknown]".into(),
+                _ => "-".into(),
+            };
+            table.push(shown().map(cell).collect());
+        }
         let mut sum = format!(
             "{}, {} {}",
             count(calls, "call"),
@@ -155,6 +183,7 @@ impl<'a> Top<'a> {
         sum.extend(
             (timed && by != By::Process).then(|| format!(", {} of own time", duration(own))),
         );
+        sum.extend((unattributed > 0).then(|| format!(", {} unknown", duration(unattributed))));
         let notes = self.replay.caveats.all(self.spelling());
         let notes = notes.iter().map(|note| format!("note: {}", harmless(note)));
         columns(&table).into_iter().chain([sum]).chain(notes).collect()

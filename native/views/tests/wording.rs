@@ -64,6 +64,18 @@ fn a_record_gets_the_fields_of_its_own_module_and_none_where_modules_disagree() 
 }
 
 #[test]
+fn a_module_whose_records_are_unknown_borrows_any_but_those_that_every_module_has() {
+    let mut records = Records::default();
+    records.define("one", "state".into(), vec!["socket".into()]);
+    records.define("one", "user".into(), vec!["id".into()]);
+    let written = ["state", "user"].map(|name| {
+        Writer { records: Some((&records, "two")), ..wording(Syntax::Erlang).writer }
+            .fit(&Term::Tuple(vec![Term::atom(name), Term::Integer(7)]), 60)
+    });
+    assert_eq!(written, ["{state,7}", "#user{id = 7}"]);
+}
+
+#[test]
 fn a_struct_that_inspect_has_not_written_shows_no_field() {
     let writer = |structs| Writer { structs, ..wording(Syntax::Elixir).writer };
     let cut = Term::Cut(Box::new(Cut { kind: CutKind::Map, prefix: user(), size: Some(9) }));

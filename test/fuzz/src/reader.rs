@@ -2,12 +2,14 @@
 
 #![no_main]
 
+use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{
     By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
 };
 use ferrotrace_format::{Event, Files, Meta, Step, external};
+use ferrotrace_views::requests::Named;
 use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
-use ferrotrace_views::{StatsOrder, StatsTable, Syntax, Top, Wording};
+use ferrotrace_views::{StatsOrder, StatsTable, Syntax, Top, Wording, request_json};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut profile = Replay::new(
@@ -19,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Lookahead::default());
     let (mut calls, mut memory) =
         (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
-    let mut statistics = Statistics::default();
+    let (mut statistics, mut requests) = (Statistics::default(), Requests::default());
     let mut take = |event: &Event, meta: &Meta| {
         event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
         profile.take(event, meta);
@@ -27,6 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         trees.take(event, meta);
         trees.observer.ready.clear();
         event.record().inspect(|(_, data)| statistics.take(data, meta.identity));
+        requests.take(event, meta);
         calls.place(event, meta);
         memory.take(event, meta, event.time);
     };
@@ -42,6 +45,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     std::fs::remove_file(path).unwrap();
     let metas = Vec::from_iter(files.meta());
+    requests.finish();
+    for request in requests.ready {
+        let named = Named::new(request, &metas, Syntax::Erlang);
+        request_json::request(&named, Wording::new(Syntax::Erlang, "", 80, true));
+    }
     trees.finish(files.meta());
     Profile::finish(&mut profile, &metas);
     Top { replay: &profile, metas: &metas, syntax: Syntax::Elixir, order: None, callee: &|_| true }

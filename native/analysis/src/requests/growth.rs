@@ -13,7 +13,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Function, Id, Kind, Term};
+use ferrotrace_format::{Function, Id, Kind, Term, follow};
 
 use super::happening::Serial;
 use super::request::{Action, Hop, HopKind, Request, Step};
@@ -91,6 +91,11 @@ impl Growing {
     /// Whether this is the entry process, and its entry call has not ended.
     pub fn is_entry_of(&self, process: &Arc<Id>) -> bool {
         self.request.processes[0] == *process && self.request.entry().end.is_none()
+    }
+
+    /// Whether its entry call has ended, and nothing has been done for it for a while.
+    pub fn has_settled(&self, now: i64) -> bool {
+        self.request.entry().end.is_some() && now - self.latest >= follow::QUIET
     }
 
     /// Adds a step inside the strand's innermost open call.
@@ -177,15 +182,10 @@ impl Growing {
         } else {
             HopKind::Send
         };
-        self.request.steps[at].is_folded = matches!(kind, HopKind::Reply | HopKind::Bookkeeping);
-        self.request.hops.push(Hop {
-            kind,
-            from: from.clone(),
-            to,
-            message,
-            sent: time,
-            queued: None,
-        });
+        let hop = Hop { kind, from: from.clone(), to, message, sent: time, queued: None };
+        self.request.steps[at].is_folded =
+            matches!(kind, HopKind::Reply | HopKind::Bookkeeping) || hop.is_implied();
+        self.request.hops.push(hop);
         self.hop_steps.push(at);
         number
     }

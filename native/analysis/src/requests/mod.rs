@@ -109,7 +109,9 @@ impl Requests {
             (_, None) => {}
             (What::Cut(cause), Some(process)) => {
                 let latest = self.by_entry.get(&process).and_then(|numbers| numbers.last());
-                if let Some(growing) = latest.and_then(|number| self.open.get_mut(number)) {
+                let growing = latest.and_then(|number| self.open.get_mut(number));
+                // The recorder goes by tokens, which an entry process also puts on its later messages.
+                if let Some(growing) = growing.filter(|growing| !growing.has_settled(time)) {
                     growing.request.cut = Some(cause);
                 }
             }

@@ -52,6 +52,25 @@ impl Hop {
         self.kind == HopKind::Spawn && code.is_some_and(|code| code.contains("Task.Supervised"))
     }
 
+    /// Whether it asks OTP for a service whose inner workings are of no interest to the request:
+    /// loading code, writing to a device, or writing a log event.
+    pub fn is_to_the_system(&self) -> bool {
+        matches!(self.tag(), Some("code_call" | "io_request" | "$olp_load"))
+    }
+
+    /// Whether another step tells the same better: it hands a log event to a handler without
+    /// waiting, or asks for the database connection of a query.
+    pub fn is_implied(&self) -> bool {
+        matches!(
+            (self.kind, self.tag()),
+            (HopKind::Cast, Some("$olp_load")) | (HopKind::Send, Some("db_connection"))
+        )
+    }
+
+    fn tag(&self) -> Option<&str> {
+        self.content().fields().first()?.as_atom()
+    }
+
     /// The message without the wrapping of a call or a cast.
     pub fn content(&self) -> &Term {
         match self.kind {

@@ -1,13 +1,15 @@
 //! Builds each process's call trees, and gives them out as they end.
 
+mod losses;
 mod requests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Id, Kind, Meta, Term};
+use ferrotrace_format::{Event, Function, Id, Kind, Meta, Term};
 
-use self::requests::{Request, Server};
+use self::losses::Losses;
+use self::requests::{Progress, Request, Server};
 use crate::messages::{self, Post};
 use crate::node::{Node, What};
 use crate::observer::{Call, Done, Observer};
@@ -44,6 +46,9 @@ struct Track {
     /// The request that it is known to work on.
     serving: Option<Tag>,
     free_since: Option<i64>,
+    /// How many casts it has received, and how many of those it is known to have handled.
+    casts_received: u64,
+    casts_handled: u64,
 }
 
 /// The trees of all processes.
@@ -58,6 +63,7 @@ pub struct Trees {
     /// The processes that owe a reply.
     servers: HashMap<Arc<Id>, Server>,
     post: Post<(Arc<Id>, i64)>,
+    losses: Losses,
     /// At least the memory in rows.
     weight: usize,
 }
@@ -114,8 +120,7 @@ impl Trees {
 
     fn give(&mut self, mut node: Node) {
         let is_slow = self.slower_than.is_none_or(|limit| node.duration > Some(limit));
-        let is_sum = matches!(node.what, What::Skipped(_));
-        if node.chosen && !is_sum && (is_slow || node.is_record()) {
+        if node.chosen && !node.is_sum() && (is_slow || node.is_record()) {
             self.slower_than.inspect(|&limit| node.prune(limit));
             self.ready.push(node);
         } else {
@@ -171,30 +176,67 @@ impl Trees {
     }
 }
 
+/// A message other than a request that a server's callback is called for.
+#[derive(PartialEq, Eq)]
+enum Handled {
+    Cast,
+    Other,
+}
+
+/// A state function of `gen_statem` has any name, and is known by its first argument. A helper may
+/// have such an argument too, so it does not count inside another callback.
+fn handled_message(function: &Function, arguments: &[Term], is_handling: bool) -> Option<Handled> {
+    let is_statem = function.arity == 3 || &*function.name == "handle_event" && function.arity == 4;
+    let event = arguments.first().filter(|_| is_statem && !is_handling);
+    // A generic timeout is `{timeout, Name}`.
+    let event = event.and_then(|event| event.fields().first().unwrap_or(event).as_atom());
+    match (&*function.name, event) {
+        ("handle_cast", _) | (_, Some("cast")) => Some(Handled::Cast),
+        ("handle_info" | "handle_continue", _) => Some(Handled::Other),
+        (_, Some("info" | "internal" | "timeout" | "state_timeout")) => Some(Handled::Other),
+        _ => None,
+    }
+}
+
+/// Whether a server that is scheduled out in this function waits for its next message.
+fn is_idle_loop(function: &Function) -> bool {
+    matches!(
+        (&*function.module, &*function.name),
+        ("gen_server", "loop") | ("gen_statem", "loop_receive")
+    )
+}
+
 impl Observer for Trees {
     const FOLDS: bool = false;
 
     fn enter(&mut self, call: &Call) -> u32 {
         let (process, function) = (call.process, &call.functions[call.function]);
-        self.settle(process, |_, _, replied| replied);
+        self.settle(process, |_, _, progress| progress.is_over_if_caller_acts());
         let has_room = self.tracks[process.slot].open.len() < MAX_DEPTH;
         let Some(node) = has_room.then(|| self.event_node(call.event, call.meta)).flatten() else {
             return 0;
         };
-        let mut handles =
-            matches!(&*function.name, "handle_cast" | "handle_info" | "handle_continue");
-        if let (Some(server), What::Event { parts, .. }) =
-            (self.servers.get_mut(&process.id), &node.what)
-        {
+        let arguments = match &node.what {
+            What::Event { parts, .. } => parts.message.fields().last().map_or(&[][..], Term::items),
+            _ => &[],
+        };
+        let track = &mut self.tracks[process.slot];
+        let is_handling = track.open.iter().any(|open| open.handles);
+        let handled = handled_message(function, arguments, is_handling);
+        if handled == Some(Handled::Cast) && !is_handling {
+            track.casts_handled = track.casts_received.min(track.casts_handled + 1);
+        }
+        let mut handles = handled.is_some();
+        if let Some(server) = self.servers.get_mut(&process.id) {
             server.slot = Some(process.slot);
-            let arguments = parts.message.fields().last().map_or(&[][..], Term::items);
             let begins = |tag: &&Tag| {
                 let request = self
                     .introduce(tag, process, call.meta)
                     .filter(|request| request.began.is_none());
                 request.map(|request| request.began = Some(node.start)).is_some()
             };
-            let next = arguments.iter().filter_map(messages::from).find(begins).cloned();
+            let next =
+                arguments.iter().filter_map(messages::from_in_argument).find(begins).cloned();
             handles |= next.is_some();
             if handles {
                 self.turn(process.slot, next, node.start);
@@ -221,11 +263,19 @@ impl Observer for Trees {
         top.into_iter().for_each(|top| top.node.set_result(event));
     }
 
+    fn unattributed(&mut self, process: &Process, token: Option<u32>, time: Spent) {
+        let top =
+            entry(&mut self.tracks, process.slot).open.last_mut().filter(|_| token == Some(1));
+        top.into_iter().for_each(|top| top.node.unattributed += time.wall);
+    }
+
     fn leave(&mut self, done: &Done) {
         let (process, open) = (done.process, &self.tracks[done.process.slot].open);
         let Some(top) = open.last().filter(|_| done.token == 1) else { return };
         let (depth, built_in) = (open.len(), top.built_in);
-        self.settle(process, |_, asked_at, replied| replied || asked_at >= depth && !built_in);
+        self.settle(process, |_, asked_at, progress| {
+            progress.is_over_if_caller_acts() || asked_at >= depth && !built_in
+        });
         let track = &mut self.tracks[process.slot];
         let Some(Open { mut node, shown, serves, handles, .. }) = track.open.pop() else { return };
         (node.duration, node.own, node.finished) = (Some(done.total.wall), done.own, done.finished);
@@ -255,8 +305,17 @@ impl Observer for Trees {
                 | GcMajorStart
                 | GcMajorEnd
         );
+        if let (Out, Some(process)) = (event.kind, process)
+            && event.function().is_some_and(|function| is_idle_loop(function))
+        {
+            let track = entry(&mut self.tracks, process.slot);
+            track.casts_handled = track.casts_received;
+        }
         if is_clock || event.is_sample() {
             return;
+        }
+        if let Some((kind, data)) = event.record() {
+            self.losses.take(kind, &data, meta);
         }
         process.inspect(|process| _ = entry(&mut self.tracks, process.slot));
         if event.kind == Send
@@ -280,7 +339,9 @@ impl Observer for Trees {
                 let sent = self.post.receive(&parts.message, &process.id);
                 node.origin = sent.map(|(sender, time)| (sender, (process.now() - time).max(0)));
             }
-            _ => self.settle(process, |_, _, replied| replied || event.kind == Exit),
+            _ => self.settle(process, |_, _, progress| {
+                progress == Progress::Replied || event.kind == Exit
+            }),
         }
         self.attach(process, node);
     }

@@ -9,11 +9,16 @@
 //! A `receive` event says that a message is in the mailbox, and not that it is being handled. So a
 //! request's work begins at the first call that has its `From` as an argument. With no such call,
 //! it begins when the request has arrived and the server has finished what it did before.
+//! That is not known if a cast came first whose handling is not in the trace.
+//!
+//! The VM reports the end of a `receive … after` as the message `timeout`, which can also be a real
+//! one. So it ends a request only if the caller goes on without having received the reply.
 
 use std::sync::Arc;
 
 use ferrotrace_format::{Event, Id, IdKind, Meta, Term};
 
+use super::losses::WholeAt;
 use super::{Tag, Trees};
 use crate::messages;
 use crate::node::{Node, What};
@@ -28,6 +33,49 @@ pub struct Request {
     server: Option<Arc<Id>>,
     arrived: i64,
     pub began: Option<i64>,
+    /// How many casts its server had received when it arrived.
+    casts_before: u64,
+    /// When its caller last received `timeout`.
+    timeout: Option<i64>,
+    asked_at: Option<WholeAt>,
+}
+
+/// How far a request has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Waiting,
+    MayHaveTimedOut,
+    Replied,
+}
+
+impl Progress {
+    /// Whether the request is over, given that its caller does something else.
+    pub fn is_over_if_caller_acts(self) -> bool {
+        self != Progress::Waiting
+    }
+}
+
+impl Request {
+    fn progress(&self) -> Progress {
+        match (self.timeout, self.node.duration) {
+            (Some(_), _) => Progress::MayHaveTimedOut,
+            (None, Some(_)) => Progress::Replied,
+            (None, None) => Progress::Waiting,
+        }
+    }
+
+    fn into_node(self, now: Option<WholeAt>) -> Node {
+        let Request { mut node, began, timeout, asked_at, .. } = self;
+        node.may_lack_events = now.is_none() || asked_at != now;
+        timeout.inspect(|&timeout| node.end_by(timeout));
+        // A request that timed out in the mailbox has been queued all along.
+        let began = began.map(|began| timeout.map_or(began, |timeout| began.min(timeout)));
+        if let What::Request { queued, .. } = &mut node.what {
+            let began = began.filter(|_| !node.is_queueing_unknown);
+            *queued = began.map(|began| began.saturating_sub(node.start).max(0));
+        }
+        node
+    }
 }
 
 #[derive(Default)]
@@ -44,6 +92,15 @@ impl Trees {
         let Some(request) = self.requests.get_mut(tag) else { return };
         if request.began.is_some() && !is_current {
             return;
+        }
+        if request.began.is_none() {
+            let is_whole = request.asked_at.is_some() && request.asked_at == self.losses.now();
+            request.node.is_queueing_unknown =
+                !is_whole || track.casts_handled < request.casts_before;
+        }
+        // A server takes its messages in order.
+        if finished {
+            track.casts_handled = track.casts_handled.max(request.casts_before);
         }
         let since =
             *request.began.get_or_insert(request.arrived.max(track.free_since.unwrap_or(i64::MIN)));
@@ -72,6 +129,9 @@ impl Trees {
             server: None,
             arrived,
             began: None,
+            casts_before: 0,
+            timeout: None,
+            asked_at: self.losses.now(),
         });
         if let Term::Id(server) = server {
             self.address(tag, &server);
@@ -137,35 +197,30 @@ impl Trees {
         }
     }
 
-    /// Gives rows to the process's requests that `is_over` picks by tag, depth and being replied to.
+    /// Gives rows to the process's requests that `is_over` picks by tag, depth and progress.
     pub(super) fn settle(
         &mut self,
         process: &Process,
-        is_over: impl Fn(&Tag, usize, bool) -> bool,
+        is_over: impl Fn(&Tag, usize, Progress) -> bool,
     ) {
         let requests = &self.requests;
-        let is_replied =
-            |tag: &Tag| requests.get(tag).is_none_or(|request| request.node.duration.is_some());
+        let progress = |tag: &Tag| requests.get(tag).map_or(Progress::Replied, Request::progress);
         let asked = &mut entry(&mut self.tracks, process.slot).asked;
         let over = Vec::from_iter(
-            asked.extract_if(.., |(tag, depth)| is_over(tag, *depth, is_replied(tag))),
+            asked.extract_if(.., |(tag, depth)| is_over(tag, *depth, progress(tag))),
         );
         for (tag, _) in over {
             self.discharge(&tag, process.now(), false);
-            let Some(Request { mut node, began, .. }) = self.requests.remove(&tag) else {
-                continue;
-            };
-            if let What::Request { queued, .. } = &mut node.what {
-                *queued = began.map(|began| began.saturating_sub(node.start).max(0));
+            if let Some(request) = self.requests.remove(&tag) {
+                self.attach(process, request.into_node(self.losses.now()));
             }
-            self.attach(process, node);
         }
     }
 
     pub(super) fn send(&mut self, process: &Process, event: &Event, meta: &Meta) -> Option<()> {
         let parts = event.parts().ok()?;
         let to = parts.extra.as_ref()?;
-        self.settle(process, |_, _, replied| replied);
+        self.settle(process, |_, _, progress| progress.is_over_if_caller_acts());
         if let Some((tag, request)) =
             messages::request(&parts.message).filter(|(tag, _)| !self.requests.contains_key(*tag))
         {
@@ -186,7 +241,7 @@ impl Trees {
                 self.introduce(tag, process, meta);
                 self.discharge(tag, process.now(), true);
                 return Some(());
-            } else if matches!(to, Term::Id(id) if id == tag)
+            } else if matches!(to, Term::Id(id) if id.kind == IdKind::Reference)
                 && self.tracks[process.slot].serving.is_none()
             {
                 // A reply to a caller that is not traced, or has given up.
@@ -203,27 +258,41 @@ impl Trees {
             messages::request(message).filter(|(tag, _)| self.requests.contains_key(*tag))
         {
             self.address(tag, &process.id);
-            self.introduce(tag, process, meta)
-                .into_iter()
-                .for_each(|request| request.arrived = process.now());
+            let casts = self.tracks[process.slot].casts_received;
+            if let Some(request) = self.introduce(tag, process, meta) {
+                (request.arrived, request.casts_before) = (process.now(), casts);
+            }
             return true;
         }
         if let Some((tag, _)) =
             messages::reply(message).filter(|(tag, _)| self.requests.contains_key(*tag))
         {
             self.discharge(tag, process.now(), true);
-            if let Some(Request { node, .. }) = self.requests.get_mut(tag) {
-                node.duration = Some(process.now().saturating_sub(node.start));
+            if let Some(Request { node, timeout, .. }) = self.requests.get_mut(tag) {
+                (node.duration, *timeout) = (Some(process.now().saturating_sub(node.start)), None);
             }
             self.settle(process, |asked, _, _| asked == tag);
             return true;
         }
-        let timed_out = message.as_atom() == Some("timeout");
-        let down =
-            message.fields().get(1).filter(|_| message.fields()[0].as_atom() == Some("DOWN"));
-        self.settle(process, |tag, _, _| {
-            timed_out || matches!(down, Some(Term::Id(id)) if id == tag)
-        });
-        timed_out
+        let track = &mut self.tracks[process.slot];
+        track.casts_received += u64::from(messages::is_cast(message));
+        if message.as_atom() == Some("timeout") {
+            for (tag, _) in &track.asked {
+                if let Some(request) = self.requests.get_mut(tag) {
+                    request.timeout = Some(process.now());
+                }
+            }
+            return true;
+        }
+        // A monitor's message can have another tag than `DOWN`, as `multi_call`'s do.
+        if let [_, Term::Id(monitor), kind, _, _] = message.fields()
+            && kind.as_atom() == Some("process")
+        {
+            if let Some(request) = self.requests.get_mut(monitor) {
+                request.timeout = None;
+            }
+            self.settle(process, |tag, _, _| tag == monitor);
+        }
+        false
     }
 }

@@ -53,7 +53,8 @@ fn text(costs: &[i64]) -> String {
 }
 
 impl Graph {
-    /// A call with no caller is made by a root, without which it would not be counted.
+    /// A call with no caller is made by a root, without which it would not be counted. One that
+    /// began before `--since` counts as one: with none, its cost would be read as its caller's own.
     fn add_call(
         &mut self,
         caller: Option<Place>,
@@ -68,22 +69,30 @@ impl Graph {
             .entry(caller.unwrap_or(("ferrotrace".into(), "(process)".into())))
             .or_default();
         caller.own.resize(own.len(), 0);
-        caller.calls.push((callee, count, total.into()));
+        caller.calls.push((callee, count.max(1), total.into()));
     }
 
     fn of_calls(replay: &Replay<Profile>, spelling: Spelling) -> Self {
-        let mut graph =
-            Graph { events: "Wall_ns Running_ns Waiting_ns GC_ns", nodes: BTreeMap::new() };
-        let costs = |spent: Spent| [spent.wall, spent.running(), spent.waiting, spent.gc];
+        let Profile { rows, unattributed: outside, .. } = &replay.observer;
+        let has_unknown_state = replay.caveats.unknown_state > 0
+            || outside.unknown > 0
+            || rows.iter().any(|row| row.unattributed.unknown > 0);
+        let events = if has_unknown_state {
+            "Wall_ns Running_ns Waiting_ns GC_ns Unknown_ns"
+        } else {
+            "Wall_ns Running_ns Waiting_ns GC_ns"
+        };
+        let mut graph = Graph { events, nodes: BTreeMap::new() };
+        let costs = |spent: Spent| {
+            let mut costs = vec![spent.wall, spent.running(), spent.waiting, spent.gc];
+            costs.extend(has_unknown_state.then_some(spent.unknown));
+            costs
+        };
         let place = |function: &Function| {
             (spelling.atom(&function.module), replay.caveats.label(function, spelling))
         };
-        for row in replay
-            .observer
-            .rows
-            .iter()
-            .filter(|row| row.calls > 0 || row.own.wall > 0 || row.max > 0)
-        {
+        let mut unattributed = BTreeMap::from([(None, *outside)]);
+        for row in rows.iter().filter(|row| !row.is_empty()) {
             if let Key::Edge { caller, callee } = &row.key {
                 graph.add_call(
                     caller.as_deref().map(place),
@@ -92,7 +101,12 @@ impl Graph {
                     &costs(row.own),
                     &costs(row.total),
                 );
+                *unattributed.entry(Some(place(callee))).or_default() += row.unattributed;
             }
+        }
+        for (caller, time) in unattributed.into_iter().filter(|(_, time)| time.wall > 0) {
+            let unknown = ("ferrotrace".into(), "[unknown]".into());
+            graph.add_call(caller, unknown, 1, &costs(time), &costs(time));
         }
         graph
     }

@@ -59,9 +59,23 @@ fn escaped(text: &str) -> String {
     harmless(text).chars().map(code).collect()
 }
 
+/// A followed request's send or receipt, as the event that a process flag would have given.
+fn as_plain_message(parts: &Parts) -> Option<(Kind, Parts)> {
+    let [tag, _, _, to, message] = parts.message.fields() else { return None };
+    let kind = Kind::from_name(tag.as_atom()?)?;
+    let is_bookkeeping =
+        matches!(message.fields().first().and_then(Term::as_atom), Some("spawn_reply" | "EXIT"));
+    let plain = Parts { message: message.clone(), extra: Some(to.clone()), ..parts.clone() };
+    (!is_bookkeeping).then_some((kind, plain))
+}
+
 impl Diagram {
     fn take(&mut self, item: &Item, parts: &Parts, wording: Wording) {
-        let (kind, message) = (item.event.kind, &parts.message);
+        let followed =
+            (item.event.kind == Kind::SeqTrace).then(|| as_plain_message(parts)).flatten();
+        let (kind, parts) =
+            followed.as_ref().map_or((item.event.kind, parts), |(kind, parts)| (*kind, parts));
+        let message = &parts.message;
         let tracee = item.event.tracee.map(|id| Party::Process(id.clone()));
         let party = |term: &Term| match term {
             Term::Id(id) if id.kind != IdKind::Reference => Party::Process(id.clone()),
@@ -129,7 +143,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
         use Kind::*;
         let is_drawn = matches!(
             item.event.kind,
-            Send | SendToNonExistingProcess | Receive | Spawn | Exit | Record
+            Send | SendToNonExistingProcess | Receive | Spawn | Exit | Record | SeqTrace
         );
         if admitted && is_drawn {
             let parts = item.event.parts()?;

@@ -107,7 +107,7 @@ impl<'a> Stacks<'a> {
         Ok(())
     }
 
-    /// Waiting and GC are frames of their own, and each loss is a stack of one nanosecond.
+    /// Waiting, GC and unknown time are frames of their own, and each loss is a stack of one nanosecond.
     fn each_timed(&self, least: f64, mut visit: impl FnMut(&Stack) -> Result<()>) -> Result<()> {
         let (Replay { observer, functions, caveats, .. }, spelling) =
             (&self.replay, self.job.spelling());
@@ -127,6 +127,8 @@ impl<'a> Stacks<'a> {
                 Leaf::Running => None,
                 Leaf::Waiting => Some(Level::new("[waiting]", None)),
                 Leaf::Gc => Some(Level::new("[gc]", None)),
+                Leaf::UnknownState => Some(Level::new("[unknown state]", None)),
+                Leaf::Unattributed => Some(Level::new("[unknown]", None)),
             };
             visit(
                 root.iter().chain(stack.iter().map(|id| &levels[id])).chain(&state).collect(),
@@ -168,5 +170,6 @@ impl<'a> Stacks<'a> {
 }
 
 fn leaves(job: &Job) -> &'static [Leaf] {
-    if job.running { &[Leaf::Running, Leaf::Gc] } else { &[Leaf::Running, Leaf::Waiting, Leaf::Gc] }
+    use Leaf::*;
+    if job.running { &[Running, Gc, Unattributed] } else { &[Running, Waiting, Gc, Unattributed] }
 }

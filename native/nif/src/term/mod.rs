@@ -207,3 +207,8 @@ pub fn is_normal_scheduler() -> bool {
     // SAFETY: callable on any thread.
     unsafe { sys::enif_thread_type() == sys::ERL_NIF_THR_NORMAL_SCHEDULER }
 }
+
+pub fn is_dirty_io_scheduler() -> bool {
+    // SAFETY: any thread may ask.
+    unsafe { sys::enif_thread_type() == sys::ERL_NIF_THR_DIRTY_IO_SCHEDULER }
+}

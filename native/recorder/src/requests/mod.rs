@@ -19,8 +19,6 @@ use ferrotrace_format::{Word, follow};
 const CAPACITY: usize = 4096;
 /// The places where one request can be.
 const WAYS: usize = 8;
-/// A request whose entry call has returned is over after so long with no event.
-const QUIET: i64 = 1_000_000_000;
 
 /// The low bits of [`Request::state`].
 const OVER: u64 = 0;
@@ -123,6 +121,12 @@ impl Request {
 
     fn change_phase(&self, from: u64, phase: u64) -> bool {
         self.state.compare_exchange(from, from & !PHASE | phase, AcqRel, Relaxed).is_ok()
+    }
+
+    /// Whether this may be the receipt of a message that was sent for the request.
+    fn awaits(&self, traffic: Traffic) -> bool {
+        traffic == Traffic::Arrived
+            || traffic == Traffic::Received && self.under_way.load(Relaxed) > 0
     }
 
     fn count(&self, traffic: Traffic) -> Entrance {
@@ -234,10 +238,9 @@ impl Requests {
     /// lost its token. After that call it keeps the token, but what it begins is not.
     pub fn admit(&self, process: Word, label: Option<Word>, traffic: Traffic) -> Entrance {
         let own = self.find(process).filter(|request| request.phase() == RUNNING);
-        let is_receipt = matches!(traffic, Traffic::Received | Traffic::Arrived);
         let labelled = || {
-            let request = self.find(label.filter(|&label| label != process || is_receipt)?)?;
-            (request.phase() != OVER).then_some(request)
+            let request = self.find(label?).filter(|request| request.phase() != OVER)?;
+            (label != Some(process) || request.awaits(traffic)).then_some(request)
         };
         match own.or_else(labelled) {
             Some(request) if !request.is_cut.load(Relaxed) => request.count(traffic),
@@ -266,7 +269,7 @@ impl Requests {
                 request.stirred_at.store(now, Relaxed);
             }
             let elapsed = now - request.since.load(Relaxed);
-            let is_quiet = now - request.stirred_at.load(Relaxed) >= QUIET;
+            let is_quiet = now - request.stirred_at.load(Relaxed) >= follow::QUIET;
             let (is_over, bound) = match state & PHASE {
                 RUNNING if !is_alive(process) => (true, Some(Bound::Exit)),
                 RUNNING => (elapsed >= follow::MAX_RUNNING, Some(Bound::Time)),

@@ -21,8 +21,9 @@ fn an_entry_process_is_inside_its_request_until_the_call_returns_whatever_its_to
     assert_eq!(requests.admit(ENTRY, None, Traffic::None), Admitted);
     requests.finish(ENTRY, 5, false);
     assert_eq!(requests.admit(ENTRY, Some(ENTRY), Traffic::Sent), Refused);
-    assert_eq!(requests.admit(ENTRY, Some(ENTRY), Traffic::Received), Admitted);
+    assert_eq!(requests.admit(ENTRY, Some(ENTRY), Traffic::Received), Refused);
     assert_eq!(requests.admit(SERVER, Some(ENTRY), Traffic::Sent), Admitted);
+    assert_eq!(requests.admit(ENTRY, Some(ENTRY), Traffic::Received), Admitted);
     assert_eq!(requests.admit(SERVER, Some(SERVER), Traffic::Sent), Refused);
     assert_eq!(requests.admit(SERVER, None, Traffic::None), Refused);
 }

@@ -73,6 +73,11 @@ impl Process {
         self.within.load(Relaxed) != 0
     }
 
+    /// Whether the innermost frame is the outermost `within` one.
+    pub fn is_leaving_within(&self) -> bool {
+        self.is_within() && self.within.load(Relaxed) == self.depth()
+    }
+
     pub fn depth(&self) -> u32 {
         self.depth.load(Relaxed)
     }

@@ -120,6 +120,18 @@ fn within_lasts_until_its_outermost_call_returns() {
 }
 
 #[test]
+fn a_call_tree_has_the_end_of_the_outermost_within_call_without_its_result() {
+    for has_call_tree in [false, true] {
+        let mut rig = Rig::new(&[], true);
+        rig.watch = rig.watch.with_call_tree(has_call_tree);
+        rig.see(call(WITHIN | FRAME, 0));
+        rig.see(call(WITHIN | FRAME, 0));
+        let [inner, outer] = [0, 1].map(|_| rig.see(event(Kind::ReturnFrom, 0)));
+        assert_eq!((inner.keep, outer.keep, outer.is_brief), (false, has_call_tree, true));
+    }
+}
+
+#[test]
 fn a_result_that_only_a_trigger_wanted_is_not_recorded() {
     let mut rig = Rig::new(&[trigger(Condition::Return)], false);
     rig.see(call(RECORD | FRAME | RECORD_RETURN, 0));

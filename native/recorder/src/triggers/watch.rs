@@ -81,6 +81,7 @@ pub struct Watch {
     /// Whether the node has too many return frames.
     is_crowded: AtomicBool,
     within: bool,
+    has_call_tree: bool,
     /// Whether it can depend on an event's process whether the gate is open.
     gates_by_process: bool,
 }
@@ -124,6 +125,7 @@ impl Watch {
             processes: OnceLock::new(),
             is_crowded: AtomicBool::new(false),
             within,
+            has_call_tree: false,
             gates_by_process: within
                 || gates.any(|gate| matches!(gate, Gate::SuspendThis | Gate::ResumeThis)),
         };
@@ -131,6 +133,12 @@ impl Watch {
             watch.track_processes();
         }
         watch
+    }
+
+    /// In a call tree, the `return_to` that ends the outermost `within` call comes when the gate has
+    /// closed. So the end of that call is recorded in its place, without the result.
+    pub fn with_call_tree(self, has_call_tree: bool) -> Self {
+        Watch { has_call_tree, ..self }
     }
 
     /// Whether there are triggers or `within`, which see events even while the gate is closed.
@@ -205,6 +213,8 @@ impl Watch {
                     hits |= meaning & listening & !self.timed & approved;
                     hits |= if outermost { self.overdue(run, event.time) } else { 0 };
                 }
+                selected |=
+                    self.has_call_tree && entry.get().is_some_and(Process::is_leaving_within);
             }
             Kind::GcMinorStart | Kind::GcMajorStart if listening & self.timed != 0 => {
                 entry.claim().inspect(|process| process.collecting.store(event.time, Relaxed));

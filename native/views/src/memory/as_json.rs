@@ -39,8 +39,14 @@ pub fn as_json(report: &Report) -> Value {
             "rows": gauge(&table.rows),
         })
     });
-    let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        json!({"name": harmless(name), "heap": gauge(heap), "binaries": gauge(binaries), "collections": binaries.samples})
+    let processes = report.processes.iter().map(|(name, process)| {
+        json!({
+            "name": harmless(name),
+            "heap": gauge(&process.heap),
+            "binaries": gauge(&process.binaries),
+            "collections": process.binaries.samples,
+            "mailbox": (process.mailbox.samples > 0).then(|| gauge(&process.mailbox)),
+        })
     });
     json!({
         "node": harmless(report.node),

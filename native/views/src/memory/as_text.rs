@@ -1,12 +1,18 @@
 //! A memory report as tables, with the likeliest culprits first.
 
-use ferrotrace_analysis::Gauge;
+use ferrotrace_analysis::{Gauge, ProcessMemory};
 
 use super::report::Report;
-use crate::text::{bytes, columns, duration, growth, harmless};
+use crate::text::{bytes, columns, count, duration, growth, harmless};
 
 const KINDS: [&str; 6] = ["total", "processes", "binary", "ets", "code", "atom"];
 const CULPRITS: usize = 5;
+/// A table or process is among the largest if it has one part in so many of the node's memory.
+const LARGE: i64 = 10;
+/// Growth that is unexplained comes first if it is so many times the greatest that is explained.
+const DWARFS: i64 = 10;
+/// A mailbox from this length on is named.
+const LONG_MAILBOX: i64 = 10;
 
 type Rows = Vec<Vec<String>>;
 
@@ -23,26 +29,58 @@ fn culprits(report: &Report) -> Rows {
             format!("ETS table {name} of {owner}: {rows:+} {unit}, {binaries} in binaries"),
         )
     });
-    let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        let mut text = format!("process {name}: {} of heap", growth(heap.growth()));
-        if binaries.samples > 0 {
-            text += &format!(", {} in binaries", growth(binaries.growth()));
+    let processes = report.processes.iter().map(|(name, process)| {
+        let mut text = format!("process {name}: {} of heap", growth(process.heap.growth()));
+        if process.binaries.samples > 0 {
+            let bound = if process.binary_growth > 0 { "at most " } else { "" };
+            text += &format!(", {bound}{} in binaries", growth(process.binary_growth));
         }
-        (heap.growth() + binaries.growth(), text)
+        text.extend(long_mailbox(process).map(|mailbox| format!(", {mailbox}")));
+        (process.growth(), text)
     });
     let mut all = Vec::from_iter(tables.chain(processes).filter(|(grown, _)| *grown > 0));
     all.sort_by_key(|(grown, _)| -grown);
     all.truncate(CULPRITS);
-    let unexplained = report.unexplained.filter(|&bytes| bytes > 0);
-    all.extend(
-        unexplained.map(|bytes| {
-            (bytes, "not explained by any table or process that the trace has".into())
-        }),
-    );
+    if let Some(unexplained) = report.unexplained.filter(|&bytes| bytes > 0) {
+        // Where it dwarfs the others, they are not the culprits.
+        let is_most = all.first().is_none_or(|(grown, _)| unexplained / DWARFS > *grown);
+        all.insert(if is_most { 0 } else { all.len() }, (unexplained, unexplained_text(report)));
+    }
     table(&["growth", "grew most"], all.into_iter().map(|(grown, text)| vec![growth(grown), text]))
 }
 
-fn sections(report: &Report) -> [Rows; 6] {
+fn unexplained_text(report: &Report) -> String {
+    let is_sampled = report.processes.iter().any(|(_, process)| process.mailbox.samples > 0);
+    let hint = if is_sampled { "" } else { "; sample_processes would add idle ones and mailboxes" };
+    format!("not explained by any table or process that the trace has{hint}")
+}
+
+fn long_mailbox(process: &ProcessMemory) -> Option<String> {
+    let length = process.mailbox.last;
+    (length >= LONG_MAILBOX).then(|| format!("{} in its mailbox", count(length as u64, "message")))
+}
+
+/// What is large at the end, whether it grew or not. A long mailbox may be, through its binaries.
+fn largest(report: &Report) -> Rows {
+    let total = report.kind("total").map(|total| total.whole.last);
+    let is_large = |size| total.is_some_and(|total| size > total / LARGE);
+    let tables = report.tables.iter().map(|(name, owner, table)| {
+        (table.bytes.whole.last, format!("ETS table {name} of {owner}"))
+    });
+    let processes = report.processes.iter().filter_map(|(name, process)| {
+        let text = match long_mailbox(process) {
+            Some(mailbox) => format!("process {name}: {mailbox}, whose binaries come on top"),
+            None if is_large(process.heap.last) => format!("process {name}"),
+            None => return None,
+        };
+        Some((process.heap.last, text))
+    });
+    let mut all = Vec::from_iter(tables.filter(|(size, _)| is_large(*size)).chain(processes));
+    all.sort_by_key(|(size, _)| -size);
+    table(&["size", "holds most"], all.into_iter().map(|(size, text)| vec![bytes(size), text]))
+}
+
+fn sections(report: &Report) -> [Rows; 7] {
     let spread = |gauge: &Gauge| {
         vec![growth(gauge.growth()), bytes(gauge.last), bytes(gauge.min), bytes(gauge.max)]
     };
@@ -92,22 +130,24 @@ fn sections(report: &Report) -> [Rows; 6] {
         ]
         .concat()
     });
-    let processes = report.processes.iter().map(|(name, [heap, binaries])| {
-        let held = if binaries.samples > 0 { bytes(binaries.last) } else { "?".into() };
-        let sizes = [bytes(heap.last), bytes(heap.max), held];
-        [
-            &[growth(heap.growth() + binaries.growth())],
-            &sizes[..],
-            &[binaries.samples.to_string(), name.clone()],
-        ]
-        .concat()
+    let processes = report.processes.iter().map(|(name, process)| {
+        let ProcessMemory { heap, binaries, mailbox, .. } = process;
+        let held = match binaries {
+            Gauge { samples: 0, .. } => "?".into(),
+            Gauge { last: 0, .. } => bytes(0),
+            Gauge { last, .. } => format!("≤{}", bytes(*last)),
+        };
+        let waiting = if mailbox.samples > 0 { mailbox.last.to_string() } else { "?".into() };
+        let (grown, collections) = (growth(process.growth()), binaries.samples.to_string());
+        vec![grown, bytes(heap.last), bytes(heap.max), held, collections, waiting, name.clone()]
     });
     [
         culprits(report),
+        largest(report),
         table(&["growth", "last", "min", "max", "kind"], kinds),
         table(&[&["from", "total", "min", "max"], &KINDS[1..], &[""]].concat(), intervals),
         table(&["growth", "last", "min", "max", "binaries", "rows", "table"], tables),
-        table(&["growth", "heap", "max", "binaries", "GCs", "process"], processes),
+        table(&["growth", "heap", "max", "binaries", "GCs", "mailbox", "process"], processes),
         table(
             &[
                 "growth",

@@ -1,9 +1,10 @@
 //! One trace's memory, ranked by growth.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use ferrotrace_analysis::{Allocator, Gauge, Memory, Series, Table};
+use ferrotrace_analysis::{Allocator, Gauge, Memory, ProcessMemory, Series, Table};
 use ferrotrace_format::{Id, Meta};
 
 use crate::label::Label;
@@ -25,8 +26,8 @@ pub struct Report<'a> {
     pub kinds: Vec<(&'a str, &'a Series)>,
     pub allocators: Vec<(&'a str, &'a Allocator)>,
     pub tables: Vec<NamedTable<'a>>,
-    /// Heaps and binaries.
-    pub processes: Vec<(String, [Gauge; 2])>,
+    /// Those that grew most, the largest, and those with the longest mailboxes.
+    pub processes: Vec<(String, ProcessMemory)>,
     /// The bytes of the node's growth that no table's or process's accounts for.
     pub unexplained: Option<i64>,
 }
@@ -40,6 +41,27 @@ fn ranked<K: Ord + Clone, V>(
     all.sort_by_key(|(key, value)| (Reverse(gauge(value)), key.clone()));
     all.truncate(limit);
     all
+}
+
+/// The processes to show, ranked by growth. Each of three measures gets its share of the `limit`, so
+/// that one which has stopped growing is not crowded out by many that grow a little.
+fn notable(all: &HashMap<Arc<Id>, ProcessMemory>, limit: usize) -> Vec<(&Arc<Id>, &ProcessMemory)> {
+    let size = |process: &&ProcessMemory| process.heap.last + process.binaries.last;
+    let by_growth = |process: &&ProcessMemory| (process.growth(), size(process));
+    let waiting = all.iter().filter(|(_, process)| process.mailbox.last > 0);
+    let rankings = [
+        ranked(all, limit, by_growth),
+        ranked(all, limit, |process| (size(process), 0)),
+        ranked(waiting, limit, |process| (process.mailbox.last, 0)),
+    ];
+    let at_place = |place| rankings.iter().filter_map(move |ranking| ranking.get(place));
+    let mut chosen = HashMap::new();
+    for &(id, process) in (0..rankings[0].len()).flat_map(at_place) {
+        if chosen.len() < limit {
+            chosen.insert(id, process);
+        }
+    }
+    ranked(chosen, limit, by_growth)
 }
 
 impl<'a> Report<'a> {
@@ -71,18 +93,8 @@ impl<'a> Report<'a> {
             let name = table.name.as_ref().map(|name| writer.fit(name, 100));
             (name.unwrap_or_default(), table.owner.as_deref().map(label).unwrap_or_default(), table)
         };
-        let both = |[heap, binaries]: &&[Gauge; 2]| {
-            (heap.growth() + binaries.growth(), heap.last + binaries.last)
-        };
-        let processes = memory.processes();
-        let grown = (memory.tables.values().map(|table| table.bytes.whole.growth()))
-            .chain(processes.values().map(|gauges| both(&gauges).0));
-        let explained = grown.fold(0, i64::saturating_add).max(0);
         Report {
-            unexplained: memory
-                .kinds
-                .get("total")
-                .map(|total| total.whole.growth().saturating_sub(explained).max(0)),
+            unexplained: memory.unexplained(),
             node: meta.node(),
             interval: kinds.iter().fold(interval, |widest, (_, series)| widest.max(series.width())),
             kinds,
@@ -91,9 +103,9 @@ impl<'a> Report<'a> {
                 .into_iter()
                 .map(named)
                 .collect(),
-            processes: ranked(&processes, limit, both)
+            processes: notable(&memory.processes(), limit)
                 .into_iter()
-                .map(|(id, gauges)| (label(id), *gauges))
+                .map(|(id, process)| (label(id), *process))
                 .collect(),
         }
     }

@@ -256,6 +256,7 @@ impl Observer for Timeline {
         use Kind::*;
         let state = match event.kind {
             ReturnTo => return,
+            In if event.is_on_dirty_io() => Some((0, Some("dirty I/O"))),
             In | InExiting => Some((0, Some("running"))),
             Out | OutExiting | OutExited | Exit => Some((0, None)),
             GcMinorStart => Some((1, Some("minor gc"))),
@@ -270,6 +271,10 @@ impl Observer for Timeline {
         if state.is_none() || event.kind == Exit {
             self.instant(process, event, meta);
         }
+    }
+
+    fn forget_state(&mut self, process: &Process) {
+        self.state(process.slot, process.now(), 0, None);
     }
 
     fn retire(&mut self, process: &Process) {
