@@ -52,8 +52,8 @@
     problems := [binary()],
     atom() => term()
 }.
-%% Waiting, running, GC and unknown are parts of `total_ns`, and those with `own_` of `own_ns`. A row of
-%% CPU samples has `samples` in place of `calls`, `wait_ns` and `max_ns`.
+%% Waiting, running, GC and unknown are parts of `total_ns`, and those with `own_` of `own_ns`.
+%% A row of CPU samples has `samples` in place of `calls`, `wait_ns` and `max_ns`.
 -type row() :: #{
     mfa := mfa(),
     calls => non_neg_integer(),

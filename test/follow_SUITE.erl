@@ -160,7 +160,8 @@ t_telemetry_and_warnings_are_in_the_tree_without_their_secrets(Config) ->
     ft_service:load_telemetry(),
     Conn = #{method => <<"GET">>, request_path => <<"/quote/5">>, status => 200, body => <<"unwanted">>},
     Query = fun() ->
-        telemetry:execute([shop, repo, query], #{total_time => 1000}, #{query => <<"SELECT 1">>, params => [<<"unwanted">>]})
+        telemetry:execute([shop, repo, query], #{total_time => 1000},
+            #{query => <<"SELECT 1">>, params => [<<"unwanted">>]})
     end,
     Steps = [
         Query, Query,
@@ -249,7 +250,8 @@ t_the_command_shows_the_slow_request_of_a_bare_node(Config) ->
         ft_service:load(5, [{call, audit}]),
         ft_service:load(1, [{call, pricer, [{sleep, 600}]}])
     end),
-    Arguments = ["follow", "--node", "a@127.0.0.1", "--load", "ft_service:request/2", "-n", "1", "--slower-than", "500ms"],
+    Arguments = ["follow", "--node", "a@127.0.0.1", "--load", "ft_service:request/2", "-n", "1",
+        "--slower-than", "500ms"],
     {0, Text} = command_SUITE:cli(Arguments, Config),
     ?assertMatch({match, [_]}, re:run(Text, "ft_service:request\\(.*\n.*\\*└ call ", [global, unicode]), Text),
     {0, Json} = command_SUITE:cli(Arguments ++ ["--json"], Config),

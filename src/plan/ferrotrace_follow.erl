@@ -10,7 +10,9 @@
 -export([chance/0, take_actions/0, pass_actions/0, send_filter/0, label/0]).
 
 %% The values of an event's metadata that tell most: those of Plug and Phoenix, of Ecto, and of Oban.
--define(TELLING_KEYS, [[conn, method], [conn, request_path], [conn, status], [route], [query], [source], [job, worker]]).
+-define(TELLING_KEYS, [
+    [conn, method], [conn, request_path], [conn, status], [route], [query], [source], [job, worker]
+]).
 
 %% Throws what is wrong with the option `follow`. With no rule, the trace only joins other nodes' requests.
 -spec entry_watchers(ferrotrace_options:t()) -> [ferrotrace_match_spec:watcher()].

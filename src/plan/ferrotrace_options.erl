@@ -10,7 +10,8 @@
 -export_type([mode/0, t/0, shown/0]).
 
 -type mode() ::
-    {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open | print | top.
+    {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open
+    | print | top.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
 -type shown() :: all | {slower_than, Nanoseconds :: integer()} | exceptions.

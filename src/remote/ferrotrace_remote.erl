@@ -103,7 +103,9 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
 -spec lacking_entry(Results :: #{node() => term()}, Options :: #{node() => map()}) -> [node()].
 lacking_entry(Results, Options) ->
     Failures = failures(Results),
-    Lacking = [Node || {Node, {{no_match, _}, _}} <- maps:to_list(Failures), is_map_key(follow, map_get(Node, Options))],
+    Lacking = [
+        Node || {Node, {{no_match, _}, _}} <- maps:to_list(Failures), is_map_key(follow, map_get(Node, Options))
+    ],
     case length(Lacking) =:= map_size(Failures) andalso map_size(Failures) < map_size(Results) of
         true -> Lacking;
         false -> []

@@ -78,7 +78,8 @@ read(Source, Report) ->
 
 -spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
 profile(Fun, Options) ->
-    with_file(Options, fun(Given) -> table(Given, #{of_fun => true}) end, fun(Given, Print) -> run(Fun, Given, Print) end).
+    Table = fun(Given) -> table(Given, #{of_fun => true}) end,
+    with_file(Options, Table, fun(Given, Print) -> run(Fun, Given, Print) end).
 
 -spec profile_node(pos_integer(), ferrotrace:options()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 profile_node(Ms, Options) ->

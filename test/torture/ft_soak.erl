@@ -77,7 +77,8 @@ spikes(Count, Seed) ->
 
 soak(Seconds, Seed) ->
     Until = erlang:monotonic_time(second) + Seconds,
-    Jobs = ft_load:all() ++ [fun upheaval/0, fun keep_sampling/0, fun use_sockets_and_files/0 | lists:duplicate(?TRACERS, fun trace_once/0)],
+    Jobs = ft_load:all() ++ [fun upheaval/0, fun keep_sampling/0, fun use_sockets_and_files/0
+        | lists:duplicate(?TRACERS, fun trace_once/0)],
     Main = self(),
     Repeat = fun Repeat(Job) ->
         Timer = erlang:send_after(?ROUND_MS, Main, {hang, self()}),
