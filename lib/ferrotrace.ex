@@ -27,7 +27,8 @@ defmodule Ferrotrace do
   @type trace_ref :: :ferrotrace.trace_ref()
   @type spec :: :ferrotrace.spec()
   @type limit :: :ferrotrace.limit()
-  @type options :: keyword() | map()
+  @typedoc "`t::ferrotrace.option/0` names them all, and `start/2` explains them."
+  @type options :: [:ferrotrace.option()] | map()
   @type summary :: :ferrotrace.summary()
   @typedoc "A path, a list of paths, or a trace with a ring."
   @type source :: :ferrotrace.source()
@@ -76,7 +77,45 @@ defmodule Ferrotrace do
   @spec follow!(spec(), pos_integer(), options()) :: trace()
   def follow!(entry, count, options \\ []), do: ok!(follow(entry, count, options))
 
-  @doc "Records the events that `spec` selects. With no destination, it keeps a 16 MiB ring."
+  @doc """
+  Records the events that `spec` selects. With no destination, it keeps a 16 MiB ring.
+
+  Times are milliseconds, and sizes are bytes.
+
+  ## Where the events go
+
+    * `:file` is a path, with `:overwrite`, and `:rotate`, which is `{bytes, files}`.
+    * `:ring` is the memory that keeps the latest events. `:ring_file` mirrors them in a file.
+    * `:subscriber` is a pid that gets them as messages.
+    * `:print` is `true` or a device. `:syntax`, `:tree`, `:only`, `:width`, `:fields`, `:strings`
+      and `:inspect` are as for `print/2`.
+
+  ## What is recorded
+
+    * `:procs` is `:all`, `:new`, `:existing`, or a list of pids and names. `:children` adds what
+      they spawn.
+    * `:events` is any of `:send`, `:receive`, `:procs`, `:running`, `:gc`, `:ports`, `:telemetry`
+      and `:log`. `:telemetry_keys` names more of `:telemetry`'s metadata.
+    * `:call_tree` records enough to rebuild stacks.
+    * `:detail` is `:full`, `:minimal`, `:count`, `:null`, or `:stats`, which are written every
+      `:interval`.
+    * `:sample_cpu` is `true` or a rate. `:sample_processes` and `:sample_memory` are intervals.
+    * `:follow` is a spec whose calls begin requests, at most `:follow_rate` a second and
+      `:max_requests` in all.
+    * `:within` is a spec, outside whose calls nothing is recorded.
+    * `:triggers` is a list of `[on: condition, do: action]`. With `:suspended`, recording waits
+      for one.
+    * `:redact` is `:common`, or a list of keys whose values are never recorded.
+
+  ## Limits
+
+    * `:budget` is the percent of the node's CPU that the trace may take, 5 by default.
+    * `:max_events`, `:max_time` and `:max_bytes` end the trace. `:max_rate` drops events above so
+      many a second.
+    * `:max_term_bytes` cuts an event's terms, and `:buffer` is the memory for events on their way.
+    * `:owner` is a pid with which the trace ends, or `:none`. `:name` is an atom that stands for
+      the trace.
+  """
   @spec start(spec(), options()) :: {:ok, trace()} | error()
   def start(spec, options \\ []), do: :ferrotrace.start(spec, in_elixir(options))
 
@@ -122,6 +161,21 @@ defmodule Ferrotrace do
   @doc "As `run/3`, but raises, and gives `{result, summary}`."
   @spec run!((() -> result), spec(), options()) :: {result, summary()} when result: var
   def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
+
+  @doc """
+  Runs `fun` as `run/3` does, and gives its events, for a test to assert on.
+
+      iex> {:ok, 3, events} = Ferrotrace.capture(fn -> Enum.sum([1, 2]) end, &Enum.sum/1)
+      iex> for {:trace_ts, _pid, :call, call, _time} <- events, do: call
+      [{Enum, :sum, [[1, 2]]}]
+  """
+  @spec capture((() -> result), spec(), options()) :: {:ok, result, [event()]} | error()
+        when result: var
+  def capture(fun, spec, options \\ []), do: :ferrotrace.capture(fun, spec, in_elixir(options))
+
+  @doc "As `capture/3`, but raises, and gives `{result, events}`."
+  @spec capture!((() -> result), spec(), options()) :: {result, [event()]} when result: var
+  def capture!(fun, spec, options \\ []), do: ok!(capture(fun, spec, options))
 
   @doc """
   Prints what the node does for the next so many milliseconds, from samples of its CPU and its
@@ -268,7 +322,17 @@ defmodule Ferrotrace do
   @spec requests!(source()) :: {[:ferrotrace.request()], :ferrotrace.read_info()}
   def requests!(source), do: ok!(requests(source))
 
-  @doc "Prints files or a ring. The options are `:print` (a device), `:syntax`, `:tree`, `:only` and `:width`."
+  @doc """
+  Prints files or a ring.
+
+    * `:print` is a device, and `:syntax` is `:elixir` or `:erlang`.
+    * `:tree` draws each call or request with all that it did.
+    * `:only` is `{:slower_than, ms}` or `:exceptions`.
+    * `:match` and `:exclude` are regular expressions, and `:last` is a number of lines or trees.
+    * `:width` is about how many characters a line's terms get.
+    * `:fields` names those to show of a struct or record, as in `[{Plug.Conn, [:host, :status]}]`.
+    * `:inspect` has options for `inspect/2`. `strings: false` writes no list as a charlist.
+  """
   @spec print(source(), options()) :: :ok | error()
   def print(source, options \\ []), do: :ferrotrace.print(source, in_elixir(options))
 
@@ -301,6 +365,39 @@ defmodule Ferrotrace do
   @spec top!(source(), options()) :: :ok
   def top!(source, options \\ []), do: ok!(top(source, options))
 
+  @doc "Prints what grew, and who holds it. The options are `:limit`, `:interval`, `:print` and `:syntax`."
+  @spec memory(source(), options()) :: :ok | error()
+  def memory(source, options \\ []), do: :ferrotrace.memory(source, in_elixir(options))
+
+  @doc "As `memory/2`, but raises."
+  @spec memory!(source(), options()) :: :ok
+  def memory!(source, options \\ []), do: ok!(memory(source, options))
+
+  @doc """
+  Prints the processes that lead in the samples of `:sample_processes`.
+
+  The options are `:sort` (`:mailbox`, `:memory` or `:reductions`), `:limit`, `:print` and `:syntax`.
+  """
+  @spec processes(source(), options()) :: :ok | error()
+  def processes(source, options \\ []), do: :ferrotrace.processes(source, in_elixir(options))
+
+  @doc "As `processes/2`, but raises."
+  @spec processes!(source(), options()) :: :ok
+  def processes!(source, options \\ []), do: ok!(processes(source, options))
+
+  @doc """
+  Writes the folded stacks of a flame graph to a file, as speedscope and `flamegraph.pl` read them.
+
+  The options are `:samples`, `:running`, `:overwrite`, `:syntax`, and `:print`, for notes on what is
+  missing.
+  """
+  @spec stacks(source(), :ferrotrace.path(), options()) :: :ok | error()
+  def stacks(source, path, options \\ []), do: :ferrotrace.stacks(source, path, in_elixir(options))
+
+  @doc "As `stacks/3`, but raises."
+  @spec stacks!(source(), :ferrotrace.path(), options()) :: :ok
+  def stacks!(source, path, options \\ []), do: ok!(stacks(source, path, options))
+
   @doc """
   One sentence on a reason: what is wrong, and the fix.
 
@@ -309,8 +406,15 @@ defmodule Ferrotrace do
   """
   @spec format_error(term()) :: String.t()
   def format_error(reason) do
-    spelling = %{term: &inspect(&1, limit: 20, printable_limit: 200), arrow: ~c": "}
-    List.to_string(:ferrotrace_error.format(reason, spelling))
+    term = &inspect(&1, limit: 20, printable_limit: 200)
+    List.to_string(:ferrotrace_error.format(reason, %{term: term, code: &respell/1, arrow: ~c": "}))
+  end
+
+  # From a piece of Erlang that has only atoms, variables and brackets.
+  defp respell(code) do
+    code
+    |> String.replace(~r/'?\b([a-z]\w*)'?/, ":\\1")
+    |> String.replace(~r/\b[A-Z]\w*/, &String.downcase/1)
   end
 
   @doc """

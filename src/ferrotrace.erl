@@ -9,10 +9,13 @@
 
 -export([calls/2, calls/3, start/1, start/2, open/1, tracer/1, run/3, profile/1, profile/2]).
 -export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
--export([stats/1, stats/2, follow/2, follow/3, requests/1]).
+-export([stats/1, stats/2, follow/2, follow/3, requests/1, capture/2, capture/3]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
+-export([memory/1, memory/2, processes/1, processes/2, stacks/2, stacks/3]).
 
--export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, summary/0]).
+-import(ferrotrace_shell, [explained/1]).
+
+-export_type([trace/0, trace_ref/0, spec/0, limit/0, options/0, option/0, summary/0]).
 -export_type([source/0, event/0, read_info/0, row/0, request/0, hop/0, path/0, error/0]).
 
 %% Opaque to users.
@@ -25,7 +28,50 @@
     | {module(), atom(), arity() | '_' | return_trace | [tuple()] | function()}
     | [spec()].
 -type limit() :: pos_integer() | {pos_integer(), Milliseconds :: pos_integer()}.
--type options() :: #{atom() => term()} | [{atom(), term()}].
+%% Each function takes some of the options, as a list or as a map with the same keys.
+-type options() :: [option()] | #{atom() => term()}.
+-type option() :: destination_option() | subject_option() | limit_option() | print_option() | view_option().
+-type destination_option() ::
+    {file | ring_file, path()}
+    | {overwrite, boolean()}
+    | {rotate, {Bytes :: pos_integer(), Files :: pos_integer()}}
+    | {ring | buffer, Bytes :: pos_integer()}
+    | {subscriber, pid()}
+    | {name, atom()}.
+-type subject_option() ::
+    {spec | within | follow, spec()}
+    | {procs, term()}
+    | {children | call_tree | suspended, boolean()}
+    | {events, [send | 'receive' | procs | running | gc | ports | telemetry | log]}
+    | {telemetry_keys, [atom() | [atom()]]}
+    | {detail, full | minimal | stats | count | null}
+    | {interval | sample_memory | sample_processes, Ms :: pos_integer()}
+    | {sample_cpu, boolean() | 1..1000}
+    | {redact, [term()] | common | {common, [term()]}}
+    | {triggers, [map() | [{atom(), term()}]]}.
+-type limit_option() ::
+    {max_events | max_time | max_bytes | max_rate | max_requests | follow_rate, pos_integer() | infinity}
+    | {max_term_bytes, non_neg_integer()}
+    | {budget, Percent :: number() | infinity}
+    | {owner, pid() | none}.
+-type print_option() ::
+    {print, boolean() | io:device()}
+    | {syntax, erlang | elixir}
+    | {tree | strings, boolean()}
+    | {only, {slower_than, Ms :: number()} | exceptions}
+    | {width, pos_integer() | infinity}
+    | {fields, [{atom(), [atom()]}] | #{atom() => [atom()]}}
+    | {inspect, [{atom(), term()}]}.
+-type view_option() ::
+    {match | exclude, term()}
+    | {last | limit, pos_integer() | infinity}
+    | {by, function | module | process}
+    | {callers, spec()}
+    | {sort, atom()}
+    | {samples | running, boolean()}
+    %% These two are those of `ferrotrace_cluster`.
+    | {load, boolean()}
+    | {timeout, pos_integer()}.
 -type path() :: string() | binary().
 -type source() :: path() | [path()] | trace_ref().
 -type event() :: tuple().
@@ -97,7 +143,7 @@ calls(Spec, Limit) ->
 ).
 -spec calls(spec(), limit(), options()) -> {ok, trace()} | error().
 calls(Spec, Limit, Options) ->
-    ferrotrace_launch:start({calls, Limit}, Spec, Options, 0).
+    explained(ferrotrace_launch:start({calls, Limit}, Spec, Options, 0)).
 
 ?DOC("As `stats/2` with no options.").
 -spec stats(spec()) -> {ok, trace()} | error().
@@ -110,7 +156,7 @@ stats(Spec) ->
 ).
 -spec stats(spec(), options()) -> {ok, trace()} | error().
 stats(Spec, Options) ->
-    ferrotrace_launch:start(stats, Spec, Options, 0).
+    explained(ferrotrace_launch:start(stats, Spec, Options, 0)).
 
 ?DOC("As `follow/3` with no options.").
 -spec follow(spec(), pos_integer()) -> {ok, trace()} | error().
@@ -125,22 +171,46 @@ follow(Entry, Count) ->
 ).
 -spec follow(spec(), pos_integer(), options()) -> {ok, trace()} | error().
 follow(Entry, Count, Options) ->
-    ferrotrace_launch:follow(Entry, Count, Options).
+    explained(ferrotrace_launch:follow(Entry, Count, Options)).
 
-?DOC("As `start/2` with no options.").
+?DOC("As `start/2` with no options. `start/2` lists them.").
 -spec start(spec()) -> {ok, trace()} | error().
 start(Spec) ->
     start(Spec, #{}).
 
-?DOC("Records the events that `Spec` selects. With no destination, it keeps a 16 MiB ring.").
+?DOC(
+    "Records the events that `Spec` selects. With no destination, it keeps a 16 MiB ring.\n\n"
+    "Where the events go:\n\n"
+    "- `file` is a path, with `overwrite`, and `rotate => {Bytes, Files}`.\n"
+    "- `ring` is the bytes of memory that keep the latest events. `ring_file` mirrors them in a file.\n"
+    "- `subscriber` is a pid that gets them as messages.\n"
+    "- `print` is `true` or a device. `syntax`, `tree`, `only`, `width`, `fields`, `strings` and `inspect`\n"
+    "  are as for `print/2`.\n\n"
+    "What is recorded:\n\n"
+    "- `procs` is `all`, `new`, `existing`, or a list of pids and names. `children` adds what they spawn.\n"
+    "- `events` is any of `send`, `'receive'`, `procs`, `running`, `gc`, `ports`, `telemetry` and `log`.\n"
+    "  `telemetry_keys` names more of `telemetry`'s metadata.\n"
+    "- `call_tree` records enough to rebuild stacks.\n"
+    "- `detail` is `full`, `minimal`, `count`, `null`, or `stats`, which are written every `interval`.\n"
+    "- `sample_cpu` is `true` or a rate. `sample_processes` and `sample_memory` are intervals.\n"
+    "- `follow` is a spec whose calls begin requests, at most `follow_rate` a second and `max_requests` in all.\n"
+    "- `within` is a spec, outside whose calls nothing is recorded.\n"
+    "- `triggers` is a list of `#{on => Condition, do => Action}`. With `suspended`, recording waits for one.\n"
+    "- `redact` is `common`, or a list of keys whose values are never recorded.\n\n"
+    "Limits:\n\n"
+    "- `budget` is the percent of the node's CPU that the trace may take, 5 by default.\n"
+    "- `max_events`, `max_time` and `max_bytes` end the trace. `max_rate` drops events above so many a second.\n"
+    "- `max_term_bytes` cuts an event's terms, and `buffer` is the memory for events on their way.\n"
+    "- `owner` is a pid with which the trace ends, or `none`. `name` is an atom that stands for the trace."
+).
 -spec start(spec(), options()) -> {ok, trace()} | error().
 start(Spec, Options) ->
-    ferrotrace_launch:start(start, Spec, Options, 0).
+    explained(ferrotrace_launch:start(start, Spec, Options, 0)).
 
 ?DOC("Starts a recorder that sets nothing in the VM. Give its `tracer/1` to `erlang:trace/3`.").
 -spec open(options()) -> {ok, trace()} | error().
 open(Options) ->
-    ferrotrace_launch:start(open, [], Options, 0).
+    explained(ferrotrace_launch:start(open, [], Options, 0)).
 
 ?DOC("The tracer module and state that lead to a trace's recorder.").
 -spec tracer(trace_ref()) -> {ferrotrace_tracer, State :: term()} | error().
@@ -150,9 +220,25 @@ tracer(Trace) ->
 ?DOC("Traces `Fun` and the processes that it spawns. What it raises is raised again afterwards.").
 -spec run(fun(() -> Result), spec(), options()) -> {ok, Result, summary()} | error().
 run(Fun, Spec, Options) when is_function(Fun, 0) ->
-    ferrotrace_run:run(Fun, Spec, Options);
+    explained(ferrotrace_run:run(Fun, Spec, Options));
 run(Other, _, _) ->
-    {error, {bad_fun, 0, Other}}.
+    explained({error, {bad_fun, 0, Other}}).
+
+?DOC("As `capture/3` with no options.").
+-spec capture(fun(() -> Result), spec()) -> {ok, Result, [event()]} | error().
+capture(Fun, Spec) ->
+    capture(Fun, Spec, #{}).
+
+?DOC(
+    "Runs `Fun` as `run/3` does, and gives its events, for a test to assert on.\n\n"
+    "    {ok, 3, [{trace_ts, _, call, {lists, sum, [[1, 2]]}, _}]} =\n"
+    "        ferrotrace:capture(fun() -> lists:sum([1, 2]) end, \"lists:sum/1\")."
+).
+-spec capture(fun(() -> Result), spec(), options()) -> {ok, Result, [event()]} | error().
+capture(Fun, Spec, Options) when is_function(Fun, 0) ->
+    explained(ferrotrace_run:capture(Fun, Spec, Options));
+capture(Other, _, _) ->
+    explained({error, {bad_fun, 0, Other}}).
 
 ?DOC("As `profile/2` with no options.").
 -spec profile
@@ -171,14 +257,14 @@ profile(MsOrFun) ->
     (Ms :: pos_integer(), options()) -> {ok, summary()} | error();
     (fun(() -> Result), options()) -> {ok, Result} | error().
 profile(Fun, Options) when is_function(Fun, 0) ->
-    ferrotrace_profile:profile(Fun, Options);
+    explained(ferrotrace_profile:profile(Fun, Options));
 profile(Ms, Options) when is_integer(Ms) ->
-    case ferrotrace_options:is_valid(max_time, Ms) of
-        true -> ferrotrace_profile:profile_node(Ms, Options);
-        false -> {error, {bad_option, max_time, Ms}}
+    case ferrotrace_values:is_valid(max_time, Ms) of
+        true -> explained(ferrotrace_profile:profile_node(Ms, Options));
+        false -> explained({error, {bad_option, max_time, Ms}})
     end;
 profile(Other, _) ->
-    {error, {bad_fun, 0, Other}}.
+    explained({error, {bad_fun, 0, Other}}).
 
 ?DOC(
     "Changes a running trace. Its ring and files go on, and after an error it is as it was.\n\n"
@@ -186,12 +272,12 @@ profile(Other, _) ->
 ).
 -spec update(trace_ref(), Changes :: options()) -> ok | error().
 update(Trace, Changes) ->
-    ferrotrace_launch:update(Trace, Changes, apply).
+    explained(ferrotrace_launch:update(Trace, Changes, apply)).
 
 ?DOC("Ends a trace, and returns once all is written. The last 100 ended traces answer too.").
 -spec stop(trace_ref()) -> {ok, summary()} | error().
 stop(Trace) ->
-    ferrotrace_registry:stop(Trace).
+    explained(ferrotrace_registry:stop(Trace)).
 
 ?DOC("Ends every trace of Ferrotrace's, and nobody else's.").
 -spec stop_all() -> ok.
@@ -201,7 +287,7 @@ stop_all() ->
 ?DOC("The summary so far.").
 -spec info(trace_ref()) -> summary() | error().
 info(Trace) ->
-    ferrotrace_registry:info(Trace).
+    explained(ferrotrace_registry:info(Trace)).
 
 ?DOC("The running traces, oldest first.").
 -spec list() -> [trace()].
@@ -221,10 +307,7 @@ resume(Trace) ->
 ?DOC("Writes the ring as an ordinary trace file, while recording goes on.").
 -spec snapshot(trace_ref(), path()) -> {ok, summary()} | error().
 snapshot(Trace, Path) ->
-    case ferrotrace_registry:ring(Trace) of
-        {ok, Recording} -> ferrotrace_snapshot:take(Recording, Path);
-        {error, _} = Error -> Error
-    end.
+    explained(ferrotrace_read:snapshot(Trace, Path)).
 
 ?DOC("Puts a note of the program's own in every running trace. Nearly free when there is none.").
 -spec mark(term()) -> ok.
@@ -238,29 +321,38 @@ mark(Term) ->
 ).
 -spec fold(fun((event(), Acc) -> Acc), Acc, source()) -> {ok, Acc, read_info()} | error().
 fold(Fun, Acc, Source) when is_function(Fun, 2) ->
-    ferrotrace_read:fold(Fun, Acc, Source);
+    explained(ferrotrace_read:fold(Fun, Acc, Source));
 fold(Other, _, _) ->
-    {error, {bad_fun, 2, Other}}.
+    explained({error, {bad_fun, 2, Other}}).
 
 ?DOC("The requests that a trace has followed, with their hops, in the order in which they began.").
 -spec requests(source()) -> {ok, [request()], read_info()} | error().
 requests(Source) ->
-    ferrotrace_read:requests(Source).
+    explained(ferrotrace_read:requests(Source)).
 
 ?DOC("As `print/2` with no options.").
 -spec print(source()) -> ok | error().
 print(Source) ->
     print(Source, #{}).
 
-?DOC("Prints files or a ring. The options are `print` (a device), `syntax`, `tree`, `only` and `width`.").
+?DOC(
+    "Prints files or a ring.\n\n"
+    "- `print` is a device, and `syntax` is `erlang` or `elixir`.\n"
+    "- `tree` draws each call or request with all that it did.\n"
+    "- `only` is `{slower_than, Ms}` or `exceptions`.\n"
+    "- `match` and `exclude` are regular expressions, and `last` is a number of lines or trees.\n"
+    "- `width` is about how many characters a line's terms get.\n"
+    "- `fields` names those to show of a record or struct, as in `#{user => [id, name]}`.\n"
+    "- `strings => false` writes every list of integers as numbers. `inspect` has options for Elixir's `inspect/2`."
+).
 -spec print(source(), options()) -> ok | error().
 print(Source, Options) ->
-    ferrotrace_read:print(Source, Options).
+    explained(ferrotrace_read:print(Source, Options)).
 
 ?DOC("A row for each function of files or a ring, with its calls and times, the most own time first.").
 -spec analyze(source()) -> {ok, [row()], read_info()} | error().
 analyze(Source) ->
-    ferrotrace_profile:analyze(Source).
+    explained(ferrotrace_profile:analyze(Source)).
 
 ?DOC("As `top/2` with no options.").
 -spec top(source()) -> ok | error().
@@ -270,7 +362,43 @@ top(Source) ->
 ?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `samples`, `print`, `syntax`.").
 -spec top(source(), options()) -> ok | error().
 top(Source, Options) ->
-    ferrotrace_profile:top(Source, Options).
+    explained(ferrotrace_profile:top(Source, Options)).
+
+?DOC("As `memory/2` with no options.").
+-spec memory(source()) -> ok | error().
+memory(Source) ->
+    memory(Source, #{}).
+
+?DOC("Prints what grew, and who holds it. The options are `limit`, `interval`, `print` and `syntax`.").
+-spec memory(source(), options()) -> ok | error().
+memory(Source, Options) ->
+    explained(ferrotrace_digest:memory(Source, Options)).
+
+?DOC("As `processes/2` with no options.").
+-spec processes(source()) -> ok | error().
+processes(Source) ->
+    processes(Source, #{}).
+
+?DOC(
+    "Prints the processes that lead in the samples of `sample_processes`.\n\n"
+    "The options are `sort` (`mailbox`, `memory` or `reductions`), `limit`, `print` and `syntax`."
+).
+-spec processes(source(), options()) -> ok | error().
+processes(Source, Options) ->
+    explained(ferrotrace_digest:processes(Source, Options)).
+
+?DOC("As `stacks/3` with no options.").
+-spec stacks(source(), path()) -> ok | error().
+stacks(Source, Path) ->
+    stacks(Source, Path, #{}).
+
+?DOC(
+    "Writes the folded stacks of a flame graph to a file, as speedscope and `flamegraph.pl` read them.\n\n"
+    "The options are `samples`, `running`, `overwrite`, `syntax`, and `print`, for notes on what is missing."
+).
+-spec stacks(source(), path(), options()) -> ok | error().
+stacks(Source, Path, Options) ->
+    explained(ferrotrace_digest:stacks(Source, Path, Options)).
 
 ?DOC("One sentence on a `Reason` or `{error, Reason}`: what is wrong, and the fix.").
 -spec format_error(term()) -> string().
@@ -281,5 +409,5 @@ format_error(Reason) ->
 while_running(Trace, Fun) ->
     case ferrotrace_registry:recorder(Trace) of
         {ok, Recorder} -> Fun(Recorder);
-        {error, _} = Error -> Error
+        {error, _} = Error -> explained(Error)
     end.

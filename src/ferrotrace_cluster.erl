@@ -84,7 +84,7 @@ fetch({?MODULE, Timeout, Agents}, How, Folder) ->
     case ferrotrace_path:is_path(Folder) andalso filelib:ensure_path(Folder) of
         ok ->
             Fetch = fun(Node, Tick) ->
-                Place = fun() -> ferrotrace_path:like(Folder, ferrotrace_path:native(free_name(Folder, Node, 0))) end,
+                Place = fun(_) -> ferrotrace_path:like(Folder, ferrotrace_path:unused(Folder, atom_to_list(Node))) end,
                 ferrotrace_remote:fetch(map_get(Node, Agents), How, Place, Tick)
             end,
             Plain = fun(_, {error, Reason, _}) -> {error, Reason}; (_, Done) -> Done end,
@@ -93,13 +93,4 @@ fetch({?MODULE, Timeout, Agents}, How, Folder) ->
             {error, {bad_path, Folder}};
         {error, Posix} ->
             {error, {file, Folder, Posix}}
-    end.
-
--spec free_name(ferrotrace:path(), node(), non_neg_integer()) -> file:filename_all().
-free_name(Folder, Node, Number) ->
-    Suffix = case Number of 0 -> ""; _ -> [$- | integer_to_list(Number)] end,
-    Path = filename:join(Folder, string:join(string:lexemes(atom_to_list(Node), "/"), "_") ++ Suffix ++ ".ftr"),
-    case filelib:is_file(Path) of
-        true -> free_name(Folder, Node, Number + 1);
-        false -> Path
     end.

@@ -91,7 +91,29 @@ rules() ->
         {"ft_subject:pair('_',a)", []},
         {"ft_subject:pair(a,'_')", [3]},
         {"ft_subject:id(X) when X==1", [1]},
-        {"ft_subject:pair(T,_) when is_atom(T) ->stack", [3, stack]}
+        {"ft_subject:pair(T,_) when is_atom(T) ->stack", [3, stack]},
+        {"ft_subject:id when hd('$_') > 5", [2]},
+        {"ft_subject:id('$1') when '$1' > 5", [2]},
+        {"ft_subject:id(N) when (N == 1; N == 2)", [1]},
+        {"ft_subject:id(N) when (N > 0, N < 2); N == 200", [1, 2]},
+        {"ft_subject:id(N) when is_integer(N) and N == 1", [1]},
+        {"ft_subject:id(N) when N == 1 or N == 200", [1, 2]},
+        {"ft_subject:X", [1, 2, 3, 4]},
+        {"ft_subject:pair/X", [3]},
+        {"ft_subject:_(N | _) when N =/= 1", [2, 3]},
+        {"ft_subject:_(a | Rest) when length(Rest) == 1", [3]},
+        {"ft_subject:pair(_, <<\"b\", Rest/binary>>) when Rest == <<>>", [3]},
+        {"ft_subject:pair(_, <<\"bb\", _/binary>>)", []},
+        %% The forms of Rexbug's.
+        {"Shop.get/2 :: return", [5, return]},
+        {"Shop.Web :: return;stack", [7, return, stack]},
+        {":ft_subject.id(n) when n > 5 :: return", [2, return]},
+        {"Shop.get/any", [5]},
+        {":ft_subject.id(n) when not n in [1, 2]", [2]},
+        {":ft_subject.id(n) when n in -5..5", [1]},
+        {":ft_subject.id(n) when n > 1.0e+2", [2]},
+        {":ft_subject.pair(_, \"\\u0062\")", [3]},
+        {":ft_subject.pair(_, \"b\" <> _)", [3]}
     ].
 
 t_each_rule_form(_) ->
@@ -118,6 +140,54 @@ t_tuples_and_other_terms(_) ->
         {{ft_subject, id, ShellFun}, [2, return]},
         {[{ft_subject, nothing, 0}, "Shop.get", [<<"ft_subject:id(1)">>]], [1, 4, 5]}
     ]].
+
+%% Of these arguments, those for which the spec records a call.
+selected(Spec, Arguments) ->
+    {ok, _, Events} = ferrotrace:capture(fun() -> lists:map(fun ft_subject:id/1, Arguments) end, Spec),
+    [Argument || {trace_ts, _, call, {_, _, [Argument]}, _} <- Events].
+
+t_records_and_pids_in_patterns(_) ->
+    Terms = [{point, 7, 0}, {point, 8, 0}, {point, 7}, self(), group_leader()],
+    [?assertEqual(Expected, selected(Spec, Terms), Spec) || {Spec, Expected} <- [
+        {"ft_subject:id(#point{x = 7})", [{point, 7, 0}]},
+        {"ft_subj*:id(ft_subject#point{y = 0})", [{point, 7, 0}, {point, 8, 0}]},
+        {"ft_subject:id(P) when is_record(P, point), element(#point.x, P) > 7", [{point, 8, 0}]},
+        {"ft_subject:id(" ++ pid_to_list(self()) ++ ")", [self()]},
+        {":ft_subject.id(pid) when pid == #PID" ++ pid_to_list(self()), [self()]},
+        {"ft_subject:id(\"" ++ pid_to_list(self()) ++ "\")", []}
+    ]].
+
+t_every_guard_that_the_vm_has_is_accepted(_) ->
+    Guards = [{Name, Arity} || {Name, Arity} <- erlang:module_info(exports), erl_internal:guard_bif(Name, Arity)],
+    Accepted = [Guard || {Name, Arity} = Guard <- Guards -- [{is_record, 2}],
+        {ok, _} <- [ferrotrace_spec:parse(lists:flatten(io_lib:format("m:f(X) when ~w(~s) =/= 0",
+            [Name, lists:join(",", lists:duplicate(Arity, "X"))])))]],
+    Known = [Guard || {Name, Arity} = Guard <- Guards -- [{is_record, 2}], {ok, _, _, _} <-
+        [erlang:match_spec_test([], [{['$1'], [list_to_tuple([Name | lists:duplicate(Arity, '$1')])], []}], trace)]],
+    ?assertEqual(Known, Accepted),
+    ?assertEqual(ft:otp() >= 27, lists:member({tuple_size, 1}, Accepted)).
+
+t_groups_mix_with_names_in_procs(_) ->
+    [Named, Other] = [ft:idle(fun() -> ft_subject:id(Name) end) || Name <- [named, other]],
+    register(ft_named, Named),
+    {ok, Trace} = ferrotrace:start("ft_subject:id", #{procs => [ft_named, new]}),
+    ft:go([Other, Named]),
+    ft:await(spawn(ft_subject, id, [new])),
+    {ok, _} = ferrotrace:stop(Trace),
+    ?assertEqual([named, new], ft_record:arguments(Trace)),
+    ft_record:assert_clean().
+
+t_a_function_that_the_compiler_inlines_gets_a_warning(_) ->
+    Warnings = fun(Spec) ->
+        Lines = ft_record:output(fun(Device) ->
+            {ok, _} = ferrotrace:stop(element(2, ferrotrace:calls(Spec, 1, #{print => Device, procs => []})))
+        end),
+        [Line || "ferrotrace: warning: " ++ Line <- Lines]
+    end,
+    ?assertMatch(["the compiler replaces most calls of maps:get/2, so they give no event" ++ _], Warnings("maps:get")),
+    ?assertMatch(["the compiler replaces most calls of erlang:length/1" ++ _], Warnings("erlang:length/1")),
+    ?assertMatch([_], [Text || Text <- Warnings("Map.put/3"), lists:suffix("trace :maps.put/3 instead", Text)]),
+    ?assertEqual([], Warnings("maps:get/3, maps:put, maps")).
 
 t_applications_and_everything(_) ->
     ft_peer:run(fun() ->
@@ -175,9 +245,14 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         {"lists:seq -> return,time", bad_spec, "duration"},
         {"lists:seq(A, _) when os:cmd(A)", bad_spec, "os:cmd"},
         {"lists:seq(_, _) when B > 1", bad_spec, "B is unbound"},
-        {"lists:seq(<<1:99999999999>>, _)", bad_spec, "whole binary"},
-        {"lists:seq(#rec{}, _)", bad_spec, "rec"},
-        {"Shop.get(\"a\" <> _, _)", bad_spec, "whole binary"},
+        {"lists:seq(<<1:99999999999>>, _)", bad_spec, "at most 256"},
+        {"lists:seq(#rec{}, _)", bad_spec, "module#rec{}"},
+        {"ft_subject:point(#point{z = 1})", bad_spec, "the fields [x,y], and no z"},
+        {"lists:seq(<<_, \"a\">>, _)", bad_spec, "by its start"},
+        {"Shop.get(_ <> \"a\", _)", bad_spec, "before ++ or <>"},
+        {"Shop.get(u, _) when u == %User{}", bad_spec, "is_struct"},
+        {"Shop.get(~D[2026-01-01], _)", bad_spec, "sigil"},
+        {"receive(X) when is_seq_trace()", bad_spec, "on the send"},
         {"-lists:seq(1, 2)", bad_spec, "takes away"},
         {"-lists:seq", bad_spec, "only takes away"},
         {"Shop.get(%{a: x} = m, _)", bad_spec, "in a guard"},

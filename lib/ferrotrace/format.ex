@@ -1,6 +1,7 @@
 defmodule Ferrotrace.Format do
   @moduledoc false
-  # Writes a struct for the printer, as `inspect` does. The library writes every other term.
+  # Writes a struct for the printer, as `inspect` does. The library writes every other term, unless the
+  # user has given options for `inspect`.
   #
   # An implementation of `Inspect` is the application's code, and gets fields that may be cut. It can
   # raise, loop, or call itself without end. So it runs in one process, whose time and memory are
@@ -12,15 +13,17 @@ defmodule Ferrotrace.Format do
   # How deep structs may nest.
   @max_depth 50
 
-  @spec inspect_struct(struct(), pos_integer()) :: {:text, String.t()} | :unknown | :hung
-  def inspect_struct(struct, width) do
+  @spec inspect_term(term(), pos_integer(), keyword()) ::
+          {:text, String.t()} | :by_fields | :unknown | :hung
+  def inspect_term(term, width, options) do
     limits = [{:max_heap_size, %{size: @max_heap_words, kill: true, error_logger: false}}]
-    pid = :ferrotrace_own.spawn(fn -> receive do: (:go -> exit(text(struct, width))) end, limits)
+    work = fn -> receive do: (:go -> exit(answer(term, width, options))) end
+    pid = :ferrotrace_own.spawn(work, limits)
     monitor = Process.monitor(pid)
     send(pid, :go)
 
     receive do
-      {:DOWN, ^monitor, _, _, {__MODULE__, text}} -> {:text, text}
+      {:DOWN, ^monitor, _, _, {__MODULE__, answer}} -> answer
       {:DOWN, ^monitor, _, _, _} -> :unknown
     after
       @patience_ms ->
@@ -30,10 +33,16 @@ defmodule Ferrotrace.Format do
     end
   end
 
-  defp text(struct, width) do
+  # The library can choose the telling fields of a long struct, if its `Inspect` hides none.
+  defp answer(term, width, given) do
     room = max(width, 24)
-    options = [width: :infinity, limit: div(room, 4), printable_limit: room, inspect_fun: &doc/2]
-    {__MODULE__, struct |> inspect(options) |> String.slice(0, 2 * room + 40) |> valid()}
+    usual = [limit: div(room, 4), printable_limit: room]
+    options = usual |> Keyword.merge(given) |> Keyword.merge(width: :infinity, inspect_fun: &doc/2)
+    text = term |> inspect(options) |> String.slice(0, 2 * room + 40) |> valid()
+
+    if given == [] and String.length(text) > room and Inspect.impl_for(term) == Inspect.Any,
+      do: {__MODULE__, :by_fields},
+      else: {__MODULE__, {:text, text}}
   catch
     _, _ -> :failed
   end
@@ -73,12 +82,15 @@ defmodule Ferrotrace.Format do
 
   defp cut(:map, prefix, size, options) do
     pair = fn {key, value} -> concat([to_doc(key, options), " => ", to_doc(value, options)]) end
-    join("%{", prefix |> Enum.take(options.limit) |> Enum.map(pair), "…#{size} keys}")
+    join("%{", prefix |> take(options.limit) |> Enum.map(pair), "…#{size} keys}")
   end
 
   defp items(open, items, close, options) do
-    join(open, items |> Enum.take(options.limit) |> Enum.map(&to_doc(&1, options)), close)
+    join(open, items |> take(options.limit) |> Enum.map(&to_doc(&1, options)), close)
   end
+
+  defp take(items, :infinity), do: items
+  defp take(items, limit), do: Enum.take(items, limit)
 
   defp join(open, docs, close), do: concat([open | Enum.intersperse(docs ++ [close], ", ")])
 end

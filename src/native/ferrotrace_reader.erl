@@ -11,8 +11,13 @@
 -type origin() ::
     {files, [binary()]} | {ring, ferrotrace_recorder:t()} | {live, ferrotrace_recorder:t(), Queue :: non_neg_integer()}.
 %% The items of a batch are events under `plain`, requests under `requests`, and the questions that `lines/2`
-%% needs answered under `lines`. A profile is one item, at the end.
--type view() :: plain | requests | {lines, Style :: map(), ferrotrace_options:shown()} | {profile, map()}.
+%% needs answered under `lines`. A profile or a digest is one item, at the end.
+-type view() ::
+    plain
+    | requests
+    | {lines, Style :: map(), Choices :: map(), ferrotrace_options:shown()}
+    | {profile, map()}
+    | {digest, {memory | processes | stacks, map()}, IsElixir :: boolean()}.
 -type batch() :: #{next := more | wait | done, items := [term()], atom() => term()}.
 
 -spec open(origin(), view()) -> {ok, t()} | ferrotrace:error().

@@ -9,7 +9,7 @@
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
 -export([note/4, sample/4, hit/4, review_requests/1]).
--export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3]).
+-export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3, take_new_modules/1, define/3]).
 -export([stats/1, no_stats/0, totals/1, statistics/1, end_interval/1, take_reading/1, flush/1, flush/2, snapshot/4]).
 
 -export_type([t/0, stats/0, reading/0, review/0, clock/0, text_pairs/0]).
@@ -157,6 +157,17 @@ take_undescribed(Recorder, Most) ->
 -spec describe(t(), pid() | port(), text_pairs()) -> ok.
 describe(Recorder, Process, Known) ->
     native(recorder_describe, Recorder, [Process, Known], ok).
+
+%% The modules whose functions have had their first event since this was last asked.
+-spec take_new_modules(t()) -> [module()].
+take_new_modules(Recorder) ->
+    native(recorder_new_modules, Recorder, [], []).
+
+%% A file gets the record's definition once an event has had its name.
+-spec define(t(), module(), ferrotrace_records:definition()) -> ok.
+define(Recorder, Module, {Name, Fields}) ->
+    Definition = {atom_to_binary(Module), atom_to_binary(Name), lists:map(fun atom_to_binary/1, Fields)},
+    native(recorder_define, Recorder, [Name, Definition], ok).
 
 -spec stats(t()) -> stats().
 stats(Recorder) ->

@@ -7,15 +7,20 @@
 
 %% Options of recon_trace and redbug.
 -define(OTHER_TOOLS, #{pid => procs, io_server => print, time => max_time, msgs => max_events}).
+-define(MODES, [start, print, top, stacks]).
 
 %% Terms and options are spelt last, in the caller's language.
--type sentence() :: char() | binary() | {term, term()} | {option, atom(), string()} | [sentence()].
--type spelling() :: #{term := fun((term()) -> unicode:chardata()), arrow := string()}.
+-type sentence() ::
+    char() | binary() | {term, term()} | {option, atom(), string()} | {with_code, string()} | [sentence()].
+%% `code` gets what stands between backquotes, which is Erlang.
+-type spelling() :: #{
+    term := fun((term()) -> unicode:chardata()), code := fun((binary()) -> binary()), arrow := string()
+}.
 
 -spec format(term()) -> string().
 format(Reason) ->
     Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 200}]) end,
-    format(Reason, #{term => Written, arrow => " => "}).
+    format(Reason, #{term => Written, code => fun(Code) -> Code end, arrow => " => "}).
 
 -spec format(term(), spelling()) -> string().
 format({error, Reason}, Spelling) ->
@@ -28,6 +33,9 @@ format(Reason, Spelling) ->
 -spec spell(sentence(), spelling()) -> unicode:chardata() | char().
 spell({term, Term}, #{term := Written}) -> Written(Term);
 spell({option, Key, Value}, #{arrow := Arrow}) -> [atom_to_binary(Key), Arrow, Value];
+spell({with_code, Text}, #{code := Code}) ->
+    Parts = lists:enumerate(string:split(unicode:characters_to_binary(Text), "`", all)),
+    [if Number rem 2 =:= 0 -> Code(Part); true -> Part end || {Number, Part} <- Parts];
 spell(Parts, Spelling) when is_list(Parts) -> [spell(Part, Spelling) || Part <- Parts];
 spell(Text, _) -> Text.
 
@@ -37,7 +45,7 @@ text({unknown_option, scope}) ->
 text({unknown_option, Key}) when is_map_key(Key, ?OTHER_TOOLS) ->
     ["there is no option ", key(Key), "; here it is ", key(map_get(Key, ?OTHER_TOOLS))];
 text({unknown_option, Key}) ->
-    Keys = lists:usort([spec, load, timeout | ferrotrace_options:known(start) ++ ferrotrace_options:known(top)]),
+    Keys = lists:usort([spec, load, timeout | lists:flatmap(fun ferrotrace_options:known/1, ?MODES)]),
     Known = lists:map(fun atom_to_binary/1, Keys),
     case [Near || is_atom(Key), Near <- ferrotrace_typo:nearest(atom_to_binary(Key), Known)] of
         [Near] ->
@@ -45,18 +53,18 @@ text({unknown_option, Key}) ->
                 Near -> ["the option ", Near, " does not apply to this function; leave it out"];
                 _ -> ["there is no option ", key(Key), "; did you mean ", Near, "?"]
             end;
-        [] -> ["there is no option ", key(Key), "; the options are ", lists:join(", ", Known)]
+        [] -> ["there is no option ", key(Key), "; the function's documentation lists those that it takes"]
     end;
 text({bad_option, load, Value}) ->
     ["the option load takes true or false, not ", term(Value)];
 text({bad_option, timeout, Value}) ->
     ["the option timeout takes a positive number of milliseconds, not ", term(Value)];
 text({bad_option, Key, Value}) ->
-    ["the option ", key(Key), " takes ", ferrotrace_options:expected(Key), ", not ", term(Value)];
+    ["the option ", key(Key), " takes ", {with_code, ferrotrace_values:expected(Key)}, ", not ", term(Value)];
 text({bad_options, Options}) ->
-    ["options are a map or a list of {Key, Value}, which ", term(Options), " does not fit"];
+    [{with_code, "options are a map or a list of `{Key, Value}`, which "}, term(Options), " does not fit"];
 text({bad_limit, Limit}) ->
-    ["the limit is a number of events or {Count, Milliseconds}, not ", term(Limit)];
+    [{with_code, "the limit is a number of events or `{Count, Milliseconds}`, not "}, term(Limit)];
 text({bad_count, Count}) ->
     ["the second argument is the number of requests to follow, not ", term(Count)];
 text({bad_fun, Arity, Other}) ->
@@ -65,6 +73,12 @@ text({not_for_open, Key}) ->
     ["the option ", key(Key), " would set something in the VM, which open does not do; use start"];
 text({needs_option, Key, Other}) ->
     ["the option ", key(Key), " needs the option ", key(Other), " beside it"];
+text({conflicting_options, Key, Other}) ->
+    ["the option ", key(Key), " cannot be used with ", key(Other), "; leave it out"];
+text({bad_regex, Pattern}) ->
+    ["the pattern ", term(Pattern), " is no regular expression; put a backslash before a bracket that is meant as text"];
+text(no_stacks) ->
+    ["the trace has no stacks; record with ", {option, sample_cpu, "true"}, " or ", {option, call_tree, "true"}];
 text({keeps_nothing, Key}) ->
     ["the option ", key(Key), " writes records, which detail count and null do not keep; use minimal"];
 text({needs_sequence, Path}) ->
@@ -81,7 +95,7 @@ text({no_match, Source}) ->
     {ok, [Rule]} = ferrotrace_spec:parse(Source),
     ["the rule ", term(Source), " selects nothing: ", ferrotrace_select:explain(Rule)];
 text({bad_trigger, Trigger, Why}) ->
-    ["the trigger ", term(Trigger), " cannot be used: ", Why];
+    ["the trigger ", term(Trigger), " cannot be used: ", {with_code, Why}];
 text({no_process, {supervisor, Name}}) ->
     ["no supervisor that is alive on this node is ", term(Name), "; check the procs option"];
 text({no_process, Entry}) ->
@@ -103,7 +117,7 @@ text({already_traced, What}) ->
     ["another tool traces ", term(What),
         ", which before OTP 27 cannot be shared; stop that tool, or narrow the spec or procs"];
 text({unknown_trace, {ok, _} = Result}) ->
-    ["that is a whole result, ", term(Result), "; match it with {ok, T}, and pass T"];
+    ["that is a whole result, ", term(Result), {with_code, "; match it with `{ok, T}`, and pass `T`"}];
 text({unknown_trace, Trace}) ->
     ["this node knows no trace ", term(Trace),
         "; list() or 'ferrotrace status' gives the running ones"];
@@ -166,6 +180,8 @@ text({unreachable, Port, Posix}) ->
         "); check firewalls and inet_dist_use_interface"];
 text({other_name, Name}) ->
     ["the node calls itself ", term(Name), "; give just that name, as long and short names do not mix"];
+text(ipv6) ->
+    "the node uses IPv6, and this one does not; start it with -proto_dist inet6_tcp, in ERL_FLAGS for the command";
 text(bad_cookie) ->
     "the node refused the cookie; give the one that it was started with";
 text(refused) ->
@@ -174,7 +190,7 @@ text(noconnection) ->
     "the connection to the node was lost; it may have died";
 text(not_installed) ->
     ["Ferrotrace is not on the node; add it to the release, or start a trace with ", {option, load, "true"},
-        " or record --load"];
+        " or --load"];
 text({other_version, Version}) ->
     ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
 text({cannot_load, otp, Ours, Theirs}) ->
@@ -185,7 +201,11 @@ text({cannot_load, platform, Ours, Theirs}) ->
 text({choose_trace, []}) ->
     "no trace with a ring is running on the node; start one there, or record instead";
 text({choose_trace, Names}) ->
-    ["several traces with a ring are running on the node; name one of ", lists:join(", ", Names)].
+    ["several traces with a ring are running on the node; name one of ", lists:join(", ", Names)];
+text({name_trace, []}) ->
+    "no trace is running on the node";
+text({name_trace, Names}) ->
+    ["several traces are on the node; name one of ", lists:join(", ", Names)].
 
 -spec term(term()) -> sentence().
 term(Text) when is_binary(Text) ->

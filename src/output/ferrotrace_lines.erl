@@ -4,38 +4,69 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([style/1, lines/4, remark/2, log_text/2, warm_up/1]).
+-export([style/2, lines/4, remark/2, log_text/2, warm_up/1]).
 
 -export_type([style/0, hangs/0]).
 
 -type style() :: #{
     elixir := boolean(),
+    %% Whether the node has Elixir's `Inspect`, and whether that writes all terms or only structs.
+    has_inspect := boolean(),
+    inspects_all := boolean(),
+    inspect := [{atom(), term()}],
     tree := boolean(),
+    %% Whether a tree is drawn once it is whole. If not, its events are indented as they come.
+    draws_trees := boolean(),
     width := pos_integer(),
     colour := boolean(),
-    unicode := boolean()
+    unicode := boolean(),
+    fields := [{Name :: binary(), [binary()]}],
+    strings := boolean(),
+    matching := [binary()],
+    exclude := [binary()]
 }.
--type question() :: {inspect, map()} | {records, Module :: binary()} | {name, pid() | port()} | undefined.
--type answer() :: {text, binary()} | {records, [{Name :: binary(), Fields :: [binary()]}]} | unknown.
+-type question() :: {inspect, term()} | {records, Module :: binary()} | {name, pid() | port()} | undefined.
+-type answer() :: {text, binary()} | by_fields | {records, [{Name :: binary(), Fields :: [binary()]}]} | unknown.
 %% How often each struct's `Inspect` has had to be killed.
 -type hangs() :: #{module() => pos_integer()}.
 -type remark() :: {notice | plain, unicode:chardata()} | {total, mfa() | atom(), pos_integer()}.
 
+-define(FORMAT, 'Elixir.Ferrotrace.Format').
 -define(MAX_WIDTH, (1 bsl 24)).
 %% After so many, a struct's `Inspect` is not called again.
 -define(MAX_HANGS, 3).
 
 %% From the options of printing, and from what the device says that it can show.
--spec style(ferrotrace_options:t()) -> style().
-style(#{print := Device, syntax := Syntax} = Options) ->
+-spec style(live | stored, ferrotrace_options:t()) -> style().
+style(Source, #{print := Device} = Options) ->
     Settings = case io:getopts(Device) of List when is_list(List) -> List; _ -> [] end,
     IsTerminal = element(1, io:columns(Device)) =:= ok,
+    (plain_style(Options))#{
+        draws_trees := maps:get(tree, Options, false) andalso (Source =:= stored orelse is_map_key(only, Options)),
+        colour := IsTerminal andalso os:getenv("NO_COLOR", "") =:= "" andalso os:getenv("TERM") =/= "dumb",
+        unicode := proplists:get_value(encoding, Settings, latin1) =/= latin1
+    }.
+
+-spec plain_style(ferrotrace_options:t()) -> style().
+plain_style(Options) ->
+    IsElixir = maps:get(syntax, Options, erlang) =:= elixir,
+    HasInspect = IsElixir andalso code:ensure_loaded(?FORMAT) =:= {module, ?FORMAT},
+    HasStrings = maps:get(strings, Options, true),
+    Texts = fun({Name, Fields}) -> {atom_to_binary(Name), lists:map(fun atom_to_binary/1, Fields)} end,
     #{
-        elixir => Syntax =:= elixir,
+        elixir => IsElixir,
+        has_inspect => HasInspect,
+        inspects_all => HasInspect andalso is_map_key(inspect, Options),
+        inspect => maps:get(inspect, Options, []) ++ [{charlists, as_lists} || not HasStrings],
         tree => maps:get(tree, Options, false),
+        draws_trees => false,
         width => min(maps:get(width, Options, infinity), ?MAX_WIDTH),
-        colour => IsTerminal andalso os:getenv("NO_COLOR", "") =:= "" andalso os:getenv("TERM") =/= "dumb",
-        unicode => proplists:get_value(encoding, Settings, latin1) =/= latin1
+        colour => false,
+        unicode => true,
+        fields => lists:map(Texts, maps:get(fields, Options, [])),
+        strings => HasStrings,
+        matching => maps:get(match, Options, []),
+        exclude => maps:get(exclude, Options, [])
     }.
 
 %% The lines of the batch that asked these questions, each with its event's time.
@@ -47,7 +78,7 @@ lines(Reader, Questions, Style, Hangs) ->
             false -> #{}
         end,
     Answer = fun
-        ({inspect, Struct}, SoFar) -> answer_struct(Struct, Style, SoFar);
+        ({inspect, Term}, SoFar) -> answer_inspect(Term, Style, SoFar);
         (Question, SoFar) -> {answer(Question, Names), SoFar}
     end,
     {Answers, AllHangs} = lists:mapfoldl(Answer, Hangs, Questions),
@@ -55,39 +86,26 @@ lines(Reader, Questions, Style, Hangs) ->
 
 -spec answer(question(), #{term() => atom()}) -> answer().
 answer({name, Id}, Names) when is_map_key(Id, Names) -> {text, atom_to_binary(map_get(Id, Names))};
-answer({records, Module}, _) -> {records, records(Module)};
+answer({records, Module}, _) ->
+    Definitions = ferrotrace_records:of_module(Module),
+    {records, [{atom_to_binary(Name), lists:map(fun atom_to_binary/1, Fields)} || {Name, Fields} <- Definitions]};
 answer(_, _) -> unknown.
 
--spec answer_struct(term(), style(), hangs()) -> {answer(), hangs()}.
-answer_struct(#{'__struct__' := Module}, _, Hangs) when map_get(Module, Hangs) >= ?MAX_HANGS ->
-    {unknown, Hangs};
-answer_struct(#{'__struct__' := Module} = Struct, #{width := Width}, Hangs) ->
-    case inspect(Struct, Width) of
-        hung -> {unknown, Hangs#{Module => maps:get(Module, Hangs, 0) + 1}};
+%% The hangs of terms that are no struct, but may have one inside, count together.
+-spec answer_inspect(term(), style(), hangs()) -> {answer(), hangs()}.
+answer_inspect(Term, Style, Hangs) ->
+    Module = case Term of #{'__struct__' := Name} -> Name; _ -> ?MODULE end,
+    Count = maps:get(Module, Hangs, 0),
+    case Count < ?MAX_HANGS andalso inspect(Term, Style) of
+        false -> {unknown, Hangs};
+        hung -> {unknown, Hangs#{Module => Count + 1}};
         Answer -> {Answer, Hangs}
-    end;
-answer_struct(_, _, Hangs) ->
-    {unknown, Hangs}.
-
-%% Through `apply`, as a rebar3 build has no Elixir modules.
--spec inspect(term(), pos_integer()) -> answer() | hung.
-inspect(Struct, Width) ->
-    erlang:apply(binary_to_atom(<<"Elixir.Ferrotrace.Format">>), inspect_struct, [Struct, Width]).
-
-%% The records that a module defines, if it was compiled with debug_info.
--spec records(binary()) -> [{binary(), [binary()]}].
-records(Module) ->
-    try
-        {ok, {_, [{debug_info, {debug_info_v1, erl_abstract_code, {Forms, _}}}]}} =
-            beam_lib:chunks([_ | _] = code:which(binary_to_existing_atom(Module)), [debug_info]),
-        [{atom_to_binary(Name), lists:map(fun field/1, Fields)} || {attribute, _, record, {Name, Fields}} <- Forms]
-    catch
-        error:_ -> []
     end.
 
--spec field(tuple()) -> binary().
-field({typed_record_field, Field, _}) -> field(Field);
-field(Field) -> atom_to_binary(element(3, element(3, Field))).
+%% Through `apply`, as a rebar3 build has no Elixir modules.
+-spec inspect(term(), style()) -> answer() | hung.
+inspect(Term, #{width := Width, inspect := Options}) ->
+    erlang:apply(binary_to_atom(<<"Elixir.Ferrotrace.Format">>), inspect_term, [Term, Width, Options]).
 
 %% A line that is not an event's, with its newline.
 -spec remark(remark(), style()) -> binary().
@@ -97,13 +115,12 @@ remark(Total, Style) -> ferrotrace_reader:remark(Total, Style).
 %% What one of Ferrotrace's own records says, for the log.
 -spec log_text(atom(), map()) -> unicode:chardata().
 log_text(Kind, Data) ->
-    Style = #{elixir => false, tree => false, width => 200, colour => false, unicode => true},
-    string:chomp(ferrotrace_reader:remark({record, Kind, Data}, Style)).
+    string:chomp(ferrotrace_reader:remark({record, Kind, Data}, plain_style(#{width => 200}))).
 
 %% Loading the code that answers questions sends messages, which would be a trace's first events.
 -spec warm_up(style()) -> term().
-warm_up(#{elixir := true}) ->
+warm_up(#{has_inspect := true} = Style) ->
     Fields = {[a, 1.0], "a", <<"a">>, <<0>>, [{a, self()}], make_ref(), fun lists:seq/2, erlang:ports()},
-    inspect(#{'__struct__' => ?MODULE, fields => Fields}, 200);
-warm_up(#{elixir := false}) ->
+    inspect(#{'__struct__' => ?MODULE, fields => Fields}, Style);
+warm_up(#{has_inspect := false}) ->
     code:ensure_modules_loaded([beam_lib]).

@@ -15,6 +15,8 @@
     device :: io:device(),
     style :: ferrotrace_lines:style(),
     shown :: ferrotrace_options:shown(),
+    %% Of a stored source, only so many lines or trees at the end are printed.
+    last :: pos_integer() | infinity,
     hangs = #{} :: ferrotrace_lines:hangs(),
     %% The limit of `calls`, where it counts printed lines.
     limit = none :: ferrotrace:limit() | none,
@@ -27,29 +29,46 @@
 -type outcome() :: {ok, t()} | {limit, max_events | max_rate}.
 
 -spec new(ferrotrace_options:t()) -> t().
-new(#{print := Device} = Options) ->
-    #printer{device = Device, style = ferrotrace_lines:style(Options), shown = ferrotrace_options:shown(Options)}.
+new(Options) ->
+    new(stored, Options).
+
+-spec new(live | stored, ferrotrace_options:t()) -> t().
+new(Source, #{print := Device} = Options) ->
+    #printer{
+        device = Device,
+        style = ferrotrace_lines:style(Source, Options),
+        shown = ferrotrace_options:shown(Options),
+        last = maps:get(last, Options, infinity)
+    }.
 
 %% The view that the printer's reader has to be opened with.
 -spec view(t()) -> ferrotrace_reader:view().
 view(#printer{style = Style, shown = Shown}) ->
-    {lines, Style, Shown}.
+    {lines, Style, Style, Shown}.
 
 -spec print_all(ferrotrace_reader:t(), t()) -> ok | ferrotrace:error().
-print_all(Reader, #printer{device = Device, style = Style, shown = Shown} = Printer) ->
-    Print = fun(Questions, {Count, Before}) ->
+print_all(Reader, #printer{device = Device, style = Style, shown = Shown, last = Last} = Printer) ->
+    Print = fun(Questions, {Count, Kept, Before}) ->
         {Lines, Hangs} = ferrotrace_lines:lines(Reader, Questions, Style, Before),
-        put_text(Device, [Text || {Text, _} <- Lines]),
-        {Count + length(Lines), Hangs}
+        {Count + length(Lines), put_or_keep([Text || {Text, _} <- Lines], Kept, Last, Device), Hangs}
     end,
-    case ferrotrace_reader:fold(Print, {0, #{}}, Reader) of
-        {ok, {0, _}, #{problems := Problems}} when Shown =/= all ->
+    case ferrotrace_reader:fold(Print, {0, [], #{}}, Reader) of
+        {ok, {0, _, _}, #{problems := Problems}} when Shown =/= all ->
             put_lines([], ["no such call to show; 'only' needs rules with '-> return'" | Problems], Printer);
-        {ok, _, #{problems := Problems}} ->
+        {ok, {_, Kept, _}, #{problems := Problems}} ->
+            put_text(Device, lists:reverse(Kept)),
             put_lines([], Problems, Printer);
         {error, _} = Error ->
             Error
     end.
+
+%% Gives the lines that wait for the end, the newest first.
+-spec put_or_keep([binary()], Kept :: [binary()], pos_integer() | infinity, io:device()) -> [binary()].
+put_or_keep(Lines, [], infinity, Device) ->
+    put_text(Device, Lines),
+    [];
+put_or_keep(Lines, Kept, Last, _) ->
+    lists:sublist(lists:reverse(Lines, Kept), Last).
 
 %% Lines of text, and then the problems that reading met.
 -spec put_lines([binary()], [unicode:chardata()], t()) -> ok.
@@ -75,12 +94,13 @@ progress(Progress, Options) ->
     _ = ferrotrace_own:spawn(Print, []),
     ok.
 
-%% Says what matched and when the trace will stop. `Matched` has its `functions` and `processes`.
+%% Says what matched and when the trace will stop. `Matched` has its `functions`, `processes` and `warnings`.
 -spec begin_live(ferrotrace_plan:t(), Matched :: map()) -> t().
 begin_live(#{options := Options, limit := Limit} = Plan, Matched) ->
-    #printer{style = Style} = Printer = new(Options),
+    #printer{style = Style} = Printer = new(live, Options),
     ferrotrace_lines:warm_up(Style),
     notice([lists:join(", ", what_matched(Plan, Matched)) | when_it_stops(Plan)], Printer),
+    put_remarks([{notice, ["warning: ", Warning]} || Warning <- map_get(warnings, Matched)], Printer),
     case Limit of
         {printer, Lines} -> Printer#printer{limit = Lines};
         _ -> Printer

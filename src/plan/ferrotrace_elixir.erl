@@ -4,12 +4,14 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([spelling/2, to_erlang/1, rewrite/1]).
+-export([spelling/2, to_erlang/2, rewrite/1]).
 
 -define(STRING, "\"(?:[^\"\\\\]|\\\\.)*\"").
 -define(CHARS, "'(?:[^'\\\\]|\\\\.)*'").
 -define(NAME, "[\\p{Ll}\\p{Lo}_][\\w@]*[?!]?").
+-define(MODIFIER, "\\w+(?:\\(\\w+\\))?").
 -define(ALIAS, "[A-Z]\\w*(?:\\.[A-Z]\\w*)*").
+-define(BAD_ESCAPE, "an escape is \\xHH, \\uHHHH or \\u{H}, with hexadecimal digits").
 
 %% What an open bracket began. `pair` is one `key: value` of a keyword list.
 -type open() :: map | binary | pair | keywords | other.
@@ -28,17 +30,26 @@ spelling(Text, Default) ->
     end.
 
 %% Throws a sentence on what it cannot respell.
--spec to_erlang(string()) -> io_lib:chars().
-to_erlang(Text) ->
+-spec to_erlang(pattern | guard, string()) -> io_lib:chars().
+to_erlang(Part, Text) ->
     Token =
         "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|"
-        "::\\s*[\\w-]+|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
-        ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.\\d+(?:[eE]-?\\d+)?)?|\\?\\\\?.|"
-        "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\.\\.|\\S",
+        "#PID<[\\d.]+>|::\\s*" ?MODIFIER "(?:\\s*-\\s*" ?MODIFIER ")*|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
+        ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.[\\d_]+(?:[eE][-+]?\\d+)?)?|\\?\\\\?.|"
+        "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\+\\+|--|\\.\\.|\\S",
     case re:run(Text, Token, [global, unicode, ucp, dotall, {capture, first, list}]) of
-        {match, Tokens} -> lists:join(" ", respell(lists:append(Tokens), [other]));
+        {match, Found} -> lists:join(" ", respell([allowed(Part, One) || [One] <- Found], [other]));
         nomatch -> []
     end.
+
+%% `++` and `--` stand for other operators in the respelling, so a guard may not have them itself.
+-spec allowed(pattern | guard, Token :: string()) -> string().
+allowed(guard, Operator) when Operator =:= "++"; Operator =:= "--"; Operator =:= "<>" ->
+    throw(["a guard cannot use ", Operator]);
+allowed(guard, [$%, First | _]) when First >= $A ->
+    throw("a guard cannot build a struct; match it in the pattern, or use is_struct");
+allowed(_, Token) ->
+    Token.
 
 -spec respell([string()], [open()]) -> [io_lib:chars()].
 respell([], [pair | Open]) -> ["}" | respell([], Open)];
@@ -48,13 +59,16 @@ respell([Token | _] = Tokens, [pair | Open]) when Token =:= ","; Token =:= "]"; 
     ["}" | respell(Tokens, Open)];
 respell([Token | _] = Tokens, [keywords | Open]) when Token =:= "}"; Token =:= ")" ->
     ["]" | respell(Tokens, Open)];
-respell(["not", "in" | Tokens], Open) -> ["--" | respell(Tokens, Open)];
-respell([From, "..", To | Tokens], Open) ->
-    ["{", single(From, other), ",", single(To, other), "}" | respell(Tokens, Open)];
+respell(["not", "in" | Tokens], Open) -> ["++ 'elixir not' ++" | respell(Tokens, Open)];
+respell(["\"" ++ _ = String, "::" ++ Type | Tokens], [binary | _] = Open) ->
+    case lists:member(string:trim(Type), ["binary", "bytes", "utf8"]) of
+        true -> respell([String | Tokens], Open);
+        false -> throw("a string in a binary can only be binary or utf8")
+    end;
 respell(["[", Key | Tokens], Open) when length(Key) > 1 ->
     %% A keyword list in its brackets needs no more of them.
     case lists:last(Key) of
-        $: -> ["[", "{", atom(lists:droplast(Key)), "," | respell(Tokens, [pair, list | Open])];
+        $: when hd(Key) =/= $? -> ["[", "{", atom(lists:droplast(Key)), "," | respell(Tokens, [pair, list | Open])];
         _ -> ["[" | respell([Key | Tokens], [other | Open])]
     end;
 respell([Token | Tokens], Open) when Token =:= "("; Token =:= "["; Token =:= "{" ->
@@ -68,7 +82,7 @@ respell(["%" ++ Struct | Tokens], Open) when Struct =/= [] ->
     ["#{", Field | respell(Tokens, [map | Open])];
 respell([Token | Tokens], [Inside | _] = Open) ->
     case {lists:last(Token), Inside} of
-        {$:, map} when Token =/= ":" -> [atom(lists:droplast(Token)), ":=" | respell(Tokens, Open)];
+        {$:, map} when Token =/= ":", hd(Token) =/= $? -> [atom(lists:droplast(Token)), ":=" | respell(Tokens, Open)];
         {$:, _} when Token =/= ":", hd(Token) =/= $? ->
             IsFirst = Inside =/= keywords andalso Inside =/= list,
             Deeper = [pair | [keywords || IsFirst]] ++ Open,
@@ -79,25 +93,19 @@ respell([Token | Tokens], [Inside | _] = Open) ->
 
 -spec single(string(), open() | list) -> io_lib:chars().
 single(Quote, _) when Quote =:= "'"; Quote =:= "\"" -> throw("a quote is never closed");
-single("\"" ++ _ = String, Inside) ->
-    case {string:find(String, "#{"), Inside} of
-        {nomatch, binary} -> [String, "/utf8"];
-        {nomatch, _} -> ["<<", String, "/utf8>>"];
-        _ -> throw("a spec cannot interpolate")
-    end;
-single("~c" ++ String, _) -> String;
-single("'" ++ Chars, _) -> [$", string:replace(lists:droplast(Chars), "\"", "\\\"", all), $"];
-single("::" ++ Type, _) ->
-    case string:trim(Type) of
-        [Digit | _] = Size when Digit =< $9 -> [":", Size];
-        Name -> ["/", Name]
-    end;
+single("\"" ++ _ = String, binary) -> io_lib:write_string(binary_to_list(unquoted(String)));
+single("\"" ++ _ = String, _) -> ["<<", single(String, binary), ">>"];
+single("~c" ++ String, _) -> io_lib:write_string(characters(unquoted(String)));
+single("'" ++ _ = String, _) -> io_lib:write_string(characters(unquoted(String)));
+single("#PID" ++ Pid, _) -> Pid;
+single("::" ++ Modifiers, _) -> segment_type(string:lexemes(Modifiers, [$-, $\s, $\t, $\r, $\n, "\r\n"]));
 single(":" ++ Name, _) when Name =/= [] -> atom(Name);
-single("?" ++ Char, _) -> [$$ | Char];
+single([$?, $\\, Char], _) -> integer_to_list(escaped(Char));
+single([$?, Char], _) -> integer_to_list(Char);
 single("0x" ++ Digits, _) -> ["16#", Digits];
 single("0o" ++ Digits, _) -> ["8#", Digits];
 single("0b" ++ Digits, _) -> ["2#", Digits];
-single("<>", _) -> throw("the VM can match only a whole binary, written out in full");
+single("~", _) -> throw("a spec can have no sigil but ~c");
 single("=", _) -> throw("the VM cannot name a part of a pattern with =; test the variable in a guard");
 single("%", _) -> throw("expected a map or struct after %");
 single("^", _) -> throw("a spec has no variables to pin; write the value out");
@@ -105,7 +113,8 @@ single([First | _] = Name, _) when First >= $A, First =< $Z -> module_name(Name)
 single([First | _] = Token, _) ->
     Same = #{
         "===" => "=:=", "!==" => "=/=", "!=" => "/=", "<=" => "=<", "=>" => ":=", "and" => "andalso", "or" => "orelse",
-        "not" => "not", "when" => ";", "in" => "++", "true" => "true", "false" => "false", "nil" => "nil", "_" => "_"
+        "not" => "not", "when" => ";", "in" => "++", ".." => "--", "<>" => "++",
+        "true" => "true", "false" => "false", "nil" => "nil", "_" => "_"
     },
     IsName = First =:= $_ orelse (First >= $a andalso First =< $z) orelse First > 127,
     maps:get(Token, Same, if IsName -> variable(string:split(Token, ".", all)); true -> Token end).
@@ -134,33 +143,111 @@ module_name("Elixir." ++ _ = Name) -> atom(Name);
 module_name(Name) -> atom("Elixir." ++ Name).
 
 -spec atom(string()) -> io_lib:chars().
-atom("\"" ++ Quoted) -> [$', string:replace(lists:droplast(Quoted), "'", "\\'", all), $'];
-atom(Name) -> [$', Name, $'].
+atom("\"" ++ _ = Quoted) -> atom_text(characters(unquoted(Quoted)));
+atom(Name) -> atom_text(Name).
 
-%% Finishes the guards that a respelling alone cannot give. `++` and `--`, which no Erlang guard
-%% may use, stand for `in` and `not in`, and a pair after them for a range.
--spec rewrite(tuple()) -> tuple().
-rewrite({call, At, {atom, _, Name}, Arguments} = Call) ->
-    Guard = fun(Function, Given) -> {call, At, {atom, At, Function}, Given} end,
+-spec atom_text(string()) -> io_lib:chars().
+atom_text(Name) ->
+    [$', [if Char =:= $'; Char =:= $\\ -> [$\\, Char]; true -> Char end || Char <- Name], $'].
+
+%% `16-little` is `:16/little`.
+-spec segment_type([string()]) -> io_lib:chars().
+segment_type(Modifiers) ->
+    Respell = fun
+        ("size(" ++ Size) -> {size, lists:droplast(Size)};
+        ("unit(" ++ Unit) -> {type, "unit:" ++ lists:droplast(Unit)};
+        ([Digit | _] = Size) when Digit =< $9 -> {size, Size};
+        (Type) -> {type, Type}
+    end,
+    Parts = lists:map(Respell, Modifiers),
+    Types = [Type || {type, Type} <- Parts],
+    [[[":", single(Size, other)] || {size, Size} <- Parts], [["/" | lists:join("-", Types)] || Types =/= []]].
+
+%% The bytes between a literal's quotes. Elixir's escapes are not Erlang's.
+-spec unquoted(string()) -> binary().
+unquoted([_ | Text]) ->
+    iolist_to_binary(unescape(lists:droplast(Text))).
+
+-spec unescape(string()) -> iolist().
+unescape([]) -> [];
+unescape("#{" ++ _) -> throw("a spec cannot interpolate");
+unescape("\\\n" ++ Rest) -> unescape(Rest);
+unescape("\\u{" ++ Text) ->
+    {Digits, Rest} = lists:splitwith(fun(Char) -> Char =/= $} end, Text),
+    [utf8(hexadecimal(Digits)) | unescape(string:slice(Rest, 1))];
+unescape([$\\, $u, A, B, C, D | Rest]) -> [utf8(hexadecimal([A, B, C, D])) | unescape(Rest)];
+unescape([$\\, $x, A, B | Rest]) -> [hexadecimal([A, B]) | unescape(Rest)];
+unescape([$\\, Letter | _]) when Letter =:= $u; Letter =:= $x -> throw(?BAD_ESCAPE);
+unescape([$\\, Char | Rest]) -> [utf8(escaped(Char)) | unescape(Rest)];
+unescape([Char | Rest]) -> [utf8(Char) | unescape(Rest)].
+
+-spec escaped(char()) -> char().
+escaped(Char) ->
+    Controls = #{$0 => 0, $a => 7, $b => 8, $d => 127, $e => 27, $f => 12, $n => 10, $r => 13, $s => 32, $t => 9},
+    maps:get(Char, Controls#{$v => 11}, Char).
+
+-spec hexadecimal(string()) -> non_neg_integer().
+hexadecimal(Digits) ->
+    case re:run(Digits, "^[[:xdigit:]]{1,6}\\z", [unicode]) of
+        {match, _} -> list_to_integer(Digits, 16);
+        nomatch -> throw(?BAD_ESCAPE)
+    end.
+
+-spec utf8(non_neg_integer()) -> binary().
+utf8(Char) ->
+    try <<Char/utf8>> catch error:badarg -> throw(?BAD_ESCAPE) end.
+
+-spec characters(binary()) -> string().
+characters(Bytes) ->
+    case unicode:characters_to_list(Bytes) of
+        Chars when is_list(Chars) -> Chars;
+        _ -> throw("an atom or a charlist has to be UTF-8")
+    end.
+
+%% Finishes a parsed guard, where a respelling alone cannot. `++` stands for `in`, and `--` for `..`.
+-spec rewrite(Form) -> Form.
+rewrite({call, At, {atom, _, Name} = Function, Given}) ->
+    Guard = fun(Called, Arguments) -> {call, At, {atom, At, Called}, Arguments} end,
     Struct = {atom, At, '__struct__'},
-    case {Name, Arguments} of
+    IsStruct = fun(Term) -> {op, At, 'andalso', Guard(is_map, [Term]), Guard(is_map_key, [Struct, Term])} end,
+    case {Name, rewrite(Given)} of
         {'elixir is_nil', [Term]} -> {op, At, '=:=', Term, {atom, At, nil}};
         {'elixir is_map_key', [Map, Key]} -> Guard(is_map_key, [Key, Map]);
         {'elixir elem', [Tuple, Index]} -> Guard(element, [{op, At, '+', Index, {integer, At, 1}}, Tuple]);
         {'elixir div', [A, B]} -> {op, At, 'div', A, B};
         {'elixir rem', [A, B]} -> {op, At, 'rem', A, B};
-        {'elixir is_struct', [Term]} -> {op, At, 'andalso', Guard(is_map, [Term]), Guard(is_map_key, [Struct, Term])};
+        {'elixir is_struct', [Term]} -> IsStruct(Term);
         {'elixir is_struct', [Term, Module]} ->
-            IsStruct = rewrite(Guard('elixir is_struct', [Term])),
-            {op, At, 'andalso', IsStruct, {op, At, '=:=', Guard(map_get, [Struct, Term]), Module}};
-        _ -> Call
+            {op, At, 'andalso', IsStruct(Term), {op, At, '=:=', Guard(map_get, [Struct, Term]), Module}};
+        {_, Arguments} -> {call, At, Function, Arguments}
     end;
-rewrite({op, At, '--', Term, List}) when At > 1 -> {op, At, 'not', rewrite({op, At, '++', Term, List})};
-rewrite({op, At, '++', Term, {tuple, _, [From, To]}}) when At > 1 ->
-    Between = {op, At, 'andalso', {op, At, '>=', Term, From}, {op, At, '=<', Term, To}},
-    {op, At, 'andalso', {call, At, {atom, At, is_integer}, [Term]}, Between};
-rewrite({op, At, '++', _, {nil, _}}) when At > 1 -> {atom, At, false};
-rewrite({op, At, '++', Term, {cons, _, Head, Tail}}) when At > 1 ->
-    {op, At, 'orelse', {op, At, '=:=', Term, Head}, rewrite({op, At, '++', Term, Tail})};
-rewrite(Node) ->
-    Node.
+rewrite({op, At, '++', Term, {op, _, '++', {atom, _, 'elixir not'}, Collection}}) ->
+    {op, At, 'not', member(At, rewrite(Term), Collection)};
+%% Elixir reads `not x in list` as `x not in list`.
+rewrite({op, At, '++', {op, _, 'not', Term}, Collection}) ->
+    {op, At, 'not', member(At, rewrite(Term), Collection)};
+rewrite({op, At, '++', Term, Collection}) ->
+    member(At, rewrite(Term), Collection);
+rewrite(Form) when is_tuple(Form) ->
+    list_to_tuple(rewrite(tuple_to_list(Form)));
+rewrite(Forms) when is_list(Forms) ->
+    lists:map(fun rewrite/1, Forms);
+rewrite(Leaf) ->
+    Leaf.
+
+-spec member(erl_anno:anno(), erl_parse:abstract_expr(), erl_parse:abstract_expr()) -> erl_parse:abstract_expr().
+member(At, Term, {op, _, '--', First, Last}) ->
+    Between = fun(Low, High) -> {op, At, 'andalso', {op, At, '>=', Term, Low}, {op, At, '=<', Term, High}} end,
+    [From, To] = rewrite([First, Last]),
+    IsInteger = {call, At, {atom, At, is_integer}, [Term]},
+    {op, At, 'andalso', IsInteger, {op, At, 'orelse', Between(From, To), Between(To, From)}};
+member(At, Term, {string, _, Chars}) when Chars =/= [] ->
+    member(At, Term, {cons, At, {integer, At, hd(Chars)}, {string, At, tl(Chars)}});
+member(At, Term, {cons, _, Head, {nil, _}}) ->
+    {op, At, '=:=', Term, rewrite(Head)};
+member(At, Term, {cons, _, Head, Tail}) ->
+    {op, At, 'orelse', {op, At, '=:=', Term, rewrite(Head)}, member(At, Term, Tail)};
+member(At, _, Empty) when element(1, Empty) =:= nil; element(1, Empty) =:= string ->
+    {atom, At, false};
+member(_, _, _) ->
+    throw("after 'in' comes a list that is written out, or a range").

@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 
 -export([is_path/1, is_numbered/1, expand/2, rotation/1, native/1, like/2, literal/1, temporary/1]).
--export([in_temporary_folder/1]).
+-export([in_temporary_folder/1, unused/2]).
 
 -spec is_path(term()) -> boolean().
 is_path(Path) ->
@@ -72,6 +72,20 @@ temporary(Suffix) ->
 in_temporary_folder(Number) ->
     Folder = case os:getenv("TMPDIR", "") of "" -> "/tmp"; Given -> Given end,
     filename:join(Folder, "ferrotrace-" ++ integer_to_list(Number, 36)).
+
+%% The absolute path of a trace file in the folder. Its name gets a number if it is taken.
+-spec unused(Folder :: ferrotrace:path(), Name :: unicode:chardata()) -> binary().
+unused(Folder, Name) ->
+    Plain = binary:replace(unicode:characters_to_binary(Name), <<"/">>, <<"_">>, [global]),
+    first_unused(filename:join(native(Folder), Plain), 0).
+
+-spec first_unused(binary(), non_neg_integer()) -> binary().
+first_unused(Stem, Number) ->
+    Path = iolist_to_binary([Stem, [[$- | integer_to_list(Number)] || Number > 0], ".ftr"]),
+    case filelib:is_file(Path) of
+        true -> first_unused(Stem, Number + 1);
+        false -> Path
+    end.
 
 -spec encode(ferrotrace:path()) -> binary().
 encode(Path) when is_binary(Path) ->

@@ -1,68 +1,82 @@
-%% Compiles argument patterns and guards to match specs, with OTP's own tools. It runs no code.
+%% Parses argument patterns and guards, and has them compiled to match specs. It runs no code.
 -module(ferrotrace_pattern).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([compile/3, expressions/3, from_shell_fun/1, check/1]).
+-export([compile/3, expressions/3, from_shell_fun/2, check/1]).
 
--export_type([spelling/0]).
+-export_type([context/0]).
 
 -define(MAX_LENGTH, 4096).
 %% The scanner makes an atom of every name. This is how many new ones all specs together may make.
 -define(ATOM_QUOTA, 2000).
+%% For regular expressions: a string, a character, and the inside of a quoted atom.
+-define(STRING, "\"(?:[^\"\\\\]|\\\\.)*\"").
+-define(CHARACTER, "\\$\\\\?.").
+-define(QUOTED, "(?:[^'\\\\]|\\\\.)*").
 
 -type spelling() :: erlang | elixir | {likely, erlang | elixir}.
--type result() :: {ok, [tuple()]} | {error, io_lib:chars()}.
+%% The module is the one whose records the text can use.
+-type context() :: {spelling(), Module :: binary() | none}.
+-type result() :: {ok, [ferrotrace_clause:t()]} | {error, io_lib:chars()}.
+-type guard() :: [[erl_parse:abstract_expr()]].
 
--spec compile(spelling(), string() | none, string() | none) -> result().
-compile(Spelling, Arguments, Guard) ->
+-spec compile(context(), Arguments :: string() | none, Guard :: string() | none) -> result().
+compile({Spelling, Module}, Arguments, Guard) ->
     Parts = [Part || Part <- [Arguments, Guard], Part =/= none],
-    try
+    checked(fun() ->
         case length(lists:append(Parts)) =< ?MAX_LENGTH of
             true -> ok;
             false -> throw("a pattern and its guard take at most 4096 characters")
         end,
-        Translate =
-            case is_elixir(Spelling, Parts) of
-                true -> fun ferrotrace_elixir:to_erlang/1;
-                false -> fun(Text) -> Text end
-            end,
-        Head = if Arguments =:= none -> "_"; true -> ["[", Translate(Arguments), "\n]"] end,
-        Code = lists:flatten(["fun(", Head, ")", [[" when ", Translate(Guard)] || Guard =/= none], "\n-> true end."]),
-        charge_for_atoms(Code),
-        MatchSpec = [{Pattern, Guards, []} || {Pattern, Guards, _} <- transform(parse(Code), [])],
-        case check(MatchSpec) of
-            ok -> {ok, MatchSpec};
-            {error, _} = Error -> Error
-        end
+        Language = language(Spelling, Parts),
+        Clause = {clause, erl_anno:new(1), [parse_arguments(Language, Arguments)], parse_guard(Language, Guard), []},
+        ferrotrace_clause:compile(Clause, Module, #{})
+    end).
+
+%% Expressions that are separated by commas, in terms of the patterns' variables. They are compiled as
+%% part of a guard, so they can do nothing that a guard cannot.
+-spec expressions(context(), Arguments :: string() | none, string()) -> {ok, [term()]} | {error, io_lib:chars()}.
+expressions(Context, Arguments, Text) ->
+    case compile(Context, Arguments, "is_tuple({" ++ Text ++ "})") of
+        {ok, Clauses} ->
+            case [lists:last(Guards) || {_, Guards, _} <- Clauses] of
+                [{is_tuple, {Expressions}}] -> {ok, tuple_to_list(Expressions)};
+                _ -> {error, "expected values that are made of the pattern's variables"}
+            end;
+        {error, _} = Error ->
+            Error
+    end.
+
+%% As recon takes them: fun([N]) when N > 1 -> return_trace() end, typed in the Erlang shell or in IEx.
+-spec from_shell_fun(function(), Module :: binary() | none) -> result().
+from_shell_fun(Fun, Module) ->
+    case erl_eval:fun_data(Fun) of
+        {fun_data, Bindings, Clauses} ->
+            Known = maps:from_list(erl_eval:bindings(Bindings)),
+            Compile = fun(Clause) -> ferrotrace_clause:compile(Clause, Module, Known) end,
+            checked(fun() -> lists:flatmap(Compile, Clauses) end);
+        _ ->
+            {error, "only a fun typed in a shell can stand for a match spec; "
+                "use a string such as \"m:f(X) when X > 1\""}
+    end.
+
+-spec checked(fun(() -> [ferrotrace_clause:t()])) -> result().
+checked(Compile) ->
+    try Compile() of
+        Clauses ->
+            case check([{without_tail(Head), Guards, Body} || {Head, Guards, Body} <- Clauses]) of
+                ok -> {ok, Clauses};
+                {error, _} = Error -> Error
+            end
     catch
         throw:Why -> {error, Why}
     end.
 
-%% Expressions that are separated by commas, in terms of the patterns' variables. They are compiled as
-%% part of a guard, so they can do nothing that a guard cannot.
--spec expressions(spelling(), Arguments :: string() | none, string()) -> {ok, [term()]} | {error, io_lib:chars()}.
-expressions(Spelling, Arguments, Text) ->
-    case compile(Spelling, Arguments, "is_tuple({" ++ Text ++ "})") of
-        {ok, [{_, [{is_tuple, {Expressions}}], _}]} -> {ok, tuple_to_list(Expressions)};
-        {ok, _} -> {error, "expected values that are made of the pattern's variables"};
-        {error, _} = Error -> Error
-    end.
-
--spec is_elixir(spelling(), [string()]) -> boolean().
-is_elixir({likely, Syntax}, Parts) ->
-    ferrotrace_elixir:spelling(lists:append(lists:join(" ", Parts)), Syntax) =:= elixir;
-is_elixir(Spelling, _) -> Spelling =:= elixir.
-
-%% As recon takes them: fun([N]) when N > 1 -> return_trace() end, typed in the shell.
--spec from_shell_fun(function()) -> result().
-from_shell_fun(Fun) ->
-    case erl_eval:fun_data(Fun) of
-        {fun_data, Bindings, Clauses} -> try {ok, transform(Clauses, Bindings)} catch throw:Why -> {error, Why} end;
-        _ ->
-            {error, "only a fun typed in the Erlang shell can stand for a match spec; "
-                "use a string such as \"m:f(X) when X > 1\""}
-    end.
+-spec without_tail(term()) -> term().
+without_tail([Last | '_']) -> [Last];
+without_tail([First | Rest]) -> [First | without_tail(Rest)];
+without_tail(Other) -> Other.
 
 -spec check(term()) -> ok | {error, io_lib:chars()}.
 check(MatchSpec) ->
@@ -75,11 +89,108 @@ check(MatchSpec) ->
         error:_ -> {error, "a match spec is a list of {Head, Guards, Body}"}
     end.
 
+-spec language(spelling(), [string()]) -> erlang | elixir.
+language({likely, Syntax}, Parts) -> ferrotrace_elixir:spelling(lists:append(lists:join(" ", Parts)), Syntax);
+language(Language, _) -> Language.
+
+%% They are parsed as an expression, so that redbug's `#{a => 1}` and `module#record{}` get through.
+-spec parse_arguments(erlang | elixir, string() | none) -> erl_parse:abstract_expr().
+parse_arguments(_, none) -> {var, erl_anno:new(1), '_'};
+parse_arguments(elixir, Text) -> parse_arguments(erlang, ferrotrace_elixir:to_erlang(pattern, Text));
+parse_arguments(erlang, Text) -> parse(scan(["[", Text, "\n]."])).
+
+-spec parse_guard(erlang | elixir, string() | none) -> guard().
+parse_guard(_, none) ->
+    [];
+parse_guard(elixir, Text) ->
+    ferrotrace_elixir:rewrite(alternatives(scan_guard(ferrotrace_elixir:to_erlang(guard, Text))));
+parse_guard(erlang, Text) ->
+    %% In redbug's guards, `and` and `or` bind more loosely than a comparison, which in Erlang's they do not.
+    Tokens = join_in_parentheses(scan_guard(Text), []),
+    try
+        Guard = alternatives(Tokens),
+        case compares_a_condition(Guard) of
+            false -> Guard;
+            true -> throw(misread)
+        end
+    catch
+        throw:_ -> alternatives(lists:map(fun loosened/1, Tokens))
+    end.
+
+-spec scan_guard(io_lib:chars()) -> [erl_scan:token()].
+scan_guard(Text) ->
+    scan(["if ", Text, "\n-> true end."]).
+
+-spec alternatives([erl_scan:token()]) -> guard().
+alternatives(Tokens) ->
+    case parse(Tokens) of
+        {'if', _, [{clause, _, [], Guard, _}]} -> Guard;
+        _ -> throw("expected patterns and a guard")
+    end.
+
+%% redbug takes `;` and `,` between parentheses too. `Open` says what each open bracket began.
+-spec join_in_parentheses([erl_scan:token()], Open :: [group | other]) -> [erl_scan:token()].
+join_in_parentheses([{atom, _, _} = Name, {'(', _} = Bracket | Rest], Open) ->
+    [Name, Bracket | join_in_parentheses(Rest, [other | Open])];
+join_in_parentheses([Token | Rest], Open) ->
+    case {element(1, Token), Open} of
+        {'(', _} -> [Token | join_in_parentheses(Rest, [group | Open])];
+        {Mark, _} when Mark =:= '['; Mark =:= '{'; Mark =:= '<<' -> [Token | join_in_parentheses(Rest, [other | Open])];
+        {Mark, [_ | Outer]} when Mark =:= ')'; Mark =:= ']'; Mark =:= '}'; Mark =:= '>>' ->
+            [Token | join_in_parentheses(Rest, Outer)];
+        {';', [group | _]} -> [setelement(1, Token, 'orelse') | join_in_parentheses(Rest, Open)];
+        {',', [group | _]} -> [setelement(1, Token, 'andalso') | join_in_parentheses(Rest, Open)];
+        _ -> [Token | join_in_parentheses(Rest, Open)]
+    end;
+join_in_parentheses([], _) ->
+    [].
+
+%% Whether `and` or `or` is an operand of a comparison, as in `is_atom(A) and B == 2`.
+-spec compares_a_condition(term()) -> boolean().
+compares_a_condition({op, _, Operator, Left, Right}) ->
+    Joined = [Inner || {op, _, Inner, _, _} <- [Left, Right], Inner =:= 'and' orelse Inner =:= 'or'],
+    (Joined =/= [] andalso erl_internal:comp_op(Operator, 2)) orelse compares_a_condition([Left, Right]);
+compares_a_condition(Form) when is_tuple(Form) -> compares_a_condition(tuple_to_list(Form));
+compares_a_condition(Forms) when is_list(Forms) -> lists:any(fun compares_a_condition/1, Forms);
+compares_a_condition(_) -> false.
+
+-spec loosened(erl_scan:token()) -> erl_scan:token().
+loosened({'and', At}) -> {'andalso', At};
+loosened({'or', At}) -> {'orelse', At};
+loosened(Token) -> Token.
+
+%% A pid has no syntax of its own, and is written as a call that `ferrotrace_clause` knows.
+-spec scan(io_lib:chars()) -> [erl_scan:token()].
+scan(Text) ->
+    Pid = "(?:" ?STRING "|" ?CHARACTER "|'" ?QUOTED "')(*SKIP)(*FAIL)|<[0-9]+\\.[0-9]+\\.[0-9]+>",
+    Code = re:replace(Text, Pid, "'$pid'(\"&\")", [global, unicode, dotall, {return, list}]),
+    charge_for_atoms(Code),
+    case erl_scan:string(Code) of
+        {ok, Tokens, _} -> Tokens;
+        {error, Info, _} -> throw(syntax_error(Info))
+    end.
+
+-spec parse([erl_scan:token()]) -> erl_parse:abstract_expr().
+parse(Tokens) ->
+    case erl_parse:parse_exprs(Tokens) of
+        {ok, [Form]} -> Form;
+        {ok, _} -> throw("expected patterns and a guard");
+        {error, Info} -> throw(syntax_error(Info))
+    end.
+
+-spec syntax_error(erl_scan:error_info()) -> io_lib:chars().
+syntax_error({_, Module, Why}) ->
+    [Module:format_error(Why), " in the pattern or guard (a guard runs to '->' or the end)"].
+
 -spec charge_for_atoms(string()) -> ok.
 charge_for_atoms(Code) ->
-    Tokens = "\"(?:[^\"\\\\]|\\\\.)*\"|\\$\\\\?.|\\d[\\w#]*|'((?:[^'\\\\]|\\\\.)*)'|([\\w@]+)",
-    {match, Found} = re:run(Code, Tokens, [global, unicode, ucp, dotall, {capture, all_but_first, list}]),
-    New = length([Name || Name <- lists:usort(lists:append(Found)), not is_atom_already(Name)]),
+    Tokens = ?STRING "|" ?CHARACTER "|\\d[\\w#]*|'(" ?QUOTED ")'|([\\w@]+)",
+    Found =
+        case re:run(Code, Tokens, [global, unicode, ucp, dotall, {capture, all_but_first, list}]) of
+            {match, Groups} -> lists:append(Groups);
+            nomatch -> []
+        end,
+    New = length([Name || Name <- lists:usort(Found), not is_atom_already(Name)]),
     Spent = New + application:get_env(ferrotrace, atoms_made, 0),
     if
         New =:= 0 -> ok;
@@ -92,54 +203,3 @@ charge_for_atoms(Code) ->
 -spec is_atom_already(string()) -> boolean().
 is_atom_already(Name) ->
     try is_atom(list_to_existing_atom(Name)) catch error:_ -> false end.
-
--spec parse(string()) -> [erl_parse:abstract_clause()].
-parse(Code) ->
-    Parsed =
-        case erl_scan:string(Code) of
-            {ok, Tokens, _} -> erl_parse:parse_exprs(Tokens);
-            {error, Info, _} -> {error, Info}
-        end,
-    case Parsed of
-        {ok, [{'fun', _, {clauses, [Clause]}}]} -> [screen(Clause)];
-        {ok, _} -> throw("expected patterns and a guard");
-        {error, {_, Module, Why}} ->
-            throw([Module:format_error(Why), " in the pattern or guard "
-                "(a guard runs to '->' or the end, and a record is written as its tuple)"])
-    end.
-
-%% Refuses what ms_transform would spend unbounded memory on or crash over, and has Elixir's guard
-%% functions rewritten.
--spec screen(term()) -> term().
-screen({bin_element, _, Value, Size, Type}) ->
-    IsLiteral = lists:member(element(1, Value), [integer, char, string, float]),
-    IsSmall = case Size of default -> true; {integer, _, Bits} -> Bits =< 256; _ -> false end,
-    case IsLiteral andalso IsSmall of
-        true -> {bin_element, element(2, Value), Value, Size, Type};
-        false -> throw("the VM can match only a whole binary, written out in full")
-    end;
-screen({op, _, Operator, _, _} = Node) when Operator =:= 'bsl' ->
-    case Node of
-        {op, _, _, _, {integer, _, Bits}} when Bits =< 256 -> list_to_tuple(screen(tuple_to_list(Node)));
-        _ -> throw("a shift in a spec is by a number up to 256")
-    end;
-screen({map_field_assoc, Anno, Key, Value}) when Anno =:= 1 ->
-    %% Line 1 is the head, where redbug takes => for := too.
-    {map_field_exact, Anno, screen(Key), screen(Value)};
-screen({string, _, _} = Node) ->
-    Node;
-screen(Node) when is_tuple(Node) ->
-    ferrotrace_elixir:rewrite(list_to_tuple(screen(tuple_to_list(Node))));
-screen(Nodes) when is_list(Nodes) ->
-    lists:map(fun screen/1, Nodes);
-screen(Leaf) ->
-    Leaf.
-
--spec transform([erl_parse:abstract_clause()], erl_eval:binding_struct()) -> [tuple()].
-transform(Clauses, Bindings) ->
-    try ms_transform:transform_from_shell(dbg, Clauses, Bindings) of
-        {error, [{_, [{_, Module, Why} | _]} | _], _} -> throw(Module:format_error(Why));
-        MatchSpec -> MatchSpec
-    catch
-        Class:_ when Class =/= throw -> throw("the VM can match only literals, variables, tuples, lists and maps")
-    end.

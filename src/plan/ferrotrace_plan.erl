@@ -16,6 +16,8 @@
     managed := boolean(),
     %% Whether it has set anything there. One that only samples has not, until an update makes it.
     uses_vm := boolean(),
+    %% The process that starts it. The fun of `run` has another, where that is the subscriber.
+    caller := pid(),
     %% The spec as the user gave it, and its rules.
     spec := ferrotrace:spec(),
     rules := [ferrotrace_rule:t()],
@@ -46,6 +48,7 @@ new(Mode, Spec, Given) ->
         {ok, note_use_of_vm(#{
             managed => Mode =/= open,
             uses_vm => false,
+            caller => self(),
             spec => Spec,
             rules => parse_spec(Spec, Options),
             triggers => Triggers,
@@ -105,6 +108,8 @@ parse_changes(Given, Options) ->
         All = ferrotrace_options:as_map(Given),
         Changes = #{options => ferrotrace_options:check_changes(Mode, maps:remove(spec, All))},
         case All of
+            #{procs := Procs} when is_map_key(follow, Options), Procs =/= all ->
+                {error, {conflicting_options, procs, follow}};
             #{spec := _} when Mode =:= open -> {error, {not_for_open, spec}};
             #{spec := Spec} -> {ok, Changes#{spec => Spec, rules => parse_spec(Spec, Options)}};
             #{} -> {ok, Changes}

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/2, is_about_messages/1, is_choosing/1, timed/1, redact/2]).
+-export([new/2, is_about_messages/1, is_choosing/1, timed/1, redact/2, leaves/1]).
 
 -export_type([t/0, name/0, modules/0]).
 
@@ -16,10 +16,11 @@
     source := term(),
     negated := boolean(),
     modules := modules(),
-    function := name(),
+    %% redbug's `lists:X` is any function, unless there is one of that name.
+    function := name() | {variable, binary()},
     arity := arity() | any,
     %% A match spec. Its bodies hold at most a `message` action.
-    clauses := [{term(), [term()], [term()]}],
+    clauses := [ferrotrace_clause:t()],
     return := boolean(),
     duration := boolean(),
     stack := boolean(),
@@ -51,19 +52,27 @@ is_choosing(#{show := Show, sum := Sum}) ->
 timed(#{return := Return, duration := Duration} = Rule) ->
     Rule#{return := Return orelse not Duration}.
 
-%% Keeps what stands under a secret key out of `show` and `sum`. The recorder sees only the values
-%% that they take, and no longer where those stood.
+%% Keeps what stands under a secret key out of `show`, `sum` and a match spec's `message`. The recorder sees
+%% only the values that they take, and no longer where those stood.
 -spec redact(t(), is_secret()) -> t().
-redact(#{clauses := [{Head, _, _} | _], show := Show, sum := Sum} = Rule, IsSecret) ->
+redact(#{clauses := [{Shared, _, _} | _] = Clauses, show := Show, sum := Sum} = Rule, IsSecret) ->
+    HideAll = fun(Expressions) -> [hide(Expression, Shared, IsSecret) || Expression <- Expressions] end,
+    Rule#{
+        show := case Show of {Text, Shown} -> {Text, HideAll(Shown)}; none -> none end,
+        sum := HideAll(Sum),
+        clauses := [
+            {Head, Guards, [{message, hide(Message, Head, IsSecret)} || {message, Message} <- Body]}
+         || {Head, Guards, Body} <- Clauses
+        ]
+    }.
+
+-spec hide(Expression :: term(), Head :: term(), is_secret()) -> term().
+hide(Expression, Head, IsSecret) ->
     Secrets = secret_variables(Head, IsSecret),
-    Hide = fun(Expression) ->
-        case reveals(Expression, Secrets, IsSecret) of
-            true -> '$ferrotrace_redacted';
-            false -> Expression
-        end
-    end,
-    Shown = case Show of {Text, Expressions} -> {Text, lists:map(Hide, Expressions)}; none -> none end,
-    Rule#{show := Shown, sum := lists:map(Hide, Sum)}.
+    case reveals(Expression, ['$$' || Secrets =/= []] ++ Secrets, IsSecret) of
+        true -> '$ferrotrace_redacted';
+        false -> Expression
+    end.
 
 -spec secret_variables(term(), is_secret()) -> [atom()].
 secret_variables(Map, IsSecret) when is_map(Map) ->
@@ -76,10 +85,16 @@ secret_variables(Pattern, IsSecret) ->
 
 -spec reveals(term(), [atom()], is_secret()) -> boolean().
 reveals(Expression, Secrets, IsSecret) ->
-    IsLookUp = case Expression of {map_get, Key, _} -> IsSecret(Key); _ -> false end,
+    IsLookUp =
+        case Expression of
+            {map_get, {const, Key}, _} -> IsSecret(Key);
+            {map_get, Key, _} -> IsSecret(Key);
+            _ -> false
+        end,
     IsLookUp orelse lists:member(Expression, Secrets) orelse
         lists:any(fun(Part) -> reveals(Part, Secrets, IsSecret) end, parts(Expression)).
 
+%% The parts of a term that have none of their own.
 -spec leaves(term()) -> [term()].
 leaves(Term) ->
     case parts(Term) of

@@ -68,33 +68,36 @@ name(Atom) -> {name, atom_to_binary(Atom)}.
 
 -spec tuple_rule(term(), module(), atom(), term()) -> ferrotrace_rule:t().
 tuple_rule(Source, M, F, Arguments) ->
-    ferrotrace_rule:new(Source, (arguments(Source, Arguments))#{modules => name(M), function => name(F)}).
+    ferrotrace_rule:new(Source, (arguments(Source, M, Arguments))#{modules => name(M), function => name(F)}).
 
--spec arguments(term(), term()) -> map().
-arguments(_, Any) when Any =:= '_'; Any =:= [] ->
+-spec arguments(term(), module(), term()) -> map().
+arguments(_, _, Any) when Any =:= '_'; Any =:= [] ->
     #{};
-arguments(_, Arity) when is_integer(Arity), Arity >= 0, Arity =< 255 ->
+arguments(_, _, Arity) when is_integer(Arity), Arity >= 0, Arity =< 255 ->
     #{arity => Arity};
-arguments(_, Action) when Action =:= return_trace; Action =:= exception_trace ->
+arguments(_, _, Action) when Action =:= return; Action =:= return_trace; Action =:= exception_trace ->
     #{return => true};
-arguments(Source, Fun) when is_function(Fun, 1) ->
-    case ferrotrace_pattern:from_shell_fun(Fun) of
-        {ok, MatchSpec} -> arguments(Source, MatchSpec);
+arguments(Source, Module, Fun) when is_function(Fun, 1) ->
+    case ferrotrace_pattern:from_shell_fun(Fun, atom_to_binary(Module)) of
+        {ok, MatchSpec} -> from_match_spec(Source, MatchSpec);
         {error, Why} -> refuse(Source, Why)
     end;
-arguments(Source, MatchSpec) when length(MatchSpec) > 0 ->
+arguments(Source, _, MatchSpec) when length(MatchSpec) > 0 ->
     case ferrotrace_pattern:check(MatchSpec) of
-        ok -> ok;
+        ok -> from_match_spec(Source, MatchSpec);
         {error, Why} -> refuse(Source, Why)
-    end,
+    end;
+arguments(Source, _, _) ->
+    refuse(Source, "the third element is an arity, '_', return_trace or a match spec").
+
+-spec from_match_spec(term(), [ferrotrace_clause:t()]) -> map().
+from_match_spec(Source, MatchSpec) ->
     IsReturn = fun(Action) -> Action =:= {return_trace} orelse Action =:= {exception_trace} end,
     Clauses = [{Head, Guards, [A || A <- Body, not IsReturn(A)]} || {Head, Guards, Body} <- MatchSpec],
     #{
         clauses => [plain_clause(Source, Clause) || Clause <- Clauses],
         return => lists:any(fun({_, _, Body}) -> lists:any(IsReturn, Body) end, MatchSpec)
-    };
-arguments(Source, _) ->
-    refuse(Source, "the third element is an arity, '_', return_trace or a match spec").
+    }.
 
 %% Keeps the last `message` of the body. Refuses what would outlast the event.
 -spec plain_clause(term(), {term(), [term()], [term()]}) -> {term(), [term()], [term()]}.

@@ -24,7 +24,7 @@ parse_pattern(Given, Syntax) ->
     with_text(Given, fun(Text, _) ->
         Rest = code(Text, 0, fun([Char | After]) -> Char =< $\s andalso element(1, word(After)) =:= "when" end),
         Guard = case word(skip(Rest)) of {"when", Code} -> Code; _ -> none end,
-        case ferrotrace_pattern:compile({likely, Syntax}, between(Text, Rest), Guard) of
+        case ferrotrace_pattern:compile({{likely, Syntax}, none}, between(Text, Rest), Guard) of
             {ok, [{[_], _, _} | _] = Clauses} -> Clauses;
             {ok, _} -> fail(Text, "expected one pattern, such as {timeout, _}");
             {error, Why} -> fail(Text, Why)
@@ -87,13 +87,15 @@ rule("-" ++ Text, Syntax) ->
 rule(Text, Syntax) ->
     {Spelling, Target, AfterTarget} = target(Text),
     Language = if Spelling =:= either -> {likely, Syntax}; true -> Spelling end,
-    {Filter, AfterFilter} = filter(Language, Target, AfterTarget),
-    Compile = fun(Values) -> ferrotrace_pattern:expressions(Language, element(1, arguments(AfterTarget)), Values) end,
+    Context = {Language, case Target of #{modules := {name, Module}} -> Module; #{} -> none end},
+    {Filter, AfterFilter} = filter(Context, Target, AfterTarget),
+    Compile = fun(Values) -> ferrotrace_pattern:expressions(Context, element(1, arguments(AfterTarget)), Values) end,
     {Actions, Rest} = actions(AfterFilter, Compile),
     Fields = maps:merge(maps:merge(Target, Filter), Actions),
-    Actions =/= #{} andalso lists:member(map_get(modules, Target), [send, 'receive']) andalso
-        fail(AfterFilter, "a message has no result or stack, and takes no action"),
-    {Fields, Rest}.
+    case Actions =/= #{} andalso lists:member(map_get(modules, Target), [send, 'receive']) of
+        true -> fail(AfterFilter, "a message has no result or stack, and takes no action");
+        false -> {Fields, Rest}
+    end.
 
 -spec target(string()) -> {erlang | elixir | either, map(), string()}.
 target([Char | _] = Text) when ?IS_UPPER(Char) ->
@@ -104,7 +106,7 @@ target(":" ++ Text) ->
 target(Text) ->
     case {hd(Text ++ " "), name(Text, "a module, or app(Name), program, all, send or receive")} of
         {$', {Module, Rest}} -> function(erlang, #{modules => Module}, Rest);
-        {_, {Module, ":" ++ _ = Rest}} -> function(erlang, #{modules => Module}, Rest);
+        {_, {Module, [$:, Next | _] = Rest}} when Next =/= $: -> function(erlang, #{modules => Module}, Rest);
         {_, {{name, <<"all">>}, Rest}} -> {erlang, #{modules => any}, Rest};
         {_, {{name, <<"program">>}, Rest}} -> {erlang, #{modules => program}, Rest};
         {_, {{name, <<"send">>}, Rest}} -> {either, #{modules => send}, Rest};
@@ -130,16 +132,22 @@ elixir_module(Text, Before) ->
     case {Next, word(Next), Rest} of
         {[Char | _], _, _} when ?IS_UPPER(Char) -> elixir_module(Next, Segments);
         {_, {"*", After}, _} -> function(elixir, #{modules => {below, Name}}, After);
-        {_, _, ":" ++ _} -> fail(Rest, "write Map.get for Elixir, and quote an Erlang module in upper case");
+        {_, _, [$:, Char | _]} when Char =/= $: -> fail(Rest, "write Map.get for Elixir, and quote an Erlang module in upper case");
         _ -> function(elixir, #{modules => classify(Name)}, Rest)
     end.
 
 -spec function(erlang | elixir, map(), string()) -> {erlang | elixir, map(), string()}.
+function(Spelling, Target, "::" ++ _ = Rest) ->
+    {Spelling, Target, Rest};
 function(Spelling, Target, [Separator | Text]) when
     {Spelling, Separator} =:= {erlang, $:}; {Spelling, Separator} =:= {elixir, $.}
 ->
-    {Function, Rest} = name(skip(Text), "a function, or _ for any"),
-    arity(Spelling, Target#{function => Function}, Rest);
+    case {skip(Text), name(skip(Text), "a function, or _ for any")} of
+        {[First | _], {{name, Name}, Rest}} when Spelling =:= erlang, ?IS_UPPER(First) ->
+            arity(Spelling, Target#{function => {variable, Name}}, Rest);
+        {_, {Function, Rest}} ->
+            arity(Spelling, Target#{function => Function}, Rest)
+    end;
 function(Spelling, Target, Rest) ->
     {Spelling, Target, Rest}.
 
@@ -148,7 +156,9 @@ arity(Spelling, Target, "/" ++ Text) ->
     {Word, Rest} = word(skip(Text)),
     case string:to_integer(Word) of
         {Arity, []} when Arity =< 255 -> {Spelling, Target#{arity => Arity}, Rest};
-        _ when Word =:= "_" -> {Spelling, Target, Rest};
+        %% A variable is any arity, as in redbug and Rexbug.
+        {error, _} when hd(Word) =:= $_; ?IS_UPPER(hd(Word)); Word =:= "any"; Spelling =:= elixir, Word =/= [] ->
+            {Spelling, Target, Rest};
         _ -> fail(skip(Text), "expected an arity from 0 to 255")
     end;
 arity(Spelling, Target, Rest) ->
@@ -199,18 +209,20 @@ code([Char | Rest] = Text, Depth, IsEnd) ->
         [$$, $\\, _ | After] -> code(After, Depth, IsEnd);
         [$$, _ | After] -> code(After, Depth, IsEnd);
         _ when Char =:= $'; Char =:= $" -> code(close_quote(Char, Rest, Text), Depth, IsEnd);
+        "<<" ++ After -> code(After, Depth + 1, IsEnd);
+        ">>" ++ After -> code(After, Depth - 1, IsEnd);
         _ when Char =:= $( -> code(Rest, Depth + 1, IsEnd);
         _ when Char =:= $) -> code(Rest, Depth - 1, IsEnd);
         _ -> code(Rest, Depth, IsEnd)
     end.
 
--spec filter(ferrotrace_pattern:spelling(), map(), string()) -> {map(), string()}.
-filter(Spelling, #{modules := Modules} = Target, Text) ->
+-spec filter(ferrotrace_pattern:context(), map(), string()) -> {map(), string()}.
+filter(Context, #{modules := Modules} = Target, Text) ->
     {Arguments, AfterArguments} = arguments(Text),
     {Guard, Rest} =
         case word(AfterArguments) of
             {"when", Code} ->
-                End = code(Code, 0, fun(Here) -> lists:prefix("->", Here) end),
+                End = code(Code, 0, fun(Here) -> lists:prefix("->", Here) orelse lists:prefix("::", Here) end),
                 {between(Code, End), End};
             _ ->
                 {none, AfterArguments}
@@ -221,9 +233,10 @@ filter(Spelling, #{modules := Modules} = Target, Text) ->
         true -> ok;
         false -> fail(Text, "argument patterns follow a function's name, with no arity: lists:seq(1, _)")
     end,
-    case {Arguments, Guard} =/= {none, none} andalso ferrotrace_pattern:compile(Spelling, Arguments, Guard) of
+    case {Arguments, Guard} =/= {none, none} andalso ferrotrace_pattern:compile(Context, Arguments, Guard) of
         false -> {#{}, Rest};
         {ok, Clauses} when IsMessage ->
+            check_message_guards(Modules, Clauses, Text),
             {#{clauses => [message_clause(Modules, Clause, Text) || Clause <- Clauses]}, Rest};
         {ok, Clauses} -> {#{clauses => Clauses}, Rest};
         {error, Why} -> fail(Text, Why)
@@ -238,6 +251,14 @@ arguments("(" ++ Inside = Text) ->
 arguments(Text) ->
     {none, Text}.
 
+-spec check_message_guards(send | 'receive', [ferrotrace_clause:t()], string()) -> ok.
+check_message_guards(Class, Clauses, Text) ->
+    Guards = [Some || {_, Some, _} <- Clauses],
+    case Class =:= 'receive' andalso lists:member(is_seq_trace, ferrotrace_rule:leaves(Guards)) of
+        true -> fail(Text, "the VM cannot test is_seq_trace() on a receive; test it on the send");
+        false -> ok
+    end.
+
 %% The VM matches a send as [To, Message], and a receive as [Node, From, Message].
 -spec message_clause(send | 'receive', tuple(), string()) -> tuple().
 message_clause(_, {'_', _, _} = Clause, _) -> Clause;
@@ -245,9 +266,12 @@ message_clause(send, {[Message], Guards, Body}, _) -> {['_', Message], Guards, B
 message_clause('receive', {[Message], Guards, Body}, _) -> {['_', '_', Message], Guards, Body};
 message_clause(_, _, Text) -> fail(Text, "expected one pattern, for the message").
 
+%% Rexbug has `::` for the arrow.
 -spec actions(string(), compile()) -> {map(), string()}.
-actions("->" ++ Text, Compile) -> actions(skip(Text), Compile, #{return => false});
-actions(Rest, _) -> {#{}, Rest}.
+actions([A, B | Text], Compile) when [A, B] =:= "->"; [A, B] =:= "::" ->
+    actions(skip(Text), Compile, #{return => false});
+actions(Rest, _) ->
+    {#{}, Rest}.
 
 -spec actions(string(), compile(), map()) -> {map(), string()}.
 actions(Text, Compile, Earlier) ->

@@ -70,12 +70,12 @@ parse(Trigger, Syntax) ->
         {map_size(maps:without([on | maps:keys(Defaults)], Parsed)) =:= 0,
             "its keys are on, do, skip, times, cooldown and delay"},
         {is_condition(On),
-            "'on' takes {call | return | exception, Spec}, {exception, Spec, Class}, {slow, Spec, Ms}, "
-            "abnormal_exit, {exit, Pattern}, {long_gc, Ms}, {mailbox, Length}, {memory, Bytes}, {log, Level}, "
-            "{event, Tag}, {mark, Term} or sigusr2"},
+            "'on' takes `{call | return | exception, Spec}`, `{exception, Spec, Class}`, `{slow, Spec, Ms}`, "
+            "`abnormal_exit`, `{exit, Pattern}`, `{long_gc, Ms}`, `{mailbox, Length}`, `{memory, Bytes}`, "
+            "`{log, Level}`, `{event, Tag}`, `{mark, Term}` or `sigusr2`"},
         {lists:all(fun is_action/1, Actions),
-            "'do' takes suspend, resume, toggle, suspend_this, resume_this, stack, {snapshot, Path}, stop, "
-            "a fun of one argument, or a list of these"},
+            "'do' takes `suspend`, `resume`, `toggle`, `suspend_this`, `resume_this`, `stack`, `{snapshot, Path}`, "
+            "`stop`, a fun of one argument, or a list of these"},
         {has_valid_numbers(Parsed), "skip, cooldown and delay take integers from 0, and times one from 1 or infinity"},
         {map_get(delay, Parsed) =< ?MAX_DELAY, "delay can be at most 4294967295 ms, which is 49 days"}
     ],

@@ -1,4 +1,4 @@
-%% Runs one trace for a controller on another node, and hands its files over.
+%% Runs one trace for a controller on another node, or acts on one that runs already, and hands its files over.
 %%
 %% The controller can be another release of Ferrotrace, so a request keeps its meaning for as long
 %% as the protocol has its number.
@@ -15,6 +15,11 @@
 
 -record(agent, {
     trace :: ferrotrace:trace() | undefined,
+    %% Whether the trace ends with the agent.
+    is_own = false :: boolean(),
+    %% That of a trace from `ferrotrace start`, and whether its files have been offered.
+    keeper :: pid() | undefined,
+    is_finished = false :: boolean(),
     %% A file that the trace writes only to hand it over.
     spool = [] :: [file:filename()],
     offered = [] :: [file:io_device()]
@@ -49,18 +54,36 @@ handle_call(Request, _, Agent) ->
 answer(clocks, Agent) ->
     {{erlang:system_time(nanosecond), os:system_time(nanosecond)}, Agent};
 answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
-    {Options, Spool} = with_spool(with_known_syntax(Given)),
-    Trace = ok(ferrotrace_launch:start(start, Spec, Options#{owner := local_owner(Owner)}, Skew)),
-    {ferrotrace_registry:info(Trace), Agent#agent{trace = Trace, spool = Spool}};
+    {Spooled, Spool} = with_spool(Given#{owner := local_owner(Owner)}),
+    {Options, Keeper} = with_keeper(Spooled),
+    Start = fun(Found) -> ferrotrace_launch:start(start, Spec, Found, Skew) end,
+    Trace = ok(ferrotrace_who:with_processes(Options, Start)),
+    _ = Keeper =:= undefined orelse ferrotrace_keeper:keep(Keeper, Trace),
+    {ferrotrace_registry:info(Trace), Agent#agent{trace = Trace, is_own = true, keeper = Keeper, spool = Spool}};
+answer(detach, #agent{keeper = Keeper} = Agent) ->
+    ferrotrace_keeper:detach(Keeper),
+    answer(trace, Agent#agent{is_own = false});
+answer({choose, Wanted, Owner}, Agent) ->
+    _ = local_owner(Owner),
+    Trace = choose(Wanted, summaries()),
+    answer(trace, Agent#agent{trace = Trace, keeper = ferrotrace_keeper:find(Trace)});
+answer(trace, #agent{trace = Trace} = Agent) ->
+    case lists:keyfind(Trace, 1, summaries()) of
+        {_, Summary} -> {{name(Trace, Summary), Summary}, Agent};
+        false -> throw({ended, stopped})
+    end;
 answer({update, Changes, Mode}, #agent{trace = Trace} = Agent) ->
-    case ferrotrace_launch:update(Trace, Changes, Mode) of
+    case ferrotrace_who:with_processes(Changes, fun(Found) -> ferrotrace_launch:update(Trace, Found, Mode) end) of
         ok -> {ok, Agent};
         {error, Reason} -> throw(Reason)
     end;
 answer(is_running, #agent{trace = Trace} = Agent) ->
     {lists:member(Trace, ferrotrace_registry:list()), Agent};
 answer(traces, Agent) ->
-    {[{name(Trace), Summary} || {Trace, #{} = Summary} <- summaries()], Agent};
+    {[{name(Trace, Summary), Summary} || {Trace, Summary} <- summaries()], Agent};
+answer({offer, stop, _}, #agent{keeper = Keeper} = Agent) when is_pid(Keeper) ->
+    #{files := Files} = Summary = ferrotrace_keeper:finish(Keeper),
+    offer(Summary, Files, Agent#agent{is_finished = true});
 answer({offer, stop, Skew}, #agent{trace = Trace} = Agent) ->
     case ok(ferrotrace_registry:stop(Trace)) of
         #{options := #{file := _}, files := Files} = Summary -> offer(Summary, Files, Agent);
@@ -72,7 +95,7 @@ answer({offer, stop, Skew}, #agent{trace = Trace} = Agent) ->
 answer({offer, snapshot, Skew}, #agent{trace = Trace} = Agent) ->
     snapshot(Trace, Skew, Agent);
 answer({offer, {snapshot, Wanted}, Skew}, Agent) ->
-    Rings = [{name(Trace), Trace} || {Trace, #{options := #{ring := _}}} <- summaries()],
+    Rings = [{name(Trace, Summary), Trace} || {Trace, #{options := #{ring := _}} = Summary} <- summaries()],
     case [Trace || {Name, Trace} <- Rings, Wanted =:= any orelse Wanted =:= Name] of
         [Trace] -> snapshot(Trace, Skew, Agent);
         [] when Rings =/= [] -> throw({unknown_trace, Wanted});
@@ -96,15 +119,27 @@ with_spool(#{file := ferrotrace_spool} = Options) ->
 with_spool(Options) ->
     {Options, []}.
 
-%% A controller that has Elixir may drive a node that does not.
--spec with_known_syntax(map()) -> map().
-with_known_syntax(#{syntax := elixir} = Options) ->
-    case ferrotrace_options:is_valid(syntax, elixir) of
-        true -> Options;
-        false -> Options#{syntax := erlang}
+%% `ferrotrace start` gives the option `snapshot_on`, if only as an empty list.
+-spec with_keeper(map()) -> {map(), pid() | undefined}.
+with_keeper(#{snapshot_on := _, name := Name} = Options) ->
+    Keeper = ferrotrace_keeper:start(Name),
+    {ferrotrace_keeper:with_snapshots(Options, Keeper), Keeper};
+with_keeper(Options) ->
+    {Options, undefined}.
+
+%% With no name, one that `ferrotrace start` has left goes before those of the node's own program.
+-spec choose(binary() | any, [{ferrotrace:trace(), ferrotrace:summary()}]) -> ferrotrace:trace().
+choose(any, Summaries) ->
+    case {[Trace || {Trace, #{folder := _}} <- Summaries], Summaries} of
+        {[Trace], _} -> Trace;
+        {[], [{Trace, _}]} -> Trace;
+        _ -> throw({name_trace, [name(Trace, Summary) || {Trace, Summary} <- Summaries]})
     end;
-with_known_syntax(Options) ->
-    Options.
+choose(Wanted, Summaries) ->
+    case [Trace || {Trace, Summary} <- Summaries, name(Trace, Summary) =:= Wanted] of
+        [Trace | _] -> Trace;
+        [] -> throw({unknown_trace, Wanted})
+    end.
 
 %% The agent owns the trace, and ends when the controller's owner does.
 -spec local_owner(term()) -> term().
@@ -119,12 +154,9 @@ ok({ok, Value}) -> Value;
 ok({error, Reason}) -> throw(Reason).
 
 %% Its name, or else its number.
--spec name(ferrotrace:trace()) -> binary().
-name({_, _, Number} = Trace) ->
-    case ferrotrace_registry:info(Trace) of
-        #{options := #{name := Name}} -> atom_to_binary(Name);
-        _ -> integer_to_binary(Number)
-    end.
+-spec name(ferrotrace:trace(), ferrotrace:summary()) -> binary().
+name(_, #{options := #{name := Name}}) -> atom_to_binary(Name);
+name({_, _, Number}, #{}) -> integer_to_binary(Number).
 
 %% The file is deleted once it is open, so that not even a crash leaves it.
 -spec snapshot(ferrotrace:trace(), integer(), #agent{}) -> {ferrotrace:summary(), #agent{}}.
@@ -148,7 +180,11 @@ offer(Summary, Paths, Agent) ->
     {ok, Withdrawn} = answer(withdraw, Agent),
     {Summary#{files := Paths}, Withdrawn#agent{offered = Offered}}.
 
+%% A controller closes the agent only once it has all the files that were offered.
 -spec handle_cast(close, #agent{}) -> {stop, normal, #agent{}}.
+handle_cast(close, #agent{keeper = Keeper, is_finished = true} = Agent) ->
+    ferrotrace_keeper:discard(Keeper),
+    {stop, normal, Agent};
 handle_cast(close, Agent) ->
     {stop, normal, Agent}.
 
@@ -162,12 +198,15 @@ handle_info(_, Agent) ->
 
 %% The trace ends as one that has lost its owner, unless it was stopped before.
 -spec terminate(term(), #agent{}) -> ok.
-terminate(_, #agent{trace = undefined}) ->
+terminate(_, #agent{is_own = false}) ->
     ok;
 terminate(_, #agent{trace = Trace, spool = Spool}) ->
     _ = ferrotrace_registry:stop(Trace, owner_down),
     lists:foreach(fun file:delete/1, Spool).
 
--spec summaries() -> [{ferrotrace:trace(), ferrotrace:summary() | ferrotrace:error()}].
+%% Of the running traces, and of those that wait to be fetched.
+-spec summaries() -> [{ferrotrace:trace(), ferrotrace:summary()}].
 summaries() ->
-    [{Trace, ferrotrace_registry:info(Trace)} || Trace <- ferrotrace_registry:list()].
+    Kept = lists:flatmap(fun ferrotrace_keeper:about/1, ferrotrace_keeper:all()),
+    Others = ferrotrace_registry:list() -- [Trace || {Trace, _} <- Kept],
+    lists:sort(Kept ++ [{Trace, Summary} || Trace <- Others, #{} = Summary <- [ferrotrace_registry:info(Trace)]]).

@@ -1,8 +1,8 @@
-%% The Erlang half of `ferrotrace record`, `snapshot` and `status`: a hidden node that listens nowhere.
+%% The Erlang half of the commands that connect to nodes: a hidden node that listens nowhere.
 %%
 %% native/cli/src/remote has the other half. The request comes on standard input, so that the
-%% cookie is in no process list; any further packet means stop, and its end means halt. Each line
-%% of output is fields between NULs: a tag, a node, and what the tag says.
+%% cookie is in no process list; any further packet means stop, and its end means halt.
+%% `ferrotrace_say` writes the output.
 -module(ferrotrace_command).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -12,9 +12,10 @@
 -define(POLL_MS, 100).
 
 -type request() :: #{atom() => term()}.
+-type compile() :: fun(() -> [{module(), binary()}]).
 
 %% `Compile` gives every module of Ferrotrace, from the sources in a folder of the command's.
--spec main(file:filename(), Compile :: fun(() -> [{module(), binary()}])) -> no_return().
+-spec main(file:filename(), compile()) -> no_return().
 main(Folder, Compile) ->
     ok = io:setopts([{encoding, unicode}]),
     ok = logger:set_primary_config(level, none),
@@ -26,7 +27,7 @@ main(Folder, Compile) ->
     Domain = if IsLong -> longnames; true -> shortnames end,
     {ok, _} = net_kernel:start(Name, #{name_domain => Domain, dist_listen => false, hidden => true}),
     true = erlang:set_cookie(binary_to_atom(Cookie, latin1)),
-    maps:foreach(fun report/2, run(Command, Request, Compile)),
+    maps:foreach(fun ferrotrace_say:report/2, run(Command, Request, Compile)),
     halt().
 
 -spec listen(port(), pid(), file:filename()) -> no_return().
@@ -36,57 +37,136 @@ listen(Port, Main, Folder) ->
         {Port, eof} -> _ = file:del_dir_r(Folder), halt(1)
     end.
 
--spec run(record | snapshot | status, request(), fun(() -> [{module(), binary()}])) -> #{node() => term()}.
+-spec run(record | snapshot | status | start | update | stop, request(), compile()) -> #{node() => term()}.
 run(status, #{nodes := Nodes, timeout := Timeout}, _) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
-        {traces, ferrotrace_remote:ask(ferrotrace_remote:attach(Node, none, Tick), traces)}
+        try ferrotrace_remote:attach(Node, none, Tick) of
+            Agent -> {traces, ferrotrace_remote:ask(Agent, traces)}
+        catch
+            throw:not_installed -> {traces, []}
+        end
     end);
 run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         Agent = ferrotrace_remote:attach(Node, none, Tick),
         ferrotrace_remote:fetch(Agent, {snapshot, Name}, place(Node, Request), Tick)
     end);
-run(record, #{nodes := Nodes, timeout := Timeout, spec := Spec, options := Options} = Request, Compile) ->
+run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request, Compile) ->
     Main = self(),
     Subscribers = maps:from_list([
-        {Node, spawn(fun() -> subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
+        {Node, spawn(fun() -> ferrotrace_say:subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
     ]),
-    ForNode = fun(Node) ->
-        case Options of
-            #{print := true} -> Options#{owner => Main, print := spawn(fun() -> device(Node) end)};
-            #{subscriber := _} -> Options#{owner => Main, subscriber := map_get(Node, Subscribers)};
-            #{} -> Options#{owner => Main}
-        end
+    Destinations = fun
+        (Node) when map_get(print, Options) -> #{print => spawn(fun() -> ferrotrace_say:device(Node) end)};
+        (Node) when is_map_key(subscriber, Options) -> #{subscriber => map_get(Node, Subscribers)};
+        (_) -> #{}
     end,
-    ShowProgress = fun
-        %% A trace that prints shows it by itself.
-        (_, _) when map_get(print, Options) -> ok;
-        (Node, Progress) -> say(progress, Node, [ferrotrace_progress:text(Progress)])
+    Announce = fun(Node, {Agent, #{functions := Functions} = Summary}) ->
+        _ = is_map_key(print, Options) orelse ferrotrace_say:warnings(Node, Summary),
+        ferrotrace_say:say(started, Node, [Functions]),
+        spawn(fun() -> watch(Node, Agent, Main) end)
     end,
-    case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
-        {ok, Started} ->
-            maps:foreach(fun(Node, {_, #{functions := Functions}}) -> say(started, Node, [Functions]) end, Started),
-            maps:foreach(fun(Node, {Agent, _}) -> spawn(fun() -> watch(Node, Agent, Main) end) end, Started),
-            await(Nodes, Options),
-            Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
-                ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
-            end),
-            lists:foreach(fun stop_subscriber/1, maps:values(Subscribers)),
-            Results;
+    with_started(Request, Destinations, Compile, fun(Started) ->
+        maps:foreach(Announce, Started),
+        await(Nodes, Options),
+        Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
+            ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
+        end),
+        lists:foreach(fun ferrotrace_say:stop_subscriber/1, maps:values(Subscribers)),
+        Results
+    end);
+run(start, #{nodes := Nodes, timeout := Timeout} = Request, Compile) ->
+    with_started(Request, fun(_) -> #{} end, Compile, fun(Started) ->
+        ferrotrace_remote:each(Nodes, Timeout, fun(Node, _) ->
+            {left, ask_and_close(element(1, map_get(Node, Started)), detach)}
+        end)
+    end);
+run(update, #{nodes := Nodes, timeout := Timeout, trace := Name, changes := Changes}, _) ->
+    Main = self(),
+    Chosen = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) -> element(1, choose(Node, Name, Main, Tick)) end),
+    Refusals = maps:filter(fun(_, Agent) -> not is_pid(Agent) end, Chosen),
+    case Refusals =:= #{} andalso ferrotrace_remote:update(Chosen, Changes, Timeout) of
+        false ->
+            Refusals;
+        ok ->
+            Ask = fun(Node, _) -> {updated, ask_and_close(map_get(Node, Chosen), trace)} end,
+            ferrotrace_remote:each(Nodes, Timeout, Ask);
         {error, Failures} ->
-            maps:map(fun(_, {Reason, Text}) -> {error, Reason, Text} end, Failures)
+            as_errors(Failures)
+    end;
+run(stop, #{nodes := Nodes, timeout := Timeout, trace := Wanted, folder := Folder}, _) ->
+    Main = self(),
+    ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
+        {Agent, Name, Before} = choose(Node, Wanted, Main, Tick),
+        Place = fun(Theirs) ->
+            Own = [[$-, filename:basename(Theirs, ".ftr")] || is_map_key(folder, Before)],
+            ferrotrace_path:unused(Folder, [Name, $-, atom_to_binary(Node) | Own])
+        end,
+        {ok, Summary} = ferrotrace_remote:fetch(Agent, stop, Place, Tick),
+        {stopped, Name, Summary}
+    end).
+
+%% Starts the request's trace on all of its nodes, and gives their agents and summaries to `Then`.
+-spec with_started(request(), Destinations :: fun((node()) -> map()), compile(), Then :: fun((map()) -> map())) ->
+    #{node() => term()}.
+with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec} = Request, Destinations, Compile, Then) ->
+    try maps:map(fun with_terms/2, map_get(options, Request)) of
+        Options ->
+            Main = self(),
+            ForNode = fun(Node) -> maps:merge(Options#{owner => Main}, Destinations(Node)) end,
+            ShowProgress = fun
+                %% A trace that prints shows it by itself.
+                (_, _) when map_get(print, Options) -> ok;
+                (Node, Progress) -> ferrotrace_say:say(progress, Node, [ferrotrace_progress:text(Progress)])
+            end,
+            case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
+                {ok, Started} -> Then(Started);
+                {error, Failures} -> as_errors(Failures)
+            end
+    catch
+        throw:Reason -> maps:from_keys(Nodes, {error, Reason, none})
     end.
 
--spec payload(request(), fun(() -> [{module(), binary()}])) -> ferrotrace_remote:payload().
+%% Conditions and triggers come as they were typed.
+-spec with_terms(atom(), term()) -> term().
+with_terms(Key, Texts) when Key =:= snapshot_on; Key =:= triggers ->
+    Read = fun(Text) ->
+        case ferrotrace_typed:term(Text) of
+            {ok, Term} -> Term;
+            error -> throw({bad_trigger, Text, "it is no Erlang term, as {slow, \"shop:pay\", 100} is"})
+        end
+    end,
+    lists:map(Read, Texts);
+with_terms(_, Value) ->
+    Value.
+
+-spec as_errors(ferrotrace_remote:failures()) -> #{node() => ferrotrace_remote:failure()}.
+as_errors(Failures) ->
+    maps:map(fun(_, {Reason, Text}) -> {error, Reason, Text} end, Failures).
+
+%% An agent for a trace that is there already, which lives as long as `Main` does.
+-spec choose(node(), binary() | any, Main :: pid(), ferrotrace_remote:tick()) ->
+    {pid(), Name :: binary(), ferrotrace:summary()}.
+choose(Node, Wanted, Main, Tick) ->
+    Agent = try ferrotrace_remote:attach(Node, none, Tick) catch throw:not_installed -> throw({name_trace, []}) end,
+    ferrotrace_remote:require_function(Node, capture, 2),
+    {Name, Summary} = ferrotrace_remote:ask(Agent, {choose, Wanted, Main}),
+    {Agent, Name, Summary}.
+
+-spec ask_and_close(pid(), term()) -> term().
+ask_and_close(Agent, Request) ->
+    try ferrotrace_remote:ask(Agent, Request) after ferrotrace_remote:close(Agent) end.
+
+-spec payload(request(), compile()) -> ferrotrace_remote:payload().
 payload(#{library := Library, version := Version}, Compile) ->
     Modules = Compile(),
     fun() -> ferrotrace_payload:new(Version, Modules, Library) end;
 payload(#{}, _) ->
     none.
 
--spec place(node(), request()) -> fun(() -> binary()).
+-spec place(node(), request()) -> ferrotrace_remote:place().
 place(Node, #{nodes := Nodes, paths := Paths}) ->
-    fun() -> element(2, lists:keyfind(Node, 1, lists:zip(Nodes, Paths))) end.
+    fun(_) -> element(2, lists:keyfind(Node, 1, lists:zip(Nodes, Paths))) end.
 
 -spec watch(node(), pid(), pid()) -> term().
 watch(Node, Agent, Main) ->
@@ -106,64 +186,3 @@ await(Running, Options) ->
         {ended, Node} -> await(Running -- [Node], Options);
         {input, _} -> ok
     end.
-
-%% Passes a node's records on.
--spec subscriber(node()) -> ok.
-subscriber(Node) ->
-    receive
-        {ferrotrace, _, {events, Events}} ->
-            Say = fun({Kind, Data}) -> say(record, Node, [atom_to_list(Kind), binary:encode_hex(Data)]) end,
-            lists:foreach(Say, [{Kind, term_to_binary(Data)} || {ferrotrace, Kind, Data, _} <- Events]),
-            subscriber(Node);
-        stop ->
-            ok
-    end.
-
-%% Its node has sent the last records before it answered `stop`.
--spec stop_subscriber(pid()) -> ok.
-stop_subscriber(Pid) ->
-    Monitor = monitor(process, Pid),
-    Pid ! stop,
-    receive {'DOWN', Monitor, _, _, _} -> ok end.
-
-%% An I/O device that passes a node's printed lines on.
--spec device(node()) -> no_return().
-device(Node) ->
-    Say = fun(Line) -> say(line, Node, [Line]) end,
-    receive {io_request, From, Reference, Request} ->
-        Reply =
-            case Request of
-                {put_chars, unicode, Text} -> lists:foreach(Say, string:lexemes(Text, "\n"));
-                getopts -> [{encoding, unicode}];
-                _ -> {error, enotsup}
-            end,
-        From ! {io_reply, Reference, Reply},
-        device(Node)
-    end.
-
--spec report(node(), term()) -> term().
-report(Node, {error, Reason, Text}) ->
-    say(error, Node, [if Text =:= none -> ferrotrace_error:format(Reason); true -> Text end]);
-report(Node, {traces, Traces}) ->
-    say(node, Node, []),
-    [say(trace, Node, [Name | figures(Summary)]) || {Name, Summary} <- Traces];
-report(Node, {ok, #{files := Files} = Summary}) ->
-    say(done, Node, [length(Files) | figures(Summary)]).
-
--spec figures(ferrotrace:summary()) -> [integer() | unicode:chardata()].
-figures(#{reason := Reason, muted := Muted, muted_events := Classes, options := Options} = Summary) ->
-    Destinations = [atom_to_list(Key) || Key <- [file, ring, ring_file, print, subscriber], is_map_key(Key, Options)],
-    %% A node of an earlier release has neither key, and never lifts a mute.
-    MutedNow = maps:get(muted_now, Summary, Muted ++ Classes),
-    Deaf = lists:map(fun integer_to_list/1, maps:get(deaf_triggers, Summary, [])),
-    Texts = [io_lib:format("~0tp", [Reason]), lists:join(",", Destinations), lists:join(",", Deaf)],
-    Counts = [map_get(Key, Summary) || Key <- [events, dropped, bytes, functions]],
-    Texts ++ [length(Muted ++ Classes), length(MutedNow) | Counts].
-
--spec say(atom(), node(), [integer() | unicode:chardata()]) -> ok.
-say(Tag, Node, Fields) ->
-    Text = fun
-        (Number) when is_integer(Number) -> integer_to_list(Number);
-        (Chars) -> [if Char =:= 0; Char =:= $\n -> $\s; true -> Char end || Char <- unicode:characters_to_list(Chars)]
-    end,
-    io:put_chars([lists:join([0], [atom_to_list(Tag), atom_to_list(Node) | lists:map(Text, Fields)]), $\n]).

@@ -38,7 +38,7 @@ check_name(Host) ->
 -spec diagnose(node(), string(), string()) -> term().
 diagnose(Node, Name, Host) ->
     Epmd = net_kernel:epmd_module(),
-    case inet:getaddr(Host, case lists:member($:, Host) of true -> inet6; false -> inet end) of
+    case address(Host) of
         {ok, Address} ->
             case Epmd:port_please(Name, Address) of
                 {port, Port, _} -> greet(Node, Address, Port);
@@ -50,6 +50,26 @@ diagnose(Node, Name, Host) ->
             end;
         {error, _} ->
             {unknown_host, Host}
+    end.
+
+%% This node's distribution takes only one family of addresses.
+-spec address(string()) -> {ok, inet:ip_address()} | {error, inet:posix()}.
+address(Host) ->
+    case {inet:getaddr(Host, inet), inet:getaddr(Host, inet6)} of
+        {Ipv4, {error, _}} -> Ipv4;
+        {Ipv4, Ipv6} ->
+            case {uses_ipv6(), Ipv4} of
+                {true, _} -> Ipv6;
+                {false, {ok, _}} -> Ipv4;
+                {false, {error, _}} -> throw(ipv6)
+            end
+    end.
+
+-spec uses_ipv6() -> boolean().
+uses_ipv6() ->
+    case init:get_argument(proto_dist) of
+        {ok, Given} -> lists:any(fun(Name) -> lists:prefix("inet6", Name) end, lists:append(Given));
+        error -> false
     end.
 
 %% A node gives its own name in the first step of the handshake, before any cookie is used. If that

@@ -39,9 +39,12 @@ hold() ->
 -spec load(ferrotrace_payload:t()) -> ok.
 load(#{version := Version, modules := Modules, library := Library}) ->
     {value, Tracer, Others} = lists:keytake(ferrotrace_tracer, 1, Modules),
-    Loaded = lists:filter(fun load_module/1, Others),
+    {ForElixir, Plain} = lists:partition(fun({Module, _}) -> Module =:= 'Elixir.Ferrotrace.Format' end, Others),
+    load_together(Plain),
+    %% Elixir's module can be too new for the node's Elixir.
+    Optional = [Entry || code:which(elixir) =/= non_existing, Entry <- ForElixir, load_module(Entry) =:= ok],
     load_tracer(Tracer, Library),
-    Names = [?MODULE | [Module || {Module, _} <- [Tracer | Loaded]]],
+    Names = [?MODULE | [Module || {Module, _} <- [Tracer | Optional ++ Plain]]],
     Keys = [{vsn, Version}, {modules, Names}, {applications, [kernel, stdlib]}, {mod, {ferrotrace_app, []}}],
     ok = application:load({application, ferrotrace, Keys}),
     case ferrotrace_launch:ensure_started() of
@@ -49,19 +52,24 @@ load(#{version := Version, modules := Modules, library := Library}) ->
         {error, Reason} -> throw(Reason)
     end.
 
-%% False for the Elixir module, where the node cannot use it.
--spec load_module({module(), binary()}) -> boolean().
-load_module({'Elixir.Ferrotrace.Format' = Module, Code}) ->
-    code:which(elixir) =/= non_existing andalso code:load_binary(Module, ?ORIGIN, Code) =:= {module, Module};
+%% Every load waits for all schedulers, which takes long on a busy node. This waits once.
+-spec load_together([{module(), binary()}]) -> ok.
+load_together(Modules) ->
+    case code:atomic_load([{Module, ?ORIGIN, Code} || {Module, Code} <- Modules]) of
+        ok -> ok;
+        {error, [{_, Why} | _]} -> throw(Why)
+    end.
+
+-spec load_module({module(), binary()}) -> ok | {error, term()}.
 load_module({Module, Code}) ->
     case code:load_binary(Module, ?ORIGIN, Code) of
-        {module, _} -> true;
-        {error, Why} -> throw(Why)
+        {module, _} -> ok;
+        {error, _} = Error -> Error
     end.
 
 %% The library stays mapped for the life of the node. By the same path a later load gets that
 %% mapping again, and not another. Its file is needed only while it loads.
--spec load_tracer({module(), binary()}, binary()) -> true.
+-spec load_tracer({module(), binary()}, binary()) -> ok.
 load_tracer(Tracer, Library) ->
     Folder = make_folder(erlang:phash2({os:getpid(), erlang:system_info(start_time), erlang:md5(Library)}, 1 bsl 32)),
     {Ebin, Path} = {Folder ++ "/ferrotrace/ebin", Folder ++ "/ferrotrace/priv/ferrotrace_nif.so"},
@@ -72,7 +80,10 @@ load_tracer(Tracer, Library) ->
         Check(filelib:ensure_dir(Path)),
         Check(file:write_file(Path, Library, [raw])),
         true = code:add_pathz(Ebin),
-        true = load_module(Tracer)
+        case load_module(Tracer) of
+            ok -> ok;
+            {error, Why} -> throw(Why)
+        end
     after
         _ = code:del_path(Ebin),
         file:del_dir_r(Folder)

@@ -8,7 +8,9 @@
 -export_type([t/0]).
 
 %% Only a controller needs these.
--define(LEFT_OUT, [ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote]).
+-define(LEFT_OUT, [
+    ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote, ferrotrace_say
+]).
 
 -type t() :: #{version := string(), modules := [{module(), binary()}], library := binary()}.
 

@@ -7,9 +7,9 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([each/3, start/6, update/3, attach/3, ask/2, fetch/4, close/1]).
+-export([each/3, start/6, update/3, attach/3, ask/2, fetch/4, close/1, require_function/3]).
 
--export_type([tick/0, failure/0, failures/0, payload/0]).
+-export_type([tick/0, failure/0, failures/0, payload/0, place/0]).
 
 %% What this release says to an agent.
 -define(PROTOCOL, 1).
@@ -23,6 +23,8 @@
 -type failures() :: #{node() => {Reason :: term(), string() | none}}.
 %% What to load into a node that lacks Ferrotrace.
 -type payload() :: fun(() -> ferrotrace_payload:t()) | none.
+%% Where a file of the node's goes.
+-type place() :: fun((Theirs :: ferrotrace:path()) -> ferrotrace:path()).
 -type show_progress() :: fun((node(), ferrotrace_progress:t()) -> term()).
 
 %% Runs the fun for all the nodes at once. It may throw a reason or a failure.
@@ -77,6 +79,7 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
     Start = fun(Node, Tick, Own) ->
         Agent = attach(Node, Payload, Tick),
         try
+            _ = is_map_key(snapshot_on, Own) andalso require_function(Node, capture, 2),
             Meanwhile = fun() ->
                 lists:foreach(fun(Progress) -> ShowProgress(Node, Progress) end, progress(Agent)),
                 Tick()
@@ -127,7 +130,7 @@ failures(Results) ->
 update(Agents, Changes, Timeout) ->
     Round = fun(Mode) ->
         Update = fun(Node, Tick) ->
-            require_update(Node),
+            require_function(Node, update, 2),
             Meanwhile = fun() -> Node = erpc:call(Node, erlang, node, []), Tick() end,
             ask_patiently(map_get(Node, Agents), {update, Changes, Mode}, Meanwhile, Timeout)
         end,
@@ -141,11 +144,13 @@ update(Agents, Changes, Timeout) ->
         {error, _} = Error -> Error
     end.
 
-%% An agent from before `update` would crash on the request, and end its trace.
--spec require_update(node()) -> ok.
-require_update(Node) ->
+%% Throws unless the node's release has this public function. An agent crashes on a request that it does
+%% not know, and ends its trace.
+-spec require_function(node(), atom(), arity()) -> ok.
+require_function(Node, Function, FunctionArity) ->
+    _ = erpc:call(Node, code, ensure_loaded, [ferrotrace]),
     Exported = fun(Module, Name, Arity) -> erpc:call(Node, erlang, function_exported, [Module, Name, Arity]) end,
-    case Exported(ferrotrace, start, 2) andalso not Exported(ferrotrace, update, 2) of
+    case Exported(ferrotrace, start, 2) andalso not Exported(ferrotrace, Function, FunctionArity) of
         true -> throw({other_version, element(2, erpc:call(Node, application, get_key, [ferrotrace, vsn]))});
         false -> ok
     end.
@@ -220,11 +225,10 @@ skew(Agent, Tick) ->
 
 %% Copies the agent's files to the paths that `Place` gives, one for each. After `stop` the agent
 %% is closed, unless the copying failed and can be tried again.
--spec fetch(pid(), stop | snapshot | {snapshot, binary() | any}, fun(() -> ferrotrace:path()), tick()) ->
-    {ok, ferrotrace:summary()}.
+-spec fetch(pid(), stop | snapshot | {snapshot, binary() | any}, place(), tick()) -> {ok, ferrotrace:summary()}.
 fetch(Agent, How, Place, Tick) ->
     #{files := Theirs} = Summary = ask(Agent, {offer, How, skew(Agent, Tick)}),
-    Ours = [copy(Agent, Number, Place(), Tick) || Number <- lists:seq(1, length(Theirs))],
+    Ours = [copy(Agent, Number, Place(Path), Tick) || {Number, Path} <- lists:enumerate(Theirs)],
     _ = if How =:= snapshot -> ask(Agent, withdraw); true -> close(Agent) end,
     {ok, Summary#{files := Ours}}.
 

@@ -7,7 +7,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2, learn/2]).
+-export([interval/1, init/2, sample/2, learn/2, identity/1]).
 
 -export_type([identity/0]).
 
@@ -99,13 +99,21 @@ describe(Recorder, Pids) ->
 %% Asks the process, and tells the recorder. It is empty for one that is gone.
 -spec learn(ferrotrace_recorder:t(), pid()) -> identity().
 learn(Recorder, Pid) ->
-    case process_info(Pid, [registered_name, initial_call]) of
-        [{_, Name}, {_, Call}] ->
-            Named = maps:from_list([{name, Name} || is_atom(Name)]),
-            Identity = lists:foldl(fun from_dictionary/2, Named#{initial_call => Call}, dictionary(Pid)),
+    case identity(Pid) of
+        #{initial_call := _} = Identity ->
             AsText = [{atom_to_binary(Key), text(Key, Value)} || {Key, Value} <- maps:to_list(Identity)],
             ferrotrace_recorder:describe(Recorder, Pid, AsText),
             Identity;
+        #{} ->
+            #{}
+    end.
+
+-spec identity(pid()) -> identity().
+identity(Pid) ->
+    case process_info(Pid, [registered_name, initial_call]) of
+        [{_, Name}, {_, Call}] ->
+            Named = maps:from_list([{name, Name} || is_atom(Name)]),
+            lists:foldl(fun from_dictionary/2, Named#{initial_call => Call}, dictionary(Pid));
         undefined ->
             #{}
     end.

@@ -9,6 +9,7 @@
 
 -define(SOURCES, [
     ferrotrace_cpu,
+    ferrotrace_definitions,
     ferrotrace_intervals,
     ferrotrace_memory,
     ferrotrace_names,

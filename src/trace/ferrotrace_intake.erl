@@ -44,8 +44,8 @@ tick(Vm, IsMuted, #intake{recorder = Recorder, most = Most, history = History} =
     {Recent, Older} = lists:splitwith(fun({At, _}) -> At > Now - ?WINDOW_MS end, [{Now, Begun} | History]),
     Ticked = Intake#intake{history = Recent ++ lists:sublist(Older, 1)},
     case IsMuted orelse Wanted >= Most of
-        true -> ferrotrace_tokens:allow(0);
-        false -> ferrotrace_tokens:allow(allowance(Begun, Ticked))
+        true -> ferrotrace_tokens:allow(ferrotrace_vm:id(Vm), 0);
+        false -> ferrotrace_tokens:allow(ferrotrace_vm:id(Vm), allowance(Begun, Ticked))
     end,
     {if Wanted >= Most, not IsWaiting -> enough; true -> ok end, Ticked}.
 

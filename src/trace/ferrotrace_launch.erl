@@ -43,22 +43,29 @@ follow(Entry, Count, Options) ->
     {ok, ferrotrace:trace(), ferrotrace_recorder:t()} | ferrotrace:error().
 start_held(Mode, Spec, Options, Skew) ->
     case ferrotrace_plan:new(Mode, Spec, Options) of
-        {ok, Plan} ->
+        {ok, #{options := Checked} = Plan} ->
             case ensure_started() of
-                ok -> ferrotrace_registry:start(Plan#{skew := Skew});
+                ok -> without_secrets(ferrotrace_registry:start(Plan#{skew := Skew}), Checked);
                 {error, _} = Error -> Error
             end;
         {error, _} = Error ->
-            Error
+            case ferrotrace_options:check(Mode, Options) of
+                {ok, Checked} -> without_secrets(Error, Checked);
+                {error, _} -> Error
+            end
     end.
+
+-spec without_secrets(Result, ferrotrace_options:t()) -> Result.
+without_secrets({error, Reason}, #{redact := Redact}) -> {error, ferrotrace_secrets:hide_in_error(Reason, Redact)};
+without_secrets(Result, _) -> Result.
 
 -spec update(ferrotrace:trace_ref(), ferrotrace:options(), ferrotrace_trace:update_mode()) -> ok | ferrotrace:error().
 update(Trace, Given, Mode) ->
     case ferrotrace_registry:lookup(Trace) of
         {running, #{options := Options}} ->
             case ferrotrace_plan:parse_changes(Given, Options) of
-                {ok, Changes} -> ferrotrace_registry:update(Trace, Changes, Mode);
-                {error, _} = Error -> Error
+                {ok, Changes} -> without_secrets(ferrotrace_registry:update(Trace, Changes, Mode), Options);
+                {error, _} = Error -> without_secrets(Error, Options)
             end;
         {ended, #{reason := Reason}, _} ->
             {error, {ended, Reason}};

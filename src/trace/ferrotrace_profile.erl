@@ -66,15 +66,14 @@ ok({error, Reason}) -> throw(Reason).
 callee(#{source := Source, modules := Modules, function := Function, arity := Arity, negated := Negated}) ->
     Name = fun
         (any) when not Negated -> nil;
-        ({name, Text}) when not Negated -> Text;
+        ({Kind, Text}) when not Negated, (Kind =:= name orelse Kind =:= variable) -> Text;
         (_) -> throw({bad_spec, Source, "'callers' takes modules and functions by name"})
     end,
     {Name(Modules), Name(Function), if Arity =:= any -> nil; true -> Arity end}.
 
 -spec read(ferrotrace:source(), map()) -> {ok, [term()], ferrotrace:read_info()} | ferrotrace:error().
 read(Source, Report) ->
-    Read = fun(Reader) -> ferrotrace_reader:fold(fun(Items, _) -> Items end, [], Reader) end,
-    ferrotrace_read:with_reader(Source, {profile, Report}, Read).
+    ferrotrace_read:result(Source, {profile, Report}).
 
 -spec profile(fun(() -> Result), ferrotrace:options()) -> {ok, Result} | ferrotrace:error().
 profile(Fun, Options) ->
@@ -97,10 +96,7 @@ with_file(Options, Table, Record) ->
         {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top)},
         {Table(maps:with(ForTable, All)), maps:without(ForTable, All)}
     of
-        {Print, #{file := _} = Given} -> Record(Given, Print);
-        {Print, Given} ->
-            Path = ferrotrace_path:temporary(".ftr"),
-            try Record(Given#{file => ferrotrace_path:literal(Path)}, Print) after file:delete(Path) end
+        {Print, Given} -> ferrotrace_run:with_file(Given, fun(WithFile) -> Record(WithFile, Print) end)
     catch
         throw:Reason -> {error, Reason}
     end.

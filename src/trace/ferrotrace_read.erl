@@ -3,7 +3,14 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([fold/3, requests/1, print/2, open/2, with_reader/3]).
+-export([fold/3, requests/1, print/2, result/2, open/2, snapshot/2]).
+
+-spec snapshot(ferrotrace:trace_ref(), term()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+snapshot(Trace, Path) ->
+    case ferrotrace_registry:ring(Trace) of
+        {ok, Recording} -> ferrotrace_snapshot:take(Recording, Path);
+        {error, _} = Error -> Error
+    end.
 
 -spec fold(fun((ferrotrace:event(), Acc) -> Acc), Acc, ferrotrace:source()) ->
     {ok, Acc, ferrotrace:read_info()} | ferrotrace:error().
@@ -29,6 +36,12 @@ print(Source, Options) ->
         {error, _} = Error ->
             Error
     end.
+
+%% For a view that has one item, at the end.
+-spec result(ferrotrace:source(), ferrotrace_reader:view()) ->
+    {ok, [term()], ferrotrace:read_info()} | ferrotrace:error().
+result(Source, View) ->
+    with_reader(Source, View, fun(Reader) -> ferrotrace_reader:fold(fun(Items, _) -> Items end, [], Reader) end).
 
 -spec with_reader(ferrotrace:source(), ferrotrace_reader:view(), fun((ferrotrace_reader:t()) -> Result)) ->
     Result | ferrotrace:error().

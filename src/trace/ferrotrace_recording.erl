@@ -18,6 +18,7 @@
     account := ferrotrace_account:t(),
     %% The part of the summary that the trace's process knows.
     report := #{atom() => term()},
+    warnings := [binary()],
     %% How far the start is, while it goes on.
     starting := ferrotrace_progress:t() | none,
     sources := ferrotrace_sources:t(),
@@ -37,6 +38,7 @@ new(#{options := Options, skew := Skew}) ->
         report => #{
             functions => 0, processes => 0, muted => [], muted_events => [], muted_now => [], deaf_triggers => []
         },
+        warnings => [],
         starting => loading,
         sources => [],
         files => #{file => nil, ring_file => nil},
@@ -48,16 +50,20 @@ new(#{options := Options, skew := Skew}) ->
 open(#{options := Options} = Plan, Recording) ->
     Settings = settings(Plan),
     case ferrotrace_recorder:open(Settings) of
-        {ok, Recorder} -> {ok, Recording#{recorder := Recorder, files := maps:with([file, ring_file], Settings)}};
-        {error, {file, Path, Posix}} -> file_error(as_given(Path, Options), Posix);
-        {error, _} = Error -> Error
+        {ok, Recorder} ->
+            Files = maps:with([file, ring_file], Settings),
+            {ok, Recording#{recorder := Recorder, files := Files, warnings := ferrotrace_warnings:of_plan(Plan)}};
+        {error, {file, Path, Posix}} ->
+            file_error(as_given(Path, Options), Posix);
+        {error, _} = Error ->
+            Error
     end.
 
 %% Tells the recorder of an updated plan.
 -spec update(ferrotrace_plan:t(), t()) -> t().
 update(#{options := Options} = Plan, #{recorder := Recorder} = Recording) ->
     ferrotrace_recorder:update(Recorder, selection(Plan), as_text(header_of_plan(Plan))),
-    Recording#{options := Options}.
+    Recording#{options := Options, warnings := ferrotrace_warnings:of_plan(Plan)}.
 
 %% native/nif/src/settings.rs reads these.
 -spec settings(ferrotrace_plan:t()) -> map().
@@ -67,13 +73,12 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
     Queues = [{print, min(Buffer div 8, ?MAX_PRINTER_BYTES)}, {subscriber, Buffer div 4}],
     LiveQueues = [Bytes || {Key, Bytes} <- Queues, is_map_key(Key, Options)],
     Threads = [schedulers, dirty_cpu_schedulers, dirty_io_schedulers],
-    (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
+    Secrets = ferrotrace_secrets:settings(map_get(redact, Options)),
+    (maps:merge(Secrets, maps:with([detail, buffer, max_term_bytes, suspended], Options)))#{
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
         header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan) ++ header_of_within(Options)),
         clock => Clock,
         node => ferrotrace_recorder:this_node(),
-        redact => ferrotrace_secrets:keys(map_get(redact, Options)),
-        secret_endings => ferrotrace_secrets:endings(map_get(redact, Options)),
         max_events => case Limit of
             {recorder, Count} when is_integer(Count) -> min(Count, MaxEvents);
             _ -> finite(MaxEvents)
@@ -142,9 +147,11 @@ header_of_node(Now, Skew) ->
     ].
 
 -spec header_of_plan(ferrotrace_plan:t()) -> [{atom(), unicode:chardata()}].
-header_of_plan(#{managed := Managed, spec := Spec, options := Options}) ->
-    Written = fun(Term) -> io_lib:format("~0tp", [Term], [{chars_limit, 2000}]) end,
+header_of_plan(#{managed := Managed, spec := Spec, options := #{redact := Redact} = Options}) ->
+    Written = fun(Term) -> io_lib:format("~0tp", [ferrotrace_secrets:hide(Term, Redact)], [{chars_limit, 2000}]) end,
+    IsElixir = maps:get(syntax, Options, erlang) =:= elixir orelse whereis(elixir_sup) =/= undefined,
     Optional = [
+        {IsElixir, {language, "elixir"}},
         {Managed, {spec, Written(Spec)}},
         {maps:get(call_tree, Options, false), {call_tree, "true"}},
         {is_map_key(follow, Options), {follow, Written(maps:get(follow, Options, []))}}

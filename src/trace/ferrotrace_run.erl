@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([run/3]).
+-export([run/3, capture/3, with_file/2]).
 
 -type launch() ::
     fun((pid()) -> {ok, ferrotrace:trace(), ferrotrace_recorder:t()} | ferrotrace:error()).
@@ -20,6 +20,34 @@ run(Fun, Spec, Options) ->
         false -> traced(Launch(Caller), fun(Recorder) -> attempt(Fun, Recorder) end);
         true -> elsewhere(Fun, Launch)
     end.
+
+%% A file has room for all events, which a ring may not have.
+-spec capture(fun(() -> Result), ferrotrace:spec(), ferrotrace:options()) ->
+    {ok, Result, [ferrotrace:event()]} | ferrotrace:error().
+capture(Fun, Spec, Options) ->
+    try ferrotrace_options:as_map(Options) of
+        Given -> with_file(Given, fun(WithFile) -> with_events(run(Fun, Spec, WithFile)) end)
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
+-spec with_events({ok, Result, ferrotrace:summary()} | ferrotrace:error()) ->
+    {ok, Result, [ferrotrace:event()]} | ferrotrace:error().
+with_events({ok, Result, #{files := Files}}) ->
+    case ferrotrace_read:fold(fun(Event, Earlier) -> [Event | Earlier] end, [], Files) of
+        {ok, Events, _} -> {ok, Result, lists:reverse(Events)};
+        {error, _} = Error -> Error
+    end;
+with_events({error, _} = Error) ->
+    Error.
+
+%% Gives the options a temporary file for as long as the fun runs, if they have none.
+-spec with_file(map(), fun((map()) -> Result)) -> Result.
+with_file(#{file := _} = Options, Fun) ->
+    Fun(Options);
+with_file(Options, Fun) ->
+    Path = ferrotrace_path:temporary(".ftr"),
+    try Fun(Options#{file => ferrotrace_path:literal(Path)}) after file:delete(Path) end.
 
 -spec elsewhere(fun(() -> Result), launch()) -> {ok, Result, ferrotrace:summary()} | ferrotrace:error().
 elsewhere(Fun, Launch) ->

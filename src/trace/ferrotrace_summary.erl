@@ -43,7 +43,12 @@ of_stats(#{options := Options, report := Report} = Recording, Stats, Events) ->
         files => ferrotrace_recording:paths(Stats, Recording),
         options => Options
     },
-    lists:foldl(fun maps:merge/2, Summary, [ring_seconds(Stats), starting(Recording, Stats), counted(Recording)]).
+    Optional = [ring_seconds(Stats), starting(Recording, Stats), counted(Recording), warnings(Recording)],
+    lists:foldl(fun maps:merge/2, Summary, Optional).
+
+-spec warnings(ferrotrace_recording:t()) -> #{warnings => [binary()]}.
+warnings(#{warnings := []}) -> #{};
+warnings(#{warnings := Warnings}) -> #{warnings => Warnings}.
 
 -spec counted(ferrotrace_recording:t()) -> #{stats => [map()]}.
 counted(#{options := #{detail := stats}, recorder := none}) -> #{stats => []};

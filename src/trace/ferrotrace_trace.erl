@@ -221,7 +221,9 @@ take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recor
 
 -spec apply_update(ferrotrace_plan:t(), ferrotrace_plan:changes(), ferrotrace_target:t() | none, state()) -> state().
 apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = Recording} = State) ->
-    Note = #{changes => maps:merge(Options, maps:with([spec], Changes)), since => erlang:monotonic_time(nanosecond)},
+    #{options := #{redact := Redact}} = Plan,
+    Written = ferrotrace_secrets:hide(maps:merge(Options, maps:with([spec], Changes)), Redact),
+    Note = #{changes => Written, since => erlang:monotonic_time(nanosecond)},
     Planned = publish(ferrotrace_recording:update(Plan, Recording), set_deadline(Options, State#state{plan = Plan})),
     case take_control(Target, none, Planned) of
         #state{control = none} = Updated ->
@@ -287,8 +289,12 @@ done(Result, State) ->
 
 -spec start_readers(state()) -> state().
 start_readers(#state{readers = not_started, trace = Trace, plan = Plan, recording = Recording} = State) ->
-    #{recorder := Recorder, report := Matched, account := Account} = Recording,
-    State#state{readers = ferrotrace_live:start(Trace, Plan, Matched, Recorder, Account)};
+    #{recorder := Recorder, report := Matched, account := Account, warnings := Warnings} = Recording,
+    case Plan of
+        #{options := #{print := _}} -> ok;
+        #{} -> lists:foreach(fun(Warning) -> ferrotrace_own:warn("warns that ~ts.", [Warning]) end, Warnings)
+    end,
+    State#state{readers = ferrotrace_live:start(Trace, Plan, Matched#{warnings => Warnings}, Recorder, Account)};
 start_readers(State) ->
     State.
 

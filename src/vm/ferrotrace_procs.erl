@@ -34,7 +34,8 @@
 
 %% Throws if a process does not exist.
 -spec resolve(ferrotrace_options:t()) -> t().
-resolve(#{procs := Listed, children := Children}) when is_list(Listed) ->
+resolve(#{procs := Procs, children := Children}) ->
+    {Group, Listed} = split(Procs),
     Resolve = fun(Given) ->
         case find(Given) of
             undefined -> throw({no_process, Given});
@@ -42,10 +43,21 @@ resolve(#{procs := Listed, children := Children}) when is_list(Listed) ->
         end
     end,
     Entries = lists:map(Resolve, Listed),
-    #procs{id = make_ref(), group = none, entries = Entries, children = Children, count = map_size(listed(Entries))};
-resolve(#{procs := Group, children := Children}) ->
-    Count = case Group of new -> 0; _ -> erlang:system_info(process_count) end,
-    #procs{id = make_ref(), group = Group, entries = [], children = Children, count = Count}.
+    Count =
+        case Group of
+            _ when Group =:= all; Group =:= existing -> erlang:system_info(process_count);
+            _ -> map_size(listed(Entries))
+        end,
+    #procs{id = make_ref(), group = Group, entries = Entries, children = Children, count = Count}.
+
+%% In a list, `all`, `new` and `existing` are groups, unless a process has that name.
+-spec split(term()) -> {all | new | existing | none, Listed :: [term()]}.
+split(Group) when is_atom(Group) ->
+    {Group, []};
+split(Entries) ->
+    IsGroup = fun(Entry) -> lists:member(Entry, [all, new, existing]) andalso whereis(Entry) =:= undefined end,
+    {Groups, Listed} = lists:partition(IsGroup, Entries),
+    {case lists:usort(Groups) of [] -> none; [One] -> One; _ -> all end, Listed}.
 
 -spec listed([#entry{}]) -> #{tracee() => boolean()}.
 listed(Entries) ->
@@ -60,7 +72,7 @@ population(#procs{id = Id, group = Group, entries = Entries, children = Children
 %% Everyone who would get flags now, as the VM names them.
 -spec tracees(t()) -> [ferrotrace_vm:who()].
 tracees(#procs{group = all}) -> [new_processes, existing_processes];
-tracees(#procs{group = new}) -> [new_processes];
+tracees(#procs{group = new, entries = Entries}) -> [new_processes | maps:keys(listed(Entries))];
 tracees(#procs{group = existing}) -> [existing_processes];
 tracees(#procs{entries = Entries}) -> maps:keys(listed(Entries)).
 

@@ -4,6 +4,7 @@
 ?MODULEDOC(false).
 
 -export([resolve/1, resolve_leniently/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
+-export([program/0]).
 
 -export_type([t/0]).
 
@@ -34,10 +35,22 @@ resolve(Rules) ->
 %% The same, for rules that may select nothing yet.
 -spec resolve_leniently([ferrotrace_rule:t()]) -> [t()].
 resolve_leniently(Rules) ->
-    [
-        #{rule => Rule, module => module_test(Modules), function => name_test(Function)}
-     || #{modules := Modules, function := Function} = Rule <- Rules
-    ].
+    Resolve = fun(#{modules := Modules, function := Function} = Rule) ->
+        IsModule = module_test(Modules),
+        #{rule => Rule, module => IsModule, function => function_test(Function, IsModule)}
+    end,
+    lists:map(Resolve, Rules).
+
+-spec function_test(ferrotrace_rule:name() | {variable, binary()}, fun((module()) -> boolean())) ->
+    fun((atom()) -> boolean()).
+function_test({variable, Name}, IsModule) ->
+    IsNamed = name_test({name, Name}),
+    case [Known || Module <- erlang:loaded(), IsModule(Module), {Known, _} <- functions(Module), IsNamed(Known)] of
+        [] -> name_test(any);
+        _ -> IsNamed
+    end;
+function_test(Name, _) ->
+    name_test(Name).
 
 -spec selects_any(t(), [module()]) -> boolean().
 selects_any(#{module := IsModule} = Rule, Modules) ->
@@ -72,7 +85,7 @@ selects(#{rule := #{arity := Wanted} = Rule, function := IsFunction}, {Name, Ari
 
 -spec clauses_for(ferrotrace_rule:t(), arity()) -> [tuple()].
 clauses_for(#{clauses := Clauses}, Arity) ->
-    [Clause || {Head, _, _} = Clause <- Clauses, is_atom(Head) orelse length(Head) =:= Arity].
+    lists:flatmap(fun(Clause) -> ferrotrace_clause:with_arity(Clause, Arity) end, Clauses).
 
 -spec module_test(ferrotrace_rule:modules()) -> fun((module()) -> boolean()).
 module_test({name, Name}) ->
@@ -86,9 +99,14 @@ module_test({app, Name}) ->
     lists:foreach(fun application:load/1, Applications),
     applications_test(Applications);
 module_test(program) ->
-    applications_test([Name || {Name, _, _} <- application:loaded_applications()] -- ?PLATFORM);
+    applications_test(program());
 module_test(Name) ->
     name_test(Name).
+
+%% The loaded applications that are not OTP's, Elixir's or ours.
+-spec program() -> [atom()].
+program() ->
+    [Name || {Name, _, _} <- application:loaded_applications()] -- ?PLATFORM.
 
 %% The name as an atom, if it is one already or a file on the code path has it. So a typo makes none.
 -spec known_name(binary(), Extension :: string()) -> [atom()].
@@ -163,7 +181,7 @@ explain(#{modules := {name, Name}, function := Function}) ->
 explain(_) ->
     "a glob or wildcard sees only code that is loaded; name the module or use app(Name) to load it".
 
--spec explain_function(module(), ferrotrace_rule:name()) -> unicode:chardata().
+-spec explain_function(module(), ferrotrace_rule:name() | {variable, binary()}) -> unicode:chardata().
 explain_function(Module, {name, Name}) ->
     case lists:sort([Arity || {Known, Arity} <- functions(Module), atom_to_binary(Known) =:= Name]) of
         [] ->

@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([taken/0, listen/2, is_listening/1, allow/1, release/1]).
+-export([taken/0, listen/2, is_listening/1, allow/2, release/1]).
 
 -define(MAX_WORD, (1 bsl 30)).
 
@@ -45,12 +45,15 @@ set_tracer(Tracer) ->
 is_listening(Id) ->
     seq_trace:get_system_tracer() =:= {ferrotrace_tracer, Id}.
 
--spec allow(Requests :: non_neg_integer() | infinity) -> ok.
-allow(Requests) ->
-    _ = erlang:system_flag(trace_control_word, min(Requests, ?MAX_WORD)),
-    ok.
+%% A tool that has taken the tracer's place may be using the word too.
+-spec allow(RecorderId :: pos_integer(), Requests :: non_neg_integer() | infinity) -> ok.
+allow(Id, Requests) ->
+    case is_listening(Id) orelse is_free(seq_trace:get_system_tracer()) of
+        true -> _ = erlang:system_flag(trace_control_word, min(Requests, ?MAX_WORD)), ok;
+        false -> ok
+    end.
 
 -spec release(pos_integer()) -> ok.
 release(Id) ->
-    allow(0),
+    allow(Id, 0),
     listen(Id, false).

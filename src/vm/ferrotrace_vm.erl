@@ -90,7 +90,7 @@ id(#vm{id = Id}) ->
 close(#vm{entry = none, backend = Backend, state = State}) ->
     Backend:close(State);
 close(#vm{entry = Entry, id = Id} = Vm) ->
-    ferrotrace_tokens:allow(0),
+    ferrotrace_tokens:allow(Id, 0),
     close(Entry),
     ferrotrace_tokens:release(Id),
     close(Vm#vm{entry = none}).

@@ -58,7 +58,7 @@ defmodule Mix.Tasks.Profile.Ferrotrace do
 
   # Compiled first, so that the profile is of the code and not of its evaluator.
   defp profile(code, file, options) do
-    body = Code.string_to_quoted!(code, file: file)
+    body = code |> Code.string_to_quoted!(file: file) |> define_modules(file)
     module = Module.concat(Ferrotrace.Profiled, "Code#{System.unique_integer([:positive])}")
     Module.create(module, quote(do: def(run, do: unquote(body))), file: file, line: 1)
     if Keyword.get(options, :warmup, true), do: module.run()
@@ -68,6 +68,18 @@ defmodule Mix.Tasks.Profile.Ferrotrace do
       {:error, reason} -> Mix.raise(Ferrotrace.format_error(reason))
     end
   end
+
+  # Inside another module, those of the script would get its name in front of theirs. Directives are
+  # needed on both sides.
+  defp define_modules({:__block__, meta, forms}, file) do
+    is = fn form, kinds -> is_tuple(form) and tuple_size(form) == 3 and elem(form, 0) in kinds end
+    definitions = [:defmodule, :defprotocol, :defimpl]
+    first = Enum.filter(forms, &is.(&1, [:alias, :import, :require | definitions]))
+    Code.eval_quoted({:__block__, meta, first}, [], file: file)
+    {:__block__, meta, Enum.reject(forms, &is.(&1, definitions))}
+  end
+
+  defp define_modules(form, file), do: define_modules({:__block__, [], [form]}, file)
 
   defp option({:output, path}), do: [file: path, overwrite: true]
   defp option({key, name}) when key in [:by, :sort], do: [{key, String.to_atom(name)}]

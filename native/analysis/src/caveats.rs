@@ -36,6 +36,8 @@ pub struct Caveats {
     pub surviving_children: u64,
     /// Whether a table of the analysis was full.
     pub overflowed: bool,
+    /// Whether a file is an export that has only some of its trace's events.
+    pub is_filtered: bool,
     /// Why traces ended, where that was not their user's doing.
     pub endings: BTreeSet<String>,
 }
@@ -85,6 +87,7 @@ impl Caveats {
         let is_fault = |reason: &&str| {
             matches!(*reason, "max_bytes" | "budget" | "cleared" | "crashed" | "unloaded")
         };
+        self.is_filtered |= meta.header.contains_key("filtered");
         self.endings.extend(meta.reason().filter(is_fault).map(String::from));
     }
 

@@ -132,6 +132,12 @@ impl Node {
         }
     }
 
+    /// Whether it, or any call below it, raised.
+    pub fn has_exception(&self) -> bool {
+        matches!(self.what, What::Event { result: Some((Kind::ExceptionFrom, _)), .. })
+            || self.children.iter().any(Node::has_exception)
+    }
+
     /// Whether it stands for several rows.
     pub(crate) fn is_sum(&self) -> bool {
         matches!(self.what, What::Repeated(..) | What::Skipped(_))

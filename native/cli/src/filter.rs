@@ -1,4 +1,4 @@
-//! The flags that choose which events `print` shows.
+//! The flags that choose which events `print` shows, beside those of its scope.
 
 use ferrotrace_views::filter::{Filter, Tag, glob};
 use globset::GlobMatcher;
@@ -9,8 +9,6 @@ use crate::scope::ScopeFlags;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterFlags {
-    #[command(flatten)]
-    scope: ScopeFlags,
     /// Only events of these functions: shop, 'shop:pri*', 'MyApp.Repo.get/2'
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     only: Vec<GlobMatcher>,
@@ -26,9 +24,9 @@ pub struct FilterFlags {
 }
 
 impl FilterFlags {
-    pub fn filter(&self) -> Filter {
+    pub fn filter(&self, scope: &ScopeFlags) -> Filter {
         Filter {
-            scope: self.scope.scope(),
+            scope: scope.scope(),
             functions: self.only.clone(),
             tags: self.event.clone(),
             matching: self.matching.clone(),

@@ -1,15 +1,15 @@
 //! What every command does with its files: merge them, show progress, and warn of damage.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::Cpu;
-use ferrotrace_format::{Files, Meta, Step};
+use ferrotrace_format::{Files, Meta, Records, Step};
 use ferrotrace_views::text::harmless;
-use ferrotrace_views::{Item, Origin};
+use ferrotrace_views::{Item, Origin, Syntax};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 const MAX_WARNINGS: usize = 20;
@@ -70,6 +70,33 @@ impl Input {
     /// The same files, for a pass whose warnings another one gives.
     pub fn quiet(&self) -> Self {
         Input { is_quiet: true, ..self.clone() }
+    }
+
+    /// A terminal gets the traces' own language, unless another is given. Programs always get Erlang's.
+    pub fn syntax(&self, given: Option<Syntax>) -> Result<Syntax> {
+        let is_for_people = !self.json && io::stdout().is_terminal();
+        Ok(match given {
+            Some(syntax) => syntax,
+            None if is_for_people && self.has_trace(Meta::is_elixir)? => Syntax::Elixir,
+            None => Syntax::Erlang,
+        })
+    }
+
+    /// Whether any trace's header is so. A pipe cannot be asked, as it can be read only once.
+    pub fn has_trace(&self, is_so: impl Fn(&Meta) -> bool) -> Result<bool> {
+        if !self.files.iter().all(|path| path.is_file()) {
+            return Ok(false);
+        }
+        let mut events = self.quiet().open(false, false)?;
+        events.next()?;
+        Ok(events.metas().into_iter().any(is_so))
+    }
+
+    /// As [`Self::open`], for a view that writes terms.
+    pub fn open_with_records(&self, follow: bool, progress: bool) -> Result<Events> {
+        let mut events = self.open(follow, progress)?;
+        events.files.look_for_records()?;
+        Ok(events)
     }
 
     /// Writes a view in the form that was asked for.
@@ -148,7 +175,7 @@ impl Events {
         let Origin { start, home } = self.origin.get_or_insert_with(|| {
             Origin::new(&event, meta, &Vec::from_iter(self.files.traces().map(|(_, meta)| meta)))
         });
-        Ok(Next::Item(Item { event, meta, start: *start, source: self.files.current(), home }))
+        Ok(Next::Item(Item { event, meta, start: *start, home }))
     }
 
     /// Whether all that was read so far was whole.
@@ -159,6 +186,14 @@ impl Events {
     /// What is known of each trace.
     pub fn metas(&self) -> Vec<&Meta> {
         self.files.traces().map(|(_, meta)| meta).collect()
+    }
+
+    /// The definitions that all the traces have so far.
+    pub fn records(&self) -> Records {
+        let mut records = Records::default();
+        let all = self.metas().into_iter().flat_map(|meta| meta.records.definitions());
+        all.for_each(|definition| records.define(definition));
+        records
     }
 
     pub fn clear_progress(&self) {

@@ -14,7 +14,10 @@ mod processes;
 mod remote;
 mod requests;
 mod scope;
+mod secrets;
+mod signals;
 mod stats;
+mod terms;
 mod top;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -74,8 +77,9 @@ enum Command {
     /// A file for another viewer
     #[command(before_help = "Examples:
   ferrotrace export run.ftr --to perfetto -o run.pftrace
-  ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s")]
-    Export(export::Arguments),
+  ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s
+  ferrotrace export run.ftr --to ftr -o share.ftr --redact-common --pid pricer")]
+    Export(Box<export::Arguments>),
     /// What running nodes are doing: where the CPU goes, and the leading processes
     #[command(before_help = "Examples:
   ferrotrace profile --node shop@host --load
@@ -98,7 +102,22 @@ enum Command {
   ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
   ferrotrace record --node a@one.example --node b@two.example 'app(shop)' --call-tree -o traces/
   ferrotrace record --node shop@host --load --sample-memory 1s --max-time 1m -o memory.ftr")]
-    Record(Box<remote::Record>),
+    Record(Box<remote::record::Arguments>),
+    /// Leaves a recorder running on nodes, which saves its ring when something happens
+    #[command(before_help = "Examples:
+  ferrotrace start --node shop@host --load --name crashes --snapshot-on abnormal_exit 'app(shop)'
+  ferrotrace start --node shop@host --name cpu --sample-cpu --snapshot-on '{mailbox,10000}'")]
+    Start(Box<remote::detached::Start>),
+    /// Changes what a running trace records
+    #[command(before_help = "Examples:
+  ferrotrace update --node shop@host crashes 'shop -> return'
+  ferrotrace update --node shop@host crashes --procs '{supervisor,shop_sup}' --budget 2")]
+    Update(remote::detached::Update),
+    /// Ends a trace, brings back its ring and snapshots, and unloads what --load brought
+    #[command(before_help = "Examples:
+  ferrotrace stop --node shop@host
+  ferrotrace stop --node shop@host crashes -o traces/")]
+    Stop(remote::detached::Stop),
     /// Brings back the ring of a trace that is running on nodes
     #[command(before_help = "Examples:
   ferrotrace snapshot --node shop@host -o now.ftr
@@ -120,26 +139,7 @@ fn main() -> ExitCode {
     let command = Command::parse();
     let colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let result = match command {
-        Command::Info(arguments) => info::run(&arguments, &mut out),
-        Command::Print(arguments) => print::run(&arguments, colour, &mut out),
-        Command::Top(arguments) => top::run(&arguments, &mut out),
-        Command::Flame(job) => export::flame(&job, &mut out),
-        Command::Memory(arguments) => memory::run(&arguments, &mut out),
-        Command::Processes(arguments) => processes::run(&arguments, &mut out),
-        Command::Profile(arguments) => remote::profile::run(&arguments, &mut out),
-        Command::Follow(arguments) => remote::follow::run(&arguments, colour, &mut out),
-        Command::Stats(arguments) => stats::run(&arguments, &mut out),
-        Command::Export(arguments) => export::run(&arguments, &mut out),
-        Command::Record(arguments) => remote::record(&arguments, &mut out),
-        Command::Snapshot(arguments) => remote::snapshot(&arguments, &mut out),
-        Command::Status(nodes) => remote::status(&nodes, &mut out),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);
-            out.write_all(&script).map_err(Into::into)
-        }
-    };
+    let result = run(command, colour, &mut out);
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -153,6 +153,32 @@ fn main() -> ExitCode {
         Err(error) => {
             input::warn(&error.to_string());
             ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, colour: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    match command {
+        Command::Info(arguments) => info::run(&arguments, out),
+        Command::Print(arguments) => print::run(&arguments, colour, out),
+        Command::Top(arguments) => top::run(&arguments, out),
+        Command::Flame(job) => export::flame(&job.in_its_language()?, out),
+        Command::Memory(arguments) => memory::run(&arguments, out),
+        Command::Processes(arguments) => processes::run(&arguments, out),
+        Command::Profile(arguments) => remote::profile::run(&arguments, out),
+        Command::Follow(arguments) => remote::follow::run(&arguments, colour, out),
+        Command::Stats(arguments) => stats::run(&arguments, out),
+        Command::Export(arguments) => export::run(&arguments, out),
+        Command::Record(arguments) => remote::record::run(&arguments, out),
+        Command::Start(arguments) => remote::detached::start(&arguments, out),
+        Command::Update(arguments) => remote::detached::update(&arguments, out),
+        Command::Stop(arguments) => remote::detached::stop(&arguments, out),
+        Command::Snapshot(arguments) => remote::snapshot(&arguments, out),
+        Command::Status(nodes) => remote::status(&nodes, out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);
+            out.write_all(&script).map_err(Into::into)
         }
     }
 }

@@ -1,22 +1,42 @@
 //! The file that a command writes.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ferrotrace_format::Files;
+use tempfile::TempPath;
 
-/// It is made at the first write, so that a command which fails early leaves an older file alone.
+use crate::signals;
+
+/// It is written under another name until it is finished, so that a command which fails or is
+/// interrupted leaves no part of it, and leaves an older file alone.
 pub struct Output {
     path: PathBuf,
-    file: Option<BufWriter<File>>,
+    file: BufWriter<File>,
+    /// A pipe or a device has none.
+    unfinished: Option<TempPath>,
 }
 
 fn is_trace(path: &Path) -> bool {
     let reads = || Files::open(&[path.into()], false)?.advance();
     path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && reads().is_ok()
+}
+
+/// As private as a trace, whose terms it may hold.
+fn beside(path: &Path) -> io::Result<(File, TempPath)> {
+    let folder = std::path::absolute(path)?.with_file_name("");
+    // The error would name the temporary file, which the user knows nothing of.
+    let made = tempfile::Builder::new().prefix(".ferrotrace-").tempfile_in(folder);
+    let (file, unfinished) = made.map_err(|error| error.kind())?.into_parts();
+    let to_remove = unfinished.to_path_buf();
+    signals::on_interrupt(move || {
+        let _ = fs::remove_file(&to_remove);
+        std::process::exit(1);
+    })?;
+    Ok((file, unfinished))
 }
 
 impl Output {
@@ -31,33 +51,36 @@ impl Output {
         );
         // As with `-o *.ftr`, where the output's name is left out.
         ensure!(!is_trace(path), "{} is a trace; write to another file", path.display());
-        Ok(Output {
-            path: if path == Path::new("-") { "/dev/stdout".into() } else { path.into() },
-            file: None,
-        })
+        let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
+        let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm")
+            || path.metadata().is_ok_and(|file| !file.is_file());
+        let target = path.canonicalize().unwrap_or(path.into());
+        let opened = match is_device {
+            true => File::options().append(true).open(path).map(|file| (file, None)),
+            false => beside(&target).map(|(file, unfinished)| (file, Some(unfinished))),
+        };
+        let (file, unfinished) = opened.map_err(|error| anyhow!("{}: {error}", path.display()))?;
+        Ok(Output { path: target, file: BufWriter::new(file), unfinished })
     }
 
-    /// As private as a trace, whose terms it may hold.
-    fn with_file<T>(
-        &mut self,
-        work: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let open = || {
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&self.path)
-        };
-        let file = self.file.take().map_or_else(|| open().map(BufWriter::new), Ok);
-        file.and_then(|file| work(self.file.insert(file))).map_err(|error| {
-            io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
-        })
+    /// Gives the file its name.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush()?;
+        let renamed = self.unfinished.take().map_or(Ok(()), |file| file.persist(&self.path));
+        renamed.map_err(|failure| self.named(failure.error))
+    }
+
+    fn named(&self, error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
     }
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with_file(|file| file.write(bytes))
+        self.file.write(bytes).map_err(|error| self.named(error))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.with_file(Write::flush)
+        self.file.flush().map_err(|error| self.named(error))
     }
 }

@@ -7,18 +7,19 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::{Calls, Lookahead, Only, Placement, Replay, Trees};
-use ferrotrace_format::{Kind, Parts, RecordKind};
+use ferrotrace_format::{Kind, Parts, RecordKind, Records};
 use ferrotrace_views::filter::Filter;
-use ferrotrace_views::{Item, Layout, Line, Painter, Syntax, Wording, json, time};
+use ferrotrace_views::{
+    Item, Layout, Line, Painter, Preferences, Syntax, WHOLE, Wording, json, time,
+};
 use jiff::tz::TimeZone;
 
 use crate::choice;
 use crate::filter::FilterFlags;
 use crate::input::{Events, Input, Next, warn};
 use crate::requests::{self, Found};
-
-/// The room for terms that stands for no limit.
-const WHOLE: usize = 16 << 20;
+use crate::scope::ScopeFlags;
+use crate::terms::TermFlags;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,12 +31,16 @@ pub struct Arguments {
     /// Wait for more, also across a rotation, until the trace ends
     #[arg(short, long)]
     follow: bool,
-    /// How to write terms
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write terms [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
     /// Shorten a line's terms to about this many characters; 0 for never [default: 200; in trees 72; with --json 0]
     #[arg(long, value_name = "N")]
     width: Option<usize>,
+    #[command(flatten)]
+    terms: TermFlags,
+    #[command(flatten)]
+    scope: ScopeFlags,
     #[command(flatten)]
     filter: FilterFlags,
     /// Only calls that took longer than this (20ms), with their arguments
@@ -57,10 +62,16 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
         arguments.around_trigger.is_none() || !input.files.iter().any(is_count),
         "write the count with an equals sign, as in --around-trigger=5"
     );
-    let printer = Printer { arguments, filter: arguments.filter.filter(), layout: layout(colour) };
+    let printer = Printer {
+        arguments,
+        filter: arguments.filter.filter(&arguments.scope),
+        layout: layout(colour),
+        syntax: input.syntax(arguments.syntax)?,
+        preferences: arguments.terms.preferences(),
+    };
     if !printer.draws_trees() {
         print_lines(&printer, out)
-    } else if requests::are_followed(input)? {
+    } else if input.has_trace(|meta| meta.follows)? {
         print_requests(&printer, out)
     } else {
         print_trees(&printer, out)
@@ -84,21 +95,20 @@ pub fn layout(colour: bool) -> Layout<'static> {
 /// A request is shown whole if the filters admit any of it.
 fn print_requests(printer: &Printer, out: &mut impl Write) -> Result<()> {
     let arguments = printer.arguments;
-    let events = arguments.input.open(false, !io::stdout().is_terminal())?;
+    let events = arguments.input.open_with_records(false, !io::stdout().is_terminal())?;
     let (only, mut start, mut any) = (arguments.slower_than.map(Only::SlowerThan), 0, false);
-    let events = requests::read(events, arguments.syntax, |found| {
+    let events = requests::read(events, printer.syntax, |found| {
         let text = match found {
-            Found::Request(named, home) => {
-                let whole = || {
-                    layout(false).request(Wording { room: WHOLE, ..printer.wording(home) }, &named)
-                };
+            Found::Request(named, home, records) => {
+                let wording = printer.wording(home, records);
+                let whole = || layout(false).request(Wording { room: WHOLE, ..wording }, &named);
                 if !named.request.passes(only)
                     || !printer.filter.admits_request(&named, start, whole)
                 {
                     return Ok(());
                 }
                 any = true;
-                printer.layout.request(printer.wording(home), &named)
+                printer.layout.request(wording, &named)
             }
             Found::Event(item) => {
                 start = item.start;
@@ -121,7 +131,7 @@ fn print_lines(printer: &Printer, out: &mut impl Write) -> Result<()> {
     let (arguments, input) = (printer.arguments, &printer.arguments.input);
     let mut skip = 0;
     if let Some(last) = arguments.last {
-        let mut events = input.open(false, true)?;
+        let mut events = input.open_with_records(false, true)?;
         ensure!(
             input.files.iter().all(|path| path.is_file()),
             "--last reads its files twice, which a pipe does not allow"
@@ -135,7 +145,8 @@ fn print_lines(printer: &Printer, out: &mut impl Write) -> Result<()> {
     }
 
     // What goes into a pipe tends to come out on the terminal, in the middle of the bar.
-    let mut events = input.open(arguments.follow, Path::new("/dev/stdout").is_file())?;
+    let mut events =
+        input.open_with_records(arguments.follow, Path::new("/dev/stdout").is_file())?;
     let mut around = arguments.around_trigger.map(Around::new);
     let (mut timed, mut any) = (false, false);
     select(printer, &mut events, |chosen| {
@@ -171,6 +182,8 @@ struct Printer<'a> {
     arguments: &'a Arguments,
     filter: Filter,
     layout: Layout<'a>,
+    syntax: Syntax,
+    preferences: Preferences,
 }
 
 impl Printer<'_> {
@@ -181,16 +194,20 @@ impl Printer<'_> {
         *tree && !(input.json || *follow || self.filter.is_by_event() || counts)
     }
 
-    fn wording<'a>(&self, node: &'a str) -> Wording<'a> {
-        let Arguments { input, width, syntax, tree, .. } = self.arguments;
+    /// JSON has records as the tuples that they are.
+    fn wording<'a>(&'a self, node: &'a str, records: &'a Records) -> Wording<'a> {
+        let Arguments { input, width, tree, .. } = self.arguments;
         let usual = if self.draws_trees() { 72 } else { 200 };
         let width = width.unwrap_or(if input.json { 0 } else { usual });
-        Wording::new(*syntax, node, room(width), *tree)
+        let wording =
+            Wording::new(self.syntax, node, room(width), *tree).with_preferences(&self.preferences);
+        if input.json { wording } else { wording.with_records(records) }
     }
 
     fn admits(&self, item: &Item, placement: &Placement) -> bool {
         self.filter.admits(item, || {
-            let wording = Wording { room: WHOLE, ..self.wording(item.meta.node()) };
+            let wording =
+                Wording { room: WHOLE, ..self.wording(item.meta.node(), &item.meta.records) };
             let worded =
                 item.event.parts().map(|parts| wording.event(item.event.kind, &parts, placement));
             worded.map(|(text, _)| text).unwrap_or_default()
@@ -199,26 +216,31 @@ impl Printer<'_> {
 
     fn render(&self, item: &Item, parts: &Parts, placement: &Placement) -> String {
         if self.arguments.input.json {
-            let object = json::event(item, parts, placement, self.wording(item.meta.node()));
+            let object = json::event(
+                item,
+                parts,
+                placement,
+                self.wording(item.meta.node(), &item.meta.records),
+            );
             return object.to_string() + "\n";
         }
         let (kind, tracee) = (item.event.kind, item.event.tracee.map(|id| &**id));
         let name = tracee.and_then(|id| item.meta.process(id, "name"));
         let line = Line { wall_time: item.known_wall_time(), kind, tracee, name, parts, placement };
-        self.layout.line(self.wording(item.home), &line)
+        self.layout.line(self.wording(item.home, &item.meta.records), &line)
     }
 }
 
 fn print_trees(printer: &Printer, out: &mut impl Write) -> Result<()> {
     let arguments = printer.arguments;
-    let mut events = arguments.input.open(false, !io::stdout().is_terminal())?;
+    let mut events = arguments.input.open_with_records(false, !io::stdout().is_terminal())?;
     let lookahead = Lookahead::of(&arguments.input.files)?;
     let mut replay = Replay::new(Trees::new(arguments.slower_than), lookahead);
-    let mut any = false;
+    let (mut any, records) = (false, events.records());
     let mut draw = |trees: &mut Trees, home: &str| {
         trees.ready.drain(..).try_for_each(|root| {
             any |= !root.is_record();
-            out.write_all(printer.layout.tree(printer.wording(home), &root).as_bytes())
+            out.write_all(printer.layout.tree(printer.wording(home, &records), &root).as_bytes())
         })
     };
     while let Next::Item(item) = events.next()? {

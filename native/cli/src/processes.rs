@@ -3,9 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::{Caveats, Leaders};
-use ferrotrace_format::RecordKind;
-use ferrotrace_views::samples::{self, Measure, ProcessTable};
+use ferrotrace_views::samples::{self, Measure, ProcessSamples, ProcessTable};
 use ferrotrace_views::{Syntax, json};
 use serde_json::json;
 
@@ -29,9 +27,9 @@ pub struct Arguments {
     /// How many rows; 0 for all [default: 20, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// How to write names
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write names [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
     #[command(flatten)]
     scope: ScopeFlags,
 }
@@ -40,19 +38,15 @@ pub fn run(
     Arguments { input, sort, limit, syntax, scope }: &Arguments,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (mut leaders, mut caveats) = (Leaders::default(), Caveats::default());
+    let (syntax, mut samples) = (&input.syntax(*syntax)?, ProcessSamples::default());
     let events = scope.read(input, |item, admitted| {
-        match item.event.record().filter(|_| admitted) {
-            Some((RecordKind::Processes, data)) => leaders.take(&data, item.event.time, item.meta),
-            Some((kind, data)) => caveats.note(kind, &data),
-            None => {}
+        if admitted {
+            samples.take(item);
         }
         Ok(())
     })?;
-    ensure!(
-        !leaders.0.is_empty(),
-        "the trace has no samples of processes here; record with sample_processes => 1000 (--sample-processes 1s)"
-    );
+    let ProcessSamples { mut leaders, mut caveats } = samples;
+    ensure!(!leaders.0.is_empty(), samples::NO_PROCESSES);
     let (metas, scope) = (events.metas(), scope.scope());
     for meta in &metas {
         caveats.conclude(meta);

@@ -2,27 +2,18 @@
 
 use anyhow::Result;
 use ferrotrace_analysis::requests::Requests;
+use ferrotrace_format::Records;
 use ferrotrace_views::requests::Named;
 use ferrotrace_views::{Item, Syntax};
 
-use crate::input::{Events, Input, Next};
+use crate::input::{Events, Next};
 
 /// What [`read`] comes across.
 pub enum Found<'a> {
-    /// With the node whose pids are written without its name.
-    Request(Named, &'a str),
+    /// With the node whose pids are written without its name, and the records of its first trace.
+    Request(Named, &'a str, &'a Records),
     /// Any event, as it goes by.
     Event(&'a Item<'a>),
-}
-
-/// Whether any of the traces follows requests. A pipe cannot be asked, as it can be read only once.
-pub fn are_followed(input: &Input) -> Result<bool> {
-    if !input.files.iter().all(|path| path.is_file()) {
-        return Ok(false);
-    }
-    let mut events = input.quiet().open(false, false)?;
-    events.next()?;
-    Ok(events.metas().iter().any(|meta| meta.follows))
 }
 
 /// Shows `take` each request as it ends.
@@ -50,7 +41,14 @@ pub fn read(
             requests.expect(&events.metas());
         }
         for request in requests.ready.drain(..) {
-            take(Found::Request(Named::new(request, &events.metas(), syntax), events.home()))?;
+            let metas = events.metas();
+            let first =
+                metas.iter().find(|meta| meta.identity == request.trace).unwrap_or(&metas[0]);
+            take(Found::Request(
+                Named::new(request, &metas, syntax),
+                events.home(),
+                &first.records,
+            ))?;
         }
     }
     Ok(events)

@@ -44,15 +44,16 @@ pub struct Arguments {
     /// Read the CPU samples, even where the trace has timed calls
     #[arg(long)]
     samples: bool,
-    /// How to write names
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write names [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
     #[command(flatten)]
     scope: ScopeFlags,
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let Arguments { input, by, callers, sort, limit, samples, syntax, scope } = arguments;
+    let syntax = &input.syntax(*syntax)?;
     let by = if callers.is_empty() { *by } else { By::Edge };
     let (mut replay, events) = scope.replay(input, Profile::new(by), |_| Ok(()))?;
     let metas = events.metas();

@@ -229,6 +229,11 @@ impl BlockWriter {
         self.symbols.iter().filter(|entry| entry.name == 0).map(|entry| entry.module)
     }
 
+    /// The modules of the functions that the block names. One can come more than once.
+    pub fn modules(&self) -> impl Iterator<Item = Word> {
+        self.symbols.iter().filter(|entry| entry.name != 0).map(|entry| entry.module)
+    }
+
     /// Zero is no tracee. A time before the last event's is moved up to it.
     #[inline(always)]
     fn head(&mut self, first: u8, tracee: Word, time: i64) {

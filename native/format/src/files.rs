@@ -9,6 +9,9 @@ use crate::meta::Meta;
 use crate::reader::{Problem, ReadError, Step};
 use crate::series::{Series, identify};
 
+/// How many bytes of a trace are searched in advance for the definitions of records.
+const RECORDS_LOOKAHEAD: u64 = 32 << 20;
+
 /// A file that cannot be read at all.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -167,12 +170,18 @@ impl Files {
     pub fn skim_atoms(paths: &[PathBuf], mut visit: impl FnMut(&str)) -> Result<(), FileError> {
         let regular: Vec<_> = paths.iter().filter(|path| path.is_file()).cloned().collect();
         for (mut series, _) in Files::open(&regular, false)?.series {
-            loop {
-                match series.reader.skim(&mut visit).map_err(|error| series.error(error))? {
-                    Step::NeedInput => drop(series.supply().map_err(|error| series.error(error))?),
-                    Step::End => break,
-                    Step::Event | Step::Problem(_) => {}
-                }
+            series.skim(u64::MAX, &mut visit)?;
+        }
+        Ok(())
+    }
+
+    /// A record's definition can come some seconds after its first use. This looks ahead for those,
+    /// so that even the first events have field names. Call it before the first event.
+    pub fn look_for_records(&mut self) -> Result<(), FileError> {
+        for (series, _) in &mut self.series {
+            if let Some(mut ahead) = series.again() {
+                ahead.skim(RECORDS_LOOKAHEAD, &mut |_| {})?;
+                series.reader.meta_mut().records = ahead.reader.meta().records.clone();
             }
         }
         Ok(())

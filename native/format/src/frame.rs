@@ -33,12 +33,14 @@ pub enum FrameKind {
     Window = 8,
     /// Where the parts of a ring file stand.
     Ring = 9,
+    /// Definitions of Erlang records.
+    Records = 10,
 }
 
 impl FrameKind {
     fn from_code(code: u8) -> Option<Self> {
         use FrameKind::*;
-        [Header, Block, Watermark, Clock, Names, Totals, End, Window, Ring]
+        [Header, Block, Watermark, Clock, Names, Totals, End, Window, Ring, Records]
             .into_iter()
             .find(|&kind| kind as u8 == code)
     }

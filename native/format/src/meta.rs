@@ -8,6 +8,7 @@ use bincode::config::{Config, standard};
 use crate::bytes::{Input, Malformed, Result};
 use crate::external;
 use crate::frame::{Frame, FrameKind};
+use crate::records::{Definition, Records};
 use crate::term::{Id, Term};
 
 /// Text by key. Readers ignore keys that they do not know.
@@ -57,6 +58,8 @@ pub struct Meta {
     pub call_tree: bool,
     /// Whether the header has `follow`.
     pub follows: bool,
+    /// The definitions so far, and those that [`crate::Files::look_for_records`] has found.
+    pub records: Records,
     names: HashMap<Arc<Id>, Keyed>,
 }
 
@@ -75,6 +78,11 @@ impl Meta {
             FrameKind::End => self.end = Some(decode(payload)?),
             FrameKind::Totals => self.totals = decode(payload)?,
             FrameKind::Names => self.learn(decode(payload)?)?,
+            FrameKind::Records => {
+                decode::<Vec<Definition>>(payload)?
+                    .into_iter()
+                    .for_each(|one| self.records.define(one));
+            }
             FrameKind::Clock => {
                 let [monotonic, wall] = Input(payload).times()?;
                 let offset = wall.checked_sub(monotonic).ok_or(Malformed)?;
@@ -108,6 +116,20 @@ impl Meta {
     /// What is known of a process: its registered `name`, its `label`, or its `initial_call`.
     pub fn process(&self, id: &Id, key: &str) -> Option<&str> {
         self.names.get(id)?.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn description(&self, id: &Id) -> Option<&Keyed> {
+        self.names.get(id)
+    }
+
+    pub(crate) fn described(&self) -> impl Iterator<Item = &Arc<Id>> {
+        self.names.keys()
+    }
+
+    /// Whether the trace was made from Elixir, or from outside on a node that runs Elixir.
+    pub fn is_elixir(&self) -> bool {
+        let has = |key: &str, text| self.header.get(key).is_some_and(|value| value.contains(text));
+        has("language", "elixir") || has("options", "syntax => elixir")
     }
 
     /// The monotonic time at which the trace began.

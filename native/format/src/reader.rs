@@ -94,6 +94,10 @@ impl Reader {
         &self.meta
     }
 
+    pub(crate) fn meta_mut(&mut self) -> &mut Meta {
+        &mut self.meta
+    }
+
     /// The event that the last [`Step::Event`] announced.
     #[inline]
     pub fn event(&self) -> Option<Event<'_>> {

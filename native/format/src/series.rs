@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::FileError;
 use crate::frame::{HEAD_BYTES, Head};
-use crate::reader::Reader;
+use crate::reader::{Reader, Step};
 use crate::ring_layout::{SLOT_BYTES, Unrolled, recognise};
 
 /// A ring file is read whole.
@@ -75,6 +75,24 @@ impl Series {
     pub fn new(paths: Vec<PathBuf>, follow: bool) -> Self {
         let (reader, path, later) = (Reader::default(), PathBuf::new(), paths.into());
         Series { reader, path, source: None, later, follow, bytes_read: 0 }
+    }
+
+    /// A second series of the files that are still to be read, if they are all regular ones.
+    pub fn again(&self) -> Option<Self> {
+        let are_regular = !self.later.is_empty() && self.later.iter().all(|path| path.is_file());
+        are_regular.then(|| Series::new(self.later.clone().into(), false))
+    }
+
+    /// Reads on for about so many bytes without giving events, and shows `visit` the blocks' atoms.
+    pub fn skim(&mut self, most: u64, visit: &mut dyn FnMut(&str)) -> Result<(), FileError> {
+        while self.bytes_read < most {
+            match self.reader.skim(visit).map_err(|error| self.error(error))? {
+                Step::NeedInput => drop(self.supply().map_err(|error| self.error(error))?),
+                Step::End => break,
+                Step::Event | Step::Problem(_) => {}
+            }
+        }
+        Ok(())
     }
 
     pub fn error(&self, cause: impl Into<crate::files::Cause>) -> FileError {

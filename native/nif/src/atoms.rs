@@ -28,6 +28,8 @@ rustler::atoms! {
     msg,
     newer_version,
     no_ring,
+    none,
+    bad_regex,
     normal,
     not_a_trace,
     ok,

@@ -19,7 +19,7 @@ use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
 use crate::event::Event;
 use crate::record::REGISTRY;
-use crate::term::{Env, Term};
+use crate::term::{Env, Term, is_normal_scheduler};
 use crate::{atoms, following, forward, record, spared};
 
 /// What a tracer says to an event.
@@ -87,7 +87,12 @@ extern "C" fn ask_receiver<'a>(env: Env<'a>, &[tag, state, tracee]: &[Term<'a>; 
 fn answer(tag: Term, tracee: Term, ask: impl FnOnce() -> Answer) -> ErlNifTerm {
     match catch_unwind(AssertUnwindSafe(ask)).unwrap_or(Answer::Discard) {
         Answer::Trace => prepared(&TRACE),
-        Answer::Gone if tag.is(atoms::trace_status()) && !spared::contains(tracee) => {
+        // The VM aborts if it has to free the `seq_trace` tracer on a dirty scheduler.
+        Answer::Gone
+            if tag.is(atoms::trace_status())
+                && is_normal_scheduler()
+                && !spared::contains(tracee) =>
+        {
             atoms::remove().as_c_arg()
         }
         Answer::Gone | Answer::Discard => atoms::discard().as_c_arg(),

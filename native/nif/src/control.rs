@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferrotrace_format::Word;
+use ferrotrace_format::{Definition, Word};
 use ferrotrace_recorder::{Cost, Counted, MeterReading, OpenError, Reason, Recorder, Row, Saved};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
@@ -232,6 +232,19 @@ pub fn tracee(term: Term) -> Word {
 #[rustler::nif]
 fn recorder_describe(handle: Handle, process: Term, known: Vec<(String, String)>) -> Atom {
     handle.recorder().describe(tracee(process), known.into_iter().collect());
+    atoms::ok()
+}
+
+#[rustler::nif]
+fn recorder_new_modules(handle: Handle) -> Vec<Known> {
+    handle.recorder().take_new_modules().into_iter().map(Known).collect()
+}
+
+#[rustler::nif]
+fn recorder_define(handle: Handle, name: Atom, definition: Definition) -> Atom {
+    if let Some(name) = term::Term::from(name).atom() {
+        handle.recorder().define(name, definition);
+    }
     atoms::ok()
 }
 

@@ -6,67 +6,24 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use ferrotrace_analysis::requests::Requests;
-use ferrotrace_analysis::{Calls, Lookahead, Only, Placement};
-use ferrotrace_format::{Event, Id, Kind, Malformed, Meta, Parts, RecordKind, Term, external};
+use ferrotrace_analysis::{Calls, Lookahead, Node, Only, Placement, Replay, Trees};
+use ferrotrace_format::{Event, Id, Kind, Malformed, Meta, Parts, Records, Term, external};
 use ferrotrace_views::requests::Named;
-use ferrotrace_views::{Colour, Layout, Line, Painter, Records, Structs, Syntax, Wording, Writer};
-use rustler::{Error, NifMap, NifResult, NifTaggedEnum};
+use ferrotrace_views::{Inspection, Line, Preferences, Structs, WHOLE, Wording, Writer};
+use rustler::NifTaggedEnum;
+
+use crate::style::{Choices, Shown, Style, TextFilter};
 
 /// Past this many modules, no more are asked for their records.
 const MAX_MODULES: usize = 4000;
-
-/// How to print, as `ferrotrace_lines:style()` has it.
-#[derive(NifMap, Clone, Copy)]
-#[rustler(decode)]
-pub struct Style {
-    elixir: bool,
-    tree: bool,
-    width: usize,
-    colour: bool,
-    unicode: bool,
-}
-
-impl Style {
-    fn wording(self, node: &str) -> Wording<'_> {
-        let syntax = if self.elixir { Syntax::Elixir } else { Syntax::Erlang };
-        Wording::new(syntax, node, self.width, self.tree)
-    }
-
-    /// A row of a request has a message and its answer, and notes beside them.
-    fn for_requests(self) -> Self {
-        Style { width: self.width.div_ceil(3), ..self }
-    }
-
-    fn layout(self) -> Layout<'static> {
-        let painter = Painter { colour: self.colour, unicode: self.unicode };
-        Layout { painter, utc_offset: &utc_offset }
-    }
-}
-
-/// The seconds by which local time is ahead of UTC at a wall time.
-fn utc_offset(wall: i64) -> i64 {
-    let (seconds, mut local) = (wall.div_euclid(1_000_000_000), MaybeUninit::<libc::tm>::uninit());
-    // SAFETY: both pointers are valid for the call. It gives null, or else `local` once it has
-    // filled that.
-    let local = unsafe { libc::localtime_r(&seconds, local.as_mut_ptr()).as_ref() };
-    local.map_or(0, |local| local.tm_gmtoff)
-}
-
-/// Which events are printed.
-#[derive(NifTaggedEnum, Clone, Copy)]
-#[rustler(decode)]
-pub enum Shown {
-    All,
-    SlowerThan(i64),
-    Exceptions,
-}
+/// What a row of a tree counts for in a batch.
+const ROW_BYTES: usize = 100;
 
 enum Question {
-    Struct(Term),
+    Inspect(Term),
     Records(Arc<str>),
     Name(Arc<Id>),
 }
@@ -75,8 +32,10 @@ enum Question {
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 pub enum Answer {
-    /// A struct's text, or a process's name.
+    /// A term's text, or a process's name.
     Text(String),
+    /// The struct is too long, and hides no field.
+    ByFields,
     /// Each record's name and fields.
     Records(Vec<(String, Vec<String>)>),
     Unknown,
@@ -86,6 +45,7 @@ pub enum Answer {
 enum Pending {
     Event(Box<PendingEvent>),
     Request(Box<Named>),
+    Tree(Box<Node>),
 }
 
 struct PendingEvent {
@@ -94,23 +54,32 @@ struct PendingEvent {
     kind: Kind,
     tracee: Option<Arc<Id>>,
     name: Option<String>,
-    /// The module of the function that the event is about.
-    module: Option<Arc<str>>,
     parts: Parts,
     placement: Placement,
 }
 
+/// What puts events in their places.
+enum Arrangement {
+    Lines(Box<Calls>),
+    Trees(Box<Replay<Trees>>),
+}
+
 pub struct Printing {
     style: Style,
+    preferences: Preferences,
+    filter: TextFilter,
     only: Option<Only>,
-    calls: Calls,
+    arrangement: Arrangement,
     /// With `tree`, a trace that follows requests is shown as those.
     pub requests: Requests,
     /// Whether the events are happening now, so that the node knows its processes' names.
     is_live: bool,
     /// The node whose pids are written without its name. It is known from the first event on.
     pub home: Option<String>,
+    /// Those of the traces, and those that the node was asked for.
     records: Records,
+    /// How many records each trace had when they were last taken from it.
+    taken_records: HashMap<u64, usize>,
     asked_modules: HashSet<Arc<str>>,
     /// The rest is about the latest batch.
     asked_names: HashSet<Arc<Id>>,
@@ -119,119 +88,164 @@ pub struct Printing {
 }
 
 impl Printing {
-    pub fn new(style: Style, shown: Shown, lookahead: Lookahead, is_live: bool) -> Self {
-        let only = match shown {
-            Shown::All => None,
-            Shown::SlowerThan(limit) => Some(Only::SlowerThan(limit)),
-            Shown::Exceptions => Some(Only::Exceptions),
+    /// The error is a pattern that is no regular expression.
+    pub fn new(
+        (style, choices): (Style, Choices),
+        shown: Shown,
+        lookahead: Lookahead,
+        is_live: bool,
+    ) -> Result<Self, String> {
+        let only = shown.only();
+        let arrangement = if style.draws_trees {
+            let limit = if let Some(Only::SlowerThan(limit)) = only { Some(limit) } else { None };
+            Arrangement::Trees(Replay::new(Trees::new(limit), lookahead).into())
+        } else {
+            Arrangement::Lines(Calls::new(only, lookahead).into())
         };
-        Printing {
+        Ok(Printing {
             style,
+            preferences: choices.preferences(),
+            filter: choices.filter()?,
             only,
-            calls: Calls::new(only, lookahead),
+            arrangement,
             requests: Requests::default(),
             is_live,
             home: None,
             records: Records::default(),
+            taken_records: HashMap::new(),
             asked_modules: HashSet::new(),
             asked_names: HashSet::new(),
             questions: Vec::new(),
             pending: Vec::new(),
-        }
+        })
     }
 
-    /// Adds an event to the batch. False if it is not shown.
+    fn wording(&self) -> Wording<'_> {
+        let wording = self.style.wording(self.home.as_deref().unwrap_or_default());
+        wording.with_records(&self.records).with_preferences(&self.preferences)
+    }
+
+    fn admits(&self, event: &Event, placement: &Placement) -> bool {
+        let wording = Wording { room: WHOLE, ..self.wording() };
+        let text = |parts| wording.event(event.kind, &parts, placement).0;
+        self.filter.admits(|| event.parts().map(text).unwrap_or_default())
+    }
+
+    /// Adds an event to the batch. False if it has no line of its own.
     pub fn take(&mut self, event: &Event, meta: &Meta) -> Result<bool, Malformed> {
-        if self.style.tree && meta.follows {
+        self.learn_records(event, meta);
+        let is_request = self.style.tree && meta.follows;
+        if is_request {
             self.requests.take(event, meta);
             if !event.record().is_some_and(|(kind, _)| kind.is_context()) {
                 return Ok(false);
             }
         }
-        let placement = self.calls.place(event, meta);
-        let is_indentation = self.style.tree && event.kind == Kind::ReturnTo;
-        let Some(placement) = placement.filter(|_| !is_indentation) else { return Ok(false) };
-        let pending = PendingEvent {
-            time: event.time,
-            wall_time: meta.offset.map(|offset| event.time.saturating_add(offset)),
-            kind: event.kind,
-            tracee: event.tracee.cloned(),
-            name: event.tracee.and_then(|id| meta.process(id, "name")).map(String::from),
-            module: event.function().map(|function| function.module.clone()),
-            parts: event.parts()?,
-            placement,
+        let is_chosen = self.style.draws_trees && self.admits(event, &Placement::default());
+        let placement = match &mut self.arrangement {
+            _ if is_request => Some(Placement::default()),
+            Arrangement::Lines(calls) => calls.place(event, meta),
+            Arrangement::Trees(replay) => {
+                replay.observer.choose(is_chosen);
+                replay.take(event, meta);
+                None
+            }
         };
-        self.ask_about(&pending);
-        self.pending.push(Pending::Event(pending.into()));
-        Ok(true)
-    }
-
-    /// Adds the requests that are finished to the batch, and says how many steps they have.
-    pub fn take_requests(&mut self, metas: &[&Meta]) -> usize {
-        let (only, mut steps) = (self.only, 0);
-        for request in
-            std::mem::take(&mut self.requests.ready).into_iter().filter(|one| one.passes(only))
-        {
-            let named = Named::new(request, metas, self.style.wording("").writer.syntax);
-            let layout = self.style.layout();
-            self.ask_about_terms(
-                Some(&named.request.function.module),
-                self.style.for_requests(),
-                |wording| {
-                    layout.request(wording, &named);
-                },
-            );
-            steps += named.request.steps.len();
-            self.pending.push(Pending::Request(named.into()));
-        }
-        steps
-    }
-
-    fn ask_about(&mut self, event: &PendingEvent) {
-        if let Some(tracee) = &event.tracee
+        let is_indentation = self.style.tree && event.kind == Kind::ReturnTo;
+        let is_shown = |placement: &Placement| !is_indentation && self.admits(event, placement);
+        let Some(placement) = placement.filter(is_shown) else { return Ok(false) };
+        if let Some(tracee) = event.tracee
             && self.is_live
             && self.asked_names.insert(tracee.clone())
         {
             self.questions.push(Question::Name(tracee.clone()));
         }
-        self.ask_about_terms(event.module.as_ref(), self.style, |wording| {
-            wording.event(event.kind, &event.parts, &event.placement);
-        });
+        self.add(Pending::Event(Box::new(PendingEvent {
+            time: event.time,
+            wall_time: meta.offset.map(|offset| event.time.saturating_add(offset)),
+            kind: event.kind,
+            tracee: event.tracee.cloned(),
+            name: event.tracee.and_then(|id| meta.process(id, "name")).map(String::from),
+            parts: event.parts()?,
+            placement,
+        })));
+        Ok(true)
     }
 
-    /// `word` puts the terms into words, and `module` is where their records are looked for.
-    fn ask_about_terms(&mut self, module: Option<&Arc<str>>, style: Style, word: impl Fn(Wording)) {
-        if style.elixir {
-            self.ask_about_structs(style, word);
-        } else if let Some(module) = module
+    /// A trace that has no definitions is from an earlier release, or is live and has just begun.
+    fn learn_records(&mut self, event: &Event, meta: &Meta) {
+        let count = meta.records.count();
+        if count > 0 && self.taken_records.insert(meta.identity, count) != Some(count) {
+            meta.records.definitions().into_iter().for_each(|one| self.records.define(one));
+        }
+        if let Some(function) = event.function().filter(|_| count == 0 || self.is_live)
+            && !self.style.elixir
             && self.asked_modules.len() < MAX_MODULES
-            && self.asked_modules.insert(module.clone())
+            && self.asked_modules.insert(function.module.clone())
         {
-            self.questions.push(Question::Records(module.clone()));
+            self.questions.push(Question::Records(function.module.clone()));
         }
     }
 
-    /// Words the terms once with no answers, to find the structs that are within the width.
-    fn ask_about_structs(&mut self, style: Style, word: impl Fn(Wording)) {
-        let found = RefCell::new(Vec::new());
-        let note = |term: &Term| {
-            if !found.borrow().contains(term) {
-                found.borrow_mut().push(term.clone());
-            }
-            None
-        };
-        let mut wording = style.wording("");
-        wording.writer.structs = Structs::Inspected(&note);
-        word(wording);
-        self.questions.extend(found.take().into_iter().map(Question::Struct));
+    /// Whether [`Self::take_whole`] has anything to take.
+    pub fn has_whole(&self) -> bool {
+        !self.requests.ready.is_empty()
+            || matches!(&self.arrangement, Arrangement::Trees(replay) if !replay.observer.ready.is_empty())
     }
 
-    /// The batch's questions, as `{inspect, Struct}`, `{records, Module}` and `{name, Pid}`.
+    /// Makes every request and tree whole, as far as it has come.
+    pub fn finish(&mut self, metas: &[&Meta]) {
+        self.requests.finish();
+        if let Arrangement::Trees(replay) = &mut self.arrangement {
+            replay.finish(metas.iter().copied());
+        }
+    }
+
+    /// Adds the requests and trees that are whole to the batch, and gives roughly their size.
+    pub fn take_whole(&mut self, metas: &[&Meta]) -> usize {
+        let mut rows = 0;
+        for request in std::mem::take(&mut self.requests.ready) {
+            let named = Named::new(request, metas, self.wording().writer.syntax);
+            let text =
+                || self.style.layout().request(Wording { room: WHOLE, ..self.wording() }, &named);
+            if named.request.passes(self.only) && self.filter.admits(text) {
+                rows += named.request.steps.len();
+                self.add(Pending::Request(named.into()));
+            }
+        }
+        if let Arrangement::Trees(replay) = &mut self.arrangement {
+            for root in std::mem::take(&mut replay.observer.ready) {
+                if self.only != Some(Only::Exceptions) || root.is_record() || root.has_exception() {
+                    rows += 1 + root.children.len();
+                    self.add(Pending::Tree(root.into()));
+                }
+            }
+        }
+        rows * ROW_BYTES
+    }
+
+    /// Words it once with no answers, to find the terms that `Inspect` has to write.
+    fn add(&mut self, pending: Pending) {
+        if self.style.has_inspect {
+            let found = RefCell::new(Vec::new());
+            let note = |term: &Term| {
+                if !found.borrow().contains(term) {
+                    found.borrow_mut().push(term.clone());
+                }
+                Inspection::Hidden
+            };
+            self.text(&pending, &note, &HashMap::new());
+            self.questions.extend(found.take().into_iter().map(Question::Inspect));
+        }
+        self.pending.push(pending);
+    }
+
+    /// The batch's questions, as `{inspect, Term}`, `{records, Module}` and `{name, Pid}`.
     pub fn questions(&self) -> impl Iterator<Item = Term> {
         let writer = self.style.wording("").writer;
         self.questions.iter().map(move |question| {
             let (tag, subject) = match question {
-                Question::Struct(term) => {
+                Question::Inspect(term) => {
                     ("inspect", writer.with_worded_cuts(term, self.style.width))
                 }
                 Question::Records(module) => ("records", Term::Binary(module.as_bytes().into())),
@@ -243,54 +257,67 @@ impl Printing {
 
     /// The batch's lines, each with its event's time unless it is one of Ferrotrace's own records.
     pub fn lines(&mut self, answers: Vec<Answer>) -> Vec<(String, Option<i64>)> {
-        let (mut structs, mut names) = (HashMap::new(), HashMap::new());
+        let (mut inspections, mut names) = (HashMap::new(), HashMap::new());
         for (question, answer) in self.questions.drain(..).zip(answers) {
             match (question, answer) {
-                (Question::Struct(term), Answer::Text(text)) => {
-                    _ = structs.insert(key(&term), text)
+                (Question::Inspect(term), Answer::Text(text)) => {
+                    inspections.insert(key(&term), Inspection::Text(text));
+                }
+                (Question::Inspect(term), Answer::ByFields) => {
+                    inspections.insert(key(&term), Inspection::ByFields);
                 }
                 (Question::Name(id), Answer::Text(name)) => _ = names.insert(id, name),
                 (Question::Records(module), Answer::Records(records)) => {
                     for (name, fields) in records {
-                        self.records.define(&module, name, fields);
+                        self.records.define((module.to_string(), name, fields));
                     }
                 }
                 _ => {}
             }
         }
         self.asked_names.clear();
-        let inspected = |term: &Term| structs.get(&key(term)).cloned();
-        let wording = self.style.wording(self.home.as_deref().unwrap_or_default());
-        let line = |pending: Pending| {
-            let module = match &pending {
-                Pending::Event(event) => event.module.as_deref().unwrap_or_default(),
-                Pending::Request(named) => &named.request.function.module,
-            };
-            let writer = if self.style.elixir {
-                Writer { structs: Structs::Inspected(&inspected), ..wording.writer }
-            } else {
-                Writer { records: Some((&self.records, module)), ..wording.writer }
-            };
-            let event = match &pending {
-                Pending::Event(event) => event,
-                Pending::Request(named) => {
-                    let wording =
-                        Wording { writer, room: self.style.for_requests().width, ..wording };
-                    return (
-                        self.style.layout().request(wording, named),
-                        Some(named.request.entry().start),
-                    );
-                }
-            };
-            let PendingEvent { wall_time, kind, parts, placement, .. } = &**event;
-            let tracee = event.tracee.as_deref();
-            let name =
-                tracee.and_then(|id| names.get(id)).or(event.name.as_ref()).map(|name| &**name);
-            let line = Line { wall_time: *wall_time, kind: *kind, tracee, name, parts, placement };
-            let text = self.style.layout().line(Wording { writer, ..wording }, &line);
-            (text, (*kind != Kind::Record).then_some(event.time))
+        let inspected =
+            |term: &Term| inspections.get(&key(term)).cloned().unwrap_or(Inspection::Hidden);
+        let line = |pending: &Pending| (self.text(pending, &inspected, &names), pending.time());
+        let all = Vec::from_iter(self.pending.iter().map(line));
+        self.pending.clear();
+        all
+    }
+
+    fn text(
+        &self,
+        pending: &Pending,
+        inspect: &dyn Fn(&Term) -> Inspection,
+        names: &HashMap<Arc<Id>, String>,
+    ) -> String {
+        let structs = match self.style {
+            Style { has_inspect: false, .. } => Structs::ByFields,
+            Style { inspects_all, .. } => Structs::Inspected { inspect, is_for_all: inspects_all },
         };
-        self.pending.drain(..).map(line).collect()
+        let (layout, plain) = (self.style.layout(), self.wording());
+        let wording = Wording { writer: Writer { structs, ..plain.writer }, ..plain };
+        match pending {
+            Pending::Request(named) => layout.request(wording, named),
+            Pending::Tree(root) => layout.tree(wording, root),
+            Pending::Event(event) => {
+                let PendingEvent { wall_time, kind, parts, placement, .. } = &**event;
+                let tracee = event.tracee.as_deref();
+                let name = tracee.and_then(|id| names.get(id)).or(event.name.as_ref());
+                let (wall_time, kind, name) = (*wall_time, *kind, name.map(String::as_str));
+                layout.line(wording, &Line { wall_time, kind, tracee, name, parts, placement })
+            }
+        }
+    }
+}
+
+impl Pending {
+    /// One of Ferrotrace's own records has none.
+    fn time(&self) -> Option<i64> {
+        match self {
+            Pending::Event(event) => (event.kind != Kind::Record).then_some(event.time),
+            Pending::Request(named) => Some(named.request.entry().start),
+            Pending::Tree(root) => (!root.is_record()).then_some(root.start),
+        }
     }
 }
 
@@ -299,42 +326,4 @@ fn key(term: &Term) -> Vec<u8> {
     let mut bytes = Vec::new();
     external::write(term, &mut bytes);
     bytes
-}
-
-/// A line that is not an event's.
-#[derive(NifTaggedEnum)]
-#[rustler(decode)]
-enum Remark<'a> {
-    Notice(String),
-    Plain(String),
-    /// A function or a tag, and how often it came.
-    Total(rustler::Term<'a>, u64),
-    /// The kind and data of one of Ferrotrace's own records.
-    Record(rustler::Term<'a>, rustler::Term<'a>),
-}
-
-#[rustler::nif]
-fn word_remark(remark: Remark, style: Style) -> NifResult<String> {
-    let (layout, wording) = (style.layout(), style.wording(""));
-    Ok(match remark {
-        Remark::Notice(text) => layout.notice(&text),
-        Remark::Plain(text) => layout.whole_line(Colour::Plain, &text),
-        Remark::Total(counted, count) => {
-            let name = match recorded(counted)? {
-                Term::Atom(tag) => tag.to_string(),
-                function => wording.function(&function),
-            };
-            layout.whole_line(Colour::Plain, &format!("{count:>12} {name}"))
-        }
-        Remark::Record(kind, data) => {
-            let kind = RecordKind::from_name(&kind.atom_to_string()?).ok_or(Error::BadArg)?;
-            let text = wording.record_text(kind, &recorded(data)?).ok_or(Error::BadArg)?;
-            layout.whole_line(Colour::Plain, &text)
-        }
-    })
-}
-
-/// A small term of Ferrotrace's own making, as a reader would give it.
-fn recorded(term: rustler::Term) -> NifResult<Term> {
-    external::parse_whole(&term.to_binary()[1..]).or(Err(Error::BadArg))
 }

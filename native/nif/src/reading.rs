@@ -7,14 +7,17 @@ use std::sync::{Arc, Mutex};
 use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{Lookahead, Profile, Replay};
 use ferrotrace_format::{Event, Kind, Malformed, Meta, Problem, Step};
+use ferrotrace_views::Item;
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
 
 use crate::atoms;
 use crate::batch::{self, Builder, Encoded, TablesFull};
-use crate::printing::{Answer, Printing, Shown, Style};
+use crate::digests::{Digest, Wanted};
+use crate::printing::{Answer, Printing};
 use crate::profiling::Report;
 use crate::resource::Resource;
 use crate::source::{Origin, Source, failure};
+use crate::style::{Choices, Shown, Style};
 
 /// A batch ends at this many terms or bytes, or after this many events that were not shown.
 const BATCH_TERMS: usize = 1000;
@@ -22,18 +25,19 @@ const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 100_000;
 /// So many events of a run that is only added up take about as long as one step.
 const RUN_STEP: usize = 16;
-/// What a step of a request counts for in a batch.
-const STEP_BYTES: usize = 100;
 const MAX_PROBLEMS: usize = 20;
 
-/// What a reader gives: events as they are, requests, lines to print, or only a profile at the end.
+/// What a reader gives: events as they are, requests, lines to print, or only a profile or another
+/// digest at the end.
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 enum View {
     Plain,
     Requests,
-    Lines(Style, Shown),
+    Lines(Style, Choices, Shown),
     Profile(Report),
+    /// With whether it is in Elixir's syntax.
+    Digest(Wanted, bool),
 }
 
 enum Fold {
@@ -42,11 +46,14 @@ enum Fold {
     Requests(Box<Requests>, Vec<Encoded>),
     Lines(Box<Printing>),
     Profile(Box<Replay<Profile>>, Report),
+    Digest(Box<Digest>),
 }
 
 struct Reading {
     source: Source,
     fold: Fold,
+    /// It is known from the first event on.
+    origin: Option<ferrotrace_views::Origin>,
     builder: Builder,
     events: u64,
     dropped: u64,
@@ -119,7 +126,7 @@ fn reader_lines<'a>(
 ) -> NifResult<Term<'a>> {
     with_reading((env, handle, 0), |reading| match &mut reading.fold {
         Fold::Lines(printing) => Ok(printing.lines(answers)),
-        Fold::Plain(_) | Fold::Requests(..) | Fold::Profile(..) => Ok(Vec::new()),
+        _ => Ok(Vec::new()),
     })
 }
 
@@ -138,25 +145,32 @@ impl Reading {
     ) -> Result<Self, Term<'a>> {
         let (paths, failed) = (origin.paths(), |error| failure(env, error));
         // Events are refused before the first is given, and not halfway.
-        if !matches!(view, View::Profile(_))
+        if !matches!(view, View::Profile(_) | View::Digest(..))
             && !batch::atoms_fit(env, &paths, atom_room).map_err(failed)?
         {
             return Err(TablesFull.error(env));
         }
         let lookahead = || Lookahead::of(&paths).map_err(failed);
+        let is_live = matches!(origin, Origin::Live(..));
+        let mut source = origin.open(env)?;
         let fold = match view {
             View::Plain => Fold::Plain(Vec::new()),
             View::Requests => Fold::Requests(Box::default(), Vec::new()),
-            View::Lines(style, shown) => {
-                let is_live = matches!(origin, Origin::Live(..));
-                Fold::Lines(Printing::new(style, shown, lookahead()?, is_live).into())
+            View::Lines(style, choices, shown) => {
+                source.look_for_records().map_err(failed)?;
+                let printing = Printing::new((style, choices), shown, lookahead()?, is_live);
+                let refusal = |pattern| env.error_tuple((atoms::bad_regex(), pattern));
+                Fold::Lines(printing.map_err(refusal)?.into())
+            }
+            View::Digest(wanted, is_elixir) => {
+                Fold::Digest(Digest::new(wanted, is_elixir, lookahead()?).into())
             }
             View::Profile(report) => {
                 Fold::Profile(Replay::new(report.profile(), lookahead()?).into(), report)
             }
         };
-        let (builder, events, dropped, problems) = Default::default();
-        Ok(Reading { source: origin.open(env)?, fold, builder, events, dropped, problems })
+        let (origin, builder, events, dropped, problems) = Default::default();
+        Ok(Reading { source, fold, origin, builder, events, dropped, problems })
     }
 
     fn batch<'a>(&mut self, env: Env<'a>) -> Result<Batch<'a>, Term<'a>> {
@@ -181,11 +195,16 @@ impl Reading {
                 Step::NeedInput => next = atoms::wait(),
                 Step::End => next = atoms::done(),
             }
-            bytes += self.take_requests(next == atoms::done());
+            bytes += self.take_whole(next == atoms::done());
         }
-        if let (Fold::Profile(replay, report), true) = (&mut self.fold, next == atoms::done()) {
-            let result = report.result(env, replay, &self.source.metas(), &mut self.builder);
-            items.push(result.map_err(|full| full.error(env))?);
+        match &mut self.fold {
+            _ if next != atoms::done() => {}
+            Fold::Profile(replay, report) => {
+                let result = report.result(env, replay, &self.source.metas(), &mut self.builder);
+                items.push(result.map_err(|full| full.error(env))?);
+            }
+            Fold::Digest(digest) => items.push(digest.finish(env, &self.source.metas())?),
+            Fold::Plain(_) | Fold::Requests(..) | Fold::Lines(_) => {}
         }
         let ends = |meta: &Meta| {
             (
@@ -215,29 +234,25 @@ impl Reading {
         taken
     }
 
-    /// Adds the requests that are finished to the batch, and gives roughly their size.
-    fn take_requests(&mut self, is_over: bool) -> usize {
-        let requests = match &mut self.fold {
-            Fold::Requests(requests, _) => requests,
-            Fold::Lines(printing) => &mut printing.requests,
-            Fold::Plain(_) | Fold::Profile(..) => return 0,
-        };
-        if is_over {
-            requests.finish();
-        }
-        if requests.ready.is_empty() {
-            return 0;
-        }
+    /// Adds the requests and trees that are whole to the batch, and gives roughly their size.
+    fn take_whole(&mut self, is_over: bool) -> usize {
         match &mut self.fold {
             Fold::Requests(requests, batch) => {
+                if is_over {
+                    requests.finish();
+                }
                 let first = batch.len();
-                batch.extend(
-                    requests.ready.drain(..).map(|request| Encoded::from(request.to_term())),
-                );
+                batch.extend(requests.ready.drain(..).map(|one| Encoded::from(one.to_term())));
                 batch[first..].iter().map(|encoded| encoded.bytes.len()).sum()
             }
-            Fold::Lines(printing) => STEP_BYTES * printing.take_requests(&self.source.metas()),
-            Fold::Plain(_) | Fold::Profile(..) => 0,
+            Fold::Lines(printing) if is_over || printing.has_whole() => {
+                let metas = self.source.metas();
+                if is_over {
+                    printing.finish(&metas);
+                }
+                printing.take_whole(&metas)
+            }
+            _ => 0,
         }
     }
 
@@ -252,6 +267,9 @@ impl Reading {
         let Some((event, meta)) = self.source.current() else { return Ok(None) };
         self.events += u64::from(event.kind != Kind::Record);
         self.dropped = self.dropped.saturating_add(event.gap().map_or(0, |(count, _)| count));
+        let is_first = self.origin.is_none();
+        let first_origin = || ferrotrace_views::Origin::new(&event, meta, &self.source.metas());
+        let origin = self.origin.get_or_insert_with(first_origin);
         match &mut self.fold {
             Fold::Plain(batch) => {
                 let encoded = Encoded::from(event.to_term()?);
@@ -260,20 +278,22 @@ impl Reading {
                 Ok(Some(size))
             }
             Fold::Requests(requests, _) => {
-                if !requests.is_expecting() {
+                if is_first {
                     requests.expect(&self.source.metas());
                 }
                 requests.take(&event, meta);
                 Ok(None)
             }
             Fold::Lines(printing) => {
-                if printing.home.is_none() {
+                if is_first {
                     printing.requests.expect(&self.source.metas());
-                    printing.home = Some(
-                        ferrotrace_views::Origin::new(&event, meta, &self.source.metas()).home,
-                    );
+                    printing.home = Some(origin.home.clone());
                 }
                 Ok(printing.take(&event, meta)?.then(|| event.size()))
+            }
+            Fold::Digest(digest) => {
+                digest.take(&Item { event, meta, start: origin.start, home: &origin.home });
+                Ok(None)
             }
             Fold::Profile(..) => Ok(None),
         }
@@ -297,7 +317,7 @@ impl Reading {
                     terms.push(built.unwrap_or(atoms::undefined().encode(env)));
                 }
             }
-            Fold::Profile(..) => {}
+            Fold::Profile(..) | Fold::Digest(_) => {}
         }
         Ok(terms)
     }

@@ -61,7 +61,8 @@ pub fn telemetry<'a>(
     let (measurements, rest) = env.cell(rest)?;
     let (metadata, _) = env.cell(rest)?;
     let (mut keys, mut values, mut count) = ([name; MAX_VALUES], [name; MAX_VALUES], 0);
-    let found = lane.host().telemetry_keys.iter().filter_map(|path| look_up(env, metadata, path));
+    let vm = lane.host();
+    let found = vm.telemetry_keys.iter().filter_map(|path| look_up(env, vm, metadata, path));
     for (key, value) in found {
         if count < MAX_VALUES && !keys[..count].contains(&key) {
             (keys[count], values[count]) = (key, value);
@@ -72,14 +73,22 @@ pub fn telemetry<'a>(
         walker.part(name);
         walker.block.map(2);
         walker.block.atom("measurements");
-        walker.part(measurements);
+        walker.data(measurements);
         walker.block.atom("metadata");
         walker.data_map(&keys[..count], &values[..count]);
     });
     Some(())
 }
 
-fn look_up<'a>(env: Env<'a>, metadata: Term<'a>, path: &[Atom]) -> Option<(Term<'a>, Term<'a>)> {
+/// A value that is under a secret key comes with that key, so that it is redacted.
+fn look_up<'a>(
+    env: Env<'a>,
+    vm: &Vm,
+    metadata: Term<'a>,
+    path: &[Atom],
+) -> Option<(Term<'a>, Term<'a>)> {
     let value = path.iter().try_fold(metadata, |map, &key| env.map_get(map, key))?;
-    Some((Term::from(*path.last()?), value))
+    let mut keys = path.iter().map(|&key| Term::from(key));
+    let secret = vm.secrets.as_ref().and_then(|all| keys.clone().find(|&key| all.has(env, key)));
+    Some((secret.or(keys.next_back())?, value))
 }

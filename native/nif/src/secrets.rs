@@ -1,51 +1,49 @@
-//! Tells the keys whose values are redacted. `ferrotrace_secrets` has the list for `common`.
+//! Tells the keys whose values are redacted.
+
+use ferrotrace_format::SecretNames;
 
 use crate::term::{Boxed, Constants, Env, Term};
 
-/// No longer name is taken for one of the common secrets.
-const MAX_NAME: usize = 64;
+/// A longer string is taken for no name.
+const NAME_BYTES: usize = 512;
 
 pub struct Secrets {
+    /// Those that have no name, or one that is not ASCII.
     keys: Constants,
-    /// In lower case, and with no `_` or `-`.
-    endings: Vec<String>,
+    names: SecretNames,
 }
 
 impl Secrets {
     /// `None` if nothing is secret.
-    pub fn new(keys: Vec<Term>, endings: Vec<String>) -> Option<Self> {
-        let is_needed = !keys.is_empty() || !endings.is_empty();
-        is_needed.then(|| Secrets { keys: Constants::new(keys), endings })
+    pub fn new(keys: Vec<Term>, names: SecretNames) -> Option<Self> {
+        let is_needed = !keys.is_empty() || !names.is_empty();
+        is_needed.then(|| Secrets { keys: Constants::new(keys), names })
     }
 
     #[inline(never)]
     pub fn has<'a>(&self, env: Env<'a>, key: Term<'a>) -> bool {
         self.keys.terms().iter().any(|secret| key.is_identical(*secret))
-            || !self.endings.is_empty() && self.has_ending(env, key)
-    }
-
-    fn has_ending<'a>(&self, env: Env<'a>, key: Term<'a>) -> bool {
-        let mut buffer = [0; MAX_NAME + 1];
-        let Some(name) = name(env, key, &mut buffer).filter(|name| name.len() <= MAX_NAME) else {
-            return false;
-        };
-        self.endings.iter().any(|ending| {
-            let mut letters = name.iter().rev().filter(|byte| !b"_-".contains(byte));
-            let is_next = |wanted| letters.next().map(u8::to_ascii_lowercase) == Some(wanted);
-            ending.bytes().rev().all(is_next)
-        })
+            || name(env, key, &mut [0; NAME_BYTES]).is_some_and(|name| self.names.has(name))
     }
 }
 
-/// The bytes of an atom, a binary or a string.
-fn name<'a: 'b, 'b>(env: Env<'a>, key: Term<'a>, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+/// The bytes of an atom, a binary or a string. Only the ASCII among them is sure to be right.
+fn name<'a: 'b, 'b>(
+    env: Env<'a>,
+    key: Term<'a>,
+    buffer: &'b mut [u8; NAME_BYTES],
+) -> Option<&'b [u8]> {
     if key.atom().is_some() {
-        env.atom_name(key, buffer)
+        match env.atom_name(key, buffer).map(<[u8]>::len) {
+            Some(length) => Some(&buffer[..length]),
+            // It is not Latin-1, and the VM's text for it has quotes.
+            None => key.text(NAME_BYTES, buffer).strip_suffix(b"'"),
+        }
     } else if key.is_cell() {
         let (mut length, mut rest) = (0, key);
         while !rest.is_nil() {
             let (character, tail) = env.cell(rest)?;
-            *buffer.get_mut(length)? = character.small()?.try_into().ok()?;
+            *buffer.get_mut(length)? = character.small()?.try_into().unwrap_or(u8::MAX);
             (length, rest) = (length + 1, tail);
         }
         Some(&buffer[..length])
@@ -54,4 +52,11 @@ fn name<'a: 'b, 'b>(env: Env<'a>, key: Term<'a>, buffer: &'b mut [u8]) -> Option
     } else {
         None
     }
+}
+
+/// Whether the term is what follows a key and its value in the iterator of a map.
+pub fn is_iterator<'a>(env: Env<'a>, next: Term<'a>) -> bool {
+    next.is(crate::atoms::none())
+        || env.tuple(next).is_some_and(|items| items.len() == 3)
+        || env.cell(next).is_some_and(|(_, tail)| env.map_size(tail).is_some())
 }

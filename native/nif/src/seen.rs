@@ -191,7 +191,9 @@ impl<'a> Seen<'a> {
         block.begin(self.kind, self.tracee, time, fields);
         Walker::run(self.env, block, vm, |walker| {
             match self.kind {
-                Kind::SeqTrace if vm.requests.is_some() => walker.outline(self.event.tracee),
+                Kind::SeqTrace if vm.requests.is_some() && self.env.is_pid(self.event.tracee) => {
+                    walker.outline(self.event.tracee)
+                }
                 Kind::SeqTrace => walker.data(self.event.tracee),
                 Kind::Other => walker.outline(self.event.tag),
                 _ => {}

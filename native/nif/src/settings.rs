@@ -1,6 +1,6 @@
 //! A recorder's settings, as `ferrotrace_recorder` sends them: checked, defaulted, `nil` for absent.
 
-use ferrotrace_format::Kind;
+use ferrotrace_format::{Kind, SecretNames};
 use ferrotrace_recorder::{
     Condition, Config, Detail, FileConfig, Gate, Rate, Requests, Rotation, Selection, Trigger,
     Wanted,
@@ -11,9 +11,9 @@ use crate::atoms;
 use crate::host::{Test, TriggerTerms, Vm};
 use crate::matcher::Clauses;
 use crate::posix::NativePath;
-use crate::printing::Shown;
 use crate::record::kind_of;
 use crate::secrets::Secrets;
+use crate::style::Shown;
 use crate::term::{self, Constants};
 use crate::walker::SAMPLE_BYTES;
 
@@ -28,7 +28,8 @@ pub struct Settings<'a> {
     buffer: usize,
     max_term_bytes: usize,
     redact: Vec<Term<'a>>,
-    secret_endings: Vec<String>,
+    secret_names: Vec<String>,
+    has_common_secrets: bool,
     suspended: bool,
     max_events: Option<u64>,
     max_rate: Option<(u64, u64)>,
@@ -223,7 +224,10 @@ impl Settings<'_> {
             sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,
             max_term_bytes: self.max_term_bytes.into(),
-            secrets: Secrets::new(keys, self.secret_endings),
+            secrets: Secrets::new(
+                keys,
+                SecretNames::new(self.secret_names, self.has_common_secrets),
+            ),
             triggers: trigger_terms,
             requests: self.follows.map(|shown| Requests::new(shown.into())),
             telemetry_keys: self.telemetry_keys,

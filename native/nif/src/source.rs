@@ -82,6 +82,11 @@ impl Source {
         }
     }
 
+    /// See [`Files::look_for_records`]. A ring has its definitions first.
+    pub fn look_for_records(&mut self) -> Result<(), FileError> {
+        if let Source::Files(files) = self { files.look_for_records() } else { Ok(()) }
+    }
+
     pub fn current(&self) -> Option<(Event<'_>, &Meta)> {
         match self {
             Source::Files(files) => files.event().zip(files.meta()),

@@ -13,7 +13,7 @@ use once_cell::sync::OnceCell;
 use crate::fun_names;
 use crate::host::Vm;
 use crate::node::Node;
-use crate::secrets::Secrets;
+use crate::secrets::{self, Secrets};
 use crate::term::heap::Direct;
 use crate::term::{self, Boxed, Constants, Env, Term};
 
@@ -210,10 +210,8 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline(never)]
     fn tuple(&mut self, items: &[Term<'a>], depth: usize) {
         self.block.tuple(items.len());
-        if let &[key, _] = items
-            && self.is_secret(key)
-        {
-            return self.secret(key, depth);
+        if self.secrets.is_some() && self.has_secret_value(items) {
+            return self.secret(items, depth);
         }
         for (index, &item) in items.iter().enumerate() {
             if !self.goes_on(depth) {
@@ -266,11 +264,27 @@ impl<'a, 'b> Walker<'a, 'b> {
         })
     }
 
+    /// Whether the tuple is a pair or a map's iterator, and begins with a secret key.
+    #[inline(never)]
+    fn has_secret_value(&self, items: &[Term<'a>]) -> bool {
+        match *items {
+            [key, _] => self.is_secret(key),
+            [key, _, next] => secrets::is_iterator(self.env, next) && self.is_secret(key),
+            _ => false,
+        }
+    }
+
     #[cold]
-    fn secret(&mut self, key: Term<'a>, depth: usize) {
-        if self.goes_on(depth) {
-            self.term(key, depth);
-            self.block.cut(CutKind::Redacted, b"");
+    fn secret(&mut self, items: &[Term<'a>], depth: usize) {
+        if !self.goes_on(depth) {
+            return;
+        }
+        self.term(items[0], depth);
+        self.block.cut(CutKind::Redacted, b"");
+        if let &[_, _, next] = items
+            && self.goes_on(depth)
+        {
+            self.term(next, depth);
         }
     }
 

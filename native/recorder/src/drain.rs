@@ -216,6 +216,8 @@ impl<H: Host> Drain<H> {
 
         self.update_metadata();
         self.take_sealed();
+        let records = locked(&self.metadata.definitions).take_new();
+        records.into_iter().for_each(|frame| self.sinks.write_frame(frame));
         if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
             self.deliver(gaps);
         }
@@ -306,6 +308,10 @@ impl<H: Host> Drain<H> {
                 self.progress.deliveries.kept.fetch_add(counted, Release);
             }
             let size = block.writer.size();
+            if shared.detail == Detail::Full {
+                let is_atom = |word| !shared.host.is_process(word);
+                locked(&self.metadata.definitions).meet(&block.writer, is_atom);
+            }
             let Block { events, gapped, rare, .. } = *block;
             let encoded = (size > 0).then(|| EncodedBlock {
                 events,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferrotrace_format::{Keyed, Word};
+use ferrotrace_format::{Definition, Keyed, Word};
 
 use crate::capture::{
     Counters, Detail, Lane, LaneRole, Limits, Meter, Pool, Selection, Shared, Slot,
@@ -290,6 +290,16 @@ impl<H: Host> Recorder<H> {
     /// Adds to what is known of a process.
     pub fn describe(&self, process: Word, known: Keyed) {
         locked(&self.metadata.names).describe(process, known);
+    }
+
+    /// The modules whose functions have come up in events since the last call.
+    pub fn take_new_modules(&self) -> Vec<Word> {
+        locked(&self.metadata.definitions).take_new_modules()
+    }
+
+    /// Adds a record's definition, which the files get if an event has the atom `name`.
+    pub fn define(&self, name: Word, definition: Definition) {
+        locked(&self.metadata.definitions).define(name, definition);
     }
 
     /// What the ring holds up to the last sweep. `None` for a trace without a ring.

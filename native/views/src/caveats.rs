@@ -49,6 +49,7 @@ impl CaveatsText for Caveats {
                     count(self.reloaded, "module")
                 )
             }),
+            self.is_filtered.then(|| "exported through filters, so events are missing".into()),
             (self.updates > 0).then(|| {
                 format!(
                     "what is traced changed during the trace ({})",

@@ -89,6 +89,11 @@ impl Filter {
         !self.tags.is_empty() || !self.exclude.is_empty()
     }
 
+    /// Whether it goes by more than processes and time.
+    pub fn is_by_content(&self) -> bool {
+        self.is_by_event() || !self.functions.is_empty() || !self.matching.is_empty()
+    }
+
     /// Whether the event is shown. Its text is dear to make, and so is asked for only if needed.
     pub fn admits(&self, item: &Item, text: impl FnOnce() -> String) -> bool {
         let record = item.event.record().map(|(kind, _)| kind);

@@ -10,8 +10,6 @@ pub struct Item<'a> {
     pub meta: &'a Meta,
     /// The wall time at which the earliest of the traces began.
     pub start: i64,
-    /// Which of the files' traces it is from.
-    pub source: usize,
     /// The node whose pids are written without its name: none, where several are merged.
     pub home: &'a str,
 }

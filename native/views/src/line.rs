@@ -1,14 +1,17 @@
 //! Says in words what an event is.
 
 use ferrotrace_analysis::{Frame, Placement, Statistics};
-use ferrotrace_format::{Kind, Parts, RecordKind, Term};
+use ferrotrace_format::{Kind, Parts, RecordKind, Records, Term};
 
 use crate::samples::frame_name;
 use crate::spelling::{Spelling, Syntax};
 use crate::stats::{StatsOrder, StatsTable};
+use crate::telling::Preferences;
 use crate::terms::Writer;
 use crate::text::duration;
 
+/// The room for terms that stands for no limit.
+pub const WHOLE: usize = 16 << 20;
 /// How many muted functions a line names.
 const NAMED: usize = 8;
 const STATS_ROWS: usize = 20;
@@ -34,8 +37,35 @@ impl<'a> Wording<'a> {
         Wording { writer: Writer::new(Spelling { syntax, node }), room, tree }
     }
 
+    /// The same with field names for these records, which only Erlang's syntax has.
+    pub fn with_records(self, records: &'a Records) -> Self {
+        let records = (self.writer.syntax == Syntax::Erlang).then_some((records, ""));
+        Wording { writer: Writer { records, ..self.writer }, ..self }
+    }
+
+    /// The same as the user has asked.
+    pub fn with_preferences(self, preferences: &'a Preferences) -> Self {
+        Wording { writer: Writer { preferences: Some(preferences), ..self.writer }, ..self }
+    }
+
+    /// The same with the records as the module of this `{Module, Function, _}` knows them.
+    pub(crate) fn within(self, call: &'a Term) -> Self {
+        let module = call.fields().first().and_then(Term::as_atom).unwrap_or_default();
+        let records = self.writer.records.map(|(records, _)| (records, module));
+        Wording { writer: Writer { records, ..self.writer }, ..self }
+    }
+
     /// An event, without its time and its process.
     pub fn event(self, kind: Kind, parts: &Parts, placement: &Placement) -> Worded {
+        match kind {
+            Kind::Call | Kind::ReturnFrom | Kind::ExceptionFrom => {
+                self.within(&parts.message).any_event(kind, parts, placement)
+            }
+            _ => self.any_event(kind, parts, placement),
+        }
+    }
+
+    fn any_event(self, kind: Kind, parts: &Parts, placement: &Placement) -> Worded {
         let Parts { label, message, extra, match_result, scheduler } = parts;
         let function = || self.function(placement.call.as_ref().unwrap_or(message));
         let tag = label

@@ -109,7 +109,11 @@ impl<'a> RequestWording<'a> {
 
     /// One step, with its outcome.
     pub fn step(self, step: &Step) -> String {
-        let (wording, action) = (self.wording, self.action(&[step]));
+        let action = self.action(&[step]);
+        let wording = match &step.action {
+            Action::Call { call, .. } => self.wording.within(call),
+            _ => self.wording,
+        };
         match &step.outcome {
             Some((Kind::ExceptionFrom, raised)) => format!("{action} {}", wording.raised(raised)),
             Some((Kind::Exit, reason)) => format!("{action} exited {}", wording.term(reason)),
@@ -132,7 +136,7 @@ impl<'a> RequestWording<'a> {
     fn action(self, steps: &[&Step]) -> String {
         let wording = self.wording;
         match &steps[0].action {
-            Action::Call { call, .. } if steps.len() == 1 => wording.function(call),
+            Action::Call { call, .. } if steps.len() == 1 => wording.within(call).function(call),
             Action::Call { function, .. } => wording.writer.mfa(function),
             Action::Hop(_) => {
                 self.hops(&Vec::from_iter(steps.iter().filter_map(|step| self.hop(step))))

@@ -1,22 +1,40 @@
 //! Writes terms in Erlang's or Elixir's syntax, on one line and within a width.
 
-use ferrotrace_format::{Cut, CutKind, Term};
+use ferrotrace_format::{Cut, CutKind, Records, Term};
 use num_bigint::{BigInt, Sign};
 
-use crate::records::Records;
 use crate::spelling::{Spelling, Syntax, elixir_alias};
+use crate::telling::{self, Preferences};
 use crate::text::{is_harmful, width};
 
 /// Writing an integer in decimal takes quadratic time. No recorder keeps one as big as this.
 const MAX_DIGITS: usize = 8192;
+/// The least room for the chosen fields of a struct.
+const CHOSEN_ROOM: usize = 80;
 
 /// Who writes an Elixir struct.
 #[derive(Clone, Copy)]
 pub enum Structs<'a> {
     /// The writer, field by field.
     ByFields,
-    /// Elixir's `Inspect`, which may hide fields. Where it gives no text, only the name is shown.
-    Inspected(&'a dyn Fn(&Term) -> Option<String>),
+    /// Elixir's `Inspect`, which may hide fields.
+    Inspected {
+        /// Gives what it has made of a term.
+        inspect: &'a dyn Fn(&Term) -> Inspection,
+        /// Whether it writes all other terms too.
+        is_for_all: bool,
+    },
+}
+
+/// What Elixir's `Inspect` has made of a term.
+#[derive(Clone)]
+pub enum Inspection {
+    /// This text.
+    Text(String),
+    /// The struct is too long for its room, and hides no field, so the writer may choose among them.
+    ByFields,
+    /// It has failed, so only a struct's name may be shown.
+    Hidden,
 }
 
 /// Writes terms.
@@ -28,6 +46,8 @@ pub struct Writer<'a> {
     pub records: Option<(&'a Records, &'a str)>,
     /// How to write structs.
     pub structs: Structs<'a>,
+    /// What the user has asked for.
+    pub preferences: Option<&'a Preferences>,
 }
 
 impl<'a> std::ops::Deref for Writer<'a> {
@@ -38,6 +58,10 @@ impl<'a> std::ops::Deref for Writer<'a> {
     }
 }
 
+fn struct_name(term: &Term) -> Option<&str> {
+    term.get("__struct__")?.as_atom()
+}
+
 fn is_printable(character: char) -> bool {
     !is_harmful(character) || "\n\r\t\x1b".contains(character)
 }
@@ -45,7 +69,7 @@ fn is_printable(character: char) -> bool {
 impl<'a> Writer<'a> {
     /// A writer that knows nothing but the terms themselves.
     pub fn new(spelling: Spelling<'a>) -> Self {
-        Writer { spelling, records: None, structs: Structs::ByFields }
+        Writer { spelling, records: None, structs: Structs::ByFields, preferences: None }
     }
 
     /// Short terms are shown whole, and the others share the room that is left.
@@ -93,7 +117,14 @@ impl<'a> Writer<'a> {
 
     /// A long atom or number can take more than its room, but not by much.
     pub fn fit(self, term: &Term, room: usize) -> String {
-        let mut text = self.term(term, room);
+        let inspection = match self.structs {
+            Structs::Inspected { inspect, is_for_all: true } if struct_name(term).is_none() => {
+                inspect(term)
+            }
+            _ => Inspection::ByFields,
+        };
+        let mut text =
+            if let Inspection::Text(text) = inspection { text } else { self.term(term, room) };
         if let Some((end, _)) = text.char_indices().nth(room + 40) {
             text.replace_range(end.., "…");
         }
@@ -101,12 +132,9 @@ impl<'a> Writer<'a> {
     }
 
     fn term(self, term: &Term, room: usize) -> String {
-        if let Structs::Inspected(inspect) = self.structs
-            && let Some(name) = term.get("__struct__").and_then(Term::as_atom)
+        if let Some(text) = struct_name(term).and_then(|name| self.special_struct(name, term, room))
         {
-            // An implementation of `Inspect` cannot be given a struct that lacks fields.
-            let text = if let Term::Map(_) = term { inspect(term) } else { None };
-            return text.unwrap_or_else(|| format!("%{}{{…}}", self.atom(name)));
+            return text;
         }
         match term {
             Term::Integer(value) => value.to_string(),
@@ -142,12 +170,39 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// A struct of which some fields are chosen, or that `Inspect` writes.
+    fn special_struct(self, name: &str, term: &Term, room: usize) -> Option<String> {
+        let usual = || telling::usual_fields(name).filter(|_| !telling::fits(term, room));
+        if let Some(chosen) = self.chosen_fields(name).or_else(usual) {
+            let pair = |key| Some((Term::atom(key), term.get(key)?.clone()));
+            let pairs = Vec::from_iter(["__struct__"].into_iter().chain(chosen).filter_map(pair));
+            // These few are worth a little more than their room.
+            return Some(self.pairs(pairs.iter().collect(), room.max(CHOSEN_ROOM), Some("")));
+        }
+        let Structs::Inspected { inspect, .. } = self.structs else { return None };
+        // An implementation of `Inspect` cannot be given a struct that lacks fields.
+        match if let Term::Map(_) = term { inspect(term) } else { Inspection::Hidden } {
+            Inspection::Text(text) => Some(text),
+            Inspection::ByFields => None,
+            Inspection::Hidden => Some(format!("%{}{{…}}", self.atom(name))),
+        }
+    }
+
+    fn chosen_fields(self, name: &str) -> Option<Vec<&'a str>> {
+        self.preferences?.fields_of(name)
+    }
+
     /// `#name{field = value}`, if the tuple is a record that is known.
     fn record(self, items: &[Term], room: usize) -> Option<String> {
         let ((records, module), (name, values)) = (self.records?, items.split_first()?);
         let name = name.as_atom()?;
-        let fields = Vec::from_iter(records.fields(module, name, values.len())?.iter().zip(values));
-        let written = self.join(&fields, room.saturating_sub(8), None, |(field, value), left| {
+        let all = records.fields(module, name, values.len())?.iter().zip(values);
+        let find = |wanted| all.clone().find(|(field, _)| *field == wanted);
+        let (fields, more) = match self.chosen_fields(name) {
+            Some(chosen) => (Vec::from_iter(chosen.into_iter().filter_map(find)), Some("")),
+            None => (all.collect(), None),
+        };
+        let written = self.join(&fields, room.saturating_sub(8), more, |(field, value), left| {
             format!("{} = {}", self.name(field), self.term(value, left.saturating_sub(8)))
         });
         Some(format!("#{}{{{written}}}", self.name(name)))
@@ -200,7 +255,8 @@ impl<'a> Writer<'a> {
             let wide = self.syntax == Syntax::Erlang
                 && (text.chars().all(|one| one <= 'ÿ')
                     || text.contains(|one: char| one.is_ascii_alphabetic()));
-            !text.is_empty() && (text.is_ascii() || wide)
+            let is_wanted = !self.preferences.is_some_and(|asked| asked.has_no_strings);
+            is_wanted && !text.is_empty() && (text.is_ascii() || wide)
         };
         if let Some(text) = items.iter().map(character).collect::<Option<String>>().filter(is_text)
         {
@@ -227,18 +283,25 @@ impl<'a> Writer<'a> {
     }
 
     fn map(self, pairs: &[(Term, Term)], room: usize, more: Option<&str>) -> String {
-        let name = pairs.iter().find_map(|(key, value)| {
-            value
-                .as_atom()
-                .filter(|_| self.syntax == Syntax::Elixir && key.as_atom() == Some("__struct__"))
-        });
-        let is_field =
-            |(key, _): &&(Term, Term)| name.is_none() || key.as_atom() != Some("__struct__");
-        let mut fields: Vec<_> = pairs.iter().filter(is_field).collect();
+        let mut fields = Vec::from_iter(pairs);
         // The VM's own order of atom keys differs from run to run.
         fields.sort_by_key(|(key, _)| {
             (!matches!(key, Term::Integer(_)), key.as_atom().is_none(), key.as_atom())
         });
+        if more.is_some() || !telling::pairs_fit(pairs, room) {
+            telling::put_telling_first(&mut fields);
+        }
+        self.pairs(fields, room, more)
+    }
+
+    /// A map with its pairs in this order.
+    fn pairs(self, mut fields: Vec<&(Term, Term)>, room: usize, more: Option<&str>) -> String {
+        let name = fields.iter().find_map(|(key, value)| {
+            value
+                .as_atom()
+                .filter(|_| self.syntax == Syntax::Elixir && key.as_atom() == Some("__struct__"))
+        });
+        fields.retain(|(key, _)| name.is_none() || key.as_atom() != Some("__struct__"));
         let keywords = fields.iter().all(|(key, _)| self.keyword(key).is_some());
         let written = self.join(&fields, room, more, |(key, value), left| {
             let key = self

@@ -48,6 +48,7 @@ fn describe(wording: Wording, node: &Node) -> (String, Vec<String>, Colour) {
         }
         What::Event { kind, parts, result } => {
             let (text, below) = wording.event(*kind, parts, &Placement::default());
+            let wording = wording.within(&parts.message);
             match result {
                 Some((Kind::ExceptionFrom, raised)) => {
                     (format!("{text} {}", wording.raised(raised)), below, Colour::Red)

@@ -2,7 +2,9 @@
 
 use ferrotrace_analysis::{Lookahead, Placement, Replay, Trees};
 use ferrotrace_format::synthetic::{Builder, function, pid};
-use ferrotrace_format::{Cut, CutKind, Event, Fields, Kind, Meta, Parts, Reader, Step, Term};
+use ferrotrace_format::{
+    Cut, CutKind, Event, Fields, Kind, Meta, Parts, Reader, Records, Step, Term,
+};
 use ferrotrace_views::filter::{Filter, Tag, glob};
 use ferrotrace_views::scope::{Scope, bare_process};
 use ferrotrace_views::text::{columns, time_of_day};
@@ -53,8 +55,8 @@ fn a_long_argument_leaves_room_for_a_short_one() {
 #[test]
 fn a_record_gets_the_fields_of_its_own_module_and_none_where_modules_disagree() {
     let mut records = Records::default();
-    records.define("one", "state".into(), vec!["socket".into()]);
-    records.define("two", "state".into(), vec!["table".into()]);
+    records.define(("one".into(), "state".into(), vec!["socket".into()]));
+    records.define(("two".into(), "state".into(), vec!["table".into()]));
     let state = Term::Tuple(vec![Term::atom("state"), Term::Integer(7)]);
     let written = ["one", "two", "three"].map(|module| {
         Writer { records: Some((&records, module)), ..wording(Syntax::Erlang).writer }
@@ -66,8 +68,8 @@ fn a_record_gets_the_fields_of_its_own_module_and_none_where_modules_disagree() 
 #[test]
 fn a_module_whose_records_are_unknown_borrows_any_but_those_that_every_module_has() {
     let mut records = Records::default();
-    records.define("one", "state".into(), vec!["socket".into()]);
-    records.define("one", "user".into(), vec!["id".into()]);
+    records.define(("one".into(), "state".into(), vec!["socket".into()]));
+    records.define(("one".into(), "user".into(), vec!["id".into()]));
     let written = ["state", "user"].map(|name| {
         Writer { records: Some((&records, "two")), ..wording(Syntax::Erlang).writer }
             .fit(&Term::Tuple(vec![Term::atom(name), Term::Integer(7)]), 60)
@@ -79,9 +81,16 @@ fn a_module_whose_records_are_unknown_borrows_any_but_those_that_every_module_ha
 fn a_struct_that_inspect_has_not_written_shows_no_field() {
     let writer = |structs| Writer { structs, ..wording(Syntax::Elixir).writer };
     let cut = Term::Cut(Box::new(Cut { kind: CutKind::Map, prefix: user(), size: Some(9) }));
-    let inspected = writer(Structs::Inspected(&|_| Some("#User<>".into())));
+    let inspected = writer(Structs::Inspected {
+        inspect: &|_| Inspection::Text("#User<>".into()),
+        is_for_all: false,
+    });
     assert_eq!(inspected.fit(&Term::List(vec![user(), cut]), 60), "[#User<>, %User{…}]");
-    assert_eq!(writer(Structs::Inspected(&|_| None)).fit(&user(), 60), "%User{…}");
+    assert_eq!(
+        writer(Structs::Inspected { inspect: &|_| Inspection::Hidden, is_for_all: false })
+            .fit(&user(), 60),
+        "%User{…}"
+    );
     assert_eq!(writer(Structs::ByFields).fit(&user(), 60), r#"%User{password: "secret"}"#);
 }
 
@@ -170,7 +179,7 @@ fn a_tree_has_a_call_under_its_caller() {
 fn admitted(filter: Filter) -> Vec<i64> {
     let mut times = Vec::new();
     each_event(|&event, meta| {
-        let item = Item { event, meta, start: 0, source: 0, home: "" };
+        let item = Item { event, meta, start: 0, home: "" };
         if filter.admits(&item, || event.kind.name().into()) {
             times.push(event.time / 1000);
         }

@@ -80,7 +80,7 @@ impl Trees {
     }
 
     fn node(&mut self, what: What, event: &Event, meta: &Meta) -> Node {
-        let node = Node::new(what, event, meta, self.chosen);
+        let node = Node::new(what, event, meta, self.chosen && !is_signal_handler(event, meta));
         self.weight += node.own_weight();
         if self.weight > MAX_WEIGHT {
             self.lighten(node.start);
@@ -196,6 +196,14 @@ fn handled_message(function: &Function, arguments: &[Term], is_handling: bool) -
         (_, Some("info" | "internal" | "timeout" | "state_timeout")) => Some(Handled::Other),
         _ => None,
     }
+}
+
+/// The VM's helpers for the signals of dirty processes run all the time, and would bury the other trees.
+fn is_signal_handler(event: &Event, meta: &Meta) -> bool {
+    const MODULE: &str = "erts_dirty_process_signal_handler";
+    let initial_call = event.tracee.and_then(|id| meta.process(id, "initial_call"));
+    event.function().is_some_and(|function| &*function.module == MODULE)
+        || initial_call.is_some_and(|call| call.starts_with(MODULE))
 }
 
 /// Whether a server that is scheduled out in this function waits for its next message.

@@ -5,11 +5,12 @@ use std::io::Write;
 
 use anyhow::Result;
 use ferrotrace_views::family::{family, is_standard};
+use ferrotrace_views::stacks::Level;
 use ferrotrace_views::text::harmless;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use super::stacks::{Level, Stacks};
+use super::stacks::Stacks;
 use super::{Job, Written};
 
 /// A frame that is narrower than this part of the whole is drawn as part of the one below.
@@ -47,7 +48,7 @@ fn colour(level: &Level) -> Color {
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (stacks, mut folded, mut colours) =
         (Stacks::read(job, true)?, Vec::new(), PaletteMap::default());
-    stacks.fold(LEAST, &mut folded, |name, level| {
+    stacks.view().fold(LEAST, &mut folded, |name, level| {
         if colours.get(name).is_none() {
             colours.insert(name, colour(level));
         }
@@ -59,8 +60,8 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     };
     let mut options = Options::default();
     options.title = format!("{}: {measure} time", job.title());
-    options.subtitle =
-        Some(harmless(&stacks.notes().join("; ")).into_owned()).filter(|notes| !notes.is_empty());
+    options.subtitle = Some(harmless(&stacks.view().notes().join("; ")).into_owned())
+        .filter(|notes| !notes.is_empty());
     options.count_name = "ns".into();
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.uicolor = Color { r: 40, g: 40, b: 40 };

@@ -42,7 +42,7 @@ impl Groups {
             let group = if idle > 1 && is_idle(row) {
                 (format!("[{idle} processes that only waited]"), true)
             } else if job.by_process {
-                let Label { pid, name } = Label::new(id, *trace, &metas, job.syntax);
+                let Label { pid, name } = Label::new(id, *trace, &metas, job.syntax());
                 let name =
                     name.or_else(|| row.first.as_ref().map(|first| job.spelling().mfa(first)));
                 (format!("({})", Label { pid, name }.kind()), false)

@@ -148,7 +148,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
         if admitted && is_drawn {
             let parts = item.event.parts()?;
             item.event.record().inspect(|(kind, data)| caveats.note(*kind, data));
-            diagram.take(item, &parts, Wording::new(job.syntax, item.home, TERM_WIDTH, false));
+            diagram.take(item, &parts, Wording::new(job.syntax(), item.home, TERM_WIDTH, false));
         }
         Ok(())
     })?;
@@ -170,7 +170,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
                 let label = match party {
                     Party::Process(id) => {
                         let trace = diagram.traces.get(id).copied().unwrap_or(metas[0].identity);
-                        Label::new(id, trace, &metas, job.syntax).name_first()
+                        Label::new(id, trace, &metas, job.syntax()).name_first()
                     }
                     Party::Other(text) => text.clone(),
                 };

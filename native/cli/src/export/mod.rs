@@ -3,6 +3,7 @@
 mod callgrind;
 mod dbg;
 mod flame;
+mod ftr;
 mod groups;
 mod mermaid;
 mod perfetto;
@@ -13,7 +14,7 @@ mod stacks;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ferrotrace_analysis::Caveats;
 use ferrotrace_views::text::harmless;
 use ferrotrace_views::{CaveatsText, Spelling, Syntax, json};
@@ -21,9 +22,11 @@ use serde_json::json;
 
 use self::stacks::Stacks;
 use crate::choice;
+use crate::filter::FilterFlags;
 use crate::input::{Events, Input, warn};
 use crate::output::Output;
 use crate::scope::ScopeFlags;
+use crate::secrets::Redaction;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -41,6 +44,8 @@ enum Format {
     Mermaid,
     /// The file that dbg:trace_client/3 and fprof:profile/1 read
     Dbg,
+    /// A trace again, through the filters and without the redacted values
+    Ftr,
 }
 
 #[derive(clap::Args)]
@@ -53,6 +58,10 @@ pub struct Arguments {
     every_event: bool,
     #[command(flatten)]
     job: Job,
+    #[command(flatten, next_help_heading = "For ftr")]
+    redaction: Redaction,
+    #[command(flatten)]
+    filter: FilterFlags,
 }
 
 #[derive(clap::Args)]
@@ -71,9 +80,9 @@ pub struct Job {
     /// Stand each stack on the kind of its process: its name, label or initial call
     #[arg(long)]
     pub by_process: bool,
-    /// How to write names and terms
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write names and terms [default: erlang; for flame on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
     #[command(flatten)]
     pub scope: ScopeFlags,
 }
@@ -94,7 +103,7 @@ impl Job {
             running: false,
             samples: true,
             by_process: true,
-            syntax,
+            syntax: Some(syntax),
             scope: ScopeFlags::default(),
         }
     }
@@ -103,8 +112,17 @@ impl Job {
         Written { notes: caveats.all(self.spelling()), caveats, events }
     }
 
+    /// For a picture, which is for people.
+    pub fn in_its_language(self) -> Result<Self> {
+        Ok(Job { syntax: Some(self.input.syntax(self.syntax)?), ..self })
+    }
+
+    pub fn syntax(&self) -> Syntax {
+        self.syntax.unwrap_or(Syntax::Erlang)
+    }
+
     pub fn spelling(&self) -> Spelling<'static> {
-        Spelling { syntax: self.syntax, node: "" }
+        Spelling { syntax: self.syntax(), node: "" }
     }
 
     fn title(&self) -> String {
@@ -123,7 +141,7 @@ impl Job {
     ) -> Result<()> {
         let mut output = Output::new(&self.output, &self.input.files)?;
         let Written { caveats, notes, events } = write(&mut output)?;
-        output.flush()?;
+        output.finish()?;
         if self.input.json {
             let report = json!({"file": harmless(&self.output.to_string_lossy())});
             let mut report =
@@ -141,18 +159,26 @@ pub fn flame(job: &Job, out: &mut impl Write) -> Result<()> {
     job.run(|output| flame::write(job, output), out)
 }
 
-pub fn run(Arguments { to, every_event, job }: &Arguments, out: &mut impl Write) -> Result<()> {
+pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let Arguments { to, every_event, job, redaction, filter } = arguments;
+    let (filter, secrets) = (filter.filter(&job.scope), redaction.names(false));
+    ensure!(
+        matches!(to, Format::Ftr) || !filter.is_by_content() && secrets.is_empty(),
+        "only --to ftr redacts and filters by content; export to that first, and then export its file"
+    );
     let write = |output: &mut Output| match to {
         Format::Perfetto => perfetto::write(job, output),
         Format::Speedscope => speedscope::write(job, output),
         Format::Folded => {
             let stacks = Stacks::read(job, false)?;
-            stacks.fold(0.0, output, |_, _| {}).map(|()| stacks.written())
+            stacks.view().fold(0.0, output, |_, _| {})?;
+            Ok(stacks.written())
         }
         Format::Pprof => pprof::write(job, output),
         Format::Callgrind => callgrind::write(job, output),
         Format::Mermaid => mermaid::write(job, output),
         Format::Dbg => dbg::write(job, *every_event, output),
+        Format::Ftr => ftr::write(job, &filter, &secrets, output),
     };
     job.run(write, out)
 }

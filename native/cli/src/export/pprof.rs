@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use anyhow::Result;
+use ferrotrace_views::stacks::Level;
 use ferrotrace_views::text::harmless;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::stacks::{Level, Stacks};
+use super::stacks::Stacks;
 use super::{Job, Written};
 
 /// The parts of `profile.proto` that are written, with its field numbers. Text is a place in `strings`.
@@ -129,7 +130,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     builder.profile.period_type = Some(time);
 
     let mut total = ferrotrace_analysis::Weight::default();
-    stacks.each(0.0, |stack| {
+    stacks.view().each(0.0, |stack| {
         total += stack.weight;
         let count = stacks.is_sampled.then_some(stack.weight.samples);
         let label = |kind: &str| Label {
@@ -142,11 +143,11 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
             values: count.into_iter().chain([stack.weight.nanoseconds]).collect(),
         };
         builder.profile.samples.push(sample);
-        Ok(())
+        anyhow::Ok(())
     })?;
     builder.profile.period = total.nanoseconds.checked_div(total.samples).unwrap_or(1);
     builder.profile.comments =
-        stacks.notes().iter().map(|note| builder.text(&harmless(note))).collect();
+        stacks.view().notes().iter().map(|note| builder.text(&harmless(note))).collect();
     let metas = stacks.events.metas();
     let starts = metas.iter().filter_map(|meta| meta.start()?.checked_add(meta.offset?));
     builder.profile.time_nanos = starts.min().unwrap_or(0);

@@ -3,11 +3,14 @@
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::Series;
 use ferrotrace_views::memory::Report;
-use ferrotrace_views::text::{bytes, harmless};
+use ferrotrace_views::text::{bytes, growth, harmless};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-const CHART: (u32, u32) = (1000, 340);
+const CHART: (u32, u32) = (1200, 340);
+/// The legend has this much at the right of a chart to itself.
+const LEGEND_WIDTH: u32 = 300;
+const LEGEND_CHARACTERS: usize = 22;
 const NOTE_HEIGHT: u32 = 20;
 const FONT: &str = "sans-serif";
 const COLOURS: [RGBColor; 6] = [
@@ -66,7 +69,8 @@ fn chart(area: &DrawingArea<SVGBackend, Shift>, title: &str, lines: &Lines) -> R
     let most = all().map(|(_, gauge)| gauge.max).max().unwrap_or(0).max(1024);
     // In whole units, so that the axis has round numbers.
     let unit = 1024f64.powi(most.ilog(1024) as i32);
-    let mut chart = ChartBuilder::on(area)
+    let (plot, legend) = area.split_horizontally(CHART.0 - LEGEND_WIDTH);
+    let mut chart = ChartBuilder::on(&plot)
         .caption(harmless(title), (FONT, 20))
         .margin(14)
         .x_label_area_size(40)
@@ -80,24 +84,14 @@ fn chart(area: &DrawingArea<SVGBackend, Shift>, title: &str, lines: &Lines) -> R
         .x_desc("seconds")
         .y_label_formatter(&axis)
         .draw()?;
-    for ((name, series), colour) in lines.iter().zip(COLOURS) {
+    for (((name, series), colour), y) in lines.iter().zip(COLOURS).zip((50..).step_by(24)) {
         let points =
             series.points.iter().map(|(offset, gauge)| (seconds(*offset), gauge.max as f64 / unit));
-        let (style, grown) = (colour.stroke_width(2), series.whole.growth());
-        chart
-            .draw_series(LineSeries::new(points, style))?
-            .label(format!(
-                "{} ({}{})",
-                harmless(name),
-                if grown > 0 { "+" } else { "" },
-                bytes(grown)
-            ))
-            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
+        chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
+        legend.draw(&PathElement::new([(0, y), (20, y)], colour.stroke_width(2)))?;
+        let name = String::from_iter(harmless(name).chars().take(LEGEND_CHARACTERS));
+        let text = format!("{name} ({})", growth(series.whole.growth()));
+        legend.draw_text(&text, &(FONT, 15).into(), (28, y - 7))?;
     }
-    let mut legend = chart.configure_series_labels();
-    Ok(legend
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font((FONT, 15))
-        .background_style(WHITE.mix(0.85))
-        .draw()?)
+    Ok(())
 }

@@ -3,6 +3,7 @@
 //! The modules are compiled from sources inside this program, so they suit whichever OTP that is.
 
 use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Stdio};
@@ -13,13 +14,15 @@ use ferrotrace_format::{Term, external};
 
 use super::cookie;
 use crate::input::warn;
+use crate::signals;
 
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ferrotrace_nif.so"));
 
-/// Compiles modules side by side. Unoptimised, that is much quicker.
+/// Compiles modules side by side. Unoptimised, that is much quicker. Once all are compiled, as for
+/// `--load`, they are kept in the user's cache for the next time.
 const BOOT: &str = r#"
-    [Folder] = init:get_plain_arguments(),
+    [Folder, Version] = init:get_plain_arguments(),
     One = fun(Source) -> {ok, Module, Code} = compile:file(Source, [binary, no_ssa_opt]), {Module, Code} end,
     Compile = fun(Pattern) ->
         Sources = [filename:join(Folder, Name) || Name <- filelib:wildcard(Pattern, Folder)],
@@ -27,8 +30,15 @@ const BOOT: &str = r#"
     end,
     list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
         begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
-    [code:load_binary(Module, "", Code) || {Module, Code} <- Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote}.erl")],
-    ferrotrace_command:main(Folder, fun() -> Compile("**/*.erl") end).
+    Cache = try filename:join(filename:basedir(user_cache, "ferrotrace"), Version ++ "-" ++ erlang:system_info(version)) catch error:_ -> filename:join(Folder, "cache") end,
+    Cached = try binary_to_term(element(2, {ok, _} = file:read_file(Cache))) catch error:_ -> none end,
+    CompileAll = fun
+        () when Cached =:= none -> All = Compile("**/*.erl"), _ = filelib:ensure_dir(Cache), _ = file:write_file(Cache, term_to_binary(All, [compressed])), All;
+        () -> Cached
+    end,
+    Own = case Cached of none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,say,typed}.erl"); _ -> lists:keydelete(ferrotrace_tracer, 1, Cached) end,
+    ok = code:atomic_load([{Module, "", Code} || {Module, Code} <- Own]),
+    ferrotrace_command:main(Folder, CompileAll).
 "#;
 
 pub fn list(text: &str) -> Term {
@@ -60,6 +70,7 @@ impl Line {
 pub fn run(
     mut request: Vec<(&'static str, Term)>,
     load: bool,
+    is_ipv6: bool,
     mut take: impl FnMut(&[&str], &Line),
 ) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("ferrotrace-").tempdir()?;
@@ -77,7 +88,11 @@ pub fn run(
     }
     let mut erl = Command::new("erl");
     erl.args(["-noinput", "-nocookie", "-boot", "no_dot_erlang", "-start_epmd", "false", "+Bi"]);
+    if is_ipv6 && !std::env::var("ERL_FLAGS").is_ok_and(|flags| flags.contains("-proto_dist")) {
+        erl.args(["-proto_dist", "inet6_tcp"]);
+    }
     erl.args(["-eval", &BOOT.replace('\n', " "), "-extra"]).arg(folder.path());
+    erl.arg(format!("modules-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(SOURCES)));
     cookie::VARIABLES.iter().for_each(|name| _ = erl.env_remove(name));
     // A crash dump would have the cookie. In a group of its own, it does not get the terminal's Ctrl-C.
     erl.env("ERL_CRASH_DUMP_BYTES", "0")
@@ -93,7 +108,7 @@ pub fn run(
     line.send(&bytes);
 
     let (interrupted, mut stopping) = (line.clone(), false);
-    ctrlc::set_handler(move || {
+    signals::on_interrupt(move || {
         if std::mem::replace(&mut stopping, true) {
             warn("left without waiting; files that had arrived stay");
             std::process::exit(1);

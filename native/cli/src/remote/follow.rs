@@ -12,10 +12,11 @@ use ferrotrace_views::requests::Named;
 use ferrotrace_views::text::{count, duration};
 use ferrotrace_views::{CaveatsText, Syntax, Wording, request_json, time};
 
-use super::options::{self, Redaction};
-use super::{Nodes, Request};
+use super::{Nodes, Request, options};
 use crate::input::{Input, warn};
 use crate::requests::{self, Found};
+use crate::secrets::Redaction;
+use crate::terms::TermFlags;
 use crate::{choice, print};
 
 #[derive(clap::Args)]
@@ -65,6 +66,8 @@ pub struct Arguments {
     /// Shorten a row's terms to about this many characters; 0 for never [default: 72; with --json 0]
     #[arg(long, value_name = "N")]
     width: Option<usize>,
+    #[command(flatten)]
+    terms: TermFlags,
 }
 
 impl Arguments {
@@ -72,27 +75,17 @@ impl Arguments {
         self.slower_than.map(Only::SlowerThan).or(self.exceptions.then_some(Only::Exceptions))
     }
 
-    /// A spec of Elixir's begins with an alias or a colon.
     fn syntax(&self) -> Syntax {
-        let is_elixir = self.entry[0]
-            .trim_start()
-            .starts_with(|first: char| first.is_uppercase() || first == ':');
-        self.syntax.unwrap_or(if is_elixir { Syntax::Elixir } else { Syntax::Erlang })
+        self.syntax.unwrap_or(choice::syntax_of(&self.entry))
     }
 
     fn options(&self) -> Term {
-        let only = self.only().map(|only| match only {
-            Only::SlowerThan(limit) => {
-                Term::Tuple(vec![Term::atom("slower_than"), Term::Float(limit as f64 / 1e6)])
-            }
-            Only::Exceptions => Term::atom("exceptions"),
-        });
         let own = [
             ("file", Some(Term::atom(options::SPOOL))),
-            ("follow", Some(options::specs(&self.entry))),
+            ("follow", Some(options::texts(&self.entry))),
             ("max_requests", Some(Term::Integer(self.count))),
             ("max_time", Some(Term::Integer(self.max_time))),
-            ("only", only),
+            ("only", self.only().map(options::only)),
             ("print", Some(Term::atom("false"))),
             ("events", Some(Term::List(vec![Term::atom("telemetry"), Term::atom("log")]))),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
@@ -123,30 +116,32 @@ pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<
 fn show(arguments: &Arguments, input: &Input, colour: bool, out: &mut impl Write) -> Result<()> {
     let (mut chosen, mut others): (Vec<Named>, Vec<Option<i64>>) = Default::default();
     let mut caveats = Caveats::default();
-    let events = requests::read(input.open(false, false)?, arguments.syntax(), |found| {
-        match found {
-            Found::Request(named, _) if named.request.passes(arguments.only()) => {
-                chosen.push(named)
+    let events =
+        requests::read(input.open_with_records(false, false)?, arguments.syntax(), |found| {
+            match found {
+                Found::Request(named, ..) if named.request.passes(arguments.only()) => {
+                    chosen.push(named)
+                }
+                Found::Request(named, ..) => others.push(named.request.entry().duration()),
+                Found::Event(item) => {
+                    item.event.record().iter().for_each(|(kind, data)| caveats.note(*kind, data))
+                }
             }
-            Found::Request(named, _) => others.push(named.request.entry().duration()),
-            Found::Event(item) => {
-                item.event.record().iter().for_each(|(kind, data)| caveats.note(*kind, data))
-            }
-        }
-        Ok(())
-    })?;
+            Ok(())
+        })?;
     chosen.sort_by_key(|named| named.request.entry().start);
     chosen.truncate(arguments.count as usize);
-    let wording = arguments.wording(events.home());
+    let (records, preferences) = (events.records(), arguments.terms.preferences());
+    let wording = arguments.wording(events.home()).with_preferences(&preferences);
     if input.json {
         let requests =
             Vec::from_iter(chosen.iter().map(|named| request_json::request(named, wording)));
         writeln!(out, "{:#}", serde_json::json!({"requests": requests}))?;
     } else {
         let layout = print::layout(colour);
-        chosen
-            .iter()
-            .try_for_each(|named| out.write_all(layout.request(wording, named).as_bytes()))?;
+        chosen.iter().try_for_each(|named| {
+            out.write_all(layout.request(wording.with_records(&records), named).as_bytes())
+        })?;
     }
     out.flush()?;
     events.metas().iter().for_each(|meta| caveats.conclude(meta));

@@ -1,10 +1,13 @@
-//! `ferrotrace record`, `profile`, `follow`, `snapshot` and `status`: the commands that connect to running nodes.
+//! The commands that connect to running nodes, with `snapshot` and `status` themselves.
 
 mod controller;
 mod cookie;
+pub mod detached;
 pub mod follow;
 pub mod options;
+mod procs;
 pub mod profile;
+pub mod record;
 mod report;
 
 use std::collections::BTreeSet;
@@ -40,7 +43,7 @@ pub struct Request {
 
 impl Request {
     pub fn record(specs: &[String], options: Term, load: bool) -> Self {
-        let specs = options::specs(specs);
+        let specs = options::texts(specs);
         Request {
             pairs: vec![("command", Term::atom("record")), ("spec", specs), ("options", options)],
             load,
@@ -66,26 +69,6 @@ impl Listener for () {
 }
 
 #[derive(clap::Args)]
-pub struct Record {
-    /// What to trace, as for ferrotrace:start/2: 'shop:request/1 -> return'
-    #[arg(required_unless_present_any = ["events", "sample_memory", "sample_processes", "sample_cpu", "follow_entry"])]
-    spec: Vec<String>,
-    #[command(flatten)]
-    nodes: Nodes,
-    /// The file, or a folder/. Several nodes' files get their names, in place of %n or at the end
-    #[arg(short, long, value_name = "FILE", required_unless_present = "print")]
-    output: Option<PathBuf>,
-    /// Replace files that exist
-    #[arg(long)]
-    overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
-    #[arg(long)]
-    load: bool,
-    #[command(flatten)]
-    options: options::Options,
-}
-
-#[derive(clap::Args)]
 pub struct Snapshot {
     /// The trace's name or number, as status gives it [default: the only one with a ring]
     trace: Option<String>,
@@ -97,6 +80,12 @@ pub struct Snapshot {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
+}
+
+/// With none, the node chooses the only one that fits.
+fn trace_name(name: Option<&String>) -> Term {
+    let text = |name: &String| Term::Binary(name.trim().trim_start_matches(':').as_bytes().into());
+    name.map_or(Term::atom("any"), text)
 }
 
 /// From the hexadecimal digits of its external format.
@@ -188,7 +177,8 @@ impl Nodes {
         let mut report =
             Report { paths: places.collect(), json: self.json, results: Default::default() };
         // With nobody to read what is printed, the files are still wanted.
-        controller::run(request, load, |fields, line| {
+        let is_ipv6 = |node: &&str| node.rsplit('@').next().is_some_and(|host| host.contains(':'));
+        controller::run(request, load, nodes.iter().any(is_ipv6), |fields, line| {
             let taken = match *fields {
                 ["record", node, kind, data] => match RecordKind::from_name(kind).zip(term(data)) {
                     Some((kind, data)) => listener.hear(node, kind, &data, out),
@@ -202,25 +192,11 @@ impl Nodes {
     }
 }
 
-pub fn record(
-    Record { spec, nodes, output, overwrite, load, options }: &Record,
-    out: &mut impl Write,
-) -> Result<()> {
-    let request = Request::record(spec, options.term(output.is_some()), *load);
-    nodes
-        .run(request, output.as_ref().map(|output| (output, *overwrite)), &mut (), out)?
-        .conclude(out)
-}
-
 pub fn snapshot(
     Snapshot { trace, nodes, output, overwrite }: &Snapshot,
     out: &mut impl Write,
 ) -> Result<()> {
-    let name = |name: &String| Term::Binary(name.trim().trim_start_matches(':').as_bytes().into());
-    let pairs = vec![
-        ("command", Term::atom("snapshot")),
-        ("trace", trace.as_ref().map_or(Term::atom("any"), name)),
-    ];
+    let pairs = vec![("command", Term::atom("snapshot")), ("trace", trace_name(trace.as_ref()))];
     nodes
         .run(Request { pairs, load: false }, Some((output, *overwrite)), &mut (), out)?
         .conclude(out)

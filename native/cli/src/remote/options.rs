@@ -1,30 +1,74 @@
-//! The flags of `record` that are options of `ferrotrace:start/2`.
+//! The flags of `record` and `start` that are options of `ferrotrace:start/2`.
+
+use std::collections::BTreeMap;
 
 use clap::builder::PossibleValuesParser;
+use ferrotrace_analysis::Only;
 use ferrotrace_format::{Class, Kind, Term};
 use ferrotrace_views::{Syntax, time};
 
 use super::controller::{list, map};
+pub use super::procs::Procs;
 use crate::choice;
+use crate::secrets::Redaction;
+
+/// With any of these flags, a trace has something to record without a spec.
+pub const SUBJECTS: [&str; 5] =
+    ["events", "sample_memory", "sample_processes", "sample_cpu", "follow_entry"];
+const RING_BYTES: i64 = 16 << 20;
+/// As the only one of `--events`, it ends them all.
+const NONE: &str = "none";
+
+/// What becomes of a trace's events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// They are only printed.
+    Print,
+    /// They are kept on the node until this command fetches them.
+    Fetch,
+    /// They stay in a ring there.
+    Leave,
+}
+
+/// Those that `update` can change.
+#[derive(clap::Args)]
+pub struct Changeable {
+    /// Events beside the spec's
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(event_classes()))]
+    events: Vec<String>,
+    #[command(flatten)]
+    procs: Procs,
+    /// End after this long, such as 30s [default: never]
+    #[arg(long, help_heading = "Limits, for each node", value_name = "DURATION", value_parser = milliseconds)]
+    max_time: Option<i64>,
+    /// The percent of the node's CPU that tracing may take, or infinity [default: 5]
+    #[arg(long, help_heading = "Limits, for each node", value_name = "PERCENT", value_parser = percent)]
+    budget: Option<f64>,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to record")]
 pub struct Options {
-    /// Print events as they happen
-    #[arg(long, conflicts_with = "json")]
-    print: bool,
+    /// The trace's name, for status, snapshot, update and stop
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    name: Option<String>,
     /// Record enough to rebuild call stacks, for top, flame and print --tree
     #[arg(long)]
     call_tree: bool,
-    /// Events beside the spec's
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(event_classes()))]
-    events: Vec<String>,
-    /// Only the processes with these registered names; or new, or existing
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
-    procs: Vec<String>,
+    #[command(flatten)]
+    changeable: Changeable,
     /// Follow what those processes spawn
     #[arg(long)]
     children: bool,
+    /// Record a process only while it is inside these functions
+    #[arg(long, value_name = "SPEC")]
+    within: Vec<String>,
+    /// A trigger, as an Erlang term: '#{on => {call, "shop:pay"}, do => resume}'. Can be repeated
+    #[arg(long, value_name = "MAP")]
+    trigger: Vec<String>,
+    /// Record nothing until a trigger resumes the trace
+    #[arg(long, requires = "trigger")]
+    suspended: bool,
     /// How much of an event to keep [default: full]
     #[arg(long, value_parser = ["full", "minimal", "stats", "count"])]
     detail: Option<String>,
@@ -40,25 +84,25 @@ pub struct Options {
     #[command(flatten)]
     following: Following,
     #[command(flatten)]
-    redaction: Redaction,
-    /// Sample memory this often (1s)
+    pub redaction: Redaction,
+    /// Sample memory this often, such as every 1s
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     sample_memory: Option<i64>,
-    /// Sample the leading processes and the schedulers' load this often (1s)
+    /// Sample the leading processes and the schedulers' load this often, such as every 1s
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     sample_processes: Option<i64>,
     /// Sample CPU stacks, this many times a second of each busy scheduler [default: 99]
     #[arg(long, value_name = "HZ", num_args = 0..=1, default_missing_value = "99", value_parser = hertz)]
     sample_cpu: Option<i64>,
-    /// Keep only the latest events, in this much of the node's memory (16MiB), and not in a file there
+    /// Keep only the latest events, in this much of the node's memory [default: none; for start 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     ring: Option<i64>,
-    /// How to read message patterns and print terms
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
-    /// End after this long (30s)
-    #[arg(long, help_heading = "Limits, for each node", value_name = "DURATION", value_parser = milliseconds)]
-    max_time: Option<i64>,
+    /// Mirror the ring in this file on the node, which outlasts a killed VM
+    #[arg(long, value_name = "PATH")]
+    ring_file: Option<String>,
+    /// How to read message patterns and print terms [default: erlang; on a terminal, that of the spec]
+    #[arg(long, value_parser = choice::syntax())]
+    pub syntax: Option<Syntax>,
     /// End after this many events
     #[arg(long, help_heading = "Limits, for each node", value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     max_events: Option<i64>,
@@ -71,9 +115,9 @@ pub struct Options {
     /// Cut an event's terms at this size [default: 4KiB]
     #[arg(long, help_heading = "Limits, for each node", value_name = "SIZE", value_parser = size)]
     max_term_bytes: Option<i64>,
-    /// The percent of the node's CPU that tracing may take, or infinity [default: 5]
-    #[arg(long, help_heading = "Limits, for each node", value_name = "PERCENT", value_parser = percent)]
-    budget: Option<f64>,
+    /// The memory for events that are on their way to the ring or file [default: 32MiB]
+    #[arg(long, help_heading = "Limits, for each node", value_name = "SIZE", value_parser = size)]
+    buffer: Option<i64>,
 }
 
 #[derive(clap::Args)]
@@ -100,33 +144,12 @@ impl Following {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Redaction {
-    /// Never record the values under these keys
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
-    redact: Vec<String>,
-    /// Nor those under the usual keys of secrets, such as password. The default when following
-    #[arg(long)]
-    redact_common: bool,
-    /// Record the values under those too
-    #[arg(long, conflicts_with = "redact_common")]
-    no_redact: bool,
-}
-
-impl Redaction {
-    /// The option `redact`.
-    pub fn term(&self, is_common_by_default: bool) -> Term {
-        let keys = secrets(&self.redact);
-        if self.redact_common || is_common_by_default && !self.no_redact {
-            Term::Tuple(vec![Term::atom("common"), keys])
-        } else {
-            keys
-        }
-    }
-}
-
 fn event_classes() -> impl Iterator<Item = &'static str> {
-    Class::ALL.map(Class::name).into_iter().chain([Kind::Telemetry, Kind::Log].map(Kind::name))
+    Class::ALL
+        .map(Class::name)
+        .into_iter()
+        .chain([Kind::Telemetry, Kind::Log].map(Kind::name))
+        .chain([NONE])
 }
 
 fn count_or_infinity(text: &str) -> Result<Term, String> {
@@ -138,8 +161,15 @@ fn count_or_infinity(text: &str) -> Result<Term, String> {
         .ok_or("expected a positive number, or infinity".into())
 }
 
-pub fn specs(texts: &[String]) -> Term {
-    Term::List(texts.iter().map(|rules| list(rules)).collect())
+fn name(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_start_matches(':');
+    let is_name = (1..=100).contains(&name.chars().count()) && !name.contains(['/', '\0']);
+    is_name.then(|| name.into()).ok_or("expected a name of up to 100 characters, with no /".into())
+}
+
+/// A list of strings.
+pub fn texts(all: &[String]) -> Term {
+    Term::List(all.iter().map(|text| list(text)).collect())
 }
 
 pub fn milliseconds(text: &str) -> Result<i64, String> {
@@ -162,7 +192,7 @@ pub fn hertz(text: &str) -> Result<i64, String> {
     number.filter(|number| (1..=1000).contains(number)).ok_or(expected.into())
 }
 
-fn size(text: &str) -> Result<i64, String> {
+pub fn size(text: &str) -> Result<i64, String> {
     let bytes = parse_size::parse_size(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
     bytes.ok_or("expected a size, such as 4096 or 64MiB".into())
 }
@@ -174,79 +204,81 @@ pub fn percent(text: &str) -> Result<f64, String> {
         .ok_or("expected a percentage above 0, or infinity".into())
 }
 
-/// `MyApp.Repo` is an Elixir alias, and `:name` or `'Name'` an atom as it stands.
-pub fn name(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    let is_alias =
-        text.starts_with(|first: char| first.is_ascii_uppercase()) && !text.starts_with("Elixir.");
-    let name =
-        if is_alias { format!("Elixir.{text}") } else { text.trim_matches([':', '\'']).into() };
-    Some(name)
-        .filter(|name| (1..=255).contains(&name.chars().count()))
-        .ok_or("expected a registered name".into())
-}
-
 /// As the option `file`: a temporary one on the node, which is fetched at the end.
 pub const SPOOL: &str = "ferrotrace_spool";
-
-fn atoms(names: &[String]) -> Term {
-    Term::List(names.iter().map(|name| Term::atom(name)).collect())
-}
-
-pub fn procs(names: &[String]) -> Option<Term> {
-    match names {
-        [] => None,
-        [group] if matches!(&**group, "all" | "new" | "existing") => Some(Term::atom(group)),
-        names => Some(atoms(names)),
-    }
-}
-
-pub fn secrets(keys: &[String]) -> Term {
-    Term::List(
-        keys.iter()
-            .map(|key| Term::Binary(key.trim().trim_start_matches(':').as_bytes().into()))
-            .collect(),
-    )
-}
 
 pub fn budget(percent: f64) -> Term {
     if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
 }
 
-/// A map of the options that have a value.
+pub fn only(only: Only) -> Term {
+    match only {
+        Only::SlowerThan(limit) => {
+            Term::Tuple(vec![Term::atom("slower_than"), Term::Float(limit as f64 / 1e6)])
+        }
+        Only::Exceptions => Term::atom("exceptions"),
+    }
+}
+
+/// A map of the options that have a value. Of one that has two, the later counts.
 pub fn present(options: impl IntoIterator<Item = (&'static str, Option<Term>)>) -> Term {
-    map(options.into_iter().filter_map(|(key, value)| Some((key, value?))))
+    map(BTreeMap::from_iter(options.into_iter().filter_map(|(key, value)| Some((key, value?)))))
+}
+
+impl Changeable {
+    pub fn pairs(&self) -> [(&'static str, Option<Term>); 4] {
+        let events = Term::List(
+            self.events
+                .iter()
+                .filter(|&class| class != NONE)
+                .map(|class| Term::atom(class))
+                .collect(),
+        );
+        [
+            ("events", (!self.events.is_empty()).then_some(events)),
+            ("procs", self.procs.term()),
+            ("max_time", self.max_time.map(Term::Integer)),
+            ("budget", self.budget.map(budget)),
+        ]
+    }
 }
 
 impl Options {
-    /// With `keeps`, the events are kept on the node until they are fetched.
-    pub fn term(&self, keeps: bool) -> Term {
+    pub fn pairs(&self, purpose: Purpose) -> Vec<(&'static str, Option<Term>)> {
         let flag = |on: bool| on.then(|| Term::atom("true"));
-        let is_following = !self.follow_entry.is_empty();
+        let specs = |given: &[String]| (!given.is_empty()).then(|| texts(given));
+        let is_redacted = !self.follow_entry.is_empty() || purpose == Purpose::Leave;
+        let ring = match purpose {
+            Purpose::Print => None,
+            Purpose::Fetch => self.ring,
+            Purpose::Leave => self.ring.or(Some(RING_BYTES)),
+        };
+        let is_spooled = purpose == Purpose::Fetch && ring.is_none();
         let options = [
-            ("file", (keeps && self.ring.is_none()).then(|| Term::atom(SPOOL))),
-            ("ring", self.ring.filter(|_| keeps).map(Term::Integer)),
-            ("print", flag(self.print)),
+            ("file", is_spooled.then(|| Term::atom(SPOOL))),
+            ("ring", ring.map(Term::Integer)),
+            ("ring_file", self.ring_file.as_deref().map(list)),
+            ("name", self.name.as_deref().map(Term::atom)),
             ("call_tree", flag(self.call_tree)),
             ("children", flag(self.children)),
-            ("events", Some(atoms(&self.events))),
-            ("procs", procs(&self.procs)),
+            ("suspended", flag(self.suspended)),
+            ("within", specs(&self.within)),
+            ("triggers", specs(&self.trigger)),
             ("detail", self.detail.as_deref().map(Term::atom)),
-            ("follow", is_following.then(|| specs(&self.follow_entry))),
+            ("follow", specs(&self.follow_entry)),
             ("max_requests", self.max_requests.map(Term::Integer)),
-            ("redact", Some(self.redaction.term(is_following))),
+            ("redact", Some(self.redaction.term(is_redacted))),
             ("interval", self.interval.map(Term::Integer)),
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
-            ("syntax", (self.syntax == Syntax::Elixir).then(|| Term::atom("elixir"))),
-            ("max_time", self.max_time.map(Term::Integer)),
+            ("syntax", (self.syntax == Some(Syntax::Elixir)).then(|| Term::atom("elixir"))),
             ("max_events", self.max_events.map(Term::Integer)),
             ("max_bytes", Some(Term::Integer(self.max_bytes))),
             ("max_rate", self.max_rate.map(Term::Integer)),
             ("max_term_bytes", self.max_term_bytes.map(Term::Integer)),
-            ("budget", self.budget.map(budget)),
+            ("buffer", self.buffer.map(Term::Integer)),
         ];
-        present(options.into_iter().chain(self.following.options()))
+        options.into_iter().chain(self.changeable.pairs()).chain(self.following.options()).collect()
     }
 }

@@ -41,9 +41,9 @@ pub struct Arguments {
     /// How many functions; 0 for all [default: 10, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// How to write names
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write names [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
 }
 
 fn has_ending(path: &Path, ending: &str) -> bool {
@@ -84,6 +84,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 
     let input = Input::new(report.files(), nodes.json);
     if !input.files.is_empty() {
+        let syntax = &input.syntax(*syntax)?;
         show(&input, input.most_rows(*limit, ROWS), *syntax, out)?;
         if let Some(picture) = picture {
             export::flame(

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ferrotrace_views::json::object;
-use ferrotrace_views::text::{bytes, columns, harmless};
+use ferrotrace_views::text::{bytes, columns, count, harmless};
 use serde_json::{Value, json};
 
 use crate::input::warn;
@@ -20,9 +20,9 @@ pub struct Report<'a> {
 
 fn figures(fields: &[&str]) -> Value {
     let [reason, destinations, deaf, counts @ ..] = fields else { return json!({}) };
-    let counts =
-        ["muted", "muted_now", "events", "dropped", "bytes", "functions"].into_iter().zip(counts);
-    let mut figures = object(counts.map(|(key, count)| (key, count.parse::<u64>().ok())));
+    let keys = ["muted", "muted_now", "events", "dropped", "bytes", "functions", "snapshots"];
+    let counts = keys.into_iter().zip(counts);
+    let mut figures = object(counts.map(|(key, text)| (key, text.parse::<u64>().ok())));
     figures["reason"] = harmless(reason).into();
     figures["destinations"] = destinations.split_terminator(',').collect();
     figures["deaf_triggers"] = deaf.split(',').flat_map(str::parse::<u64>).collect();
@@ -41,6 +41,46 @@ fn missing_now(trace: &Value) -> Option<String> {
     Some(format!("trace {} has {muted} muted just now{triggers}", trace["name"].as_str()?))
 }
 
+/// What `ferrotrace stop` would bring of a trace that `start` has left.
+fn waiting_to_be_fetched(trace: &Value) -> Option<String> {
+    let (name, snapshots) = (trace["name"].as_str()?, trace["snapshots"].as_u64()?);
+    let state = match trace["reason"].as_str()? {
+        "running" if snapshots == 0 => return None,
+        "running" => String::new(),
+        reason => format!(" has ended ({reason}), and"),
+    };
+    Some(format!(
+        "trace {name}{state} has {}, which 'ferrotrace stop' fetches",
+        count(snapshots, "snapshot")
+    ))
+}
+
+/// What `start`, `update` or `stop` has done on a node.
+fn about_one_trace(node: &str, result: &Value) -> Vec<String> {
+    let number = |key: &str| result[key].as_u64().unwrap_or(0);
+    let name = result["name"].as_str().unwrap_or_default();
+    let functions = count(number("functions"), "function");
+    match (result["files"].as_array(), result["folder"].as_str()) {
+        (Some(files), _) => {
+            let (events, reason) =
+                (count(number("events"), "event"), result["reason"].as_str().unwrap_or_default());
+            let (dropped, muted) = (number("dropped"), number("muted"));
+            let end = format!(
+                "{node}: {name} has ended ({reason}) after {events}, {dropped} dropped, {muted} muted"
+            );
+            [end]
+                .into_iter()
+                .chain(files.iter().filter_map(Value::as_str).map(String::from))
+                .collect()
+        }
+        (None, Some(folder)) => vec![
+            format!("{node}: {name} is recording {functions}, and keeps its snapshots in {folder}"),
+            format!("to end it and fetch them: ferrotrace stop --node {node} {name}"),
+        ],
+        (None, None) => vec![format!("{node}: {name} is now recording {functions}")],
+    }
+}
+
 impl Report<'_> {
     pub fn take(&mut self, fields: &[&str], out: &mut impl Write) -> io::Result<()> {
         match *fields {
@@ -56,6 +96,28 @@ impl Report<'_> {
                     _ => format!(" ({functions} functions)"),
                 };
                 warn(&format!("recording on {node}{traced}; Ctrl-C stops"));
+            }
+            ["left", node, name, folder, ref rest @ ..] => {
+                let mut left = figures(rest);
+                (left["name"], left["folder"]) = (harmless(name).into(), harmless(folder).into());
+                self.results.insert(node.into(), left);
+            }
+            ["updated", node, name, ref rest @ ..] => {
+                let mut updated = figures(rest);
+                updated["name"] = harmless(name).into();
+                self.results.insert(node.into(), updated);
+            }
+            ["fetched", node, path] => {
+                let files = self.results.get_mut(node).map(|result| &mut result["files"]);
+                files
+                    .and_then(Value::as_array_mut)
+                    .into_iter()
+                    .for_each(|all| all.push(harmless(path).into()));
+            }
+            ["stopped", node, name, ref rest @ ..] => {
+                let mut stopped = figures(rest);
+                (stopped["name"], stopped["files"]) = (harmless(name).into(), json!([]));
+                self.results.insert(node.into(), stopped);
             }
             ["progress", node, text] => warn(&format!("{node}: {text}")),
             ["error", node, text] => {
@@ -92,12 +154,14 @@ impl Report<'_> {
                 let [events, dropped, muted, reason] =
                     ["events", "dropped", "muted", "reason"].map(|key| text(&result[key]));
                 lines.push(format!("{file}: {events} events from {node} ({reason}), {dropped} dropped, {muted} muted"));
+            } else if result["name"].is_string() {
+                lines.extend(about_one_trace(node, result));
             } else if let Some(traces) = result["traces"].as_array() {
                 lines.push(format!(
                     "{node}: {} running",
-                    match traces.len() {
+                    match traces.iter().filter(|trace| trace["reason"] == "running").count() {
                         1 => "1 trace".into(),
-                        count => format!("{count} traces"),
+                        many => format!("{many} traces"),
                     }
                 ));
                 let heading = ["functions", "events", "dropped", "muted", "size", "to", "trace"]
@@ -119,6 +183,7 @@ impl Report<'_> {
                 let table = Vec::from_iter([heading.to_vec()].into_iter().chain(rows));
                 lines.extend(columns(&table).into_iter().filter(|_| !traces.is_empty()));
                 lines.extend(traces.iter().filter_map(missing_now));
+                lines.extend(traces.iter().filter_map(waiting_to_be_fetched));
             }
         }
         lines

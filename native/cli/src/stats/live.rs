@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ferrotrace_analysis::Statistics;
 use ferrotrace_format::{RecordKind, Term};
-use ferrotrace_views::{Wording, json};
+use ferrotrace_views::json;
 
 use super::{View, WIDTH};
 use crate::input::warn;
 use crate::remote::{Listener, Nodes, Request, options};
+use crate::secrets::Redaction;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "With --node")]
@@ -31,12 +32,10 @@ pub struct Flags {
     /// Copy Ferrotrace to nodes that lack it, for as long as this runs
     #[arg(long)]
     load: bool,
-    /// Only the processes with these registered names; or new, or existing
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = options::name)]
-    procs: Vec<String>,
-    /// Never show the values under these keys
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
-    redact: Vec<String>,
+    #[command(flatten)]
+    procs: options::Procs,
+    #[command(flatten)]
+    redaction: Redaction,
     /// The percent of the node's CPU that counting may take, or infinity [default: 5]
     #[arg(long, value_name = "PERCENT", value_parser = options::percent)]
     budget: Option<f64>,
@@ -98,7 +97,7 @@ impl Listener for Live<'_> {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         if kind != RecordKind::Stats {
-            let text = Wording::new(self.view.syntax, node, WIDTH, false).record_text(kind, data);
+            let text = self.view.wording(node, WIDTH).record_text(kind, data);
             // The warning stays, so the next table is drawn below it.
             text.inspect(|text| warn(&format!("{node}: {text}")));
             self.drawn = 0;
@@ -121,7 +120,7 @@ pub fn run(
     flags: &Flags,
     out: &mut impl Write,
 ) -> Result<()> {
-    let Flags { interval, max_time, output, overwrite, load, procs, redact, budget } = flags;
+    let Flags { interval, max_time, output, overwrite, load, procs, redaction, budget } = flags;
     let options = [
         ("detail", Some(Term::atom("stats"))),
         ("interval", Some(Term::Integer(*interval))),
@@ -129,8 +128,8 @@ pub fn run(
         // The controller puts a process of its own here.
         ("subscriber", Some(Term::atom("true"))),
         ("file", output.as_ref().map(|_| Term::atom(options::SPOOL))),
-        ("procs", options::procs(procs)),
-        ("redact", Some(options::secrets(redact))),
+        ("procs", procs.term()),
+        ("redact", Some(redaction.term(false))),
         ("budget", budget.map(options::budget)),
     ];
     let (pending, total, is_terminal) =

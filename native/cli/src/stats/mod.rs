@@ -43,7 +43,7 @@ pub struct Arguments {
     live: live::Flags,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Copy)]
 struct View {
     /// The column to sort by
     #[arg(long, default_value = "calls", value_parser = one_of(&ORDERS))]
@@ -54,9 +54,9 @@ struct View {
     /// Draw the durations of each row
     #[arg(long)]
     histogram: bool,
-    /// How to write names and terms
-    #[arg(long, default_value = "erlang", value_parser = choice::syntax())]
-    syntax: Syntax,
+    /// How to write names and terms [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
 }
 
 impl View {
@@ -67,7 +67,11 @@ impl View {
         is_json: bool,
     ) -> StatsTable<'a> {
         let width = if is_json { usize::MAX >> 8 } else { WIDTH };
-        StatsTable::new(statistics, self.sort, Wording::new(self.syntax, node, width, false))
+        StatsTable::new(statistics, self.sort, self.wording(node, width))
+    }
+
+    fn wording<'a>(&self, node: &'a str, width: usize) -> Wording<'a> {
+        Wording::new(self.syntax.unwrap_or(Syntax::Erlang), node, width, false)
     }
 
     fn most_rows(&self, is_json: bool) -> usize {
@@ -99,9 +103,12 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
             times.scope().scope().is_everything(),
             "--since and --until are for files; with --node, use --max-time"
         );
-        return live::run(subjects, nodes, view, live, out);
+        let syntax =
+            if nodes.json { view.syntax } else { choice::syntax_for(view.syntax, subjects) };
+        return live::run(subjects, nodes, &View { syntax, ..*view }, live, out);
     }
     let input = Input::new(subjects.iter().map(PathBuf::from).collect(), nodes.json);
+    let view = View { syntax: Some(input.syntax(view.syntax)?), ..*view };
     let (mut statistics, mut caveats) = (Statistics::default(), Caveats::default());
     let events = times.scope().read(&input, |item, admitted| {
         match item.event.record().filter(|_| admitted) {

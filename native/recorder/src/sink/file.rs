@@ -184,7 +184,9 @@ impl FileSink {
             ]),
             None => Keyed::new(),
         };
-        self.write(&[self.metadata.header_frame(more), self.metadata.clock_frame()])
+        let records = self.metadata.records_frame(self.config.max_bytes);
+        let frames = [self.metadata.header_frame(more), self.metadata.clock_frame()];
+        self.write(frames.iter().chain(&records))
     }
 
     /// Runs `write` unless the file is closed, and closes the file if it fails.

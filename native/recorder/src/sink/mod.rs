@@ -2,6 +2,7 @@
 
 mod background;
 mod block;
+mod definitions;
 mod file;
 mod live_queue;
 mod metadata;

@@ -41,7 +41,8 @@ impl Snapshot {
             ring.blocks().flat_map(|block| &*block.processes).copied().collect();
         let mut frames =
             vec![metadata.header_frame(Keyed::new()), Frame::of_times(FrameKind::Clock, &clock)];
-        // Whatever else is in the file, events get at least half of it.
+        frames.extend(metadata.records_frame(ring.capacity as u64));
+        // Whatever else is in the file, events get a good part of it.
         frames.extend(
             metadata.names_frame(processes).filter(|names| names.size() < ring.capacity / 2),
         );

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use ferrotrace_analysis::{Leader, Leaders, Load};
-use ferrotrace_format::Meta;
+use ferrotrace_analysis::{Caveats, Leader, Leaders, Load};
+use ferrotrace_format::{Meta, RecordKind};
 
 use crate::family::is_standard;
+use crate::item::Item;
 use crate::label::Label;
 use crate::spelling::{Spelling, Syntax};
 use crate::text::{bytes, columns, duration, growth, harmless};
@@ -52,6 +53,29 @@ impl ProcessRow<'_> {
         match &self.label.name {
             Some(kind) if self.count > 1 => format!("{} × {kind}", self.count),
             _ => self.label.to_string(),
+        }
+    }
+}
+
+/// What to say where there is no sample.
+pub const NO_PROCESSES: &str = "the trace has no samples of processes here; record with \
+    sample_processes => 1000 (--sample-processes 1s)";
+
+/// Gathers the process samples of some traces.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct ProcessSamples {
+    pub leaders: Leaders,
+    pub caveats: Caveats,
+}
+
+impl ProcessSamples {
+    /// Takes the next event.
+    pub fn take(&mut self, Item { event, meta, .. }: &Item) {
+        match event.record() {
+            Some((RecordKind::Processes, data)) => self.leaders.take(&data, event.time, meta),
+            Some((kind, data)) => self.caveats.note(kind, &data),
+            None => {}
         }
     }
 }

@@ -285,8 +285,16 @@ impl Observer for Timeline {
 
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (bytes, nodes, threads, others, interned, post) = Default::default();
-    let mut timeline =
-        Timeline { syntax: job.syntax, bytes, numbered: 0, nodes, threads, others, interned, post };
+    let mut timeline = Timeline {
+        syntax: job.syntax(),
+        bytes,
+        numbered: 0,
+        nodes,
+        threads,
+        others,
+        interned,
+        post,
+    };
     timeline.put(TracePacket { sequence_flags: STATE_CLEARED, ..Default::default() });
     let drain = |timeline: &mut Timeline| Ok(out.write_all(timeline.bytes.drain(..).as_slice())?);
     let (mut replay, events) = job.scope.replay(&job.input, timeline, drain)?;

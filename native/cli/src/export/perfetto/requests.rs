@@ -19,15 +19,15 @@ use crate::requests::{self, Found};
 const MAX_DEPTH: usize = 200;
 
 pub fn write(job: &Job, timeline: &mut Timeline, out: &mut impl Write) -> Result<()> {
-    if !requests::are_followed(&job.input)? {
+    if !job.input.has_trace(|meta| meta.follows)? {
         return Ok(());
     }
     let (events, filter, mut start) = (job.input.quiet().open(false, true)?, job.scope.filter(), 0);
-    requests::read(events, job.syntax, |found| {
+    requests::read(events, job.syntax(), |found| {
         match found {
             Found::Event(item) => start = item.start,
-            Found::Request(named, home) if filter.admits_request(&named, start, String::new) => {
-                Drawing::new(timeline, &named, Wording::new(job.syntax, home, TERM_WIDTH, true))
+            Found::Request(named, home, _) if filter.admits_request(&named, start, String::new) => {
+                Drawing::new(timeline, &named, Wording::new(job.syntax(), home, TERM_WIDTH, true))
                     .strand(0, None, 0);
                 out.write_all(timeline.bytes.drain(..).as_slice())?;
             }
