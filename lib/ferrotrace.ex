@@ -392,7 +392,8 @@ defmodule Ferrotrace do
   missing.
   """
   @spec stacks(source(), :ferrotrace.path(), options()) :: :ok | error()
-  def stacks(source, path, options \\ []), do: :ferrotrace.stacks(source, path, in_elixir(options))
+  def stacks(source, path, options \\ []),
+    do: :ferrotrace.stacks(source, path, in_elixir(options))
 
   @doc "As `stacks/3`, but raises."
   @spec stacks!(source(), :ferrotrace.path(), options()) :: :ok
@@ -407,7 +408,10 @@ defmodule Ferrotrace do
   @spec format_error(term()) :: String.t()
   def format_error(reason) do
     term = &inspect(&1, limit: 20, printable_limit: 200)
-    List.to_string(:ferrotrace_error.format(reason, %{term: term, code: &respell/1, arrow: ~c": "}))
+
+    List.to_string(
+      :ferrotrace_error.format(reason, %{term: term, code: &respell/1, arrow: ~c": "})
+    )
   end
 
   # From a piece of Erlang that has only atoms, variables and brackets.

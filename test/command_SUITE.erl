@@ -13,7 +13,7 @@ end_per_testcase(_, Config) -> ft_cluster:stop(Config).
 
 env(Config) ->
     [{"HOME", proplists:get_value(temporary, Config)}, {"ERL_LIBS", false},
-        {"XDG_CONFIG_HOME", false} | ft_cluster:env(Config)].
+        {"XDG_CONFIG_HOME", false}, {"XDG_CACHE_HOME", filename:dirname(code:which(?MODULE))} | ft_cluster:env(Config)].
 
 cli(Arguments, Config) ->
     ft_record:cli(Arguments, [{"RELEASE_COOKIE", ft_cluster:cookie()} | env(Config)]).

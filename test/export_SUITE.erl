@@ -114,7 +114,7 @@ t_refusals_and_help(Config) ->
         {["export", "--to", "dbg", "-o", Path ++ ".copy", Path], 1, "is a trace; write to another"},
         {["print", Path, "--around-trigger", "2"], 1, "--around-trigger=5"},
         {["print", Path, "--slower-than", "1ns"], 0, "add --tree"},
-        {["export", "--to", "dbg", Path, "-o", Out ++ "/x"], 1, "out/x: Not a directory"},
+        {["export", "--to", "dbg", Path, "-o", Out ++ "/x"], 1, "out/x: not a directory"},
         {["export", "--to", "chrome", Path, "-o", Out], 2, "perfetto"},
         {["top", Path, "--callers", "nobody"], 1, "no function of that name"},
         {["completions", "bash"], 0, "--slower-than"}

@@ -45,12 +45,11 @@ hops(#{hops := Hops}) ->
     end,
     [{Kind, Content(Kind, Message)} || #{kind := Kind, message := Message} <- Hops].
 
-%% The lines of `print --tree`, which the shell has to agree with but for their widths.
+%% The lines of `print --tree`, which the shell has to agree with.
 tree(Path) ->
     Lines = ft_record:text(["print", "--tree", Path]),
     Shell = ft_record:output(fun(Device) -> ok = ferrotrace:print(Path, #{tree => true, print => Device}) end),
-    Durations = fun(Some) -> [string:slice(Line, 0, 10) || Line <- Some] end,
-    ?assertEqual(Durations(Lines), Durations(Shell)),
+    ?assertEqual(Lines, Shell),
     unicode:characters_to_binary(lists:join("\n", Lines)).
 
 assert_has(Pattern, Text) ->
@@ -258,3 +257,15 @@ t_the_command_shows_the_slow_request_of_a_bare_node(Config) ->
     [assert_has([$", Key, "\":"], Json) || Key <- string:lexemes("requests entry shown time duration_ns cut processes "
         "hops kind from to message offset_ns queued_ns tree text count critical outlasts_reply children", " ")],
     ft_cluster:await_bare(Peer).
+
+%% The VM aborts if it is told there to remove its seq_trace tracer.
+t_a_trace_can_end_on_a_dirty_scheduler(_) ->
+    ft_peer:run(fun() ->
+        Sink = spawn(ft_sick, blocked, []),
+        {ok, Trace} = ferrotrace:start([], #{follow => "ft_dirty:flood", max_events => 50}),
+        ft:await(spawn(ft_dirty, flood, [Sink])),
+        ?assertMatch(#{reason := max_events}, ft_record:ended(Trace))
+    end).
+
+t_a_request_cannot_be_kept_to_some_processes(_) ->
+    ?assertEqual({error, {conflicting_options, procs, follow}}, ferrotrace:follow("ft_subject:id", 1, #{procs => new})).

@@ -89,8 +89,11 @@ defmodule PatternsTest do
     patterns = fill(Enum.random(["P, P", "#{x}, P", "#{x}, #{y}"]), language, 2)
 
     case Enum.filter(language.variables, &(patterns =~ ~r/\b#{&1}\b/)) do
-      [] -> {patterns, "true"}
-      bound -> {patterns, fill(Enum.random(["true", "G", "G"]), %{language | variables: bound}, 2)}
+      [] ->
+        {patterns, "true"}
+
+      bound ->
+        {patterns, fill(Enum.random(["true", "G", "G"]), %{language | variables: bound}, 2)}
     end
   end
 

@@ -56,6 +56,7 @@ t_trees_match_known_stacks(Config) ->
     Work = fun() ->
         {ft_subject:outer(1), ft_subject:tail(2), ft_subject:body(2), ft_subject:caught(exit), ft_subject:nothing()}
     end,
+    Indented = fun() -> ft_record:lines(element(2, ft_record:cli(["print", "--tree", "--follow", Path]))) end,
     Tree = [
         "ft_subject:outer(1)", "  ft_subject:inner(1)", "    ft_subject:id(1)", "  ft_subject:inner(2)",
         "    ft_subject:id(2)",
@@ -65,12 +66,12 @@ t_trees_match_known_stacks(Config) ->
         "ft_subject:nothing()"
     ],
     ?assertEqual(Tree, lists:droplast(tl(printed("ft_subject", 100, #{tree => true, file => Path}, Work)))),
-    ?assertEqual(Tree, from_file(Path, #{tree => true}, ["--tree", "--follow"])),
+    ?assertEqual(Tree, Indented()),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:outer(1) end, "ft_subject:outer -> return, ft_subject:id",
         #{file => Path, overwrite => true}),
     ?assertEqual(
         ["ft_subject:outer(1)", "  ft_subject:id(1)", "  ft_subject:id(2)", "ft_subject:outer/1 -> [{1},{2}]  "],
-        from_file(Path, #{tree => true}, ["--tree", "--follow"])
+        Indented()
     ).
 
 t_terms(Config) ->

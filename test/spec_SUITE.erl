@@ -100,7 +100,7 @@ rules() ->
         {"ft_subject:id(N) when N == 1 or N == 200", [1, 2]},
         {"ft_subject:X", [1, 2, 3, 4]},
         {"ft_subject:pair/X", [3]},
-        {"ft_subject:_(N | _) when N =/= 1", [2, 3]},
+        {"ft_subject:_(N | _) when not (N == 1)", [2, 3]},
         {"ft_subject:_(a | Rest) when length(Rest) == 1", [3]},
         {"ft_subject:pair(_, <<\"b\", Rest/binary>>) when Rest == <<>>", [3]},
         {"ft_subject:pair(_, <<\"bb\", _/binary>>)", []},

@@ -26,7 +26,8 @@ defmodule SurfaceTest do
     shared =
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
       resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2
-      follow/2 follow/3 requests/1)
+      follow/2 follow/3 requests/1 capture/2 capture/3 memory/1 memory/2 processes/1 processes/2
+      stacks/2 stacks/3)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -53,10 +54,19 @@ defmodule SurfaceTest do
       ~w(file overwrite rotate ring ring_file print syntax tree
       only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
       suspended max_events max_time max_bytes max_rate budget owner name triggers within sample_processes
-      sample_cpu interval follow follow_rate max_requests telemetry_keys)a
+      sample_cpu interval follow follow_rate max_requests telemetry_keys fields strings inspect)a
     )
 
     assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit samples)a)
+
+    for {view, options} <- [
+          print: ~w(print syntax tree only width fields strings inspect match exclude last)a,
+          memory: ~w(print syntax limit interval)a,
+          processes: ~w(print syntax limit sort)a,
+          stacks: ~w(print syntax overwrite samples running)a
+        ],
+        do: assert_same(:ferrotrace_options.known(view), options)
+
     {:ok, trace} = :ferrotrace.start("Enum.sum/1")
     Enum.sum([])
     {:ok, summary} = :ferrotrace.stop(trace)
@@ -107,7 +117,7 @@ defmodule SurfaceTest do
 
     for reason <-
           scan(File.read!("src/output/ferrotrace_error.erl"), ~r/^text\(\{?([a-z_]+)/m) --
-            ["choose_trace", "choose_trace"] do
+            ~w(choose_trace choose_trace name_trace name_trace) do
       assert documented =~ ~r/`\{?#{reason}\b/
     end
   end
@@ -116,17 +126,26 @@ defmodule SurfaceTest do
     reading = ~w(json strict pid since until syntax)
     nodes = ~w(node cookie cookie-file timeout json)
 
+    recording =
+      nodes ++
+        ~w(overwrite load call-tree events procs children detail redact ring syntax sample-memory
+        sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget
+        follow-entry follow-rate max-requests telemetry-keys redact-common no-redact name within trigger
+        suspended ring-file buffer)
+
     for {command, flags} <- [
           info: ~w(json strict),
           print:
             reading ++
-              ~w(tree follow width only event match exclude slower-than around-trigger last),
+              ~w(tree follow width only event match exclude slower-than around-trigger last fields no-strings),
           top: reading ++ ~w(by callers sort limit samples),
           flame: reading ++ ~w(output running samples by-process),
           processes: reading ++ ~w(sort limit),
           profile: nodes ++ ~w(max-time output overwrite load sample-cpu limit syntax),
           memory: reading ++ ~w(output interval limit),
-          export: reading ++ ~w(output running samples by-process to every-event),
+          export:
+            reading ++
+              ~w(output running samples by-process to every-event redact redact-common no-redact only event match exclude),
           stats:
             nodes ++
               ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget),
@@ -137,10 +156,10 @@ defmodule SurfaceTest do
           status: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
-            nodes ++
-              ~w(output overwrite load print call-tree events procs children detail redact ring syntax
-            sample-memory sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget
-            follow-entry follow-rate max-requests telemetry-keys redact-common no-redact)
+            recording ++ ~w(output print tree slower-than exceptions width fields no-strings),
+          start: recording ++ ~w(snapshot-on file rotate),
+          update: nodes ++ ~w(events procs max-time budget),
+          stop: nodes ++ ~w(output)
         ] do
       assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
     end

@@ -37,7 +37,10 @@ defmodule Ferrotrace.Format do
   defp answer(term, width, given) do
     room = max(width, 24)
     usual = [limit: div(room, 4), printable_limit: room]
-    options = usual |> Keyword.merge(given) |> Keyword.merge(width: :infinity, inspect_fun: &doc/2)
+
+    options =
+      usual |> Keyword.merge(given) |> Keyword.merge(width: :infinity, inspect_fun: &doc/2)
+
     text = term |> inspect(options) |> String.slice(0, 2 * room + 40) |> valid()
 
     if given == [] and String.length(text) > room and Inspect.impl_for(term) == Inspect.Any,

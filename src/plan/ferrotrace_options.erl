@@ -21,6 +21,8 @@
 -define(RING, (16 * ?MiB)).
 %% How long a trace that is typed for a quick look runs.
 -define(BRIEF_MS, 15000).
+%% A row of a tree has more beside its terms than a line has.
+-define(TREE_WIDTH, 72).
 
 -define(PRINTING, [print, syntax, tree, only, width, fields, strings, inspect]).
 -define(PROCESS_COLUMNS, [mailbox, memory, reductions]).
@@ -124,8 +126,9 @@ known(_) ->
         | ?SAMPLING ++ ?PRINTING ++ ?SETTING].
 
 -spec defaults(mode(), t()) -> t().
-defaults(print, _) ->
-    #{print => group_leader(), syntax => erlang, tree => false, width => 200};
+defaults(print, Given) ->
+    Width = case Given of #{tree := true} -> ?TREE_WIDTH; #{} -> 200 end,
+    #{print => group_leader(), syntax => erlang, tree => false, width => Width};
 defaults(top, _) ->
     #{print => group_leader(), syntax => erlang, by => function, limit => 20};
 defaults(Mode, _) when Mode =:= memory; Mode =:= processes ->
@@ -149,7 +152,7 @@ defaults(open, Given) ->
     end;
 defaults(start, #{follow := _} = Given) ->
     Usual = defaults(start, maps:remove(follow, Given)),
-    Drawing = case Usual of #{print := _} -> #{tree => true}; #{} -> #{} end,
+    Drawing = case Usual of #{print := _} -> #{tree => true, width => ?TREE_WIDTH}; #{} -> #{} end,
     merge([Usual, Drawing, #{follow_rate => 10, max_requests => infinity, redact => common, call_tree => false}]);
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},

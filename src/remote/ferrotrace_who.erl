@@ -29,9 +29,11 @@ attempt(#{procs := Procs} = Options, Spare, Fun) ->
 
 -spec find(term()) -> [term()].
 find(<<"{", _/binary>> = Text) ->
-    case ferrotrace_typed:term(Text) of
-        {ok, Entry} -> [Entry];
-        error -> throw({no_process, Text})
+    %% Any other tuple is a label.
+    Term = ferrotrace_typed:term(Text),
+    case Term =/= error andalso ferrotrace_values:is_valid(procs, element(2, Term)) of
+        true -> [element(2, Term)];
+        false -> of_kind(Text, Text)
     end;
 find(Text) when is_binary(Text) ->
     case re:run(Text, "^(?:#PID)?<[^>]*[.](\\d+[.]\\d+)>", [{capture, all_but_first, list}]) of
