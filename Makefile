@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install test-exports lint bench bench-rust
+.PHONY: demo test test-rust test-beam test-install test-exports test-page lint bench bench-rust
 .PHONY: fuzz-reader fuzz-specs soak valgrind dist clean
 
 demo:
@@ -23,6 +23,9 @@ test-install:
 
 test-exports:
 	$(BEAM) scripts/test-exports
+
+test-page:
+	$(BEAM) scripts/test-page
 
 lint:
 	$(BEAM) scripts/lint

@@ -400,6 +400,19 @@ defmodule Ferrotrace do
   def stacks!(source, path, options \\ []), do: ok!(stacks(source, path, options))
 
   @doc """
+  Prints what is wrong in files or a ring. With `:file`, it also writes a page to share, which opens
+  offline.
+
+  The other options are `:overwrite`, `:redact`, which is `:common` by default, `:print` and `:syntax`.
+  """
+  @spec report(source(), options()) :: :ok | error()
+  def report(source, options \\ []), do: :ferrotrace.report(source, in_elixir(options))
+
+  @doc "As `report/2`, but raises."
+  @spec report!(source(), options()) :: :ok
+  def report!(source, options \\ []), do: ok!(report(source, options))
+
+  @doc """
   One sentence on a reason: what is wrong, and the fix.
 
       iex> Ferrotrace.format_error({:unknown_option, :rign})

@@ -11,7 +11,7 @@
 -export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
 -export([stats/1, stats/2, follow/2, follow/3, requests/1, capture/2, capture/3]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
--export([memory/1, memory/2, processes/1, processes/2, stacks/2, stacks/3]).
+-export([memory/1, memory/2, processes/1, processes/2, stacks/2, stacks/3, report/1, report/2]).
 
 -import(ferrotrace_shell, [explained/1]).
 
@@ -399,6 +399,19 @@ stacks(Source, Path) ->
 -spec stacks(source(), path(), options()) -> ok | error().
 stacks(Source, Path, Options) ->
     explained(ferrotrace_digest:stacks(Source, Path, Options)).
+
+?DOC("As `report/2` with no options.").
+-spec report(source()) -> ok | error().
+report(Source) ->
+    report(Source, #{}).
+
+?DOC(
+    "Prints what is wrong in files or a ring. With `file`, it also writes a page to share, which opens offline.\n\n"
+    "The other options are `overwrite`, `redact`, which is `common` by default, `print` and `syntax`."
+).
+-spec report(source(), options()) -> ok | error().
+report(Source, Options) ->
+    explained(ferrotrace_digest:report(Source, Options)).
 
 ?DOC("One sentence on a `Reason` or `{error, Reason}`: what is wrong, and the fix.").
 -spec format_error(term()) -> string().

@@ -27,7 +27,7 @@ defmodule SurfaceTest do
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
       resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2
       follow/2 follow/3 requests/1 capture/2 capture/3 memory/1 memory/2 processes/1 processes/2
-      stacks/2 stacks/3)
+      stacks/2 stacks/3 report/1 report/2)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -61,6 +61,7 @@ defmodule SurfaceTest do
 
     for {view, options} <- [
           print: ~w(print syntax tree only width fields strings inspect match exclude last)a,
+          report: ~w(print syntax file overwrite redact)a,
           memory: ~w(print syntax limit interval)a,
           processes: ~w(print syntax limit sort)a,
           stacks: ~w(print syntax overwrite samples running)a
@@ -153,6 +154,8 @@ defmodule SurfaceTest do
             nodes ++
               ~w(count slower-than exceptions spec output overwrite load max-time follow-rate telemetry-keys
             sample-cpu redact redact-common no-redact budget syntax width),
+          report: ~w(json strict since until syntax output redact redact-common no-redact),
+          diff: ~w(json per output limit syntax),
           status: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
@@ -182,6 +185,8 @@ defmodule SurfaceTest do
           {~w(top),
            caveats ++
              ~w(rows name module function arity calls own_ns total_ns wait_ns max_ns p50_ns)},
+          {~w(report), caveats ++ ~w(findings unseen what option file)},
+          {["diff", path], ~w(measure rows name before_ns after_ns noise notes)},
           {~w(top --by process), ~w(pid)},
           {~w(top --callers Enum.sum), ~w(caller)},
           {~w(flame -o /dev/null), ["file" | caveats]},

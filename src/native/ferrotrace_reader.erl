@@ -17,7 +17,7 @@
     | requests
     | {lines, Style :: map(), Choices :: map(), ferrotrace_options:shown()}
     | {profile, map()}
-    | {digest, {memory | processes | stacks, map()}, IsElixir :: boolean()}.
+    | {digest, {memory | processes | stacks | report, map()}, IsElixir :: boolean()}.
 -type batch() :: #{next := more | wait | done, items := [term()], atom() => term()}.
 
 -spec open(origin(), view()) -> {ok, t()} | ferrotrace:error().

@@ -10,7 +10,7 @@
 
 -type mode() ::
     {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open
-    | print | top | memory | processes | stacks.
+    | print | top | memory | processes | stacks | report.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
 -type shown() :: all | {slower_than, Nanoseconds :: integer()} | exceptions.
@@ -118,6 +118,8 @@ known(memory) ->
     [print, syntax, limit, interval];
 known(processes) ->
     [print, syntax, limit, sort];
+known(report) ->
+    [print, syntax, file, overwrite, redact];
 known(stacks) ->
     [print, syntax, overwrite, samples, running];
 known(_) ->
@@ -133,6 +135,8 @@ defaults(top, _) ->
     #{print => group_leader(), syntax => erlang, by => function, limit => 20};
 defaults(Mode, _) when Mode =:= memory; Mode =:= processes ->
     #{print => group_leader(), syntax => erlang, limit => map_get(Mode, #{memory => 8, processes => 20})};
+defaults(report, _) ->
+    #{print => group_leader(), syntax => erlang, overwrite => false, redact => common};
 defaults(stacks, _) ->
     #{print => group_leader(), syntax => erlang, overwrite => false, samples => false, running => false};
 defaults(open, Given) ->

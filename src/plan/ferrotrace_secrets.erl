@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([is_valid/1, settings/1, test/1, hide/2, hide_in_error/2]).
+-export([is_valid/1, settings/1, for_reader/1, test/1, hide/2, hide_in_error/2]).
 
 -export_type([option/0]).
 
@@ -68,6 +68,12 @@ settings(Option) ->
         secret_names => lists:filter(fun is_binary/1, Names),
         has_common_secrets => not is_list(Option)
     }.
+
+%% As a reader takes the option. It goes only by names.
+-spec for_reader(option()) -> #{secret_names := [binary()], has_common_secrets := boolean()}.
+for_reader(Option) ->
+    Names = [unicode:characters_to_binary(Name) || Key <- keys(Option), {ok, Name} <- [name(Key)]],
+    #{secret_names => lists:usort(Names), has_common_secrets => not is_list(Option)}.
 
 %% Says of a key whether it is secret.
 -spec test(option()) -> fun((term()) -> boolean()).

@@ -1,10 +1,11 @@
-%% The views of a whole source that the command has too: memory, processes, and a flame graph's stacks.
+%% The views of a whole source that the command has too: memory, processes, a flame graph's stacks,
+%% and a report.
 %% native/nif/src/digests.rs makes them.
 -module(ferrotrace_digest).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([memory/2, processes/2, stacks/3]).
+-export([memory/2, processes/2, stacks/3, report/2, findings/2]).
 
 -define(MAX_ROWS, (1 bsl 60)).
 
@@ -32,7 +33,27 @@ stacks(Source, Path, Options) ->
         false -> {error, {bad_path, Path}}
     end.
 
--spec show(memory | processes | stacks, ferrotrace:source(), ferrotrace:options(), fun((map()) -> map())) ->
+-spec report(ferrotrace:source(), ferrotrace:options()) -> ok | ferrotrace:error().
+report(Source, Options) ->
+    show(report, Source, Options, fun(#{redact := Redact, overwrite := Overwrite} = Checked) ->
+        Page =
+            case Checked of
+                #{file := Path} -> #{path => ferrotrace_path:expand(Path, 0), overwrite => Overwrite};
+                #{} -> nil
+            end,
+        (ferrotrace_secrets:for_reader(Redact))#{page => Page, is_bare => false}
+    end).
+
+%% Only the lines of the findings.
+-spec findings(ferrotrace:source(), IsElixir :: boolean()) -> {ok, [binary()]} | ferrotrace:error().
+findings(Source, IsElixir) ->
+    Settings = (ferrotrace_secrets:for_reader(common))#{page => nil, is_bare => true},
+    case ferrotrace_read:result(Source, {digest, {report, Settings}, IsElixir}) of
+        {ok, [{lines, Lines}], _} -> {ok, Lines};
+        {error, _} = Error -> Error
+    end.
+
+-spec show(ferrotrace_options:mode(), ferrotrace:source(), ferrotrace:options(), fun((map()) -> map())) ->
     ok | ferrotrace:error().
 show(Kind, Source, Options, Settings) ->
     case ferrotrace_options:check(Kind, Options) of

@@ -6,7 +6,7 @@
 -export([analyze/1, top/2, profile/2, profile_node/2]).
 
 -define(REPORT, #{
-    by => function, callers => [], sort => nil, elixir => false, samples => false, overview => false, limit => nil,
+    by => function, callers => [], sort => nil, elixir => false, samples => false, overview => nil, limit => nil,
     of_fun => false
 }).
 %% How many functions the profile of a node shows, so that all of it fits on a screen.
@@ -41,7 +41,7 @@ table(Options, Given) ->
         sort => maps:get(sort, Checked, nil),
         elixir => Syntax =:= elixir,
         samples => maps:get(samples, Checked, false),
-        overview => false,
+        overview => nil,
         of_fun => false,
         limit => min(Limit, 1 bsl 60)
     },
@@ -49,7 +49,7 @@ table(Options, Given) ->
 
 -spec print(ferrotrace:source(), map(), ferrotrace_options:t()) -> ok | ferrotrace:error().
 print(Source, Report, #{print := _} = Options) ->
-    case read(Source, Report) of
+    case read_with_findings(Source, Report) of
         {ok, [Lines], #{problems := Problems}} ->
             ferrotrace_printer:put_lines(Lines, Problems, ferrotrace_printer:new(Options));
         {error, _} = Error ->
@@ -57,6 +57,15 @@ print(Source, Report, #{print := _} = Options) ->
     end;
 print(_, _, #{}) ->
     ok.
+
+-spec read_with_findings(ferrotrace:source(), map()) -> {ok, [term()], ferrotrace:read_info()} | ferrotrace:error().
+read_with_findings(Source, #{overview := nil} = Report) ->
+    read(Source, Report);
+read_with_findings(Source, #{elixir := IsElixir} = Report) ->
+    case ferrotrace_digest:findings(Source, IsElixir) of
+        {ok, Lines} -> read(Source, Report#{overview := Lines});
+        {error, _} = Error -> Error
+    end.
 
 -spec ok({ok, Value} | ferrotrace:error()) -> Value.
 ok({ok, Value}) -> Value;
@@ -82,7 +91,7 @@ profile(Fun, Options) ->
 
 -spec profile_node(pos_integer(), ferrotrace:options()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 profile_node(Ms, Options) ->
-    Table = fun(Given) -> table(maps:merge(#{limit => ?NODE_ROWS}, Given), #{samples => true, overview => true}) end,
+    Table = fun(Given) -> table(maps:merge(#{limit => ?NODE_ROWS}, Given), #{samples => true, overview => []}) end,
     case with_file(Options, Table, fun(Given, Print) -> sample(Ms, Given, Print) end) of
         {ok, #{files := Files} = Summary} -> {ok, Summary#{files := lists:filter(fun filelib:is_file/1, Files)}};
         {error, _} = Error -> Error
@@ -105,7 +114,10 @@ with_file(Options, Table, Record) ->
     {ok, ferrotrace:summary()} | ferrotrace:error().
 sample(Ms, Given, Print) ->
     Interval = max(100, min(1000, Ms div 5)),
-    Defaults = #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, owner => self()},
+    Defaults = #{
+        sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log], redact => common,
+        owner => self()
+    },
     case ferrotrace_launch:start(start, maps:get(spec, Given, []), maps:merge(Defaults, maps:remove(spec, Given)), 0) of
         {ok, Trace} ->
             %% The time counts from here, as the start takes a moment. A refusal means that it has ended.

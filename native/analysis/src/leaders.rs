@@ -21,6 +21,8 @@ pub struct Leader {
     pub mailbox: Gauge,
     pub memory: Gauge,
     pub reductions: Gauge,
+    /// In how many of them its mailbox was longer than in the one before.
+    pub mailbox_rises: u64,
     /// Its memory one sample before the first of them, if that is known.
     pub(crate) memory_before: Option<i64>,
     /// Its rates in those samples, added up.
@@ -112,7 +114,9 @@ impl Leader {
                 |growth| number(entry.get("memory")).saturating_sub(growth).clamp(0, 1 << 56);
             self.memory_before = growth.map(before);
         }
-        self.mailbox.add(number(entry.get("mailbox")));
+        let mailbox = number(entry.get("mailbox"));
+        self.mailbox_rises += u64::from(self.mailbox.samples > 0 && mailbox > self.mailbox.last);
+        self.mailbox.add(mailbox);
         self.memory.add(number(entry.get("memory")));
         self.reductions.add(number(entry.get("reductions")));
         self.rates = self.rates.saturating_add(number(entry.get("reduction_rate")));

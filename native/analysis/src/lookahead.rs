@@ -13,7 +13,7 @@ const LOOKAHEAD: usize = 1_000_000;
 const MAX_RETURNING: usize = 20_000;
 
 /// What the events have shown so far.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Lookahead {
     pub(crate) returning: HashSet<Arc<Function>>,
     pub(crate) has_return_to: bool,

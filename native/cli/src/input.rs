@@ -75,9 +75,18 @@ impl Input {
     /// A terminal gets the traces' own language, unless another is given. Programs always get Erlang's.
     pub fn syntax(&self, given: Option<Syntax>) -> Result<Syntax> {
         let is_for_people = !self.json && io::stdout().is_terminal();
+        if is_for_people {
+            self.syntax_for_people(given)
+        } else {
+            Ok(given.unwrap_or(Syntax::Erlang))
+        }
+    }
+
+    /// The traces' own language, unless another is given.
+    pub fn syntax_for_people(&self, given: Option<Syntax>) -> Result<Syntax> {
         Ok(match given {
             Some(syntax) => syntax,
-            None if is_for_people && self.has_trace(Meta::is_elixir)? => Syntax::Elixir,
+            None if self.has_trace(Meta::is_elixir)? => Syntax::Elixir,
             None => Syntax::Erlang,
         })
     }

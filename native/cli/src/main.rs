@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod choice;
+mod diff;
 mod export;
 mod filter;
 mod info;
@@ -12,6 +13,7 @@ mod output;
 mod print;
 mod processes;
 mod remote;
+mod report;
 mod requests;
 mod scope;
 mod secrets;
@@ -35,6 +37,7 @@ use clap::{CommandFactory, Parser};
   ferrotrace follow --node shop@host --load 'shop:request/1' --slower-than 100ms
   ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms
+  ferrotrace report run.ftr -o run.html
   ferrotrace top run.ftr
   ferrotrace flame run.ftr -o run.svg
   ferrotrace memory run.ftr
@@ -53,6 +56,16 @@ enum Command {
   ferrotrace print crash-*.ftr --around-trigger
   ferrotrace print --follow run-0.ftr")]
     Print(Box<print::Arguments>),
+    /// What is wrong, with the evidence and the command to run next; and a page to share
+    #[command(before_help = "Examples:
+  ferrotrace report run.ftr
+  ferrotrace report traces/*.ftr -o incident.html")]
+    Report(report::Arguments),
+    /// What has become slower or quicker between two traces
+    #[command(before_help = "Examples:
+  ferrotrace diff before.ftr after.ftr
+  ferrotrace diff before.ftr after.ftr --per 'shop:request/1' -o change.html")]
+    Diff(diff::Arguments),
     /// Where the time went, as a table
     #[command(before_help = "Examples:
   ferrotrace top run.ftr
@@ -83,7 +96,7 @@ enum Command {
     /// What running nodes are doing: where the CPU goes, and the leading processes
     #[command(before_help = "Examples:
   ferrotrace profile --node shop@host --load
-  ferrotrace profile --node shop@host --max-time 30s -o shop.svg")]
+  ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
     Profile(remote::profile::Arguments),
     /// Where requests' time goes: each as one tree, across processes and nodes
     #[command(before_help = "Examples:
@@ -161,6 +174,8 @@ fn run(command: Command, colour: bool, out: &mut impl Write) -> anyhow::Result<(
     match command {
         Command::Info(arguments) => info::run(&arguments, out),
         Command::Print(arguments) => print::run(&arguments, colour, out),
+        Command::Report(arguments) => report::run(&arguments, out),
+        Command::Diff(arguments) => diff::run(&arguments, out),
         Command::Top(arguments) => top::run(&arguments, out),
         Command::Flame(job) => export::flame(&job.in_its_language()?, out),
         Command::Memory(arguments) => memory::run(&arguments, out),

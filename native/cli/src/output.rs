@@ -20,6 +20,10 @@ pub struct Output {
     unfinished: Option<TempPath>,
 }
 
+pub fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
 fn is_trace(path: &Path) -> bool {
     let reads = || Files::open(&[path.into()], false)?.advance();
     path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && reads().is_ok()

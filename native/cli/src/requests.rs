@@ -11,7 +11,7 @@ use crate::input::{Events, Next};
 /// What [`read`] comes across.
 pub enum Found<'a> {
     /// With the node whose pids are written without its name, and the records of its first trace.
-    Request(Named, &'a str, &'a Records),
+    Request(Box<Named>, &'a str, &'a Records),
     /// Any event, as it goes by.
     Event(&'a Item<'a>),
 }
@@ -45,7 +45,7 @@ pub fn read(
             let first =
                 metas.iter().find(|meta| meta.identity == request.trace).unwrap_or(&metas[0]);
             take(Found::Request(
-                Named::new(request, &metas, syntax),
+                Named::new(request, &metas, syntax).into(),
                 events.home(),
                 &first.records,
             ))?;

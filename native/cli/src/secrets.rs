@@ -17,7 +17,7 @@ pub struct Redaction {
     /// Leave out the values under these keys
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     redact: Vec<String>,
-    /// And those under the usual keys of secrets, such as password. The default of follow and start
+    /// And those under the usual keys of secrets, such as password. The default of follow, start and report
     #[arg(long)]
     redact_common: bool,
     /// Keep the values under those usual keys

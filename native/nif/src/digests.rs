@@ -1,11 +1,13 @@
-//! The views that the shell shows once a whole source is read: memory, processes, and folded stacks.
+//! The views that the shell shows once a whole source is read: memory, processes, folded stacks, and a report.
 
 use std::fs::OpenOptions;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use ferrotrace_analysis::{Lookahead, Paths, Replay};
-use ferrotrace_format::Meta;
+use ferrotrace_format::{Meta, SecretNames};
+use ferrotrace_report::findings::Findings;
+use ferrotrace_report::{Survey, page};
 use ferrotrace_views::memory::{self, Memories};
 use ferrotrace_views::samples::{self, Measure, ProcessSamples, ProcessTable};
 use ferrotrace_views::stacks::{self, StackView};
@@ -13,6 +15,7 @@ use ferrotrace_views::{CaveatsText, Item, Spelling, Syntax};
 use rustler::{Encoder, Env, NifMap, NifTaggedEnum, NifUnitEnum, Term};
 
 use crate::posix::{self, NativePath};
+use crate::style::PLAIN_LAYOUT;
 
 #[derive(NifUnitEnum, Clone, Copy)]
 #[rustler(decode)]
@@ -34,15 +37,33 @@ pub struct Target {
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 pub enum Wanted {
-    Memory { limit: usize, interval: Option<i64> },
-    Processes { limit: usize, sort: Option<Column> },
-    Stacks { target: Target, samples: bool, running: bool },
+    Memory {
+        limit: usize,
+        interval: Option<i64>,
+    },
+    Processes {
+        limit: usize,
+        sort: Option<Column>,
+    },
+    Stacks {
+        target: Target,
+        samples: bool,
+        running: bool,
+    },
+    /// With `is_bare`, the lines are only those of the findings.
+    Report {
+        page: Option<Target>,
+        secret_names: Vec<String>,
+        has_common_secrets: bool,
+        is_bare: bool,
+    },
 }
 
 enum Gathered {
     Memory(Memories, usize),
     Processes(ProcessSamples, usize, Option<Measure>),
     Stacks { replay: Box<Replay<Paths>>, target: Target, samples: bool, running: bool },
+    Report { survey: Box<Survey>, page: Option<Target>, is_bare: bool },
 }
 
 pub struct Digest {
@@ -83,7 +104,16 @@ impl Digest {
             Column::Memory => Measure::Memory,
             Column::Reductions => Measure::Reductions,
         };
+        let syntax = if is_elixir { Syntax::Elixir } else { Syntax::Erlang };
         let gathered = match wanted {
+            Wanted::Report { page, secret_names, has_common_secrets, is_bare } => {
+                let secrets = SecretNames::new(secret_names, has_common_secrets);
+                Gathered::Report {
+                    survey: Survey::new(syntax, secrets, lookahead).into(),
+                    page,
+                    is_bare,
+                }
+            }
             Wanted::Memory { limit, interval } => Gathered::Memory(Memories::new(interval), limit),
             Wanted::Processes { limit, sort } => {
                 Gathered::Processes(ProcessSamples::default(), limit, sort.map(measure))
@@ -93,11 +123,21 @@ impl Digest {
                 Gathered::Stacks { replay, target, samples, running }
             }
         };
-        Digest { gathered, syntax: if is_elixir { Syntax::Elixir } else { Syntax::Erlang } }
+        Digest { gathered, syntax }
     }
 
-    pub fn take(&mut self, item: &Item) {
+    /// `metas` gives all the traces, which is dear.
+    pub fn take<'m>(&mut self, item: &Item, is_first: bool, metas: impl Fn() -> Vec<&'m Meta>) {
         match &mut self.gathered {
+            Gathered::Report { survey, .. } => {
+                if is_first {
+                    survey.begin(&item.event, item.meta, &metas());
+                }
+                survey.take(&item.event, item.meta);
+                if survey.has_requests() {
+                    survey.take_requests(&metas());
+                }
+            }
             Gathered::Memory(memories, _) => memories.take(item),
             Gathered::Processes(samples, ..) => samples.take(item),
             Gathered::Stacks { replay, .. } => replay.take(&item.event, item.meta),
@@ -108,6 +148,15 @@ impl Digest {
     pub fn finish<'a>(&mut self, env: Env<'a>, metas: &[&Meta]) -> Result<Term<'a>, Term<'a>> {
         let syntax = self.syntax;
         let outcome = match &mut self.gathered {
+            Gathered::Report { survey, page, is_bare } => {
+                let facts = survey.finish(metas);
+                let findings = Findings::of(facts);
+                if let Some(target) = page {
+                    let html = page::report(facts, &findings, PLAIN_LAYOUT);
+                    target.write(env, |file| file.write_all(html.as_bytes()))?;
+                }
+                Outcome::Lines(if *is_bare { findings.lines() } else { findings.report(facts) })
+            }
             Gathered::Memory(memories, limit) => {
                 metas.iter().for_each(|meta| memories.caveats.conclude(meta));
                 let notes = memories.caveats.losses(Spelling { syntax, node: "" });

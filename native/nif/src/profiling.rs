@@ -39,8 +39,8 @@ pub struct Report {
     elixir: bool,
     /// Whether the CPU samples are wanted even beside timed calls.
     samples: bool,
-    /// Whether the table comes under the leading processes.
-    overview: bool,
+    /// For a table that comes under the leading processes: the lines of the findings, which go above those.
+    overview: Option<Vec<String>>,
     /// Whether the trace is of one fun, and has ended with it.
     of_fun: bool,
     /// How many rows the table has. With none, every row is given as a map.
@@ -85,13 +85,13 @@ impl Report {
         if self.samples || replay.cpu.total.samples > 0 && !replay.observer.is_timed() {
             let view = CpuView::new(replay, metas, syntax);
             let table = CpuTable::new(view, Grouping::By(replay.observer.by), order, &callee);
-            return match self.limit {
-                Some(limit) if self.overview => {
+            return match (self.limit, &self.overview) {
+                (Some(limit), Some(findings)) => {
                     let processes = ProcessTable::new(&replay.leaders, metas, syntax, None);
-                    Ok(overview(&processes, &table, limit).encode(env))
+                    Ok(overview(&processes, &table, findings, limit).encode(env))
                 }
-                Some(limit) => Ok(table.lines(limit).encode(env)),
-                None => Ok((sample_rows(env, &table, builder)?, view.notes()).encode(env)),
+                (Some(limit), None) => Ok(table.lines(limit).encode(env)),
+                (None, _) => Ok((sample_rows(env, &table, builder)?, view.notes()).encode(env)),
             };
         }
         let top = Top { replay, metas, syntax, order, callee: &callee };

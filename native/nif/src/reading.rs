@@ -292,7 +292,8 @@ impl Reading {
                 Ok(printing.take(&event, meta)?.then(|| event.size()))
             }
             Fold::Digest(digest) => {
-                digest.take(&Item { event, meta, start: origin.start, home: &origin.home });
+                let item = Item { event, meta, start: origin.start, home: &origin.home };
+                digest.take(&item, is_first, || self.source.metas());
                 Ok(None)
             }
             Fold::Profile(..) => Ok(None),

@@ -78,6 +78,10 @@ impl Style {
     }
 }
 
+/// For text that goes to a file.
+pub const PLAIN_LAYOUT: Layout =
+    Layout { painter: Painter { colour: false, unicode: true }, utc_offset: &utc_offset };
+
 /// The seconds by which local time is ahead of UTC at a wall time.
 fn utc_offset(wall: i64) -> i64 {
     let (seconds, mut local) = (wall.div_euclid(1_000_000_000), MaybeUninit::<libc::tm>::uninit());

@@ -1,5 +1,7 @@
 //! Guesses whose code a module is. A trace has no list of applications, so this goes by names.
 
+use ferrotrace_format::Function;
+
 /// OTP's modules that turn up in most stacks, by their name up to its first underscore.
 const OTP: &str = "application array atomics base64 binary calendar code counters crypto dets dict digraph \
     erl erlang erpc erts ets file filelib filename gb gen global inet io json lists logger maps math net \
@@ -23,4 +25,14 @@ pub fn family(module: &str) -> &str {
 /// Whether it seems to be part of OTP or of Elixir, and so not the code that somebody is looking for.
 pub fn is_standard(module: &str) -> bool {
     matches!(family(module), "OTP" | "Elixir")
+}
+
+/// The function in whose source a fun or a comprehension stands: `f/1` for `-f/1-fun-0-/2`.
+pub fn named_function(function: &Function) -> Function {
+    let outer = || {
+        let (name, rest) = function.name.strip_prefix('-')?.split_once('/')?;
+        let arity = rest.split('-').next()?.parse().ok()?;
+        Some(Function { module: function.module.clone(), name: name.into(), arity })
+    };
+    outer().unwrap_or_else(|| function.clone())
 }

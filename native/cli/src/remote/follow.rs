@@ -120,7 +120,7 @@ fn show(arguments: &Arguments, input: &Input, colour: bool, out: &mut impl Write
         requests::read(input.open_with_records(false, false)?, arguments.syntax(), |found| {
             match found {
                 Found::Request(named, ..) if named.request.passes(arguments.only()) => {
-                    chosen.push(named)
+                    chosen.push(*named)
                 }
                 Found::Request(named, ..) => others.push(named.request.entry().duration()),
                 Found::Event(item) => {

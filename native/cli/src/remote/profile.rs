@@ -1,11 +1,12 @@
 //! `ferrotrace profile`: samples running nodes for a while, and says what they did.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use ferrotrace_analysis::{By, Profile};
-use ferrotrace_format::Term;
+use anyhow::{Result, ensure};
+use ferrotrace_analysis::By;
+use ferrotrace_format::{SecretNames, Term};
+use ferrotrace_report::findings::Findings;
 use ferrotrace_views::Syntax;
 use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping, ProcessTable, overview};
 
@@ -14,6 +15,8 @@ use super::{Nodes, Request, options};
 use crate::choice;
 use crate::export::{self, Job};
 use crate::input::Input;
+use crate::output::{Output, has_ending};
+use crate::report;
 use crate::scope::ScopeFlags;
 
 /// So many functions fit on a screen, under the processes.
@@ -26,7 +29,7 @@ pub struct Arguments {
     /// For how long to sample
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = options::milliseconds)]
     max_time: i64,
-    /// Also keep the trace (.ftr, or a folder/), or draw a flame graph (.svg)
+    /// Also keep the trace (.ftr, or a folder/), draw a flame graph (.svg), or write a page (.html)
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace a trace that exists
@@ -46,18 +49,11 @@ pub struct Arguments {
     syntax: Option<Syntax>,
 }
 
-fn has_ending(path: &Path, ending: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
-}
-
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let Arguments { nodes, max_time, output, overwrite, load, sample_cpu, limit, syntax } =
         arguments;
     let (picture, kept) = match output {
-        Some(path) if has_ending(path, "html") => {
-            bail!("profile writes a trace (.ftr) or a flame graph (.svg)")
-        }
-        Some(path) if has_ending(path, "svg") => (Some(path), None),
+        Some(path) if has_ending(path, "svg") || has_ending(path, "html") => (Some(path), None),
         other => (None, other.clone()),
     };
     if let Some(folder) =
@@ -70,39 +66,56 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let options = map([
         ("file", Term::atom(options::SPOOL)),
         ("max_time", Term::Integer(*max_time)),
+        ("events", Term::List(vec![Term::atom("log")])),
+        ("redact", Term::atom("common")),
         ("sample_cpu", Term::Integer(*sample_cpu)),
         ("sample_processes", interval.clone()),
         ("sample_memory", interval),
     ]);
     let place = kept.unwrap_or(scratch.path().into());
-    let report = nodes.run(
+    let fetched = nodes.run(
         Request::record(&[], options, *load),
         Some((&place, *overwrite)),
         &mut (),
         out,
     )?;
 
-    let input = Input::new(report.files(), nodes.json);
+    let input = Input::new(fetched.files(), nodes.json);
     if !input.files.is_empty() {
-        let syntax = &input.syntax(*syntax)?;
-        show(&input, input.most_rows(*limit, ROWS), *syntax, out)?;
-        if let Some(picture) = picture {
+        let page = picture.filter(|path| has_ending(path, "html"));
+        let syntax = &if page.is_some() {
+            input.syntax_for_people(*syntax)?
+        } else {
+            input.syntax(*syntax)?
+        };
+        show(&input, input.most_rows(*limit, ROWS), *syntax, page, out)?;
+        if let Some(picture) = picture.filter(|_| page.is_none()) {
             export::flame(
                 &Job::of_samples(input.quiet(), picture.clone(), *syntax),
                 &mut io::sink(),
             )?;
         }
     }
-    report.check()
+    fetched.check()
 }
 
-fn show(input: &Input, limit: usize, syntax: Syntax, out: &mut impl Write) -> Result<()> {
-    let (mut replay, events) =
-        ScopeFlags::default().replay(input, Profile::new(By::Function), |_| Ok(()))?;
+fn show(
+    input: &Input,
+    limit: usize,
+    syntax: Syntax,
+    page: Option<&PathBuf>,
+    out: &mut impl Write,
+) -> Result<()> {
+    let (mut survey, events) =
+        report::survey(input, &ScopeFlags::default(), syntax, SecretNames::new(Vec::new(), true))?;
     let metas = events.metas();
-    Profile::finish(&mut replay, &metas);
+    let facts = survey.finish(&metas);
+    let (replay, findings) = (facts.replay(), Findings::of(facts));
+    if let Some(page) = page {
+        report::write_page(facts, &findings, Output::new(page, &input.files)?)?;
+    }
     let table =
-        |grouping| CpuTable::new(CpuView::new(&replay, &metas, syntax), grouping, None, &|_| true);
+        |grouping| CpuTable::new(CpuView::new(replay, &metas, syntax), grouping, None, &|_| true);
     let (functions, processes) = (
         table(Grouping::By(By::Function)),
         ProcessTable::new(&replay.leaders, &metas, syntax, None),
@@ -110,7 +123,7 @@ fn show(input: &Input, limit: usize, syntax: Syntax, out: &mut impl Write) -> Re
     let as_json = || {
         let mut view = samples::json::cpu(&functions, limit, events.is_complete());
         view["cpu_by_process"] = samples::json::cpu_rows(&table(Grouping::Kind), limit);
-        samples::json::with_processes(view, &processes, limit)
+        report::with_findings(samples::json::with_processes(view, &processes, limit), &findings)
     };
-    Ok(input.show(as_json, || overview(&processes, &functions, limit), out)?)
+    Ok(input.show(as_json, || overview(&processes, &functions, &findings.lines(), limit), out)?)
 }

@@ -1,4 +1,4 @@
-//! What `profile` prints: the load, the leading processes, and the table of functions.
+//! What `profile` prints: the load, the findings, the leading processes, and the table of functions.
 
 use std::cmp::Reverse;
 
@@ -12,7 +12,12 @@ const BY_MEMORY: usize = 3;
 const LONG_MAILBOX: i64 = 10;
 
 /// It shows `limit` rows of the table of functions.
-pub fn overview(processes: &ProcessTable, functions: &CpuTable, limit: usize) -> Vec<String> {
+pub fn overview(
+    processes: &ProcessTable,
+    functions: &CpuTable,
+    findings: &[String],
+    limit: usize,
+) -> Vec<String> {
     let leading = |measure, least, count| {
         let mut places = Vec::from_iter(0..processes.rows.len());
         places.retain(|&place| processes.rows[place].measure(measure) >= least);
@@ -23,7 +28,7 @@ pub fn overview(processes: &ProcessTable, functions: &CpuTable, limit: usize) ->
     let biggest = leading(Measure::Memory, 0, usize::MAX).filter(|place| !shown.contains(place));
     shown.extend(Vec::from_iter(biggest.take(BY_MEMORY)));
 
-    let mut sections = vec![processes.load_lines()];
+    let mut sections = vec![[&processes.load_lines(), findings].concat()];
     if functions.view.cpu.total.samples > 0 {
         sections.push(CpuTable::new(functions.view, Grouping::Kind, None, &|_| true).table(BY_CPU));
     }

@@ -1,0 +1,35 @@
+//! The commands that findings suggest, as they can be pasted into a shell.
+
+use crate::Facts;
+
+/// One word for a POSIX shell.
+pub fn quoted(word: &str) -> String {
+    if word
+        .chars()
+        .all(|character| character.is_ascii_alphanumeric() || "_.@:/-".contains(character))
+    {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// A command for the node of one trace, or for the nodes of all.
+pub fn on_node(facts: Facts, trace: Option<u64>, command: &str, rest: &str) -> String {
+    let nodes = trace
+        .and_then(|trace| facts.meta(trace))
+        .map_or_else(|| facts.nodes(), |meta| vec![meta.node()]);
+    let flags =
+        String::from_iter(nodes.into_iter().map(|node| format!(" --node {}", quoted(node))));
+    format!("ferrotrace {command}{flags} --load {rest}")
+}
+
+/// Prints a few of the messages that come to a process.
+pub fn watch_messages(facts: Facts, trace: Option<u64>, process: &str) -> String {
+    on_node(
+        facts,
+        trace,
+        "record",
+        &format!("--procs {} receive --print --max-events 10", quoted(process)),
+    )
+}

@@ -1,0 +1,86 @@
+//! Processes that crashed, with what they had last received, or else errors that were logged.
+
+use ferrotrace_format::{Kind, Term};
+use ferrotrace_views::Label;
+use ferrotrace_views::family::{is_standard, named_function};
+use ferrotrace_views::text::count;
+
+use super::commands::{on_node, quoted};
+use super::{Found, Rule};
+use crate::Facts;
+use crate::crashes::Crash;
+
+pub const RULE: Rule =
+    Rule { kind: "crash", looks_for: "crashes", needs: "--events procs,receive,log", look };
+
+const ROOM: usize = 160;
+
+fn look(facts: Facts) -> Option<Vec<Found>> {
+    let all = &facts.survey.crashes.all;
+    // An exit is mostly logged too.
+    let has_exits = all.iter().any(|crash| crash.logged_as.is_none());
+    let told = all.iter().filter(|crash| !has_exits || crash.logged_as.is_none());
+    let found =
+        Vec::from_iter(told.zip(0..).map(|(crash, earlier)| describe(facts, crash, earlier)));
+    let has_log = |options: &String| {
+        options
+            .split("events => [")
+            .nth(1)
+            .and_then(|rest| rest.split(']').next())
+            .is_some_and(|events| events.contains("log"))
+    };
+    let could_see = facts.replay().has_seen(Kind::Exit)
+        || facts.metas.iter().filter_map(|meta| meta.header.get("options")).any(has_log);
+    (could_see || !found.is_empty()).then_some(found)
+}
+
+/// Later crashes often follow from the first, so they weigh less.
+fn describe(facts: Facts, crash: &Crash, earlier: u32) -> Found {
+    let records = facts.records();
+    let (wording, label) = (
+        facts.wording(ROOM).with_records(&records),
+        Label::new(&crash.process, crash.trace, facts.metas, facts.survey.syntax),
+    );
+    let scrubbed = |term: &Term| {
+        let mut term = term.clone();
+        facts.survey.secrets.scrub(&mut term, &mut |_| {});
+        term
+    };
+    let own =
+        crash.stack.iter().find(|function| !is_standard(&function.module)).or(crash.stack.first());
+    let place = own.map(|function| facts.spelling().mfa(&named_function(function)));
+    let reason = scrubbed(&crash.reason);
+    let mut text = match (&crash.logged_as, &place) {
+        (Some(level), _) => format!("{label} logged {}", wording.log(level, &reason)),
+        (None, Some(place)) => format!("{label} crashed in {place} with {}", wording.term(&reason)),
+        (None, None) => format!("{label} exited with {}", wording.term(&reason)),
+    };
+    if let Some(message) = &crash.last_message {
+        text += &format!(". It had last received {}", wording.term(&scrubbed(message)));
+    }
+    let noun = if crash.logged_as.is_some() { "more error" } else { "more such exit" };
+    if crash.count > 1 {
+        text += &format!(". The trace has {}", count(crash.count - 1, noun));
+    }
+    let next = match &place {
+        Some(place) => on_node(
+            facts,
+            Some(crash.trace),
+            "record",
+            &format!("{} --print --exceptions --max-time 1m", quoted(place)),
+        ),
+        None => {
+            let condition =
+                if crash.logged_as.is_some() { "'{log,error}'" } else { "abnormal_exit" };
+            on_node(
+                facts,
+                Some(crash.trace),
+                "start",
+                &format!("--name crashes --events procs,receive,log --snapshot-on {condition}"),
+            )
+        }
+    };
+    // A node that has other faults logs errors about them, such as timeouts.
+    let weight = if crash.logged_as.is_some() { 0.6 } else { 0.95 - 0.001 * f64::from(earlier) };
+    Found { weight, subject: label.name.unwrap_or(label.pid), text, next }
+}

@@ -1,0 +1,66 @@
+//! A mailbox that keeps growing, or stays long, with where its owner is.
+
+use ferrotrace_analysis::{Leader, Load};
+use ferrotrace_views::Label;
+use ferrotrace_views::family::is_standard;
+
+use super::commands::watch_messages;
+use super::{Found, Rule};
+use crate::Facts;
+
+pub const RULE: Rule =
+    Rule { kind: "mailbox", looks_for: "a growing mailbox", needs: "--sample-processes 1s", look };
+
+const LEAST_GROWTH: i64 = 100;
+/// A mailbox that is never shorter is a backlog, also if it does not grow.
+const BACKLOG: i64 = 1000;
+
+/// A burst makes a mailbox long in one sample or two, and a fault in most.
+pub fn is_backed_up(leader: &Leader, load: &Load) -> bool {
+    let (mailbox, rises) = (leader.mailbox, leader.mailbox_rises);
+    let is_steady =
+        rises >= 2 && 3 * rises >= 2 * (mailbox.samples - 1) && mailbox.last >= mailbox.max / 2;
+    load.is_current(leader)
+        && (is_steady && mailbox.growth() >= LEAST_GROWTH
+            || mailbox.samples > 1 && mailbox.min >= BACKLOG)
+}
+
+fn look(facts: Facts) -> Option<Vec<Found>> {
+    let (loads, mut found) = (&facts.replay().leaders.0, Vec::new());
+    for (&trace, load) in loads {
+        for (id, leader) in load.leaders.iter().filter(|(_, leader)| is_backed_up(leader, load)) {
+            let label = Label::new(id, trace, facts.metas, facts.survey.syntax);
+            let (first, last) = (leader.mailbox.first, leader.mailbox.last);
+            let course = if last - first >= LEAST_GROWTH { "grew" } else { "went" };
+            let text = format!(
+                "The mailbox of {label} {course} from {first} to {last}{}",
+                whereabouts(facts, leader)
+            );
+            let is_registered =
+                facts.meta(trace).is_some_and(|meta| meta.process(id, "name").is_some());
+            let subject = label.name.filter(|_| is_registered).unwrap_or(label.pid);
+            let next = watch_messages(facts, Some(trace), &subject);
+            found.push(Found {
+                weight: 0.66 + 0.005 * (last as f64).log10().min(8.0),
+                subject,
+                text,
+                next,
+            });
+        }
+    }
+    loads.values().any(|load| load.times.samples > 2).then_some(found)
+}
+
+fn whereabouts(facts: Facts, leader: &Leader) -> String {
+    let Some(innermost) = leader.stack.first() else { return String::new() };
+    let verb = match leader.status.as_deref() {
+        Some("waiting") => "waits",
+        Some("suspended") => "is suspended",
+        _ => "runs",
+    };
+    let own = leader.stack.iter().find(|function| !is_standard(&function.module));
+    let from = own
+        .filter(|&own| own != innermost)
+        .map(|own| format!(", from {}", facts.spelling().mfa(own)));
+    format!(". It {verb} in {}{}", facts.spelling().mfa(innermost), from.unwrap_or_default())
+}

@@ -1,0 +1,146 @@
+//! Says what is wrong. Each kind of finding is one file, with a [`Rule`] that is listed in `RULES`.
+//!
+//! A rule speaks only where a healthy node would not look the same. docs/report.md has their thresholds.
+
+mod commands;
+mod cpu;
+mod crash;
+mod gc;
+mod mailbox;
+mod memory;
+mod queueing;
+mod repeated_call;
+mod saturation;
+mod slow_call;
+
+use ferrotrace_views::text::harmless;
+
+use crate::Facts;
+
+const RULES: [Rule; 9] = [
+    cpu::RULE,
+    gc::RULE,
+    saturation::RULE,
+    mailbox::RULE,
+    memory::RULE,
+    slow_call::RULE,
+    repeated_call::RULE,
+    queueing::RULE,
+    crash::RULE,
+];
+/// One rule has at most so many findings, so that it cannot bury the others.
+const MOST_OF_A_KIND: usize = 3;
+
+/// One thing that is wrong.
+pub struct Finding {
+    /// That of its rule.
+    pub kind: &'static str,
+    /// The function, process or table that it is about.
+    pub subject: String,
+    /// The evidence, in figures.
+    pub text: String,
+    /// A command that would tell more.
+    pub next: String,
+}
+
+/// A finding as a rule gives it.
+struct Found {
+    /// From zero to one. A cause outweighs the symptoms that it is known to have.
+    weight: f64,
+    subject: String,
+    text: String,
+    next: String,
+}
+
+/// How to look for one kind of finding.
+struct Rule {
+    kind: &'static str,
+    /// What it looks for, and the flag of `ferrotrace record` that it needs for that.
+    looks_for: &'static str,
+    needs: &'static str,
+    /// `None` if the trace has nothing for it to look at.
+    look: fn(Facts) -> Option<Vec<Found>>,
+}
+
+/// What a trace could not have shown.
+pub struct Unseen {
+    /// The faults.
+    pub what: String,
+    /// The flag of `ferrotrace record` that would show them.
+    pub option: &'static str,
+}
+
+/// What all rules have made of a trace.
+#[derive(Default)]
+pub struct Findings {
+    /// The weightiest first.
+    pub all: Vec<Finding>,
+    /// One for each flag.
+    pub unseen: Vec<Unseen>,
+}
+
+impl Findings {
+    /// Runs every rule.
+    pub fn of(facts: Facts) -> Self {
+        let (mut weighed, mut findings) = (Vec::new(), Findings::default());
+        for rule in RULES {
+            match (rule.look)(facts) {
+                Some(mut found) => {
+                    found.sort_by(|a, b| {
+                        b.weight.total_cmp(&a.weight).then_with(|| a.subject.cmp(&b.subject))
+                    });
+                    weighed
+                        .extend(found.into_iter().take(MOST_OF_A_KIND).map(|one| (rule.kind, one)));
+                }
+                None => findings.add_unseen(&rule),
+            }
+        }
+        weighed.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight));
+        for (kind, Found { subject, text, next, .. }) in weighed {
+            let [subject, text, next] =
+                [subject, text, next].map(|text| harmless(&text).into_owned());
+            findings.all.push(Finding { kind, subject, text, next });
+        }
+        findings
+    }
+
+    fn add_unseen(&mut self, rule: &Rule) {
+        match self.unseen.iter_mut().find(|unseen| unseen.option == rule.needs) {
+            Some(unseen) => unseen.what += &format!(" or {}", rule.looks_for),
+            None => self.unseen.push(Unseen { what: rule.looks_for.into(), option: rule.needs }),
+        }
+    }
+
+    /// The lines, between the nodes' load and what is missing from the traces.
+    pub fn report(&self, facts: Facts) -> Vec<String> {
+        let notes = facts.notes().iter().map(|note| format!("note: {}", harmless(note))).collect();
+        [facts.processes().load_lines(), self.lines(), notes].concat()
+    }
+
+    /// Each finding with its number and its command, or else that there is none and what was not seen.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (finding, number) in self.all.iter().zip(1..) {
+            lines.push(format!("{number}. {}", finding.text));
+            lines.push(format!("   next: {}", finding.next));
+        }
+        if self.all.is_empty() {
+            let more =
+                if self.unseen.is_empty() { "" } else { " This trace could not have shown:" };
+            lines.push(format!("Nothing stands out.{more}"));
+            lines.extend(
+                self.unseen.iter().map(|one| format!("  {}; record with {}", one.what, one.option)),
+            );
+        }
+        lines
+    }
+}
+
+/// `41%`.
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn ratio(part: i64, whole: i64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}

@@ -1,0 +1,39 @@
+//! Requests wait in the mailbox of one server.
+
+use ferrotrace_views::text::{count, duration};
+
+use super::commands::watch_messages;
+use super::{Found, Rule, percent, ratio};
+use crate::Facts;
+
+pub const RULE: Rule = Rule {
+    kind: "queueing",
+    looks_for: "queueing behind a server",
+    needs: "--follow-entry SPEC",
+    look,
+};
+
+const LEAST_SHARE: f64 = 0.33;
+const LEAST_REQUESTS: u64 = 3;
+/// In one request, on average, with the longest wait left out: the OS alone can cause that one.
+const LEAST_NANOSECONDS: i64 = 5_000_000;
+
+fn look(facts: Facts) -> Option<Vec<Found>> {
+    let mut found = Vec::new();
+    for (server, wait) in &facts.survey.followed.queued {
+        let (share, usual) =
+            (ratio(wait.part, wait.whole), (wait.part - wait.longest) / wait.requests as i64);
+        if share >= LEAST_SHARE && wait.requests >= LEAST_REQUESTS && usual >= LEAST_NANOSECONDS {
+            let text = format!(
+                "{} spent {} of their time in the mailbox of {server}, up to {} in {}",
+                count(wait.requests, "request"),
+                percent(share),
+                duration(wait.longest),
+                wait.title
+            );
+            let next = watch_messages(facts, None, server);
+            found.push(Found { weight: 0.62 + 0.2 * share, subject: server.clone(), text, next });
+        }
+    }
+    (facts.survey.followed.count > 0).then_some(found)
+}

@@ -1,0 +1,142 @@
+//! What the followed requests have in common, and the slowest of them.
+
+use std::collections::BTreeMap;
+
+use ferrotrace_analysis::requests::{Action, HopKind, Outline, Request};
+use ferrotrace_format::{Function, SecretNames, Term};
+use ferrotrace_views::Wording;
+use ferrotrace_views::requests::{Named, RequestWording};
+
+const SLOWEST: usize = 5;
+/// Past this many, new repeated steps and new servers are left out.
+const MAX_KEYS: usize = 1000;
+/// Fewer like steps are no repetition.
+const MANY_STEPS: usize = 10;
+/// Repeated calls that take less each are just a loop.
+const DEAR_CALL: i64 = 100_000;
+
+/// Some of the time of some requests.
+#[derive(Clone)]
+pub struct Share {
+    /// The title of the request in which it was longest, and its entry function.
+    pub title: String,
+    pub entry: Function,
+    pub requests: u64,
+    /// The nanoseconds of those requests, and of this part of them.
+    pub whole: i64,
+    pub part: i64,
+    /// The longest that it was in one request, and the most steps that it had in one.
+    pub longest: i64,
+    pub most_steps: usize,
+}
+
+#[derive(Default)]
+pub struct Followed {
+    pub count: u64,
+    /// The slowest first.
+    pub slowest: Vec<Named>,
+    /// The time in steps that a request takes again and again, by their text.
+    pub repeated: BTreeMap<String, Share>,
+    /// The time that calls lay in a mailbox, by the name or pid of its owner.
+    pub queued: BTreeMap<String, Share>,
+}
+
+/// Redacts the secrets in all of a request's terms.
+pub fn scrub(request: &mut Request, secrets: &SecretNames) {
+    let scrub = |term: &mut Term| secrets.scrub(term, &mut |_| {});
+    request.hops.iter_mut().for_each(|hop| scrub(&mut hop.message));
+    request.http.iter_mut().for_each(scrub);
+    for step in &mut request.steps {
+        step.outcome.iter_mut().for_each(|(_, outcome)| scrub(outcome));
+        match &mut step.action {
+            Action::Call { call: term, .. } | Action::Log { message: term, .. } => scrub(term),
+            Action::Telemetry { measurements, metadata, .. } => {
+                [measurements, metadata].into_iter().for_each(scrub);
+            }
+            Action::Hop(_) | Action::Sample(_) => {}
+        }
+    }
+}
+
+/// The innermost rows that stand for many steps, one after another.
+fn repeated_rows<'a, 'b>(
+    wording: RequestWording<'a>,
+    row: &'b Outline<'a>,
+) -> Vec<&'b Outline<'a>> {
+    let below =
+        Vec::from_iter(wording.children(row).flat_map(|child| repeated_rows(wording, child)));
+    let (covered, count) = (row.duration.unwrap_or(0), row.steps.len());
+    let sum = row.steps.iter().filter_map(|step| step.duration()).fold(0, i64::saturating_add);
+    let is_loop =
+        matches!(row.steps[0].action, Action::Call { .. }) && covered < DEAR_CALL * count as i64;
+    let is_repeated = count >= MANY_STEPS && covered > sum / 2 && !is_loop;
+    let is_explained = below.iter().any(|inner| inner.duration > Some(covered / 2));
+    if is_repeated && !is_explained { vec![row] } else { below }
+}
+
+fn add(shares: &mut BTreeMap<String, Share>, key: String, new: Share) {
+    let has_room = shares.len() < MAX_KEYS;
+    match shares.get_mut(&key) {
+        Some(known) => {
+            known.requests += 1;
+            known.whole = known.whole.saturating_add(new.whole);
+            known.part = known.part.saturating_add(new.part);
+            known.most_steps = known.most_steps.max(new.most_steps);
+            if new.longest > known.longest {
+                (known.longest, known.title, known.entry) = (new.longest, new.title, new.entry);
+            }
+        }
+        None if has_room => _ = shares.insert(key, new),
+        None => {}
+    }
+}
+
+impl Followed {
+    /// Takes a request that is whole.
+    pub fn take(&mut self, named: Named, wording: Wording) {
+        self.count += 1;
+        let Some(whole) = named.request.entry().duration() else { return };
+        let worded = named.wording(wording);
+        let share = |part, most_steps| Share {
+            title: worded.title(),
+            entry: (*named.request.function).clone(),
+            requests: 1,
+            whole,
+            part: whole.min(part),
+            longest: whole.min(part),
+            most_steps,
+        };
+        let outline = named.request.outline();
+        for row in repeated_rows(worded, &outline) {
+            let text = worded.row(row);
+            let step = text.split_once(" × ").map_or(&*text, |(_, step)| step);
+            add(&mut self.repeated, step.into(), share(row.duration.unwrap_or(0), row.steps.len()));
+        }
+        for (server, (wait, calls)) in waits(&named, wording) {
+            add(&mut self.queued, server, share(wait, calls));
+        }
+        let is_slower = |other: &Named| other.request.entry().duration() >= Some(whole);
+        self.slowest.insert(self.slowest.partition_point(is_slower), named);
+        self.slowest.truncate(SLOWEST);
+    }
+}
+
+/// For each server: how long at least one of the request's calls lay in its mailbox, and how many did.
+fn waits(named: &Named, wording: Wording) -> BTreeMap<String, (i64, usize)> {
+    let (mut waits, mut reached) = (BTreeMap::<String, (i64, usize)>::new(), BTreeMap::new());
+    let calls = named
+        .request
+        .hops
+        .iter()
+        .filter(|hop| hop.kind == HopKind::Call && !hop.is_to_the_system());
+    for hop in calls {
+        let (Some(server), Some(queued)) = (hop.to.as_id(), hop.queued) else { continue };
+        let name = named.name(server).map_or_else(|| wording.writer.process(server), String::from);
+        let (taken, until) =
+            (hop.sent.saturating_add(queued), reached.entry(name.clone()).or_insert(hop.sent));
+        let (wait, count) = waits.entry(name).or_default();
+        *wait = wait.saturating_add(taken.saturating_sub(hop.sent.max(*until)).max(0));
+        (*count, *until) = (*count + 1, taken.max(*until));
+    }
+    waits
+}

@@ -1,0 +1,112 @@
+%% Findings, the report's page, and diff.
+-module(report_SUITE).
+-compile([export_all, nowarn_export_all]).
+-include_lib("stdlib/include/assert.hrl").
+
+all() -> ft:cases(?MODULE).
+
+recorded(Kind, Health, Config) ->
+    Path = ft:path(lists:concat([Kind, "-", Health, ".ftr"]), Config),
+    ft_peer:run(fun() -> logger:set_primary_config(level, none), ft_ailments:record(Kind, Health, Path) end),
+    Path.
+
+%% The kind and subject of each.
+findings(Path) ->
+    {0, Json} = ft_record:cli(["report", "--json", Path]),
+    case re:run(Json, "\"kind\": \"(\\w+)\",\\s+\"subject\": \"(.*)\"", [global, {capture, all_but_first, list}]) of
+        {match, All} -> [{list_to_atom(Kind), Subject} || [Kind, Subject] <- All];
+        nomatch -> []
+    end.
+
+assert_has(Pattern, Text) ->
+    ?assertMatch({match, _}, re:run(Text, Pattern, [unicode]), Text).
+
+t_each_planted_fault_is_the_first_finding(Config) ->
+    Expected = #{
+        cpu => {"ft_ailments:slugify/1", "of it in re:.* processes of ft_ailments:slugify/1"},
+        gc => {"hoarder", "of CPU .* is garbage collection"},
+        saturation => {"schedulers", "% busy, with up to"},
+        mailbox => {"audit", "grew from \\d+ to \\d+. It waits in ft_ailments:stuck/0"},
+        memory => {"sessions", "is in the ETS table sessions"},
+        slow_call => {"ft_ailments:lookup/1", "took up to .* half of its 60 calls"},
+        repeated_call => {"call users {get,1}", "does the same 25 times"},
+        queueing => {"pricer", "8 requests spent \\d+% of their time in the mailbox of pricer"},
+        crash => {"till", "crashed in ft_ailments:handle/1 with badarith. It had last received {pay,.*<redacted>"}
+    },
+    [begin
+        {Path, {Subject, Words}} = {recorded(Kind, sick, Config), map_get(Kind, Expected)},
+        Lines = shell_SUITE:both(report, Path, #{}, []),
+        ?assertMatch([{Kind, Subject} | _], findings(Path), Lines),
+        [First, Next | _] = lists:dropwhile(fun(Line) -> not lists:prefix("1. ", Line) end, Lines),
+        assert_has(Words, First),
+        assert_is_a_command(Next)
+    end || Kind <- ft_ailments:kinds()].
+
+%% With no cookie, a command whose flags are right gets as far as asking for one.
+assert_is_a_command("   next: ferrotrace " ++ Arguments) ->
+    Command = ["env -i HOME=/none ", os:getenv("FERROTRACE_CLI"), " ", Arguments],
+    assert_has("^ferrotrace: there is no cookie", os:cmd(Command)).
+
+t_a_healthy_twin_has_no_finding(Config) ->
+    [?assertEqual({Kind, []}, {Kind, findings(recorded(Kind, healthy, Config))}) || Kind <- ft_ailments:kinds()].
+
+t_a_trace_says_what_it_could_not_have_shown(Config) ->
+    Path = ft:path("run.ftr", Config),
+    {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id -> return", #{file => Path}),
+    Text = lists:join("\n", ft_record:text(["report", Path])),
+    assert_has("^Nothing stands out.*\n  hot code or heavy garbage collection; record with --sample-cpu\n", Text),
+    ?assertEqual(nomatch, string:find(Text, "rarely slow")).
+
+t_a_ring_gives_a_page_without_secrets(Config) ->
+    Page = ft:path("page.html", Config),
+    Crash = fun() -> ft:await(spawn(erlang, exit, [{refused, #{token => <<"hunter2">>, pin => 4711}}])) end,
+    {ok, Trace} = ferrotrace:start([], #{events => [procs], procs => new}),
+    Crash(),
+    Written = fun(Options) ->
+        ok = ferrotrace:report(Trace, Options#{file => Page, overwrite => true, print => false}),
+        {ok, Html} = file:read_file(Page),
+        [Value || Value <- ["refused", "hunter2", "4711"], string:find(Html, Value) =/= nomatch]
+    end,
+    ?assertEqual(["refused", "4711"], Written(#{})),
+    ?assertEqual(["refused"], Written(#{redact => {common, [pin]}})),
+    ?assertEqual(["refused", "hunter2", "4711"], Written(#{redact => []})),
+    ?assertMatch({error, {file, _, eexist}}, ferrotrace:report(Trace, #{file => Page})),
+    {ok, _} = ferrotrace:stop(Trace).
+
+%%% diff
+
+parse(0) -> ok;
+parse(Steps) -> parse(Steps - 1 + (Steps rem 7) div (7 + Steps rem 3)).
+price(0) -> ok;
+price(Steps) -> price(Steps - 1 + (Steps rem 7) div (7 + Steps rem 3)).
+
+parse_call(Steps) -> {parse(Steps)}.
+price_call(Steps) -> {price(Steps)}.
+serve(Steps) -> {?MODULE:parse_call(100000), ?MODULE:price_call(Steps)}.
+
+%% The change is far bigger than any noise. `make bench` measures how small a one is found.
+t_diff_puts_the_dearer_function_first(Config) ->
+    Timed = "report_SUITE:serve -> duration, report_SUITE:*_call -> duration",
+    [begin
+        [Before, After, Page] = [ft:path(Measure ++ Name, Config) || Name <- ["-a.ftr", "-b.ftr", ".html"]],
+        [{ok, _, _} = ferrotrace:run(fun() -> [?MODULE:serve(Steps) || _ <- lists:seq(1, Count)] end, Spec,
+            Options#{file => Path}) || {Path, Steps, Count} <- [{Before, 100000, 400}, {After, 1000000, 100}]],
+        {0, Json} = ft_record:cli(["diff", Before, After, "--per", "report_SUITE:serve", "--json", "-o", Page]),
+        assert_has(["\"measure\": \"", Measure, "\",\\s+\"rows\": \\[\\s+{\\s+\"name\": \"report_SUITE:price",
+            "[^}]*\"noise\": false"], Json),
+        assert_has("no function changed beyond the noise", ft_record:text(["diff", After, After])),
+        {1, Refusal} = ft_record:cli(["diff", Before, After, "--per", "nobody"]),
+        assert_has("no call of the --per function", Refusal)
+    end || {Measure, Spec, Options} <- [
+        {"calls", Timed, #{}},
+        {"statistics", Timed, #{detail => stats}},
+        {"samples", "report_SUITE:serve", #{detail => stats, sample_cpu => 500}}
+    ]].
+
+t_a_differential_flame_graph(Config) ->
+    [Before, After, Svg] = [ft:path(Name, Config) || Name <- ["a.ftr", "b.ftr", "change.svg"]],
+    [{ok, _, _} = ferrotrace:run(fun() -> ?MODULE:serve(Steps) end, "report_SUITE:serve -> return, "
+        "report_SUITE:*_call -> return", #{file => Path}) || {Path, Steps} <- [{Before, 1000}, {After, 20000000}]],
+    {0, _} = ft_record:cli(["diff", Before, After, "--per", "report_SUITE:serve", "-o", Svg]),
+    assert_has("<title>report_SUITE:price_call/1 \\([^<]*; \\+[^<]*</title><rect [^>]*fill=\"rgb\\(255,",
+        element(2, file:read_file(Svg))).
