@@ -1,7 +1,7 @@
 %% Analysis: against fprof on OTP's compiler, on a long trace, and the cost of sampling memory.
 -module(bench_profile).
 
--export([run/0]).
+-export([record/1, peak_of/1, run/0]).
 
 -spec run() -> ok.
 run() ->
@@ -42,7 +42,7 @@ quietly(Fun) ->
 -spec long_traces() -> ok.
 long_traces() ->
     [Short, Long] = [record(Millions) || Millions <- [20, 200]],
-    Top = fun(Path) -> fun() -> bench:timed(fun() -> put(peak, max(get(peak), top(Path))) end) end end,
+    Top = fun(Path) -> fun() -> bench:timed(fun() -> put(peak, max(get(peak), peak_of(["top", Path]))) end) end end,
     put(peak, 0),
     Rounds = bench:rounds(4, [{short, Top(Short)}, {long, Top(Long)}]),
     bench:row("top on 200 million events over top on 20 million", bench:ratio(long, short, Rounds), {at_most, 12}),
@@ -60,10 +60,10 @@ record(Millions) ->
     {ok, _, #{reason := max_events}} = ferrotrace:run(Compile, all, maps:merge(as_fprof(Path), Limits)),
     Path.
 
-%% The most kilobytes that it had resident, as Linux tells.
--spec top(file:filename()) -> non_neg_integer().
-top(Path) ->
-    Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")}, [{args, ["top", Path]}, exit_status]),
+%% The most kilobytes that the command had resident, as Linux tells.
+-spec peak_of(Arguments :: [string()]) -> non_neg_integer().
+peak_of(Arguments) ->
+    Port = open_port({spawn_executable, os:getenv("FERROTRACE_CLI")}, [{args, Arguments}, exit_status]),
     {os_pid, Pid} = erlang:port_info(Port, os_pid),
     peak(Port, "/proc/" ++ integer_to_list(Pid) ++ "/status", 0).
 

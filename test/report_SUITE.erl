@@ -50,6 +50,17 @@ assert_is_a_command("   next: ferrotrace " ++ Arguments) ->
 t_a_healthy_twin_has_no_finding(Config) ->
     [?assertEqual({Kind, []}, {Kind, findings(recorded(Kind, healthy, Config))}) || Kind <- ft_ailments:kinds()].
 
+t_a_failure_that_is_caught_is_found_too(Config) ->
+    [Followed, Logged] = [ft:path(Name, Config) || Name <- ["followed.ftr", "logged.ftr"]],
+    ft_peer:run(fun() ->
+        logger:set_handler_config(default, level, none),
+        Fail = fun() -> ft_subject:caught(error), logger:error("no answer from ~p", [db]) end,
+        {ok, _, _} = ferrotrace:run(Fail, [], #{file => Followed, follow => "ft_subject:fail"}),
+        {ok, _, _} = ferrotrace:run(Fail, [], #{file => Logged, events => [log]})
+    end),
+    assert_has("1 of 1 followed request failed.* raised error wrong", ft_record:text(["report", Followed])),
+    assert_has("logged error: no answer from db", ft_record:text(["report", Logged])).
+
 t_a_trace_says_what_it_could_not_have_shown(Config) ->
     Path = ft:path("run.ftr", Config),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id -> return", #{file => Path}),

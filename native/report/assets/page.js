@@ -27,7 +27,7 @@ function inUnits(value, step, units) {
   return Number((value / step ** power).toPrecision(3)) + units[power];
 }
 
-const duration = (nanoseconds) => inUnits(nanoseconds, 1000, ["ns", "µs", "ms", "s"]);
+const duration = (nanoseconds) => (nanoseconds ? inUnits(nanoseconds, 1000, ["ns", "µs", "ms", "s"]) : "0");
 const bytes = (count) => inUnits(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const percent = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 
@@ -228,7 +228,7 @@ function drawTimeline() {
   drawChart("Longest mailbox", data.mailbox, (value) => value.toLocaleString("en"), 10);
   drawChart("Memory", data.memory, bytes);
   const axis = Object.assign(make("div", byId("charts")), { className: "axis" });
-  for (const part of [0, 0.5, 1]) make("span", axis, part ? duration(part * data.slices * data.sliceTime) : "0");
+  for (const part of [0, 0.5, 1]) make("span", axis, duration(part * data.slices * data.sliceTime));
 }
 
 // The start

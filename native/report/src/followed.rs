@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use ferrotrace_analysis::requests::{Action, HopKind, Outline, Request};
-use ferrotrace_format::{Function, SecretNames, Term};
+use ferrotrace_format::{Function, Kind, SecretNames, Term};
 use ferrotrace_views::Wording;
 use ferrotrace_views::requests::{Named, RequestWording};
 
-const SLOWEST: usize = 5;
+/// So many of the slowest requests are kept, and so many of them may be of one sort.
+const SLOWEST: usize = 6;
+const OF_ONE_SORT: usize = 2;
 /// Past this many, new repeated steps and new servers are left out.
 const MAX_KEYS: usize = 1000;
 /// Fewer like steps are no repetition.
@@ -30,11 +32,16 @@ pub struct Share {
     pub most_steps: usize,
 }
 
+/// A request's title without its digits, which are mostly ids.
+type Sort = String;
+
 #[derive(Default)]
 pub struct Followed {
     pub count: u64,
+    /// The first whose entry call raised, by its title and that function, and how many did.
+    pub failed: Option<(String, Function, u64)>,
     /// The slowest first.
-    pub slowest: Vec<Named>,
+    pub slowest: Vec<(Sort, Named)>,
     /// The time in steps that a request takes again and again, by their text.
     pub repeated: BTreeMap<String, Share>,
     /// The time that calls lay in a mailbox, by the name or pid of its owner.
@@ -115,8 +122,23 @@ impl Followed {
         for (server, (wait, calls)) in waits(&named, wording) {
             add(&mut self.queued, server, share(wait, calls));
         }
-        let is_slower = |other: &Named| other.request.entry().duration() >= Some(whole);
-        self.slowest.insert(self.slowest.partition_point(is_slower), named);
+        if let Some((Kind::ExceptionFrom, _)) = named.request.entry().outcome {
+            let first = || (worded.title(), (*named.request.function).clone(), 0);
+            self.failed.get_or_insert_with(first).2 += 1;
+        }
+        let sort = worded.title().replace(|character: char| character.is_ascii_digit(), "");
+        self.keep_if_slow(sort, named);
+    }
+
+    fn keep_if_slow(&mut self, sort: Sort, named: Named) {
+        let took = |named: &Named| named.request.entry().duration();
+        let place = self.slowest.partition_point(|(_, other)| took(other) >= took(&named));
+        self.slowest.insert(place, (sort.clone(), named));
+        let mut of_its_sort = 0;
+        self.slowest.retain(|(other, _)| {
+            of_its_sort += usize::from(*other == sort);
+            *other != sort || of_its_sort <= OF_ONE_SORT
+        });
         self.slowest.truncate(SLOWEST);
     }
 }

@@ -10,7 +10,7 @@ use ferrotrace_views::samples::frame_name;
 use ferrotrace_views::text::duration;
 
 use super::commands::{on_node, quoted};
-use super::{Found, Rule, percent, ratio};
+use super::{Found, LEAST_SAMPLES, Rule, percent, ratio};
 use crate::Facts;
 
 pub const RULE: Rule = Rule { kind: "cpu", looks_for: "hot code", needs: "--sample-cpu", look };
@@ -24,6 +24,7 @@ const LEAST_NANOSECONDS: i64 = 100_000_000;
 #[derive(Default)]
 struct Heat<'a> {
     nanoseconds: i64,
+    samples: i64,
     /// By the innermost frame.
     frames: BTreeMap<&'a Frame, i64>,
     /// By the kind of process, with the processes.
@@ -77,6 +78,7 @@ fn in_samples(facts: Facts) -> Vec<Found> {
             continue;
         };
         let heat = heats.entry(function).or_default();
+        heat.samples += entry.weight.samples;
         heat.nanoseconds = heat.nanoseconds.saturating_add(nanoseconds);
         if let Some(&frame) = entry.stack.iter().rfind(|frame| frame.can_own()) {
             let time = heat.frames.entry(frame).or_default();
@@ -88,6 +90,7 @@ fn in_samples(facts: Facts) -> Vec<Found> {
             processes.push(process);
         }
     }
+    heats.retain(|_, heat| heat.samples >= LEAST_SAMPLES);
     let hot = heats.into_iter().filter(|(_, heat)| is_hot(facts, heat.nanoseconds, whole));
     let describe = |(function, heat): (Function, Heat)| {
         let (share, name) = (ratio(heat.nanoseconds, whole), facts.spelling().mfa(&function));

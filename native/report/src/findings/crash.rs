@@ -1,6 +1,6 @@
-//! Processes that crashed, with what they had last received, or else errors that were logged.
+//! Processes that crashed, with what they had last received, requests that raised, and errors that were logged.
 
-use ferrotrace_format::{Kind, Term};
+use ferrotrace_format::{Kind, Meta, Term};
 use ferrotrace_views::Label;
 use ferrotrace_views::family::{is_standard, named_function};
 use ferrotrace_views::text::count;
@@ -20,18 +20,31 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
     // An exit is mostly logged too.
     let has_exits = all.iter().any(|crash| crash.logged_as.is_none());
     let told = all.iter().filter(|crash| !has_exits || crash.logged_as.is_none());
-    let found =
-        Vec::from_iter(told.zip(0..).map(|(crash, earlier)| describe(facts, crash, earlier)));
-    let has_log = |options: &String| {
-        options
-            .split("events => [")
-            .nth(1)
-            .and_then(|rest| rest.split(']').next())
-            .is_some_and(|events| events.contains("log"))
-    };
-    let could_see = facts.replay().has_seen(Kind::Exit)
-        || facts.metas.iter().filter_map(|meta| meta.header.get("options")).any(has_log);
+    let crashes = told.zip(0..).map(|(crash, earlier)| describe(facts, crash, earlier));
+    let found = Vec::from_iter(crashes.chain(failed_requests(facts)));
+    let could_see =
+        facts.replay().has_seen(Kind::Exit) || facts.metas.iter().any(|meta| records_log(meta));
     (could_see || !found.is_empty()).then_some(found)
+}
+
+/// A healthy node logs nothing, so only the header can tell.
+fn records_log(meta: &Meta) -> bool {
+    let events = || meta.header.get("options")?.split("events => [").nth(1)?.split(']').next();
+    events().is_some_and(|events| events.contains("log"))
+}
+
+/// A web server catches what a request raises, so no process exits for it.
+fn failed_requests(facts: Facts) -> Option<Found> {
+    let (title, entry, failed) = facts.survey.followed.failed.as_ref()?;
+    let (subject, all) =
+        (facts.spelling().mfa(entry), count(facts.survey.followed.count, "followed request"));
+    let next = on_node(facts, None, "follow", &format!("{} --exceptions -n 1", quoted(&subject)));
+    Some(Found {
+        weight: 0.93,
+        text: format!("{failed} of {all} failed. The first: {title}"),
+        subject,
+        next,
+    })
 }
 
 /// Later crashes often follow from the first, so they weigh less.

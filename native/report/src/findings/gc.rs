@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ferrotrace_analysis::Frame;
+use ferrotrace_analysis::{Frame, Weight};
 use ferrotrace_views::Label;
 use ferrotrace_views::text::{count, duration};
 
 use super::commands::{on_node, quoted};
-use super::{Found, Rule, percent, ratio};
+use super::{Found, LEAST_SAMPLES, Rule, percent, ratio};
 use crate::Facts;
 
 pub const RULE: Rule =
@@ -43,16 +43,17 @@ fn found(facts: Facts, subject: String, share: f64, text: String) -> Found {
 }
 
 fn in_samples(facts: Facts) -> Vec<Found> {
-    let (kinds, mut whole, mut times) = (facts.cpu().kinds(), 0, BTreeMap::<&str, i64>::new());
+    let (kinds, mut whole, mut times) = (facts.cpu().kinds(), 0, BTreeMap::<&str, Weight>::new());
     for entry in
         facts.replay().cpu.entries().filter(|entry| entry.stack != [&Frame::WaitingForWork])
     {
         whole = entry.weight.nanoseconds.saturating_add(whole);
         if let Some(process) = entry.process.filter(|_| entry.stack.contains(&&Frame::Gc)) {
-            let time = times.entry(&kinds[process]).or_default();
-            *time = time.saturating_add(entry.weight.nanoseconds);
+            *times.entry(&kinds[process]).or_default() += entry.weight;
         }
     }
+    times.retain(|_, weight| weight.samples >= LEAST_SAMPLES);
+    let times = times.into_iter().map(|(kind, weight)| (kind, weight.nanoseconds));
     let describe = |(kind, time): (&str, i64)| {
         let share = ratio(time, whole);
         let text = format!(
@@ -62,9 +63,8 @@ fn in_samples(facts: Facts) -> Vec<Found> {
         );
         found(facts, kind.into(), share, text)
     };
-    let heavy = times
-        .into_iter()
-        .filter(|&(_, time)| is_heavy(facts, time) && ratio(time, whole) >= LEAST_SHARE);
+    let heavy =
+        times.filter(|&(_, time)| is_heavy(facts, time) && ratio(time, whole) >= LEAST_SHARE);
     heavy.map(describe).collect()
 }
 

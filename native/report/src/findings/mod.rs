@@ -30,6 +30,8 @@ const RULES: [Rule; 9] = [
 ];
 /// One rule has at most so many findings, so that it cannot bury the others.
 const MOST_OF_A_KIND: usize = 3;
+/// On a node that is mostly idle a few samples stand for much time, and prove nothing.
+const LEAST_SAMPLES: i64 = 15;
 
 /// One thing that is wrong.
 pub struct Finding {

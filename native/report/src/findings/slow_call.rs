@@ -12,7 +12,7 @@ use crate::Facts;
 pub const RULE: Rule = Rule {
     kind: "slow_call",
     looks_for: "calls that are rarely slow",
-    needs: "a spec with '-> duration'",
+    needs: "'SPEC -> duration'",
     look,
 };
 

@@ -86,10 +86,10 @@ pub fn requests(facts: Facts, layout: Layout) -> Option<Section> {
         preformatted(&Vec::from_iter(text.lines().take(MAX_TREE_ROWS).chain(more)).join("\n"))
     };
     let hint = format!(
-        "<p class=\"hint\">Of {} that were followed. A star marks what a request waited for.</p>\n",
+        "<p class=\"hint\">Of {} that were followed, and at most two of a sort. A star marks what a request waited for.</p>\n",
         count(followed.count, "request")
     );
-    let html = hint + &String::from_iter(followed.slowest.iter().map(tree));
+    let html = hint + &String::from_iter(followed.slowest.iter().map(|(_, named)| tree(named)));
     (!followed.slowest.is_empty()).then(|| Section {
         id: "requests",
         title: "Slowest requests".into(),
