@@ -34,7 +34,7 @@ defmodule DocsTest do
     :ok
   end
 
-  for page <- ~w(guide operations profiling statistics following),
+  for page <- ~w(guide operations profiling statistics following report),
       language <- ~w(erlang elixir) do
     test "the #{language} of #{page}", %{tmp_dir: folder} do
       run(unquote(page), unquote(language), folder)

@@ -356,6 +356,16 @@ t_a_fun_that_the_node_does_not_know_counts_once(Config) ->
     ft_record:calls(#{file => Path}, [Calls]),
     ?assertEqual(11000, ft_peer:run(fun() -> length(ft_record:events(Path)) end)).
 
+t_the_fixtures_with_samples_and_requests_read(_) ->
+    Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1-samples"),
+    [begin
+        {ok, [Expected]} = file:consult(Name ++ ".terms"),
+        {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Name ++ ".ftr"),
+        ft_fixture:assert_same(Expected, ft_fixture:portable(lists:reverse(Events)))
+    end || Name <- [Stem, Stem ++ "-stats"]],
+    ?assertMatch({ok, [#{shown := [7], hops := [#{kind := call} | _]}], _}, ferrotrace:requests(Stem ++ ".ftr")),
+    ?assertNotEqual(nomatch, string:find(ft_record:text(["print", Stem ++ ".ftr"]), "#point{x = 1,y = 2}")).
+
 t_the_fixtures_of_each_format_version_read(_) ->
     Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1"),
     {ok, [Expected]} = file:consult(Stem ++ ".terms"),

@@ -76,7 +76,8 @@ text({needs_option, Key, Other}) ->
 text({conflicting_options, Key, Other}) ->
     ["the option ", key(Key), " cannot be used with ", key(Other), "; leave it out"];
 text({bad_regex, Pattern}) ->
-    ["the pattern ", term(Pattern), " is no regular expression; put a backslash before a bracket that is meant as text"];
+    ["the pattern ", term(Pattern), " is no regular expression; ",
+        "put a backslash before a bracket that is meant as text"];
 text(no_stacks) ->
     ["the trace has no stacks; record with ", {option, sample_cpu, "true"}, " or ", {option, call_tree, "true"}];
 text({keeps_nothing, Key}) ->

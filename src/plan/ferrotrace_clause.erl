@@ -14,6 +14,8 @@
 %% Its head can be an improper list, which stands for any number of further arguments.
 -type t() :: {Head :: term(), Guards :: [term()], Body :: [term()]}.
 -type form() :: erl_parse:abstract_expr().
+%% Unlike a clause of a function, it can have an empty body.
+-type parsed() :: {clause, erl_anno:anno(), Patterns :: [form()], Guard :: [[form()]], Body :: [form()]}.
 
 -record(scope, {
     %% Where a record is looked for that does not name its module.
@@ -28,7 +30,7 @@
 }).
 
 %% The clause has one pattern, for the list of arguments. Each alternative of its guard becomes a clause.
--spec compile(erl_parse:abstract_clause(), Module :: binary() | none, Bindings :: #{atom() => term()}) -> [t()].
+-spec compile(parsed(), Module :: binary() | none, Bindings :: #{atom() => term()}) -> [t()].
 compile({clause, _, [Arguments], Alternatives, Body}, Module, Bindings) ->
     {Head, #scope{tests = Tests} = Scope} = arguments(Arguments, '$_', #scope{module = Module, bindings = Bindings}),
     Actions = [action(Action, Scope) || Action <- Body],

@@ -132,7 +132,8 @@ elixir_module(Text, Before) ->
     case {Next, word(Next), Rest} of
         {[Char | _], _, _} when ?IS_UPPER(Char) -> elixir_module(Next, Segments);
         {_, {"*", After}, _} -> function(elixir, #{modules => {below, Name}}, After);
-        {_, _, [$:, Char | _]} when Char =/= $: -> fail(Rest, "write Map.get for Elixir, and quote an Erlang module in upper case");
+        {_, _, [$:, Char | _]} when Char =/= $: ->
+            fail(Rest, "write Map.get for Elixir, and quote an Erlang module in upper case");
         _ -> function(elixir, #{modules => classify(Name)}, Rest)
     end.
 

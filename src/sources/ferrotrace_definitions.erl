@@ -81,7 +81,8 @@ read(Distance, Module, #definitions{recorder = Recorder, read = Read, defined = 
     HasRoom = erlang:system_info(atom_count) < ?MAX_ATOM_SHARE * erlang:system_info(atom_limit),
     New = [
         Record
-     || HasRoom, Record <- ferrotrace_records:of_module(Module), Distance =:= ?TRACED orelse not is_map_key(Record, Defined)
+     || HasRoom, Record <- ferrotrace_records:of_module(Module),
+        Distance =:= ?TRACED orelse not is_map_key(Record, Defined)
     ],
     lists:foreach(fun(Record) -> ferrotrace_recorder:define(Recorder, Module, Record) end, New),
     Known = Definitions#definitions{read = Read#{Module => []}, defined = maps:merge(Defined, maps:from_keys(New, []))},

@@ -24,5 +24,5 @@ log(#{meta := #{application := ferrotrace}}, _) ->
     ok;
 log(#{level := Level, msg := Message, meta := Meta}, _) ->
     Logger = maps:get(pid, Meta, self()),
-    Label = case seq_trace:get_token(label) of {label, Known} -> Known; [] -> none end,
+    Label = case seq_trace:get_token(label) of {label, Known} -> Known; _ -> none end,
     ferrotrace_tracer:log(ferrotrace_triggers:severity(Level), Logger, #{level => Level, msg => Message}, Label).

@@ -8,6 +8,9 @@
 
 -export([taken/0, listen/2, is_listening/1, allow/2, release/1]).
 
+%% The specs of `seq_trace` do not know that a tracer can be a module.
+-dialyzer({nowarn_function, [is_free/1, listen/2, set_tracer/1, is_listening/1]}).
+
 -define(MAX_WORD, (1 bsl 30)).
 
 %% What another tool has of the two.

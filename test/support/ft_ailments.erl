@@ -56,7 +56,8 @@ service(queueing, Health) ->
     Server = server(pricer),
     Ask = fun() -> ?MODULE:request(1, fun() -> gen_server:call(Server, {price, 20}) end) end,
     Together = either(Health, 8, 1),
-    fun() -> steps(8 div Together, fun(_) -> lists:map(fun ft:await/1, [spawn(Ask) || _ <- lists:seq(1, Together)]) end) end;
+    AskTogether = fun(_) -> lists:map(fun ft:await/1, [spawn(Ask) || _ <- lists:seq(1, Together)]) end,
+    fun() -> steps(8 div Together, AskTogether) end;
 service(crash, Health) ->
     Order = #{<<"</script>&\"">> => 1, amount => either(Health, none, 1), password => <<"hunter2">>},
     fun() ->

@@ -2,7 +2,7 @@
 %% The fixture of a released version is never made again.
 -module(ft_fixture).
 
--export([write/1, portable/1, assert_same/2]).
+-export([write/1, write_samples/1, portable/1, assert_same/2]).
 
 %% Name is "v1", say. The files are written to the current folder.
 write(Name) ->
@@ -28,7 +28,28 @@ write(Name) ->
     {ok, _, _} = ferrotrace:run(Work, "ft_subject, ft_subject:caught -> return, ft_subject:fail -> return,stack",
         Options),
     {ok, _} = ferrotrace:snapshot(fixture, Name ++ "-snapshot.ftr"),
-    {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Path),
+    write_terms(Name).
+
+%% Has what the other lacks: samples, statistics, a request, a log event, an update, and a record's definition.
+write_samples(Name) ->
+    _ = ft_service:start(),
+    Steps = [{call, pricer}, fun() -> ft_subject:point({point, 1, 2}), ft_sick:hot(9000000), logger:error("x") end],
+    %% Loading code inside the request would put this machine's paths in the file.
+    logger:set_handler_config(default, level, none),
+    ft:await(spawn(ft_service, request, [0, Steps])),
+    Sampling = #{sample_cpu => 200, sample_processes => 60000, sample_memory => 60000},
+    {ok, Trace} = ferrotrace:start("ft_subject:point",
+        Sampling#{file => Name ++ ".ftr", follow => "ft_service:request(Id, _) -> show(Id)", events => [log]}),
+    ft:await(spawn(ft_service, request, [7, Steps])),
+    ok = ferrotrace:update(Trace, #{budget => 50}),
+    {ok, _} = ferrotrace:stop(Trace),
+    write_terms(Name),
+    {ok, _, _} = ferrotrace:run(fun() -> [ft_subject:pair(N rem 2, N) || N <- lists:seq(1, 9)] end,
+        "ft_subject:pair(K, N) -> show(K), sum(N), duration", #{file => Name ++ "-stats.ftr", detail => stats}),
+    write_terms(Name ++ "-stats").
+
+write_terms(Name) ->
+    {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Name ++ ".ftr"),
     Text = io_lib:format("~0tp.~n", [portable(lists:reverse(Events))]),
     file:write_file(Name ++ ".terms", unicode:characters_to_binary(Text)).
 

@@ -89,7 +89,10 @@ pub fn run(
         file.finish()?;
     }
     let as_json = || {
-        let row = |row: &Row| json!({"name": row.name, "before_ns": row.before.round() as i64, "after_ns": row.after.round() as i64, "noise": row.is_noise});
+        let row = |row: &Row| {
+            let [before, after] = [row.before, row.after].map(|time| time.round() as i64);
+            json!({"name": row.name, "before_ns": before, "after_ns": after, "noise": row.is_noise})
+        };
         json!({"measure": diff.measure.name(), "rows": Vec::from_iter(diff.rows.iter().take(limit).map(row)), "notes": notes})
     };
     let as_text = || {

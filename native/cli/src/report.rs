@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ferrotrace_analysis::Lookahead;
 use ferrotrace_format::SecretNames;
-use ferrotrace_report::findings::Findings;
+use ferrotrace_report::findings::{Finding, Findings, Unseen};
 use ferrotrace_report::{Facts, Survey, page};
 use ferrotrace_views::{Syntax, json};
 use serde_json::{Value, json};
@@ -69,10 +69,10 @@ pub fn survey(
 
 /// Adds the keys `findings` and `unseen` to a view.
 pub fn with_findings(mut view: Value, findings: &Findings) -> Value {
-    let all = findings.all.iter();
-    view["findings"] = all.map(|one| json!({"kind": one.kind, "subject": one.subject, "text": one.text, "next": one.next})).collect();
-    view["unseen"] =
-        findings.unseen.iter().map(|one| json!({"what": one.what, "option": one.option})).collect();
+    let found = |Finding { kind, subject, text, next }: &Finding| json!({"kind": kind, "subject": subject, "text": text, "next": next});
+    let unseen = |Unseen { what, option }: &Unseen| json!({"what": what, "option": option});
+    view["findings"] = findings.all.iter().map(found).collect();
+    view["unseen"] = findings.unseen.iter().map(unseen).collect();
     view
 }
 

@@ -224,7 +224,8 @@ impl Diff {
     /// The error says why the two cannot be compared.
     pub fn new(both: [Facts; 2], entry: Option<Entry>) -> Result<Self, &'static str> {
         let measure = Measure::of_both(both).ok_or(
-            "the two traces have nothing in common to compare; record both with --sample-cpu, --call-tree or rules with '-> duration'",
+            "the two traces have nothing in common to compare; record both with --sample-cpu, \
+             --call-tree or rules with '-> duration'",
         )?;
         let units = both.map(|facts| units(facts, entry));
         if units.contains(&0.0) {

@@ -6,10 +6,15 @@ use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{
     By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
 };
-use ferrotrace_format::{Event, Files, Meta, Step, external};
+use ferrotrace_format::{Event, Files, Meta, SecretNames, Step, external};
+use ferrotrace_report::diff::Diff;
+use ferrotrace_report::findings::Findings;
+use ferrotrace_report::{Survey, page};
 use ferrotrace_views::requests::Named;
 use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
-use ferrotrace_views::{StatsOrder, StatsTable, Syntax, Top, Wording, request_json};
+use ferrotrace_views::{
+    Layout, Painter, StatsOrder, StatsTable, Syntax, Top, Wording, request_json,
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut profile = Replay::new(
@@ -22,7 +27,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut calls, mut memory) =
         (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
     let (mut statistics, mut requests) = (Statistics::default(), Requests::default());
+    let secrets = SecretNames::new(Vec::new(), true);
+    let (mut survey, mut has_begun) =
+        (Survey::new(Syntax::Elixir, secrets, Lookahead::default()), false);
     let mut take = |event: &Event, meta: &Meta| {
+        if !std::mem::replace(&mut has_begun, true) {
+            survey.begin(event, meta, &[meta]);
+        }
+        survey.take(event, meta);
         event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
         profile.take(event, meta);
         paths.take(event, meta);
@@ -45,6 +57,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     std::fs::remove_file(path).unwrap();
     let metas = Vec::from_iter(files.meta());
+    let facts = survey.finish(&metas);
+    let layout = Layout { painter: Painter { colour: false, unicode: true }, utc_offset: &|_| 0 };
+    page::report(facts, &Findings::of(facts), layout);
+    if let Ok(diff) = Diff::new([facts, facts], None) {
+        page::diff(&diff, ["a", "b"], &[], facts.spelling());
+    }
     requests.finish();
     for request in requests.ready {
         let named = Named::new(request, &metas, Syntax::Erlang);
@@ -56,7 +74,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         .lines(10);
     let (view, by) = (CpuView::new(&profile, &metas, Syntax::Erlang), profile.observer.by);
     let processes = ProcessTable::new(&profile.leaders, &metas, Syntax::Erlang, None);
-    overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), 10);
+    overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), &[], 10);
     let table =
         StatsTable::new(&statistics, StatsOrder::P99, Wording::new(Syntax::Erlang, "", 80, false));
     table.lines(10);

@@ -30,13 +30,22 @@ const BOOT: &str = r#"
     end,
     list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
         begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
-    Cache = try filename:join(filename:basedir(user_cache, "ferrotrace"), Version ++ "-" ++ erlang:system_info(version)) catch error:_ -> filename:join(Folder, "cache") end,
+    CacheFolder = try filename:basedir(user_cache, "ferrotrace") catch error:_ -> Folder end,
+    Cache = filename:join(CacheFolder, Version ++ "-" ++ erlang:system_info(version)),
     Cached = try binary_to_term(element(2, {ok, _} = file:read_file(Cache))) catch error:_ -> none end,
     CompileAll = fun
-        () when Cached =:= none -> All = Compile("**/*.erl"), _ = filelib:ensure_dir(Cache), _ = file:write_file(Cache, term_to_binary(All, [compressed])), All;
-        () -> Cached
+        () when Cached =:= none ->
+            All = Compile("**/*.erl"),
+            _ = filelib:ensure_dir(Cache),
+            _ = file:write_file(Cache, term_to_binary(All, [compressed])),
+            All;
+        () ->
+            Cached
     end,
-    Own = case Cached of none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,say,typed}.erl"); _ -> lists:keydelete(ferrotrace_tracer, 1, Cached) end,
+    Own = case Cached of
+        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,say,typed}.erl");
+        _ -> lists:keydelete(ferrotrace_tracer, 1, Cached)
+    end,
     ok = code:atomic_load([{Module, "", Code} || {Module, Code} <- Own]),
     ferrotrace_command:main(Folder, CompileAll).
 "#;

@@ -96,7 +96,8 @@ fn describe(facts: Facts, meta: &Meta, total: &Series, report: &Report) -> Found
         meta.node(),
         growth(part)
     );
-    let flags = "--sample-memory 1s --sample-processes 1s --events gc --max-time 1m -o memory.ftr && ferrotrace memory memory.ftr";
+    let flags = "--sample-memory 1s --sample-processes 1s --events gc --max-time 1m \
+        -o memory.ftr && ferrotrace memory memory.ftr";
     Found {
         weight: weight(facts, meta, total),
         subject,
