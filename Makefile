@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install test-exports test-page lint bench bench-rust
+.PHONY: demo test test-rust test-beam test-install test-exports test-page test-real lint bench bench-rust
 .PHONY: fuzz-reader fuzz-specs soak valgrind dist clean
 
 demo:
@@ -26,6 +26,9 @@ test-exports:
 
 test-page:
 	$(BEAM) scripts/test-page
+
+test-real:
+	scripts/test-real
 
 lint:
 	$(BEAM) scripts/lint

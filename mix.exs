@@ -48,6 +48,12 @@ defmodule Ferrotrace.MixProject do
         licenses: Enum.map(@app[:licenses], &to_string/1),
         build_tools: Enum.map(@app[:build_tools], &to_string/1)
       ],
+      name: "Ferrotrace",
+      docs: [
+        main: "readme",
+        extras: ["README.md" | Path.wildcard("docs/*.md")],
+        assets: %{"docs" => "docs"}
+      ],
       deps: []
     ]
   end

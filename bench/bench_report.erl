@@ -13,9 +13,10 @@ run() ->
     long_trace(),
     io:format("~nOf ~b diffs of two runs, the second with half as many requests~n", [?PAIRS]),
     Timed = ["bench_report:" ++ Name ++ "/1 -> duration" || Name <- ["request", "parse", "price", "render"]],
-    diffs("samples", "bench_report:request/1", #{sample_cpu => 250, detail => stats}),
-    diffs("timed calls", Timed, #{detail => minimal}),
-    diffs("statistics", Timed, #{detail => stats}).
+    %% That gives each function some 800 samples in the first run. With 100, the change is within the noise.
+    diffs("samples", 8 * ?REQUESTS, "bench_report:request/1", #{sample_cpu => 250, detail => stats}),
+    diffs("timed calls", ?REQUESTS, Timed, #{detail => minimal}),
+    diffs("statistics", ?REQUESTS, Timed, #{detail => stats}).
 
 -spec long_trace() -> ok.
 long_trace() ->
@@ -27,8 +28,8 @@ long_trace() ->
     bench:row("its time over that of top", Nanoseconds / OfTop),
     ok = file:delete(Path).
 
--spec diffs(string(), ferrotrace:spec(), map()) -> ok.
-diffs(Measure, Spec, Options) ->
+-spec diffs(string(), pos_integer(), ferrotrace:spec(), map()) -> ok.
+diffs(Measure, Count, Spec, Options) ->
     Record = fun(Name, Requests, Steps) ->
         Path = bench:scratch(Name),
         Work = fun() -> lists:foreach(fun(_) -> ?MODULE:request(Steps) end, lists:seq(1, Requests)) end,
@@ -36,9 +37,9 @@ diffs(Measure, Spec, Options) ->
         Path
     end,
     Round = fun() ->
-        Before = Record("before.ftr", ?REQUESTS, ?STEPS),
-        Dearer = rows(Before, Record("dearer.ftr", ?REQUESTS div 2, ?STEPS * 13 div 10)),
-        Same = rows(Before, Record("same.ftr", ?REQUESTS div 2, ?STEPS)),
+        Before = Record("before.ftr", Count, ?STEPS),
+        Dearer = rows(Before, Record("dearer.ftr", Count div 2, ?STEPS * 13 div 10)),
+        Same = rows(Before, Record("same.ftr", Count div 2, ?STEPS)),
         {hd(Dearer), [Name || [Name, "false"] <- Same]}
     end,
     {Firsts, Alarms} = lists:unzip([Round() || _ <- lists:seq(1, ?PAIRS)]),

@@ -154,6 +154,14 @@ t_every_refusal_names_its_cause(Config) ->
     ?assertMatch({match, _},
         re:run(element(2, cli(["status", "--node", "a"], [{env, [{"PATH", "/none"}]} | Config])), "no erl on PATH")).
 
+t_a_library_for_musl_is_not_taken_for_one_for_glibc(Config) ->
+    Library = ft:path("other.so", Config),
+    ok = file:write_file(Library, <<127, "ELF", 0:112, 183:16/little, "libc.so", 0, "GLIBC_2.0", 0>>),
+    node(a, bare, Config),
+    {1, Text} = cli(["record", "--node", "a@127.0.0.1", "--load", "lists", "--print"],
+        [{env, [{"FERROTRACE_NIF", Library} | ft_cluster:env(Config)]} | Config]),
+    ?assertNotEqual(nomatch, string:find(Text, "the library to load is for aarch64-linux-musl"), Text).
+
 %% The second run loads another copy of the library, which has to get the signal too.
 t_profile_names_the_faults_of_a_bare_node(Config) ->
     [Picture, Path] = [ft:path(Name, Config) || Name <- ["flame.svg", "kept.ftr"]],

@@ -29,6 +29,9 @@ t_a_recorder_is_left_on_a_bare_node_and_fetched_whole(Config) ->
         "ft_subject:point"],
     0 = says("night is recording 1 function", cli("start", Start, Config)),
     1 = says("named night already", cli("start", Start, Config)),
+    %% The commands' own coming and going is no crash.
+    {0, Quiet} = cli("status", [], Config),
+    ?assertEqual(nomatch, string:find(Quiet, "snapshot")),
     call(Peer, fun() ->
         ft_subject:point({point, 1, #{password => <<"hunter2">>}}),
         %% The second crash is within the minute of the first.

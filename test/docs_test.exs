@@ -34,7 +34,7 @@ defmodule DocsTest do
     :ok
   end
 
-  for page <- ~w(guide operations profiling statistics following report),
+  for page <- ~w(shell operations profiling statistics following report),
       language <- ~w(erlang elixir) do
     test "the #{language} of #{page}", %{tmp_dir: folder} do
       run(unquote(page), unquote(language), folder)
@@ -51,7 +51,7 @@ defmodule DocsTest do
   end
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
-    for line <- Enum.flat_map(~w(operations sampling following), &commands/1) do
+    for line <- Enum.flat_map(~w(guide operations sampling following), &commands/1) do
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"
     end

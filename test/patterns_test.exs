@@ -2,7 +2,7 @@ defmodule PatternsTest do
   # A pattern and a guard have to select just the calls that the language's own `case` accepts.
   use ExUnit.Case
 
-  @cases 400
+  @cases 800
 
   @values [0, 1, -5, 100, 1.0, 100.0, :a, :é, nil, true, "", "GET /", "GET ", "café", "\a\n"] ++
             [<<1, 0>>, <<255>>, [], [1], [1, :a], ~c"ab", [a: 1], {}, {1}, {1, 1}, {:a, "GET /"}] ++
@@ -28,7 +28,7 @@ defmodule PatternsTest do
       ~S(<<"caf", V::binary>>),
       ~S(~c"a" ++ V)
     ],
-    terms: ["E + E", "-E", "elem(E, 0)", "hd(E)", "length(E)", "byte_size(E)", "V.a", "{E, E}"],
+    terms: ["E + E", "-(E)", "elem(E, 0)", "hd(E)", "length(E)", "byte_size(E)", "V.a", "{E, E}"],
     tests:
       ["E == E", "E === E", "E != E", "E < E", "E >= E", "is_nil(E)", "is_binary(E)"] ++
         ["is_boolean(E)", "tuple_size(E) == 2", "is_function(E, 2)", "is_map_key(E, :a)"] ++
@@ -119,7 +119,8 @@ defmodule PatternsTest do
         end
       end
 
-    assert Enum.count(counts, &(&1 in 1..(length(calls) - 1))) > @cases / 4
+    # Enough of them tell some calls from others.
+    assert Enum.count(counts, &(&1 in 1..(length(calls) - 1))) > 100
   end
 
   test "in Elixir's spelling" do

@@ -117,7 +117,7 @@ defmodule SurfaceTest do
     documented = File.read!("docs/reference.md")
 
     for reason <-
-          scan(File.read!("src/output/ferrotrace_error.erl"), ~r/^text\(\{?([a-z_]+)/m) --
+          scan(File.read!("src/output/ferrotrace_error.erl"), ~r/^text\(\{?(\w+)/m) --
             ~w(choose_trace choose_trace name_trace name_trace) do
       assert documented =~ ~r/`\{?#{reason}\b/
     end
@@ -149,11 +149,12 @@ defmodule SurfaceTest do
               ~w(output running samples by-process to every-event redact redact-common no-redact only event match exclude),
           stats:
             nodes ++
-              ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget),
+              ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget
+            redact-common no-redact),
           follow:
             nodes ++
               ~w(count slower-than exceptions spec output overwrite load max-time follow-rate telemetry-keys
-            sample-cpu redact redact-common no-redact budget syntax width),
+            sample-cpu redact redact-common no-redact budget syntax width fields no-strings),
           report: ~w(json strict since until syntax output redact redact-common no-redact),
           diff: ~w(json per output limit syntax),
           status: nodes,

@@ -36,7 +36,10 @@ fn erlang_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if path.is_dir() {
+        // macOS leaves files such as `._ferrotrace.erl`.
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            continue;
+        } else if path.is_dir() {
             files.extend(erlang_files(&path)?);
         } else if path.extension().is_some_and(|ending| ending == "erl" || ending == "hrl") {
             files.push(path);

@@ -46,7 +46,7 @@ to_erlang(Part, Text) ->
 -spec allowed(pattern | guard, Token :: string()) -> string().
 allowed(guard, Operator) when Operator =:= "++"; Operator =:= "--"; Operator =:= "<>" ->
     throw(["a guard cannot use ", Operator]);
-allowed(guard, [$%, First | _]) when First >= $A ->
+allowed(guard, [$%, First | _]) when First >= $A, First =< $Z ->
     throw("a guard cannot build a struct; match it in the pattern, or use is_struct");
 allowed(_, Token) ->
     Token.

@@ -65,7 +65,8 @@ install(Node, #{modules := Modules, library := Library} = Payload, Tick) ->
 %% Both give the names that scripts/platform does.
 -spec built_for(binary()) -> string().
 built_for(<<127, "ELF", _:14/binary, Machine:16/little, _/binary>> = Library) ->
-    Libc = case binary:match(Library, <<"GLIBC_2">>) of nomatch -> "musl"; _ -> "gnu" end,
+    %% By the library that it needs. One for musl can have the names of glibc's versions in it too.
+    Libc = case binary:match(Library, <<"libc.so.6", 0>>) of nomatch -> "musl"; _ -> "gnu" end,
     maps:get(Machine, #{62 => "x86_64", 183 => "aarch64"}, "other") ++ "-linux-" ++ Libc;
 built_for(<<16#feedfacf:32/little, Cpu, _/binary>>) ->
     maps:get(Cpu, #{7 => "x86_64", 12 => "aarch64"}, "other") ++ "-darwin";

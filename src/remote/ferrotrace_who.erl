@@ -28,17 +28,14 @@ attempt(#{procs := Procs} = Options, Spare, Fun) ->
     end.
 
 -spec find(term()) -> [term()].
-find(<<"{", _/binary>> = Text) ->
-    %% Any other tuple is a label.
-    Term = ferrotrace_typed:term(Text),
-    case Term =/= error andalso ferrotrace_values:is_valid(procs, element(2, Term)) of
-        true -> [element(2, Term)];
-        false -> of_kind(Text, Text)
-    end;
 find(Text) when is_binary(Text) ->
-    case re:run(Text, "^(?:#PID)?<[^>]*[.](\\d+[.]\\d+)>", [{capture, all_but_first, list}]) of
-        {match, [Numbers]} -> [try list_to_pid("<0." ++ Numbers ++ ">") catch error:_ -> throw({no_process, Text}) end];
-        nomatch -> of_kind(re:replace(Text, <<"^\\d+ *[×x] +"/utf8>>, "", [unicode, {return, binary}]), Text)
+    case {re:run(Text, "^(?:#PID)?<[^>]*[.](\\d+[.]\\d+)>", [{capture, all_but_first, list}]), as_entry(Text)} of
+        {{match, [Numbers]}, _} ->
+            [try list_to_pid("<0." ++ Numbers ++ ">") catch error:_ -> throw({no_process, Text}) end];
+        {nomatch, {ok, Entry}} ->
+            [Entry];
+        {nomatch, error} ->
+            of_kind(re:replace(Text, <<"^\\d+ *[×x] +"/utf8>>, "", [unicode, {return, binary}]), Text)
     end;
 find(Name) when is_atom(Name) ->
     case lists:member(Name, [all, new, existing]) orelse whereis(Name) =/= undefined of
@@ -47,6 +44,19 @@ find(Name) when is_atom(Name) ->
     end;
 find(Other) ->
     [Other].
+
+%% Such as `{supervisor, S}`. Any other tuple is a label.
+-spec as_entry(binary()) -> {ok, tuple()} | error.
+as_entry(Text) ->
+    case ferrotrace_typed:term(Text) of
+        {ok, Entry} when is_tuple(Entry) ->
+            case ferrotrace_values:is_valid(procs, Entry) of
+                true -> {ok, Entry};
+                false -> error
+            end;
+        _ ->
+            error
+    end.
 
 -spec of_kind(binary(), Given :: term()) -> [pid(), ...].
 of_kind(Kind, Given) ->

@@ -13,6 +13,7 @@ type Bindings<'a> = [Option<Term<'a>>; MAX_VARIABLES];
 
 /// False for the reasons of an orderly end, and for those with which OTP's helper processes hand
 /// over their result, such as `erpc`'s `{Ref, return, Value}` and the code server's `{ok, Value}`.
+/// False too for those of the distribution's processes when a node connects or leaves, as the command does.
 pub fn is_abnormal<'a>(env: Env<'a>, reason: Term<'a>) -> bool {
     let is_routine = match env.tuple(reason) {
         Some([first, _]) if first.is(atoms::shutdown()) => true,
@@ -20,7 +21,12 @@ pub fn is_abnormal<'a>(env: Env<'a>, reason: Term<'a>) -> bool {
         Some(&[tag, outcome, _]) => {
             (outcome.is(atoms::return_()) || outcome.is(atoms::throw())) && env.is_reference(tag)
         }
-        _ => reason.is(atoms::normal()) || reason.is(atoms::shutdown()) || reason.is(atoms::ok()),
+        _ => {
+            let orderly = [atoms::normal(), atoms::shutdown(), atoms::ok()];
+            let of_nodes =
+                [atoms::connection_closed(), atoms::tcp_closed(), atoms::cancel_setup_timer()];
+            orderly.into_iter().chain(of_nodes).any(|routine| reason.is(routine))
+        }
     };
     !is_routine
 }

@@ -233,6 +233,7 @@ function drawTimeline() {
 
 // The start
 
+if (data.began > 0) document.querySelector("header p").append(`. Began ${new Date(data.began).toUTCString()}`);
 if (byId("charts")) drawTimeline();
 if (byId("flame")) {
   byId("search").oninput = drawFlame;

@@ -38,11 +38,13 @@ fn tag(term: &Term) -> Option<&str> {
     term.as_atom().or_else(|| tag(term.get("__struct__").or(term.fields().first())?))
 }
 
-/// An orderly end, a helper that hands over its result, or a connection whose other side has gone.
+/// An orderly end, a helper that hands over its result, or a connection that is made or closed.
 fn is_routine(reason: &Term) -> bool {
     let is_result = matches!(reason.fields(), [Term::Id(_), _, ..]);
-    let is_orderly =
-        |tag: &str| matches!(tag, "normal" | "shutdown" | "ok") || tag.ends_with("closed");
+    let is_orderly = |tag: &str| {
+        matches!(tag, "normal" | "shutdown" | "ok" | "cancel_setup_timer")
+            || tag.ends_with("closed")
+    };
     is_result
         || tag(reason).is_some_and(is_orderly)
         || matches!(reason, Term::Cut(cut) if cut.prefix.fields().is_empty())

@@ -36,7 +36,7 @@ fn hide(cookie: &OsString) -> Result<Vec<u8>> {
 fn usual_file() -> Option<Vec<u8>> {
     let home = env::home_dir()?;
     let config = env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
-    [home, config.join("erlang")]
+    [home.clone(), config.join("erlang"), home.join("Library/Application Support/erlang")]
         .iter()
         .find_map(|folder| fs::read(folder.join(".erlang.cookie")).ok())
 }

@@ -81,7 +81,8 @@ pub fn of_report(facts: Facts, flame: &Flame) -> String {
         Vec::from_iter(readings.iter().map(|(&slice, &value)| [slice as i64, value]))
     };
     let more = format!(
-        r#""slices":{},"sliceTime":{},"busy":{:?},"mailbox":{:?},"memory":{:?}"#,
+        r#""began":{},"slices":{},"sliceTime":{},"busy":{:?},"mailbox":{:?},"memory":{:?}"#,
+        slices.start / 1_000_000,
         slices.current + 1,
         slices.width,
         points(&timeline.busy),

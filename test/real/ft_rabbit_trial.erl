@@ -1,0 +1,121 @@
+%% What scripts/test-real runs: the commands with --load, against a busy broker with planted faults.
+-module(ft_rabbit_trial).
+-include_lib("stdlib/include/assert.hrl").
+
+-export([main/1]).
+
+-define(QUEUE, "rabbit_amqqueue_process:handle_cast/2").
+-define(ENTRY, "rabbit_reader:process_frame/3").
+-define(ROUNDS, 5).
+-define(WINDOW_MS, 4000).
+
+main([What]) ->
+    logger:set_primary_config(level, error),
+    Programs = ft_rabbit:start(),
+    Status =
+        try
+            Sent = counters:new(1, []),
+            ft_rabbit:load(Sent),
+            case What of
+                "answers" -> answers();
+                "costs" -> costs(Sent)
+            end,
+            0
+        catch
+            Class:Reason:Stack -> io:format("~tp~n", [{Class, Reason, Stack}]), 1
+        end,
+    logger:set_primary_config(level, none),
+    process_flag(trap_exit, true),
+    ft_rabbit:stop(Programs),
+    halt(Status).
+
+cli(Arguments) ->
+    {0, Text} = ft_record:cli(Arguments, ft_rabbit:env()),
+    Text.
+
+on_broker([Command | Arguments]) ->
+    cli([Command, "--node", atom_to_list(ft_rabbit:name()) | Arguments]).
+
+check(Label, Pattern, Text) ->
+    ?assertMatch({match, _}, re:run(Text, Pattern, [unicode, dotall]), Text),
+    io:format("ok: ~s~n", [Label]).
+
+answers() ->
+    check("a healthy broker has no finding", "Nothing stands out",
+        on_broker(["profile", "--load", "--max-time", "4s"])),
+    check("stats counts and times the queue's work", "p99.*" ?QUEUE,
+        on_broker(["stats", "--load", "--max-time", "1s", ?QUEUE " -> duration"])),
+    check("follow goes from the reader through the channel to the queue", "cast rabbit_channel.*cast rabbit_amqqueue",
+        on_broker(["follow", "--load", "-n", "30", "--follow-rate", "50", ?ENTRY])),
+    stuck_queue(),
+    killed_queue(),
+    assert_clean().
+
+%% Flow control stops the publisher, so the mailbox is filled from here.
+stuck_queue() ->
+    Queue = ft_rabbit:queue(),
+    ok = ft_rabbit:call(sys, suspend, [Queue]),
+    {ok, Timer} = ft_rabbit:call(timer, send_interval, [5, Queue, {'$gen_cast', notify_decorators}]),
+    Text = on_broker(["profile", "--load", "--max-time", "3s"]),
+    _ = ft_rabbit:call(timer, cancel, [Timer]),
+    ok = ft_rabbit:call(sys, resume, [Queue]),
+    check("a queue that is stuck is the first finding", "\n1. The mailbox of <[^\n]* rabbit_amqqueue_process", Text).
+
+killed_queue() ->
+    on_broker(["start", "--load", "--name", "night", "--events", "procs", "--snapshot-on", "abnormal_exit", ?QUEUE]),
+    Status = fun(Pattern) -> ft:until(fun() -> re:run(on_broker(["status"]), Pattern) =/= nomatch end) end,
+    Status("\n +1 +\\d{4,} "),
+    ft_rabbit:call(erlang, exit, [ft_rabbit:queue(), kill]),
+    Status("1 snapshot"),
+    on_broker(["stop", "-o", "fetched"]),
+    [Snapshot, _Ring] = filelib:wildcard("fetched/*.ftr"),
+    check("a recorder has the moments before a crash, with field names", "#delivery{mandatory = .* exit killed",
+        cli(["print", "--around-trigger=200", Snapshot])),
+    check("its report names the crash", "^1. <[^\n]* exited with killed", cli(["report", Snapshot, "-o", "page.html"])).
+
+assert_clean() ->
+    IsOurs = fun(Name) -> string:find(Name, "ferrotrace") =/= nomatch end,
+    Pid = ft_rabbit:call(os, getpid, []),
+    Threads = [element(2, file:read_file(Path)) || Path <- filelib:wildcard("/proc/" ++ Pid ++ "/task/*/comm")],
+    Atoms = ft_rabbit:call(erlang, loaded, []) ++ ft_rabbit:call(erlang, registered, []),
+    Names = Threads ++ lists:map(fun atom_to_list/1, Atoms) ++ filelib:wildcard("tmp/*"),
+    ?assertEqual([], lists:filter(IsOurs, Names)),
+    ?assertEqual([legacy], [Name || {Name, _} <- ft_rabbit:call(trace, session_info, [all])]),
+    ?assertEqual({false, 0},
+        {ft_rabbit:call(seq_trace, get_system_tracer, []), ft_rabbit:call(erlang, system_info, [trace_control_word])}),
+    io:format("ok: the broker is left with no module, process, thread, file or trace setting~n").
+
+%%% Costs
+
+%% Each is a recorder with the options of that command, so that loading and fetching are outside the window.
+costs(Sent) ->
+    Variants = [
+        {"nothing, as a control", none},
+        {"profile", ["--sample-cpu", "--sample-processes", "1s", "--sample-memory", "1s", "--events", "log"]},
+        {"stats", ["--detail", "stats", ?QUEUE " -> duration"]},
+        {"follow", ["--follow-entry", ?ENTRY]},
+        {"a recorder of the queue's calls", [?QUEUE]}
+    ],
+    Rounds = [[{cost(none, Sent), cost(Flags, Sent)} || {_, Flags} <- Variants] || _ <- lists:seq(1, ?ROUNDS)],
+    Median = fun(Values) -> lists:nth((?ROUNDS + 1) div 2, lists:sort(Values)) end,
+    io:format("The broker's CPU time for each message: without, in microseconds; and with, over without~n"),
+    [io:format("  ~-34s ~6.1f ~6.2f~n", [Name, Median([Without || {Without, _} <- Pairs]),
+        Median([With / Without || {Without, With} <- Pairs])])
+        || {Number, {Name, _}} <- lists:enumerate(Variants), Pairs <- [[lists:nth(Number, Round) || Round <- Rounds]]].
+
+cost(none, Sent) ->
+    Pattern = "/proc/" ++ ft_rabbit:call(os, getpid, []) ++ "/task/*/schedstat",
+    Read = fun() ->
+        Times = [element(1, string:to_integer(Text)) || Path <- filelib:wildcard(Pattern),
+            {ok, Text} <- [file:read_file(Path)]],
+        {lists:sum(Times), counters:get(Sent, 1)}
+    end,
+    {CpuBefore, SentBefore} = Read(),
+    timer:sleep(?WINDOW_MS),
+    {Cpu, SentAfter} = Read(),
+    (Cpu - CpuBefore) / 1000 / (SentAfter - SentBefore);
+cost(Flags, Sent) ->
+    on_broker(["start", "--load", "--name", "cost" | Flags]),
+    Cost = cost(none, Sent),
+    on_broker(["stop", "-o", "fetched"]),
+    Cost.
