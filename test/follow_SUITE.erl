@@ -258,7 +258,7 @@ t_the_command_shows_the_slow_request_of_a_bare_node(Config) ->
         "hops kind from to message offset_ns queued_ns tree text count critical outlasts_reply children", " ")],
     ft_cluster:await_bare(Peer).
 
-%% The VM aborts if it is told there to remove its seq_trace tracer.
+%% The VM aborts if it is told there to remove its seq_trace tracer, or if that is removed meanwhile.
 t_a_trace_can_end_on_a_dirty_scheduler(_) ->
     ft_peer:run(fun() ->
         Sink = spawn(ft_sick, blocked, []),

@@ -22,7 +22,7 @@
     recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
     reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
-    recorder_new_modules/1, recorder_define/3,
+    recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
@@ -176,6 +176,10 @@ log(_Severity, _Logger, _Event, _Label) -> ok.
 ?DOC(false).
 -spec os_cpu_time() -> non_neg_integer().
 os_cpu_time() -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec dirty_schedulers_are_quiet() -> boolean().
+dirty_schedulers_are_quiet() -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec cpu_prepare() -> {ok, handle()} | {error, atom()}.

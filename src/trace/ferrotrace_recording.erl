@@ -149,7 +149,7 @@ header_of_node(Now, Skew) ->
 -spec header_of_plan(ferrotrace_plan:t()) -> [{atom(), unicode:chardata()}].
 header_of_plan(#{managed := Managed, spec := Spec, options := #{redact := Redact} = Options}) ->
     Written = fun(Term) -> io_lib:format("~0tp", [ferrotrace_secrets:hide(Term, Redact)], [{chars_limit, 2000}]) end,
-    IsElixir = maps:get(syntax, Options, erlang) =:= elixir orelse whereis(elixir_sup) =/= undefined,
+    IsElixir = maps:get(syntax, Options, erlang) =:= elixir orelse ferrotrace_select:is_program_in_elixir(),
     Optional = [
         {IsElixir, {language, "elixir"}},
         {Managed, {spec, Written(Spec)}},

@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 
 -export([resolve/1, resolve_leniently/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
--export([program/0]).
+-export([program/0, is_program_in_elixir/0]).
 
 -export_type([t/0]).
 
@@ -107,6 +107,11 @@ module_test(Name) ->
 -spec program() -> [atom()].
 program() ->
     [Name || {Name, _, _} <- application:loaded_applications()] -- ?PLATFORM.
+
+-spec is_program_in_elixir() -> boolean().
+is_program_in_elixir() ->
+    Needs = [Needed || Name <- program(), {ok, Needed} <- [application:get_key(Name, applications)]],
+    lists:member(elixir, lists:append(Needs)).
 
 %% The name as an atom, if it is one already or a file on the code path has it. So a typo makes none.
 -spec known_name(binary(), Extension :: string()) -> [atom()].

@@ -9,9 +9,10 @@
 -export([taken/0, listen/2, is_listening/1, allow/2, release/1]).
 
 %% The specs of `seq_trace` do not know that a tracer can be a module.
--dialyzer({nowarn_function, [is_free/1, listen/2, set_tracer/1, is_listening/1]}).
+-dialyzer({nowarn_function, [is_free/1, listen/2, set_tracer/1, await_quiet/1, is_listening/1]}).
 
 -define(MAX_WORD, (1 bsl 30)).
+-define(PATIENCE_MS, 2000).
 
 %% What another tool has of the two.
 -spec taken() -> [{seq_trace, Tracer :: term()} | {trace_control_word, pos_integer()}].
@@ -41,8 +42,18 @@ listen(Id, false) ->
 
 -spec set_tracer(false | {ferrotrace_tracer, pos_integer()}) -> ok.
 set_tracer(Tracer) ->
+    await_quiet(erlang:monotonic_time(millisecond) + ?PATIENCE_MS),
     _ = seq_trace:set_system_tracer(Tracer),
     ok.
+
+%% native/nif/src/dirty.rs says why. It cannot wait for ever, as a tracer must not outlast its module.
+-spec await_quiet(Deadline :: integer()) -> ok.
+await_quiet(Deadline) ->
+    IsQuiet = try ferrotrace_tracer:dirty_schedulers_are_quiet() catch error:_ -> true end,
+    case IsQuiet orelse erlang:monotonic_time(millisecond) >= Deadline of
+        true -> ok;
+        false -> receive after 20 -> await_quiet(Deadline) end
+    end.
 
 -spec is_listening(pos_integer()) -> boolean().
 is_listening(Id) ->

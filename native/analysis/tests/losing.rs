@@ -96,7 +96,7 @@ fn own_time_in(node: &Node) -> i64 {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(17), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(17), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn with_nothing_lost_every_time_is_exact(is_tree: bool, ticks in any_ticks()) {

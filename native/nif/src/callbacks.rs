@@ -20,7 +20,7 @@ use rustler::sys::{ErlNifEnv, ErlNifFunc, ErlNifTerm};
 use crate::event::Event;
 use crate::record::REGISTRY;
 use crate::term::{Env, Term, is_normal_scheduler};
-use crate::{atoms, following, forward, record, spared};
+use crate::{atoms, dirty, following, forward, record, spared};
 
 /// What a tracer says to an event.
 #[derive(Clone, Copy)]
@@ -72,9 +72,13 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
 
 #[inline(never)]
 extern "C" fn ask_recorder(state: i64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
-    answer(tag, tracee, || match state {
-        0.. => record::enabled(state as u64, tag, tracee),
-        _ => following::enabled(state.unsigned_abs(), tag, tracee),
+    answer(tag, tracee, || {
+        dirty::note(tag);
+        let answer = match state {
+            0.. => record::enabled(state as u64, tag, tracee),
+            _ => following::enabled(state.unsigned_abs(), tag, tracee),
+        };
+        if matches!(answer, Answer::Gone) && !dirty::is_quiet() { Answer::Discard } else { answer }
     })
 }
 

@@ -13,6 +13,7 @@ mod batch;
 mod callbacks;
 mod control;
 mod digests;
+mod dirty;
 mod event;
 mod following;
 mod forward;

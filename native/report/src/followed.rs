@@ -20,7 +20,7 @@ const DEAR_CALL: i64 = 100_000;
 /// Some of the time of some requests.
 #[derive(Clone)]
 pub struct Share {
-    /// The title of the request in which it was longest, and its entry function.
+    /// The request in which it was longest, by its method and path if it has them, and its entry function.
     pub title: String,
     pub entry: Function,
     pub requests: u64,
@@ -104,8 +104,11 @@ impl Followed {
         self.count += 1;
         let Some(whole) = named.request.entry().duration() else { return };
         let worded = named.wording(wording);
+        let is_http = named.request.http.is_some();
+        let title =
+            if is_http { worded.title() } else { wording.writer.mfa(&named.request.function) };
         let share = |part, most_steps| Share {
-            title: worded.title(),
+            title: title.clone(),
             entry: (*named.request.function).clone(),
             requests: 1,
             whole,

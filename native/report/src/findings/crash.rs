@@ -22,9 +22,14 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
     let told = all.iter().filter(|crash| !has_exits || crash.logged_as.is_none());
     let crashes = told.zip(0..).map(|(crash, earlier)| describe(facts, crash, earlier));
     let found = Vec::from_iter(crashes.chain(failed_requests(facts)));
-    let could_see =
-        facts.replay().has_seen(Kind::Exit) || facts.metas.iter().any(|meta| records_log(meta));
+    let has_reasons =
+        facts.replay().has_seen(Kind::Exit) && !facts.metas.iter().all(|meta| is_minimal(meta));
+    let could_see = has_reasons || facts.metas.iter().any(|meta| records_log(meta));
     (could_see || !found.is_empty()).then_some(found)
+}
+
+fn is_minimal(meta: &Meta) -> bool {
+    meta.header.get("options").is_some_and(|options| options.contains("detail => minimal"))
 }
 
 /// A healthy node logs nothing, so only the header can tell.
@@ -75,25 +80,21 @@ fn describe(facts: Facts, crash: &Crash, earlier: u32) -> Found {
     if crash.count > 1 {
         text += &format!(". The trace has {}", count(crash.count - 1, noun));
     }
-    let next = match &place {
-        Some(place) => on_node(
-            facts,
-            Some(crash.trace),
-            "record",
-            &format!("{} --print --exceptions --max-time 1m", quoted(place)),
-        ),
-        None => {
-            let condition =
-                if crash.logged_as.is_some() { "'{log,error}'" } else { "abnormal_exit" };
-            on_node(
-                facts,
-                Some(crash.trace),
-                "start",
-                &format!("--name crashes --events procs,receive,log --snapshot-on {condition}"),
-            )
-        }
-    };
     // A node that has other faults logs errors about them, such as timeouts.
     let weight = if crash.logged_as.is_some() { 0.6 } else { 0.95 - 0.001 * f64::from(earlier) };
+    let next = next_command(facts, crash, place.as_deref());
     Found { weight, subject: label.name.unwrap_or(label.pid), text, next }
+}
+
+/// Watches the function that raised, or else waits for the next such crash with more recorded.
+fn next_command(facts: Facts, crash: &Crash, place: Option<&str>) -> String {
+    let condition = if crash.logged_as.is_some() { "'{log,error}'" } else { "abnormal_exit" };
+    let (command, flags) = match place {
+        Some(place) => ("record", format!("{} --print --exceptions --max-time 1m", quoted(place))),
+        None => (
+            "start",
+            format!("--name crashes --events procs,receive,log --snapshot-on {condition}"),
+        ),
+    };
+    on_node(facts, Some(crash.trace), command, &flags)
 }

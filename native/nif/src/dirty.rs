@@ -1,0 +1,38 @@
+//! When a dirty scheduler last asked a recorder about a `seq_trace` event.
+//!
+//! The VM frees its `seq_trace` tracer without waiting for dirty schedulers. If one of them is between
+//! reading that tracer and using it, the VM crashes. So the tracer is taken away only while they are quiet.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::atoms;
+use crate::posix::read_clock;
+use crate::term::{Term, is_normal_scheduler};
+
+/// Far longer than the OS keeps a thread waiting for a core.
+const QUIET_NANOSECONDS: u64 = 200_000_000;
+
+/// The monotonic time from which they count as quiet.
+static QUIET_FROM: AtomicU64 = AtomicU64::new(0);
+
+fn now() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC).unwrap_or(0)
+}
+
+/// Takes the tag of a call of `enabled`. For `seq_trace`, the VM asks for the tracer's status first.
+#[inline]
+pub fn note(tag: Term) {
+    if tag.is(atoms::trace_status()) && !is_normal_scheduler() {
+        QUIET_FROM.store(now() + QUIET_NANOSECONDS, Relaxed);
+    }
+}
+
+pub fn is_quiet() -> bool {
+    now() >= QUIET_FROM.load(Relaxed)
+}
+
+#[rustler::nif]
+fn dirty_schedulers_are_quiet() -> bool {
+    is_quiet()
+}
