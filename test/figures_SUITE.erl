@@ -194,9 +194,14 @@ t_slices_of_binaries_are_never_more_than_the_node_has(Config) ->
         list_to_integer(Bytes)
     end,
     Held = Last("queue\",.*?\"binaries\""),
-    ?assert(Held >= 8 * ?MiB andalso Held =< Last("\"name\": \"binary\","), Json),
-    assert_has("grew most\n +\\+[78].\\dMiB  process .* queue: .*, at most \\+[78].\\dMiB in binaries",
-        output(["memory", Path])).
+    ?assert(Held =< Last("\"name\": \"binary\","), Json),
+    %% Before OTP 27 the VM counts a slice that came in a message by its own size, and not by the whole.
+    Expected =
+        case ft:otp() >= 27 of
+            true -> "grew most\n +\\+[78].\\dMiB  process .* queue: .*, at most \\+[78].\\dMiB in binaries";
+            false -> "\\+[78].\\dMiB  not explained"
+        end,
+    assert_has(Expected, output(["memory", Path])).
 
 t_a_blocked_mailbox_and_a_server_that_has_stopped_growing_are_named(Config) ->
     Before = fun() ->

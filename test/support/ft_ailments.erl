@@ -35,10 +35,11 @@ service(gc, Health) ->
 service(saturation, Health) ->
     Loops = [fun spin_a/1, fun spin_b/1, fun spin_c/1, fun spin_d/1, fun spin_e/1, fun spin_f/1],
     Many = either(Health, 2 * erlang:system_info(schedulers_online), 0),
-    fun() ->
-        [spawn(fun() -> Loop(1 bsl 50) end) || Loop <- Loops, _ <- lists:seq(1, Many)],
-        receive after 1000 -> ok end
-    end;
+    [spawn(fun() -> Loop(1 bsl 50) end) || Loop <- Loops, _ <- lists:seq(1, Many)],
+    %% The trace begins once the VM has spread them over all its schedulers.
+    Queues = fun() -> lists:sublist(statistics(run_queue_lengths), erlang:system_info(schedulers_online)) end,
+    ft:until(fun() -> Many =:= 0 orelse lists:min(Queues()) > 1 end),
+    fun() -> receive after 1000 -> ok end end;
 service(mailbox, Health) ->
     register(audit, either(Health, spawn(?MODULE, stuck, []), spawn(?MODULE, serve, [fun(_) -> ok end]))),
     fun() -> steps(100, fun(N) -> [audit ! {log, N} || _ <- lists:seq(1, 20)] end) end;
