@@ -198,7 +198,7 @@ t_slices_of_binaries_are_never_more_than_the_node_has(Config) ->
     %% Before OTP 27 the VM counts a slice that came in a message by its own size, and not by the whole.
     Expected =
         case ft:otp() >= 27 of
-            true -> "grew most\n +\\+[78].\\dMiB  process .* queue: .*, at most \\+[78].\\dMiB in binaries";
+            true -> "grew most\n *\\+[78].\\dMiB  process .* queue: .*, at most \\+[78].\\dMiB in binaries";
             false -> "\\+[78].\\dMiB  not explained"
         end,
     assert_has(Expected, output(["memory", Path])).

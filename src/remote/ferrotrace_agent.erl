@@ -57,7 +57,13 @@ answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
     {Spooled, Spool} = with_spool(Given#{owner := local_owner(Owner)}),
     {Options, Keeper} = with_keeper(Spooled),
     Start = fun(Found) -> ferrotrace_launch:start(start, Spec, Found, Skew) end,
-    Trace = ok(ferrotrace_who:with_processes(Options, Start)),
+    Trace =
+        try
+            ok(ferrotrace_who:with_processes(Options, Start))
+        catch
+            %% A keeper that went only with the agent would hold a loaded copy past the command's end.
+            throw:Reason when is_pid(Keeper) -> ferrotrace_keeper:discard(Keeper), throw(Reason)
+        end,
     _ = Keeper =:= undefined orelse ferrotrace_keeper:keep(Keeper, Trace),
     {ferrotrace_registry:info(Trace), Agent#agent{trace = Trace, is_own = true, keeper = Keeper, spool = Spool}};
 answer(detach, #agent{keeper = Keeper} = Agent) ->
