@@ -199,10 +199,7 @@ impl Events {
 
     /// The definitions that all the traces have so far.
     pub fn records(&self) -> Records {
-        let mut records = Records::default();
-        let all = self.metas().into_iter().flat_map(|meta| meta.records.definitions());
-        all.for_each(|definition| records.define(definition));
-        records
+        Meta::all_records(&self.metas())
     }
 
     pub fn clear_progress(&self) {

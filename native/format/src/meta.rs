@@ -132,6 +132,16 @@ impl Meta {
         has("language", "elixir") || has("options", "syntax => elixir")
     }
 
+    /// The definitions that all of these traces have so far.
+    pub fn all_records(metas: &[&Meta]) -> Records {
+        let mut records = Records::default();
+        metas
+            .iter()
+            .flat_map(|meta| meta.records.definitions())
+            .for_each(|one| records.define(one));
+        records
+    }
+
     /// The monotonic time at which the trace began.
     pub fn start(&self) -> Option<i64> {
         self.header.get("start")?.parse().ok()

@@ -270,11 +270,6 @@ impl<'a> Facts<'a> {
 
     /// The definitions that all the traces have.
     pub(crate) fn records(self) -> Records {
-        let mut records = Records::default();
-        self.metas
-            .iter()
-            .flat_map(|meta| meta.records.definitions())
-            .for_each(|one| records.define(one));
-        records
+        Meta::all_records(self.metas)
     }
 }

@@ -1,8 +1,7 @@
 //! A mailbox that keeps growing, or stays long, with where its owner is.
 
 use ferrotrace_analysis::{Leader, Load};
-use ferrotrace_views::Label;
-use ferrotrace_views::family::is_standard;
+use ferrotrace_views::{Label, samples};
 
 use super::commands::watch_messages;
 use super::{Found, Rule};
@@ -52,15 +51,8 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
 }
 
 fn whereabouts(facts: Facts, leader: &Leader) -> String {
-    let Some(innermost) = leader.stack.first() else { return String::new() };
-    let verb = match leader.status.as_deref() {
-        Some("waiting") => "waits",
-        Some("suspended") => "is suspended",
-        _ => "runs",
+    let Some((doing, caller)) = samples::whereabouts(leader, facts.spelling()) else {
+        return String::new();
     };
-    let own = leader.stack.iter().find(|function| !is_standard(&function.module));
-    let from = own
-        .filter(|&own| own != innermost)
-        .map(|own| format!(", from {}", facts.spelling().mfa(own)));
-    format!(". It {verb} in {}{}", facts.spelling().mfa(innermost), from.unwrap_or_default())
+    format!(". It {doing}{}", caller.map(|caller| format!(", from {caller}")).unwrap_or_default())
 }

@@ -11,4 +11,4 @@ mod processes;
 pub use cpu::{CpuView, frame_name};
 pub use cpu_table::{CpuKey, CpuRow, CpuTable, Grouping};
 pub use overview::overview;
-pub use processes::{Measure, NO_PROCESSES, ProcessRow, ProcessSamples, ProcessTable};
+pub use processes::{Measure, NO_PROCESSES, ProcessRow, ProcessSamples, ProcessTable, whereabouts};

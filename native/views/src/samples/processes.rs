@@ -57,6 +57,20 @@ impl ProcessRow<'_> {
     }
 }
 
+/// Where a process was at its last sample, as in `waits in timer:sleep/1`, and the nearest function below that
+/// which is neither OTP's nor Elixir's.
+pub fn whereabouts(leader: &Leader, spelling: Spelling) -> Option<(String, Option<String>)> {
+    let innermost = leader.stack.first()?;
+    let verb = match leader.status.as_deref() {
+        Some("waiting") => "waits",
+        Some("suspended") => "is suspended",
+        _ => "runs",
+    };
+    let own = leader.stack.iter().find(|function| !is_standard(&function.module));
+    let caller = own.filter(|&own| own != innermost).map(|own| spelling.mfa(own));
+    Some((format!("{verb} in {}", spelling.mfa(innermost)), caller))
+}
+
 /// What to say where there is no sample.
 pub const NO_PROCESSES: &str = "the trace has no samples of processes here; record with \
     sample_processes => 1000 (--sample-processes 1s)";
@@ -194,22 +208,12 @@ impl<'a> ProcessTable<'a> {
         self.loads.iter().map(line).collect()
     }
 
-    /// Where it was at its last sample, and the nearest function that is neither OTP's nor Elixir's.
+    /// What follows a process's name in its row.
     fn whereabouts(&self, row: &ProcessRow) -> String {
-        let Leader { status, stack, time, .. } = row.leader;
-        let Some(innermost) = stack.first().filter(|_| row.count == 1) else {
-            return String::new();
-        };
-        let verb = match status.as_deref() {
-            Some("waiting") => "waits",
-            Some("suspended") => "is suspended",
-            _ => "runs",
-        };
-        let mut text = format!(", {verb} in {}", self.spelling.mfa(innermost));
-        let own = stack.iter().find(|function| !is_standard(&function.module));
-        if let Some(own) = own.filter(|&own| own != innermost) {
-            text += &format!(" from {}", self.spelling.mfa(own));
-        }
+        let place = whereabouts(row.leader, self.spelling).filter(|_| row.count == 1);
+        let Some((doing, caller)) = place else { return String::new() };
+        let from = caller.map(|caller| format!(" from {caller}")).unwrap_or_default();
+        let (mut text, time) = (format!(", {doing}{from}"), row.leader.time);
         if !row.load.is_current(row.leader) {
             text += &format!(" (last seen at {})", duration(time - row.load.times.first));
         }
