@@ -213,6 +213,16 @@ t_with_the_signal_taken_time_is_by_process(_) ->
         ?assertEqual({true, 0}, {ft_work:has_signal(), timers()})
     end) || IsEarly <- [true, false]].
 
+t_a_handler_that_has_lost_its_flags_counts_as_taken(_) ->
+    ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        Trace = sampling(#{}),
+        ok = ft_work:drop_signal_flag(),
+        looping(fun ft_sick:worker/0),
+        ?assertMatch(#{estimate := signal_taken}, await(Trace, fun(Sample) -> is_map_key(estimate, Sample) end)),
+        {ok, _} = ferrotrace:stop(Trace),
+        ?assertEqual(0, timers())
+    end).
+
 t_the_check_refuses_a_stack_that_is_not_as_expected(_) ->
     {ok, Trace} = ferrotrace:open(#{}),
     {ok, Recorder} = ferrotrace_registry:recorder(Trace),

@@ -42,6 +42,14 @@ static ERL_NIF_TERM take_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM arg
     return enif_make_atom(env, sigaction(SIGPROF, &action, NULL) == 0 ? "ok" : "error");
 }
 
+/* As a library that borrows the signal with signal() does, but for a flag whose loss is harmless. */
+static ERL_NIF_TERM drop_signal_flag(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    struct sigaction action;
+    sigaction(SIGPROF, NULL, &action);
+    action.sa_flags &= ~SA_RESTART;
+    return enif_make_atom(env, sigaction(SIGPROF, &action, NULL) == 0 ? "ok" : "error");
+}
+
 static ERL_NIF_TERM has_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
     struct sigaction action;
     sigaction(SIGPROF, NULL, &action);
@@ -54,6 +62,7 @@ static ErlNifFunc functions[] = {
     {"block", 1, block, 0},
     {"release", 0, release, 0},
     {"take_signal", 0, take_signal, 0},
+    {"drop_signal_flag", 0, drop_signal_flag, 0},
     {"has_signal", 0, has_signal, 0},
 };
 

@@ -4,7 +4,7 @@
 -export([start/0, kinds/0, request/2, kind_of/1, deep/2, loop/1, selects/1, after_a_deep_call/2]).
 -export([init/1, handle_call/3, handle_cast/2]).
 -export([loops/1, bifs/1, tables/1, maps/1, nif/1, dirty_nif/1, collections/1]).
--export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, has_signal/0]).
+-export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, drop_signal_flag/0, has_signal/0]).
 
 -on_load(load/0).
 
@@ -16,6 +16,7 @@ dirty_spin(_) -> erlang:nif_error(not_loaded).
 block(_) -> erlang:nif_error(not_loaded).
 release() -> erlang:nif_error(not_loaded).
 take_signal() -> erlang:nif_error(not_loaded).
+drop_signal_flag() -> erlang:nif_error(not_loaded).
 has_signal() -> erlang:nif_error(not_loaded).
 
 kinds() ->

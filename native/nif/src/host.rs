@@ -67,7 +67,8 @@ impl Vm {
 /// Runs `work` in an env that belongs to no process. The terms of words need no heap.
 fn in_own_env<T>(word: Word, work: impl for<'a> FnOnce(Env<'a>, Term<'a>) -> T) -> T {
     thread_local!(static ENV: OwnedEnv = OwnedEnv::new());
-    // SAFETY: a recorder only hands back the words that the callbacks gave it.
+    // SAFETY: a recorder only hands back the words that it was given. Those of the callbacks are from
+    // terms, and the sampler gives an atom only if its number is below the VM's count of atoms.
     ENV.with(|env| env.run(|env| work(env.into(), unsafe { Term::from_word(word) })))
 }
 
@@ -76,8 +77,7 @@ pub struct Known(pub Word);
 
 impl Encoder for Known {
     fn encode<'a>(&self, env: rustler::Env<'a>) -> rustler::Term<'a> {
-        // SAFETY: a recorder only hands back the words that the callbacks gave it, and those are
-        // valid in every env.
+        // SAFETY: as in `in_own_env`, and such a term is valid in every env.
         unsafe { rustler::Term::new(env, Term::from_word(self.0).raw()) }
     }
 }

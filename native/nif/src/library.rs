@@ -28,7 +28,7 @@ type Boxed<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>);
 extern "C" fn nif_init() -> *const ErlNifEntry {
     static ENTRY: OnceCell<AtomicPtr<ErlNifEntry>> = OnceCell::new();
     let make = || {
-        // SAFETY: this runs once, before any other code of the library.
+        // SAFETY: this runs once, before the library calls any `enif_*` function.
         unsafe { sys::internal_write_symbols() };
         let functions: Vec<ErlNifFunc> =
             inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();

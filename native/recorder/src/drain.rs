@@ -182,6 +182,8 @@ impl<H: Host> Drain<H> {
         }
         self.shared.host.notify(Notice::Ended);
         self.sweep(Lanes::Remove);
+        // Finishing a file can take any time, and the sampler must not go on meanwhile.
+        self.progress.feed.close();
         self.finish();
     }
 

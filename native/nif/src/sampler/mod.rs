@@ -70,6 +70,10 @@ fn key((module, name, arity): (Atom, Atom, u8)) -> FunctionKey {
 #[rustler::nif(schedule = "DirtyIo")]
 fn cpu_prepare() -> Result<Resource<Prepared>, Refusal> {
     let code = CodeMap::read(None).ok_or(Refusal::MemoryUnreadable)?;
+    // `cpu_check` looks up names in the VM and in this library, and may not read files itself.
+    for address in [rustler::sys::enif_alloc_env as *const (), key as *const ()] {
+        _ = code.library(address.addr()).map(|library| library.function(address.addr()));
+    }
     Ok(Resource(Arc::new(Prepared { code: Arc::new(code), layout: OnceLock::new() })))
 }
 
@@ -122,7 +126,7 @@ fn cpu_start(env: Env, handle: Handle, prepared: Resource<Prepared>, hertz: u32)
 #[rustler::nif]
 fn cpu_tick(env: Env, atom_count: u64, purges: u64) -> Term {
     term::monotonic_time().inspect(|&time| bearing::take(time, atom_count, purges));
-    answer(env, signal::is_running().then_some(()).ok_or(Refusal::SignalTaken))
+    answer(env, signal::keep_running().then_some(()).ok_or(Refusal::SignalTaken))
 }
 
 /// The nanoseconds that the signal handler has taken since the library was loaded.

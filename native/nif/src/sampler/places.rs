@@ -78,9 +78,11 @@ fn find_bifs(vm: &Library, code: &CodeMap) -> FxHashMap<usize, FunctionKey> {
 
 /// Searches back for the header of the function that holds this address.
 fn find_function(address: usize, code: &CodeMap) -> Option<(FunctionKey, usize)> {
-    let floor = code.region(address)?.range.start.max(address.saturating_sub(MAX_FUNCTION_BYTES));
+    let word_start = address / WORD * WORD;
+    let floor =
+        code.region(address)?.range.start.max(word_start.saturating_sub(MAX_FUNCTION_BYTES));
     let (mut memory, mut header) = (Window::new(), [0; HEADER_WORDS]);
-    for start in (floor..address / WORD * WORD + WORD * HEADER_WORDS).step_by(WORD).rev() {
+    for start in (floor..word_start + WORD * HEADER_WORDS).step_by(WORD).rev() {
         header.rotate_right(1);
         header[0] = memory.word(start).unwrap_or(0);
         let [instruction, _, module, name, arity] = header;

@@ -25,6 +25,7 @@ const STACK_BYTES: usize = 128 << 10;
 const GUARD_BYTES: usize = 64 << 10;
 /// The samples that a thread can hold: a quarter of a second at the highest rate.
 const QUEUE: usize = 256;
+const FLAGS: c_int = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
 
 static SHARED: RwLock<Option<Shared>> = RwLock::new(None);
 static HANDLER_TIME: AtomicU64 = AtomicU64::new(0);
@@ -35,6 +36,7 @@ struct Shared {
     layout: Layout,
     code: Arc<CodeMap>,
     seats: Vec<Seat>,
+    timers: Vec<Timer>,
 }
 
 /// What the handler has for one scheduler.
@@ -80,9 +82,12 @@ impl Stack {
         (unsafe { libc::mprotect(usable, STACK_BYTES, access) } == 0).then_some(stack)
     }
 
-    /// Runs `work` on this stack. Every signal has to be blocked meanwhile: the kernel would take
-    /// the thread's signal stack for unused.
-    fn run(&mut self, mut work: &mut dyn FnMut()) {
+    /// Runs `work` on this stack.
+    ///
+    /// # Safety
+    /// Every signal is blocked. The kernel takes the thread's signal stack for unused meanwhile, and
+    /// would put another signal's frame over the caller's.
+    unsafe fn run(&mut self, mut work: &mut dyn FnMut()) {
         extern "C" fn enter(work: &mut &mut dyn FnMut()) {
             work();
         }
@@ -111,7 +116,8 @@ fn this_thread() -> ThreadId {
 }
 
 /// # Safety
-/// The kernel calls it, with the signal's details and the interrupted registers.
+/// The kernel calls it, with the signal's details and the interrupted registers, and with every signal
+/// blocked, as `set_handler` asks.
 unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the caller's promise. A timer's signal has a value, and `errno` is this thread's.
     unsafe {
@@ -128,14 +134,17 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
 }
 
 /// This part still runs on the thread's own signal stack, so it has few variables.
-fn on_timer(index: usize, interrupted: Registers) -> Option<()> {
+///
+/// # Safety
+/// Every signal is blocked.
+unsafe fn on_timer(index: usize, interrupted: Registers) -> Option<()> {
     let shared = SHARED.try_read().ok()?;
     let shared = shared.as_ref()?;
     // The signal may be from a timer of an earlier run, or of another library.
     let seat = shared.seats.get(index).filter(|seat| seat.thread == this_thread())?;
     let mut inner = seat.inner.try_lock()?;
     let SeatInner { stack, queue, clock, lost } = &mut *inner;
-    stack.run(&mut || {
+    let mut sample = || {
         let at = Instant::now();
         let now = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(*clock);
         let nanoseconds = now.saturating_sub(mem::replace(clock, now));
@@ -148,7 +157,9 @@ fn on_timer(index: usize, interrupted: Registers) -> Option<()> {
         queue.push(Taken { at, nanoseconds, seat: index, scheduler: seat.scheduler, raw });
         let after = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(now);
         HANDLER_TIME.fetch_add(after.saturating_sub(now), Relaxed);
-    });
+    };
+    // SAFETY: the caller's promise.
+    unsafe { stack.run(&mut sample) };
     Some(())
 }
 
@@ -160,36 +171,44 @@ fn our_handler() -> libc::sighandler_t {
     handler as *const () as libc::sighandler_t
 }
 
-fn present_handler() -> libc::sighandler_t {
+fn present_action() -> libc::sigaction {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call changes nothing.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(libc::SIGPROF, ptr::null(), &mut action);
-        action.sa_sigaction
+        action
     }
 }
 
-/// Whether another library has SIGPROF, or has changed it while we sample.
+/// Whether another library has SIGPROF, or has changed it while we sample. One that borrows it with
+/// `signal()` gives our handler back without its flags.
 pub fn is_taken() -> bool {
-    match present_handler() {
+    let action = present_action();
+    match action.sa_sigaction {
         libc::SIG_DFL | libc::SIG_IGN => IS_INSTALLED.load(Relaxed),
-        other => other != our_handler(),
+        other => other != our_handler() || action.sa_flags & FLAGS != FLAGS,
     }
 }
 
-/// Whether the samples are still coming.
-pub fn is_running() -> bool {
-    IS_INSTALLED.load(Relaxed) && !is_taken()
+/// Whether the samples are still coming. If not, this stops the timers: the session ends only when a
+/// drain comes by, and that may be waiting for its file.
+pub fn keep_running() -> bool {
+    let is_taken = is_taken();
+    if is_taken && let Ok(shared) = SHARED.try_read() {
+        shared.iter().for_each(|shared| _ = shared.set_period(Duration::ZERO));
+    }
+    IS_INSTALLED.load(Relaxed) && !is_taken
 }
 
 fn set_handler(handler: libc::sighandler_t) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and ones a valid mask, which also has the signals that
     // `sigfillset` leaves to libc. The handler is ours or SIG_IGN. With SA_ONSTACK it never runs on
-    // an Erlang stack, as the VM gives a signal stack to each thread that uses those.
+    // an Erlang stack, as the VM gives a signal stack to each thread that uses those. There it
+    // takes some hundred bytes, beside the kernel's frame, before it goes over to a stack of ours.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = handler;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+        action.sa_flags = FLAGS;
         (&raw mut action.sa_mask).write_bytes(0xff, 1);
         libc::sigaction(libc::SIGPROF, &action, ptr::null_mut()) == 0
     }
@@ -230,8 +249,12 @@ impl Drop for Timer {
 }
 
 /// The handler and the timers, for as long as this lives. There may be only one at a time.
-pub struct Signals {
-    timers: Vec<Timer>,
+pub struct Signals(());
+
+impl Shared {
+    fn set_period(&self, period: Duration) -> bool {
+        self.timers.iter().filter(|timer| !timer.set(period)).count() == 0
+    }
 }
 
 fn change_shared<T>(change: impl FnOnce(&mut Option<Shared>) -> T) -> T {
@@ -261,8 +284,9 @@ impl Signals {
         let timer = |(index, &(thread, _))| Timer::new(thread, index);
         let seats = schedulers.iter().map(seat).collect::<Option<_>>().ok_or(Refusal::NoTimers)?;
         let timers = schedulers.iter().enumerate().map(timer).collect::<Option<_>>();
-        let signals = Signals { timers: timers.ok_or(Refusal::NoTimers)? };
-        change_shared(|shared| *shared = Some(Shared { layout, code, seats }));
+        let timers = timers.ok_or(Refusal::NoTimers)?;
+        change_shared(|shared| *shared = Some(Shared { layout, code, seats, timers }));
+        let signals = Signals(());
         set_handler(our_handler()).then_some(()).ok_or(Refusal::SignalTaken)?;
         IS_INSTALLED.store(true, Relaxed);
         Ok(signals)
@@ -270,7 +294,8 @@ impl Signals {
 
     /// Zero stops the timers. False if the kernel refuses.
     pub fn set_period(&self, period: Duration) -> bool {
-        self.timers.iter().filter(|timer| !timer.set(period)).count() == 0
+        let shared = SHARED.read().unwrap_or_else(PoisonError::into_inner);
+        shared.as_ref().is_some_and(|shared| shared.set_period(period))
     }
 
     pub fn set_code(&self, code: Arc<CodeMap>) {
@@ -294,11 +319,10 @@ impl Signals {
 /// also lets another library, or another copy of this one, take it.
 impl Drop for Signals {
     fn drop(&mut self) {
-        self.timers.clear();
+        drop(change_shared(Option::take));
         IS_INSTALLED.store(false, Relaxed);
-        if present_handler() == our_handler() {
+        if present_action().sa_sigaction == our_handler() {
             set_handler(libc::SIG_IGN);
         }
-        let _old = change_shared(Option::take);
     }
 }

@@ -63,7 +63,8 @@ impl Term<'_> {
     /// The reverse of [`Self::word`]; `undefined` for zero.
     ///
     /// # Safety
-    /// `word` is zero or came from a term of this VM.
+    /// If `word` has an atom's tag, this VM has that atom. Any word with the tag of a local pid or port
+    /// will do, as the VM only prints those or looks them up.
     pub unsafe fn from_word(word: Word) -> Self {
         // SAFETY: as in `bits`.
         let term = Term(unsafe { transmute::<u64, ErlNifTerm>(word) }, PhantomData);
