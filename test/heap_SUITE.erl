@@ -10,9 +10,7 @@ recorded(Terms, Options) ->
     ft_record:arguments(Trace).
 
 t_every_layout_holds_on_this_vm(_) ->
-    %% On OTP 25 an alias has fewer numbers, and goes through the NIF API.
-    Alias = [<<"alias">> || byte_size(term_to_binary(alias())) > byte_size(term_to_binary(make_ref()))],
-    ?assertEqual([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>] ++ Alias ++ [<<"fun">>],
+    ?assertEqual([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>, <<"alias">>, <<"fun">>],
         ferrotrace_tracer:read_heap(true)).
 
 t_both_ways_record_the_same(_) ->

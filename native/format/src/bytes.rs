@@ -16,21 +16,27 @@ pub fn put_varint(out: &mut Vec<u8>, value: u64) {
     if value < 0x80 { out.push(value as u8) } else { put_tagged(out, None, value) }
 }
 
-/// A byte, if any, and a varint. Most fit in one store of a word, of which the rest is taken back.
+/// A byte, if any, and a varint, as a little-endian word and the count of its bytes. Most fit in one.
 #[inline(always)]
-pub fn put_tagged(out: &mut Vec<u8>, tag: Option<u8>, value: u64) {
+pub fn short_tagged(tag: Option<u8>, value: u64) -> Option<(u32, usize)> {
     let (digits, count) = match value {
         ..0x80 => (value, 1),
         0x80..0x4000 => ((value & 0x7f) | 0x80 | (value >> 7) << 8, 2),
         0x4000..0x20_0000 => {
             ((value & 0x7f) | (value << 1 & 0x7f00) | 0x8080 | (value >> 14) << 16, 3)
         }
-        _ => return put_long(out, tag, value),
+        _ => return None,
     };
-    let (word, count) =
-        tag.map_or((digits, count), |tag| (digits << 8 | u64::from(tag), count + 1));
+    let digits = digits as u32;
+    Some(tag.map_or((digits, count), |tag| (digits << 8 | u32::from(tag), count + 1)))
+}
+
+/// A byte, if any, and a varint. A short one is one store of a word, of which the rest is taken back.
+#[inline(always)]
+pub fn put_tagged(out: &mut Vec<u8>, tag: Option<u8>, value: u64) {
+    let Some((word, count)) = short_tagged(tag, value) else { return put_long(out, tag, value) };
     let length = out.len() + count;
-    out.extend_from_slice(&(word as u32).to_le_bytes());
+    out.extend_from_slice(&word.to_le_bytes());
     out.truncate(length);
 }
 

@@ -18,7 +18,7 @@ const FLOAT: u8 = 70;
 const BIT_BINARY: u8 = 77;
 const PID: u8 = 88;
 const PORT: u8 = 89;
-const REFERENCE: u8 = 90;
+pub(crate) const REFERENCE: u8 = 90;
 const SMALL_INTEGER: u8 = 97;
 const INTEGER: u8 = 98;
 const LATIN1_ATOM: u8 = 100;
@@ -174,7 +174,8 @@ pub(crate) fn atom_text(bytes: &[u8]) -> Result<Arc<str>> {
     Ok(text.into())
 }
 
-fn write_atom(name: &str, out: &mut Vec<u8>) {
+/// Appends an atom.
+pub fn write_atom(name: &str, out: &mut Vec<u8>) {
     out.push(ATOM);
     out.extend_from_slice(&(name.len() as u16).to_be_bytes());
     out.extend_from_slice(name.as_bytes());

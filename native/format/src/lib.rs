@@ -10,6 +10,7 @@
 mod block;
 mod block_writer;
 mod bytes;
+mod code;
 mod deframer;
 mod event;
 pub mod external;
@@ -33,8 +34,9 @@ mod timeline;
 mod wire;
 
 pub use block::decode_fragment;
-pub use block_writer::{BlockWriter, Checkpoint, Fields, FunctionKey, Namer, Shape, Word};
+pub use block_writer::{BlockWriter, Checkpoint, Fields, FunctionKey, Namer, Pen, Shape, Word};
 pub use bytes::Malformed;
+pub use code::Code;
 pub use event::{Called, Event, Parts};
 pub use files::{Cause, FileError, Files};
 pub use frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};

@@ -1,6 +1,7 @@
 //! Writes a decoded term to a block again.
 
 use crate::block_writer::{BlockWriter, Word};
+use crate::code::Code;
 use crate::external;
 use crate::term::Term;
 
@@ -23,7 +24,7 @@ impl BlockWriter {
             Term::Float(value) => self.float(*value),
             Term::Atom(name) => self.atom(name),
             Term::Binary(bytes) => self.binary(bytes, bytes.len()),
-            Term::List(items) if items.is_empty() => self.nil(),
+            Term::List(items) if items.is_empty() => self.put(Code::NIL),
             Term::Tuple(_) | Term::Map(_) => self.open(term, None, word_of),
             Term::List(_) => {
                 self.open(term, None, word_of);
@@ -33,7 +34,7 @@ impl BlockWriter {
                 self.list();
                 for (index, item) in items.iter().enumerate() {
                     if index + 1 == items.len() {
-                        self.tail();
+                        self.put(Code::TAIL);
                     }
                     self.term_with(item, word_of);
                 }
@@ -43,7 +44,7 @@ impl BlockWriter {
                 (Term::Binary(name), None) => self.cut(cut.kind, name),
                 (start, size) => {
                     self.open(start, size, word_of);
-                    self.rest();
+                    self.put(Code::REST);
                 }
             },
             Term::Big(..) | Term::Bits(..) | Term::Id(_) | Term::Export(_) => {

@@ -157,7 +157,7 @@ fn lies_about_sizes_and_nesting_are_refused() {
         |block| block.map(usize::MAX),
         |block| {
             block.list();
-            (0..4_000_000).for_each(|_| block.nil());
+            (0..4_000_000).for_each(|_| block.put(ferrotrace_format::Code::NIL));
             block.end();
         },
     ];

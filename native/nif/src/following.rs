@@ -132,7 +132,7 @@ fn note(lane: &mut Lane<Vm>, kind: RecordKind, process: Word, cause: Option<Boun
         if process == 0 {
             block.atom("undefined")
         } else {
-            _ = block.word(process)
+            block.word(process)
         }
         if let Some(cause) = cause {
             block.atom("cause");

@@ -37,34 +37,20 @@ impl Node {
 
     /// Appends the external format of an atom, pid, port or reference. Any thread may call it.
     pub fn encode<'a>(&self, env: Env<'a>, term: Term<'a>, out: &mut Vec<u8>) {
-        let Some((kind, words)) = term.atom().is_none().then(|| numbers(term)).flatten() else {
-            return append(env, term, out);
-        };
-        let creation = self.creation.load(Relaxed);
-        external::write_id(kind, |out| self.append_name(env, out), creation, &words, out);
-    }
-
-    /// Shows `read` the external format of this node's reference with these numbers.
-    #[inline]
-    pub fn with_reference(&self, env: Env, numbers: &[u32], read: impl FnOnce(&[u8])) {
-        thread_local!(static BYTES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        BYTES.with_borrow_mut(|bytes| {
-            bytes.clear();
-            let name = |out: &mut _| self.append_name(env, out);
-            external::write_id(
-                IdKind::Reference,
-                name,
-                self.creation.load(Relaxed),
-                numbers,
-                bytes,
-            );
-            read(bytes);
+        if term.atom().is_some() {
+            return append_atom(env, term, out);
+        }
+        let Some((kind, words)) = numbers(term) else { return append(env, term, out) };
+        self.with_identity(env, |name, creation| {
+            external::write_id(kind, |out| out.extend_from_slice(name), creation, &words, out);
         });
     }
 
-    /// Each thread keeps the last name: encoding it anew would double the cost of a pid.
-    fn append_name(&self, env: Env, out: &mut Vec<u8>) {
-        thread_local!(static LAST: RefCell<(Word, Vec<u8>)> = RefCell::default());
+    /// Shows `read` the external format of the node's name, and its creation. Each thread keeps the
+    /// last name: encoding it anew would double the cost of a pid.
+    #[inline(always)]
+    pub fn with_identity<T>(&self, env: Env, read: impl FnOnce(&[u8], u32) -> T) -> T {
+        thread_local!(static LAST: RefCell<(Word, Vec<u8>)> = const { RefCell::new((0, Vec::new())) });
         let name = self.name.load(Relaxed);
         LAST.with_borrow_mut(|(word, bytes)| {
             if std::mem::replace(word, name) != name || bytes.is_empty() {
@@ -72,13 +58,23 @@ impl Node {
                 // SAFETY: `set` took the word from an atom.
                 append(env, unsafe { Term::from_word(name) }, bytes);
             }
-            out.extend_from_slice(bytes);
-        });
+            read(bytes, self.creation.load(Relaxed))
+        })
     }
 }
 
 fn append<'a>(env: Env<'a>, term: Term<'a>, out: &mut Vec<u8>) {
     env.external(term, |bytes| out.extend_from_slice(bytes));
+}
+
+/// Every block names its atoms anew. Nearly all are ASCII, and those need no encoder, which allocates.
+fn append_atom<'a>(env: Env<'a>, atom: Term<'a>, out: &mut Vec<u8>) {
+    let mut buffer = [0; 256];
+    let name = env.atom_name(atom, &mut buffer).filter(|name| name.is_ascii());
+    match name.and_then(|name| str::from_utf8(name).ok()) {
+        Some(name) => external::write_atom(name, out),
+        None => append(env, atom, out),
+    }
 }
 
 /// `None` for another node's identifier, whose text does not begin with zero.

@@ -49,7 +49,7 @@ pub fn note_firing<'a>(
         + usize::from(seen.is_some_and(|seen| seen.extra.is_some()));
     let write_pid = |block: &mut BlockWriter| {
         block.atom("pid");
-        if tracee == 0 { block.atom("undefined") } else { _ = block.word(tracee) }
+        if tracee == 0 { block.atom("undefined") } else { block.word(tracee) }
     };
     for index in (0..lane.host().triggers.len()).filter(|index| fired >> index & 1 == 1) {
         let trigger = &lane.host().triggers[index];

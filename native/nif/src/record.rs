@@ -1,12 +1,13 @@
 //! Recording: takes an event through a recorder's gates and writes it to a block.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ferrotrace_format::{BlockWriter, Kind, Word};
+use ferrotrace_format::{BlockWriter, Kind};
 use ferrotrace_recorder::{
     Admission, Counted, Counting, FramePlace, Lane, Registry, Status, Stopwatch, Verdict, bits,
 };
-use once_cell::sync::OnceCell;
 use rustler::Atom;
 
 use crate::callbacks::Answer;
@@ -26,20 +27,20 @@ pub static REGISTRY: Registry<Vm> = Registry::new();
 const WALK_PER_FRAME: Duration = Duration::from_nanos(3);
 const SMALLEST_PILE: u32 = 1000;
 
-/// The tag of each kind, the commonest first.
-static TAGS: OnceCell<[Word; Kind::Other as usize]> = OnceCell::new();
+/// The tag of each kind, the commonest first. They are learnt at load, before the VM can call back.
+static TAGS: [AtomicU64; Kind::Other as usize] = [const { AtomicU64::new(0) }; _];
 
 pub fn learn_tags(env: rustler::Env) -> Option<()> {
-    let word = |kind: &Kind| Term::from(Atom::from_str(env, kind.name()).ok()?).atom();
-    let words: Vec<_> =
-        Kind::ALL[..Kind::Other as usize].iter().map(word).collect::<Option<_>>()?;
-    TAGS.get_or_try_init(|| words.try_into()).ok().map(drop)
+    for (kind, tag) in Kind::ALL.iter().zip(&TAGS) {
+        tag.store(Term::from(Atom::from_str(env, kind.name()).ok()?).atom()?, Relaxed);
+    }
+    Some(())
 }
 
 #[inline(always)]
 pub fn kind_of(tag: Term) -> Kind {
-    let known = || TAGS.get()?.iter().position(|&word| Some(word) == tag.atom());
-    known().map_or(Kind::Other, |index| Kind::ALL[index])
+    let is_tag = |known: &AtomicU64| tag.atom() == Some(known.load(Relaxed));
+    TAGS.iter().position(is_tag).map_or(Kind::Other, |index| Kind::ALL[index])
 }
 
 #[inline(always)]
@@ -193,12 +194,13 @@ fn count<'a>(
     let Some((counting, vm)) = lane.counting() else { return };
     match (seen.kind, seen.function, frame) {
         (Kind::Call, Some(function), _) => {
-            let show = |block: &mut BlockWriter| {
-                Walker::run_within(env, block, vm, Counting::KEY_BYTES, |walker| {
-                    seen.write_shown(walker)
-                });
-            };
-            let key = counting.key(function, time, seen.shown.map(|_| show));
+            let show = seen.shown.map(|values| {
+                move |block: &mut BlockWriter| {
+                    let bytes = Counting::KEY_BYTES;
+                    Walker::run_within(env, block, vm, bytes, |walker| walker.shown(values));
+                }
+            });
+            let key = counting.key(function, time, show);
             let is_timed = seen.bits & bits::TIMED != 0;
             counting.call(key, seen.addend(), frame.filter(|_| is_timed), time);
             if let Some(frame) = frame.filter(|_| !is_timed) {

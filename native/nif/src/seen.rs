@@ -200,11 +200,11 @@ impl<'a> Seen<'a> {
             }
             self.write_message(walker, symbol);
             self.write_extra(walker);
-            match self.match_result {
-                _ if self.shown.is_some() => self.write_chosen(walker, fields.caller),
-                Some(result) if vm.minimal && self.is_location(result) => walker.part(result),
-                Some(result) => walker.data(result),
-                None => {}
+            match (self.shown, self.match_result) {
+                (Some(shown), _) => self.write_chosen(walker, shown, fields.caller),
+                (_, Some(result)) if vm.minimal && self.is_location(result) => walker.part(result),
+                (_, Some(result)) => walker.data(result),
+                (None, None) => {}
             }
             self.scheduler.inspect(|&scheduler| walker.outline(scheduler));
         });
@@ -262,46 +262,35 @@ impl<'a> Seen<'a> {
     }
 
     /// The match result of a call that shows values: a map, which has the usual result too.
-    fn write_chosen(&self, walker: &mut Walker<'a, '_>, caller: Option<Option<u32>>) {
+    fn write_chosen(
+        &self,
+        walker: &mut Walker<'a, '_>,
+        shown: Term<'a>,
+        caller: Option<Option<u32>>,
+    ) {
         walker
             .block
             .map(1 + usize::from(caller.is_some()) + usize::from(self.match_result.is_some()));
-        walker.outline(atoms::shown().into());
-        self.write_shown(walker);
+        walker.name(atoms::shown());
+        walker.shown(shown);
         if let Some(caller) = caller {
-            walker.outline(atoms::caller().into());
+            walker.name(atoms::caller());
             match caller {
                 Some(symbol) => walker.block.symbol(symbol),
-                None => walker.outline(atoms::undefined().into()),
+                None => walker.name(atoms::undefined()),
             }
         }
         match self.match_result {
             Some(stack) if self.is_location(stack) => {
-                walker.outline(atoms::stack().into());
+                walker.name(atoms::stack());
                 walker.part(stack);
             }
             Some(message) => {
-                walker.outline(atoms::message().into());
+                walker.name(atoms::message());
                 walker.data(message);
             }
             None => {}
         }
-    }
-
-    /// They were asked for by name, so they are kept under `minimal` too.
-    #[inline]
-    pub fn write_shown(&self, walker: &mut Walker<'a, '_>) {
-        let mut rest = self.shown;
-        walker.block.list();
-        while let Some((value, tail)) = rest.and_then(|list| self.env.cell(list)) {
-            if value.is(atoms::redacted()) {
-                walker.block.cut(CutKind::Redacted, b"")
-            } else {
-                walker.part(value)
-            }
-            rest = Some(tail);
-        }
-        walker.block.end();
     }
 
     /// What is no number adds nothing, and nor does an integer beyond 64 bits.

@@ -137,7 +137,7 @@ impl<H: Host> Registry<H> {
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
     ///
     /// One with a budget sees even what it will not record, to learn where the time goes.
-    #[inline]
+    #[inline(always)]
     pub fn wants(&self, id: u64, tracee: Word, is_call: impl FnOnce() -> bool) -> Option<bool> {
         let status = self.status(id)?;
         let is_hidden = self.is_own(status, tracee)

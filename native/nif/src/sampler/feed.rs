@@ -135,7 +135,7 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     if *pid == 0 {
         block.atom("undefined")
     } else {
-        _ = block.word(*pid)
+        block.word(*pid)
     }
     block.finish();
 }

@@ -6,7 +6,7 @@
 
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use ferrotrace_format::{Term as Recorded, external};
 
@@ -52,15 +52,15 @@ static ALIAS: Learnt = Learnt::new("alias");
 static FUN: Learnt = Learnt::new("fun");
 /// From OTP 27 on a binary's size is in bits, and this is three.
 static SIZE_SHIFT: AtomicU32 = AtomicU32::new(0);
-/// How many numbers a reference has, and an alias.
-const NUMBERS: [usize; 2] = [3, 5];
+const REFERENCE_NUMBERS: usize = 3;
+/// From OTP 26 on an alias has two more.
+static ALIAS_NUMBERS: AtomicUsize = AtomicUsize::new(0);
 
 /// A term as the heap has it.
 pub enum Direct<'a> {
     /// Its keys and its values.
     Map(&'a [Term<'a>], &'a [Term<'a>]),
     Float(f64),
-    Binary(&'a [u8]),
     /// The numbers of one of this node's references, in the order of the external format.
     Reference(&'a [u32]),
     /// A number that all funs with the same code have, for as long as that code is loaded.
@@ -118,21 +118,30 @@ impl<'a> Env<'a> {
         self.header(term).filter(|&header| MAP.is(header)).and_then(|_| unsafe { map(self, term) })
     }
 
+    /// The bytes of a binary that is small enough to lie on the heap.
+    #[inline(always)]
+    pub fn small_binary(self, term: Term<'a>) -> Option<&'a [u8]> {
+        self.header(term).filter(|&header| BINARY.is(header & KIND))?;
+        // SAFETY: `learn` has checked the layout of the terms of this kind, and found this shift.
+        unsafe { binary(term, SIZE_SHIFT.load(Relaxed)) }
+    }
+
     #[inline(always)]
     pub fn direct(self, term: Term<'a>) -> Direct<'a> {
         let Some(header) = self.header(term) else { return Direct::Unknown };
         // SAFETY: `learn` has checked the layout of the terms with each of these headers.
         let direct = unsafe {
             match header {
-                _ if BINARY.is(header & KIND) => {
-                    binary(term, SIZE_SHIFT.load(Relaxed)).map(Direct::Binary)
-                }
                 _ if MAP.is(header) => {
                     map(self, term).map(|(keys, values)| Direct::Map(keys, values))
                 }
                 _ if FLOAT.is(header) => Some(Direct::Float(f64::from_bits(word(term, 1).bits()))),
-                _ if REFERENCE.is(header) => reference(term, NUMBERS[0]).map(Direct::Reference),
-                _ if ALIAS.is(header) => reference(term, NUMBERS[1]).map(Direct::Reference),
+                _ if REFERENCE.is(header) => {
+                    reference(term, REFERENCE_NUMBERS).map(Direct::Reference)
+                }
+                _ if ALIAS.is(header) => {
+                    reference(term, ALIAS_NUMBERS.load(Relaxed)).map(Direct::Reference)
+                }
                 _ if FUN.is(header & KIND) => Some(Direct::Fun(word(term, 1).bits())),
                 _ => None,
             }
@@ -186,18 +195,21 @@ pub fn learn<'a>(env: Env<'a>, samples: &Samples<'a>) {
         };
         [0, 3].into_iter().find(holds).inspect(|&shift| SIZE_SHIFT.store(shift, Relaxed)).is_some()
     });
-    for (index, kind) in [&REFERENCE, &ALIAS].into_iter().enumerate() {
-        kind.learn(header(&samples.references, index), |model| {
-            let holds = |term: Term<'a>| {
-                has_words(term, NUMBERS[index].div_ceil(2))
-                    && reference_holds(env, term, NUMBERS[index])
-            };
-            // SAFETY: as in `reference_holds`, which has passed by then.
-            let is_marked =
-                || unsafe { reference(samples.references[index], NUMBERS[index]) }.is_some();
-            like(&samples.references, NEVER, model).into_iter().all(holds) && is_marked()
-        });
-    }
+    let references_hold = |model: u64, count: usize| {
+        let alike = like(&samples.references, NEVER, model);
+        let holds = |&term: &Term<'a>| {
+            has_words(term, (1 + count).div_ceil(2)) && reference_holds(env, term, count)
+        };
+        // SAFETY: by then `holds` has seen that each has room for the mark and the numbers.
+        let is_marked = |&term: &Term<'a>| unsafe { reference(term, count) }.is_some();
+        alike.iter().all(holds) && alike.first().is_some_and(is_marked)
+    };
+    REFERENCE
+        .learn(header(&samples.references, 0), |model| references_hold(model, REFERENCE_NUMBERS));
+    ALIAS.learn(header(&samples.references, 1), |model| {
+        let count = [5, REFERENCE_NUMBERS].into_iter().find(|&count| references_hold(model, count));
+        count.inspect(|&count| ALIAS_NUMBERS.store(count, Relaxed)).is_some()
+    });
     FUN.learn(header(&samples.funs, 0).map(|model| model & KIND), |model| {
         // SAFETY: a fun has to say what its code is, so it has a word beside its header.
         let codes = Vec::from_iter(like(&samples.funs, KIND, model).into_iter().map(|term| unsafe { word(term, 1) }));

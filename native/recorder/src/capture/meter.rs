@@ -18,7 +18,7 @@ use crate::sync::TryLock;
 /// A busy thread times a callback about this often.
 const PERIOD: Duration = Duration::from_micros(500);
 /// A timed callback stands for at most twice this many.
-const MAX_MEAN_WEIGHT: u64 = 128;
+const MAX_MEAN_WEIGHT: u64 = 256;
 /// In a span this long the OS may have run another thread, so the thread's CPU clock is read too.
 const LONG_SPAN: Duration = Duration::from_micros(20);
 /// An outlier counts for all that it stands for only if there was another within this time.

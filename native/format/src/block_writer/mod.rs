@@ -3,13 +3,19 @@
 //! The writer knows atoms, pids and ports only as machine words. They get their names when the
 //! block is encoded, which happens on another thread.
 
+mod draft;
+mod early;
+mod terms;
+
 use std::collections::TryReserveError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::bytes::{put_sized, put_tagged, put_varint};
 use crate::kinds::{Kind, RecordKind};
-use crate::term::CutKind;
-use crate::wire::{field, head, symbol, tag};
+use crate::wire::{field, head, symbol};
+
+pub use draft::Pen;
+use early::EarlyWords;
 
 /// An atom, local pid or local port, as the VM holds it. Never zero.
 pub type Word = u64;
@@ -108,14 +114,18 @@ pub struct BlockWriter {
     bytes: Vec<u8>,
     symbols: Vec<Entry>,
     buckets: Vec<Bucket>,
+    early: EarlyWords,
     shape: Shape,
     tracee: Word,
     last_time: i64,
     first_time: i64,
     /// Where the open long event's body starts.
     body: usize,
+    /// The bytes that are left for a long event's length: two, if the last one needed more than one.
+    length_bytes: usize,
     stream: u32,
     sequence: u64,
+    draft: [u8; draft::DRAFT_BYTES],
 }
 
 impl BlockWriter {
@@ -129,20 +139,22 @@ impl BlockWriter {
             bytes: reserved(shape.byte_room())?,
             symbols: reserved(shape.symbol_room())?,
             buckets: reserved(shape.buckets())?,
+            early: EarlyWords::new(),
             shape,
             tracee: 0,
             last_time: 0,
             first_time: 0,
             body: 0,
+            length_bytes: 1,
             stream: 0,
             sequence: 0,
+            draft: [0; draft::DRAFT_BYTES],
         })
     }
 
     /// Empties the block, for events from `time` on. Call this before the first event.
     pub fn start(&mut self, stream: u32, sequence: u64, time: i64) {
-        self.bytes.clear();
-        self.symbols.clear();
+        self.rewind(Checkpoint(0, 0));
         self.buckets.resize(self.shape.buckets(), [0; 2]);
         (self.stream, self.sequence, self.tracee) = (stream, sequence, 0);
         (self.first_time, self.last_time) = (time, time);
@@ -202,6 +214,25 @@ impl BlockWriter {
         index
     }
 
+    /// The symbol of an atom, local pid or local port.
+    #[inline(always)]
+    pub fn word_symbol(&mut self, word: Word) -> u32 {
+        self.early_symbol(word).unwrap_or_else(|| self.intern_word(word))
+    }
+
+    /// The same for most of the words that the block has had from its start. It defines none.
+    #[inline(always)]
+    pub fn early_symbol(&self, word: Word) -> Option<u32> {
+        self.early.find(word)
+    }
+
+    #[inline(never)]
+    fn intern_word(&mut self, word: Word) -> u32 {
+        let symbol = self.intern(word, 0, 0);
+        self.early.remember(word, symbol);
+        symbol
+    }
+
     /// A function's symbol.
     #[inline(always)]
     pub fn function(&mut self, key: FunctionKey) -> u32 {
@@ -240,7 +271,7 @@ impl BlockWriter {
         let time = time.max(self.last_time);
         let elapsed = time.abs_diff(std::mem::replace(&mut self.last_time, time));
         if tracee == self.tracee {
-            self.tagged(first, elapsed);
+            put_tagged(&mut self.bytes, Some(first), elapsed);
         } else {
             self.change_tracee(first, tracee);
             put_varint(&mut self.bytes, elapsed);
@@ -250,7 +281,7 @@ impl BlockWriter {
     fn change_tracee(&mut self, first: u8, tracee: Word) {
         self.tracee = tracee;
         self.bytes.push(first | head::NEW_TRACEE);
-        let number = if tracee == 0 { 0 } else { self.intern(tracee, 0, 0) + 1 };
+        let number = if tracee == 0 { 0 } else { self.word_symbol(tracee) + 1 };
         put_varint(&mut self.bytes, number.into());
     }
 
@@ -271,25 +302,39 @@ impl BlockWriter {
             | (u8::from(fields.returns) * field::RETURNS)
             | (u8::from(fields.dirty_io) * field::DIRTY_IO)
             | (u8::from(fields.caller.is_some()) * field::CALLER);
-        self.body = self.bytes.len() + 1;
-        self.bytes.extend_from_slice(&[0, flags]);
+        self.body = self.bytes.len() + self.length_bytes;
+        self.bytes.extend_from_slice(&[0, flags, flags]);
+        self.bytes.truncate(self.body + 1);
         if let Some(caller) = fields.caller {
             put_varint(&mut self.bytes, caller.map_or(0, |index| u64::from(index) + 1));
         }
     }
 
-    /// Closes a long event by filling in its length, for which `begin` left one byte.
-    #[inline]
+    /// Closes a long event by filling in its length. The event has to be moved if `begin` left too
+    /// little room for that. If it left too much, the varint ends in a zero.
+    #[inline(always)]
     pub fn finish(&mut self) {
-        let (body, end) = (self.body, self.bytes.len());
-        let length = end - body;
-        self.bytes[body - 1] = length as u8;
-        if length >= 0x80 {
-            self.bytes[body - 1] |= 0x80;
-            put_varint(&mut self.bytes, (length >> 7) as u64);
-            let more = self.bytes.len() - end;
-            self.bytes[body..].rotate_right(more);
+        let (body, room) = (self.body, self.length_bytes);
+        let length = self.bytes.len() - body;
+        if room == 2 {
+            self.bytes[body - 2] = length as u8 | 0x80;
         }
+        let last = length >> (7 * (room - 1));
+        self.bytes[body - 1] = last as u8;
+        if last >= 0x80 {
+            self.lengthen(last >> 7);
+        }
+        self.length_bytes = if length < 0x80 { 1 } else { 2 };
+    }
+
+    /// Goes on with the varint that stands before the open event's body.
+    #[inline(never)]
+    fn lengthen(&mut self, rest: usize) {
+        let end = self.bytes.len();
+        self.bytes[self.body - 1] |= 0x80;
+        put_varint(&mut self.bytes, rest as u64);
+        let more = self.bytes.len() - end;
+        self.bytes[self.body..].rotate_right(more);
     }
 
     /// Where the writer is now.
@@ -299,7 +344,9 @@ impl BlockWriter {
     }
 
     /// Takes back the terms written since the checkpoint.
+    #[inline]
     pub fn rewind(&mut self, checkpoint: Checkpoint) {
+        self.early.truncate(checkpoint.1, self.symbols.len());
         self.bytes.truncate(checkpoint.0);
         self.symbols.truncate(checkpoint.1);
     }
@@ -348,135 +395,5 @@ impl BlockWriter {
             put_sized(out, &definition);
         }
         out.extend_from_slice(&self.bytes);
-    }
-}
-
-/// The terms of a long event. A container's elements follow it.
-impl BlockWriter {
-    #[inline(always)]
-    fn tagged(&mut self, tag: u8, number: u64) {
-        put_tagged(&mut self.bytes, Some(tag), number);
-    }
-
-    /// An integer.
-    #[inline(always)]
-    pub fn integer(&mut self, value: i64) {
-        if (0..tag::SMALL_SYMBOL.into()).contains(&value) {
-            self.bytes.push(value as u8);
-        } else {
-            self.tagged(tag::INTEGER, ((value << 1) ^ (value >> 63)) as u64);
-        }
-    }
-
-    /// An atom, local pid or local port. Gives its symbol.
-    #[inline(always)]
-    pub fn word(&mut self, word: Word) -> u32 {
-        let index = self.intern(word, 0, 0);
-        self.symbol(index);
-        index
-    }
-
-    /// A symbol. A function's reads as `{M, F, Arity}`.
-    #[inline(always)]
-    pub fn symbol(&mut self, index: u32) {
-        if index < (tag::SMALL_TUPLE - tag::SMALL_SYMBOL).into() {
-            self.bytes.push(tag::SMALL_SYMBOL + index as u8);
-        } else {
-            self.tagged(tag::SYMBOL, index.into());
-        }
-    }
-
-    /// `{M, F, Arguments}`, for a function's symbol. Every argument has to follow.
-    #[inline]
-    pub fn call(&mut self, function: u32) {
-        self.tagged(tag::CALL, function.into());
-    }
-
-    /// A tuple.
-    #[inline(always)]
-    pub fn tuple(&mut self, size: usize) {
-        if size < (tag::SMALL_TUPLE_END - tag::SMALL_TUPLE).into() {
-            self.bytes.push(tag::SMALL_TUPLE + size as u8);
-        } else {
-            self.tagged(tag::TUPLE, size as u64);
-        }
-    }
-
-    /// A map; keys and values alternate.
-    #[inline]
-    pub fn map(&mut self, size: usize) {
-        self.tagged(tag::MAP, size as u64);
-    }
-
-    /// A list, which [`Self::end`], [`Self::tail`] or [`Self::rest`] closes.
-    #[inline]
-    pub fn list(&mut self) {
-        self.bytes.push(tag::LIST);
-    }
-
-    /// Closes a proper list.
-    #[inline]
-    pub fn end(&mut self) {
-        self.bytes.push(tag::END);
-    }
-
-    /// Closes an improper list, whose tail follows.
-    pub fn tail(&mut self) {
-        self.bytes.push(tag::TAIL);
-    }
-
-    /// Closes a list, tuple or map whose other elements are left out.
-    pub fn rest(&mut self) {
-        self.bytes.push(tag::REST);
-    }
-
-    /// The empty list.
-    #[inline]
-    pub fn nil(&mut self) {
-        self.bytes.push(tag::NIL);
-    }
-
-    /// A float.
-    #[inline]
-    pub fn float(&mut self, value: f64) {
-        let mut bytes = [tag::FLOAT; 9];
-        bytes[1..].copy_from_slice(&value.to_le_bytes());
-        self.bytes.extend_from_slice(&bytes);
-    }
-
-    /// A binary.
-    #[inline(always)]
-    pub fn whole_binary(&mut self, bytes: &[u8]) {
-        self.tagged(tag::BINARY, bytes.len() as u64);
-        self.bytes.extend_from_slice(bytes);
-    }
-
-    /// The first bytes, or all, of a binary of `size` bytes.
-    pub fn binary(&mut self, prefix: &[u8], size: usize) {
-        if prefix.len() == size {
-            self.whole_binary(prefix);
-        } else {
-            self.tagged(tag::BINARY_PREFIX, size as u64);
-            put_sized(&mut self.bytes, prefix);
-        }
-    }
-
-    /// A term that [`crate::external::parse`] takes.
-    pub fn external(&mut self, bytes: &[u8]) {
-        self.bytes.push(tag::EXTERNAL);
-        put_sized(&mut self.bytes, bytes);
-    }
-
-    /// An atom by its text.
-    pub fn atom(&mut self, name: &str) {
-        self.bytes.push(tag::ATOM);
-        put_sized(&mut self.bytes, name.as_bytes());
-    }
-
-    /// A term that is left out whole.
-    #[inline]
-    pub fn cut(&mut self, kind: CutKind, name: &[u8]) {
-        self.bytes.extend_from_slice(&[tag::CUT, kind as u8]);
-        put_sized(&mut self.bytes, name);
     }
 }

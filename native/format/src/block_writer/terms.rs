@@ -1,0 +1,104 @@
+//! The terms of a long event. A container's elements follow it.
+
+use super::{BlockWriter, Word};
+use crate::bytes::{put_sized, put_tagged};
+use crate::code::Code;
+use crate::term::CutKind;
+use crate::wire::tag;
+
+impl BlockWriter {
+    /// A term, or its beginning.
+    #[inline(always)]
+    pub fn put(&mut self, code: Code) {
+        match code.number {
+            Some(number) => put_tagged(&mut self.bytes, Some(code.tag), number),
+            None => self.bytes.push(code.tag),
+        }
+    }
+
+    /// An integer.
+    #[inline(always)]
+    pub fn integer(&mut self, value: i64) {
+        self.put(Code::integer(value));
+    }
+
+    /// An atom, local pid or local port.
+    #[inline(always)]
+    pub fn word(&mut self, word: Word) {
+        let index = self.word_symbol(word);
+        self.symbol(index);
+    }
+
+    /// A symbol. A function's reads as `{M, F, Arity}`.
+    #[inline(always)]
+    pub fn symbol(&mut self, index: u32) {
+        self.put(Code::symbol(index));
+    }
+
+    /// `{M, F, Arguments}`, for a function's symbol. Every argument has to follow.
+    #[inline]
+    pub fn call(&mut self, function: u32) {
+        self.put(Code::tagged(tag::CALL, function.into()));
+    }
+
+    /// A tuple.
+    #[inline(always)]
+    pub fn tuple(&mut self, size: usize) {
+        self.put(Code::tuple(size));
+    }
+
+    /// A map; keys and values alternate.
+    #[inline]
+    pub fn map(&mut self, size: usize) {
+        self.put(Code::map(size));
+    }
+
+    /// A list, which [`Self::end`], [`Code::TAIL`] or [`Code::REST`] closes.
+    #[inline]
+    pub fn list(&mut self) {
+        self.put(Code::LIST);
+    }
+
+    /// Closes a proper list.
+    #[inline]
+    pub fn end(&mut self) {
+        self.put(Code::END);
+    }
+
+    /// A float.
+    #[inline]
+    pub fn float(&mut self, value: f64) {
+        let mut bytes = [tag::FLOAT; 9];
+        bytes[1..].copy_from_slice(&value.to_le_bytes());
+        self.bytes.extend_from_slice(&bytes);
+    }
+
+    /// The first bytes, or all, of a binary of `size` bytes.
+    pub fn binary(&mut self, prefix: &[u8], size: usize) {
+        if prefix.len() == size {
+            self.bytes.push(tag::BINARY);
+        } else {
+            self.put(Code::tagged(tag::BINARY_PREFIX, size as u64));
+        }
+        put_sized(&mut self.bytes, prefix);
+    }
+
+    /// A term that [`crate::external::parse`] takes.
+    pub fn external(&mut self, bytes: &[u8]) {
+        self.bytes.push(tag::EXTERNAL);
+        put_sized(&mut self.bytes, bytes);
+    }
+
+    /// An atom by its text.
+    pub fn atom(&mut self, name: &str) {
+        self.bytes.push(tag::ATOM);
+        put_sized(&mut self.bytes, name.as_bytes());
+    }
+
+    /// A term that is left out whole.
+    #[inline]
+    pub fn cut(&mut self, kind: CutKind, name: &[u8]) {
+        self.bytes.extend_from_slice(&[tag::CUT, kind as u8]);
+        put_sized(&mut self.bytes, name);
+    }
+}
