@@ -3,6 +3,9 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_a_stalled_destination_costs_neither_memory_nor_time,
+    t_a_full_disk_ends_the_trace_and_the_file_reads]}).
+
 all() -> ft:cases(?MODULE).
 
 -define(CUT(Type, Prefix, Size), {'$ferrotrace_cut', Type, Prefix, Size}).
@@ -25,7 +28,8 @@ t_generated_terms_read_back(_) ->
     ft_peer:run(fun() ->
         rand:seed(exsss, 2026),
         Terms = [ft_terms:random(N rem 5) || N <- lists:seq(1, 3000)],
-        {Trace, _} = ft_record:calls(#{max_term_bytes => 1 bsl 20, buffer => 1 bsl 26},
+        %% Each block has room for one such event, and the buffer has to have blocks for all, however slow the drain.
+        {Trace, #{dropped := 0}} = ft_record:calls(#{max_term_bytes => 1 bsl 20, buffer => 1 bsl 29},
             [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
         [?assert(Term =:= Read, {Term, Read}) || {Term, Read} <- lists:zip(Terms, ft_record:arguments(Trace))],
         [begin
@@ -103,9 +107,13 @@ t_a_dirty_scheduler_records_as_a_normal_one(_) ->
         Dead = lists:last([element(1, spawn_monitor(fun erlang:yield/0)) || _ <- lists:seq(1, 40000), erlang:yield()]),
         ft:await(Dead),
         Foreign = binary_to_term(<<131, 88, 119, 3, "a@b", 1:32, 2:32, 3:32>>),
-        Identifiers = [Dead, hd(erlang:ports()), make_ref(), alias(), ets:new(table, []), Foreign],
-        %% Sending would unshare the one, and the other's cut depends on how its node's name is encoded.
-        Terms = [Identifiers | [Term || {Name, Term} <- ft_terms:huge(), Name =/= shared, Name =/= references]],
+        <<131, Node/binary>> = term_to_binary(node()),
+        OfEarlierRun = [binary_to_term(<<131, 88, Node/binary, 1:32, 2:32, 3:32>>),
+            binary_to_term(<<131, 90, 3:16, Node/binary, 3:32, 1:32, 2:32, 3:32>>)],
+        Identifiers = [Dead, hd(erlang:ports()), make_ref(), alias(), ets:new(table, []), Foreign | OfEarlierRun],
+        %% Sending would unshare the first two, and the third's cut depends on how its node's name is encoded.
+        Unfit = [shared, big_map_nest, references],
+        Terms = [Identifiers | [Term || {Name, Term} <- ft_terms:huge(), not lists:member(Name, Unfit)]],
         {ok, Trace} = ferrotrace:open(#{}),
         Sink = spawn(fun Sink() -> receive _ -> Sink() end end),
         Senders = [fun() -> [Send(Sink, Term) || Term <- persistent_term:get(terms)] end

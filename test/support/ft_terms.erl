@@ -17,6 +17,7 @@ huge() ->
         {map, maps:from_keys(lists:seq(1, 200000), value)},
         {nest, lists:foldl(fun(_, Term) -> [Term] end, [], List)},
         {map_nest, lists:foldl(fun(_, Term) -> #{key => Term} end, [], lists:seq(1, 10000))},
+        {big_map_nest, lists:foldl(fun(_, Term) -> maps:from_keys(lists:seq(1, 33), Term) end, [], lists:seq(1, 300))},
         {shared, Shared},
         {closure, fun() -> {Shared, List} end},
         {integer, 1 bsl (8 * 400000)},

@@ -3,7 +3,7 @@
 //! `callbacks` is where events enter. They leave through `forward`, or through `record`,
 //! `seen` and `walker` into a recorder. `control`, `telling` and `reading` are the NIFs that Ferrotrace's own Erlang
 //! code calls. Unsafe code stands in `term`, `resource`, `library`, `callbacks`, `host`,
-//! `node`, `batch`, `posix`, `printing` and `sampler`.
+//! `node`, `batch`, `posix`, `style` and `sampler`.
 
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Ferrotrace supports 64-bit Linux and macOS");

@@ -77,7 +77,8 @@ fn append_atom<'a>(env: Env<'a>, atom: Term<'a>, out: &mut Vec<u8>) {
     }
 }
 
-/// `None` for another node's identifier, whose text does not begin with zero.
+/// `None` for another node's identifier, whose text does not begin with zero. One from an earlier run of
+/// this node does, so callers look for those first.
 fn numbers(term: Term) -> Option<(IdKind, SmallVec<[u32; 5]>)> {
     let mut buffer = [0; 512];
     let text = str::from_utf8(term.text(buffer.len(), &mut buffer)).ok()?;

@@ -169,7 +169,13 @@ impl BlockWriter {
     /// From this symbol on, there is room only for those of the open event's outline.
     #[inline]
     pub fn symbol_limit(&self) -> u32 {
-        (self.symbols.capacity() - Shape::PARTS) as u32
+        (self.shape.symbol_room() - Shape::PARTS) as u32
+    }
+
+    /// Whether the last few symbols are all that is left, and those are for the VM's own parts.
+    #[inline]
+    pub fn is_out_of_symbols(&self) -> bool {
+        self.symbols.len() + 8 >= self.shape.symbol_room()
     }
 
     /// The bytes of events so far.

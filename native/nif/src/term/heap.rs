@@ -126,10 +126,22 @@ impl<'a> Env<'a> {
         unsafe { binary(term, SIZE_SHIFT.load(Relaxed)) }
     }
 
+    /// Whether a pid, port or reference is known to be of another node, or of an earlier run of this
+    /// one. This node's own pids and ports are not on the heap.
+    pub fn is_foreign(self, identifier: Term<'a>) -> bool {
+        let (Some(header), local) = (self.header(identifier), REFERENCE.learnt.load(Relaxed))
+        else {
+            return false;
+        };
+        !self.is_reference(identifier) || local != NEVER && header & KIND != local & KIND
+    }
+
     #[inline(always)]
     pub fn direct(self, term: Term<'a>) -> Direct<'a> {
         let Some(header) = self.header(term) else { return Direct::Unknown };
-        // SAFETY: `learn` has checked the layout of the terms with each of these headers.
+        // SAFETY: `learn` has checked the layout of the terms with each of these headers. A resource's
+        // reference can have one of them too, but then it is as long, and lacks the mark. Every kind
+        // of fun has a word beside its header.
         let direct = unsafe {
             match header {
                 _ if MAP.is(header) => {

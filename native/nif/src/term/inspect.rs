@@ -130,7 +130,8 @@ impl<'a> Env<'a> {
     /// so this is for terms that are known to be small. Only a normal scheduler may give it one of
     /// this node's pids, ports or references; `crate::node` says why.
     pub fn external<T>(self, term: Term<'a>, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        // SAFETY: the env and the term are live. The bytes are ours until they are released.
+        // SAFETY: the env and the term are live, and callers keep to the rule above, without which the
+        // VM can follow a null pointer. The bytes are ours until they are released.
         unsafe {
             let mut binary = filled!(|out| sys::enif_term_to_binary(self.0, term.0, out))?;
             let result = slice::from_raw_parts(binary.data, binary.size).get(1..).map(read);

@@ -24,7 +24,8 @@ pub(super) fn address(term: Term) -> *const Term {
 impl<'a> Env<'a> {
     #[inline(always)]
     pub(super) fn header(self, term: Term<'a>) -> Option<u64> {
-        // SAFETY: a live boxed term points at its header word, as `holds` has checked.
+        // SAFETY: a live boxed term points at its header word. `holds` confirms that for tuples before
+        // it reads any, and all pointers in terms have the same tag bits.
         (term.bits() & 0x3 == BOXED).then(|| unsafe { *address(term) }.bits())
     }
 
@@ -40,7 +41,7 @@ impl<'a> Env<'a> {
 
     #[inline(always)]
     pub fn cell(self, term: Term<'a>) -> Option<(Term<'a>, Term<'a>)> {
-        // SAFETY: a live list cell points at its head and its tail, as `holds` has checked.
+        // SAFETY: a live list cell points at its head and its tail, under the same tag bits as in `header`.
         term.is_cell().then(|| unsafe { *address(term).cast::<[Term; 2]>() }.into())
     }
 }

@@ -1,7 +1,7 @@
 //! A safe, word-sized view of terms, and of the `enif_*` functions that a tracer callback may use.
 //!
 //! Nothing here raises, waits or panics, and all of it works in the stand-in environment that
-//! most callbacks get. Rustler's own `Term` is three words, and some of its methods abort the VM
+//! most callbacks get. The one rule that the types do not enforce is that of [`Env::external`]. Rustler's own `Term` is three words, and some of its methods abort the VM
 //! in a callback: `get_type` on a native record, `Env::pid` and `whereis_pid` with no process.
 
 mod constants;
@@ -178,7 +178,7 @@ impl<'a> Env<'a> {
     pub fn deliver(self, receiver: Receiver, message: Term<'a>) {
         let no_env = ptr::null_mut();
         match receiver {
-            // SAFETY: the env is the calling thread's and the message lives in it.
+            // SAFETY: the env is the calling thread's, and with no message env the VM copies the message.
             Receiver::Process(pid) => unsafe {
                 sys::enif_send(self.0, &pid, no_env, message.0);
             },

@@ -43,6 +43,9 @@ impl<'a> Walker<'a, '_> {
     /// This may add a symbol, and the block has room for only so many.
     #[inline(never)]
     fn later_word(&mut self, pen: Pen, word: Word) -> Pen {
+        if self.block.is_out_of_symbols() {
+            return spent(self.block.append(pen, |block| block.cut(CutKind::Term, b"")));
+        }
         let symbol = self.block.word_symbol(word);
         let pen = self.block.draft(pen, Code::symbol(symbol));
         if symbol < self.block.symbol_limit() { pen } else { spent(pen) }
@@ -237,7 +240,7 @@ fn goes_on(pen: Pen, depth: usize) -> bool {
     pen.left() > 0 && depth <= MAX_DEPTH
 }
 
-/// With so little left that no container goes on, whatever those around it have set aside.
+/// With so little left that no container goes on, until the next of the event's parts has its share.
 #[cold]
 fn spent(pen: Pen) -> Pen {
     pen.less((pen.left() + STUB_BYTES * MAX_DEPTH as isize).max(0))

@@ -30,6 +30,8 @@ pub fn knows_closure(closure: Term) -> bool {
 }
 
 impl<'a> Walker<'a, '_> {
+    /// A nest of big maps has a frame of this for each level, on a stack that can be as small as 160 KB.
+    /// So the functions with buffers stay out of line.
     #[inline(never)]
     pub(super) fn through_api(&mut self, term: Term<'a>, depth: usize) {
         if self.copied && self.env.is_binary(term) {
@@ -73,8 +75,9 @@ impl<'a> Walker<'a, '_> {
         });
     }
 
+    #[inline(never)]
     fn identifier(&mut self, term: Term<'a>) {
-        if term::is_normal_scheduler() {
+        if term::is_normal_scheduler() || self.env.is_foreign(term) {
             return self.external(term, CutKind::Term);
         }
         let mut bytes = Vec::new();
@@ -82,6 +85,7 @@ impl<'a> Walker<'a, '_> {
         self.encoded(Some(&bytes[..]).filter(|bytes| !bytes.is_empty()), CutKind::Term);
     }
 
+    #[inline(never)]
     fn external(&mut self, term: Term<'a>, kind: CutKind) {
         let env = self.env;
         if self.left() <= 0 || env.external(term, |bytes| self.encoded(Some(bytes), kind)).is_none()
@@ -109,6 +113,7 @@ impl<'a> Walker<'a, '_> {
         self.block.cut(kind, if fits { name } else { b"" });
     }
 
+    #[inline(never)]
     pub(super) fn fun(&mut self, term: Term<'a>, code: Option<u64>) {
         let key = code.map(|code| (code, self.block.span().0));
         if key.is_some_and(|key| fun_names::recall(key, |name| self.named(CutKind::Fun, name))) {
@@ -124,6 +129,7 @@ impl<'a> Walker<'a, '_> {
         }
     }
 
+    #[inline(never)]
     fn big_integer(&mut self, term: Term<'a>) {
         match BOUNDS.get().map(Constants::terms) {
             Some(&[least, greatest, _])
@@ -135,6 +141,7 @@ impl<'a> Walker<'a, '_> {
         }
     }
 
+    #[inline(never)]
     fn other(&mut self, term: Term<'a>) {
         // Bitstrings come last in Erlang's order.
         let is_bitstring = matches!(BOUNDS.get().map(Constants::terms), Some(&[.., empty]) if term.compare(empty) != Less);
