@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({stacks, [t_each_planted_fault_is_the_first_finding, t_diff_puts_the_dearer_function_first]}).
+
 all() -> ft:cases(?MODULE).
 
 recorded(Kind, Health, Config) ->
@@ -39,7 +41,8 @@ t_each_planted_fault_is_the_first_finding(Config) ->
         ?assertMatch([{Kind, Subject} | _], findings(Path), Lines),
         [First, Next | _] = lists:dropwhile(fun(Line) -> not lists:prefix("1. ", Line) end, Lines),
         assert_has(Words, First),
-        assert_is_a_command(Next)
+        assert_is_a_command(Next),
+        assert_has("cannot reach a node that has no name", lists:append(Lines))
     end || Kind <- ft_ailments:kinds()].
 
 %% With no cookie, a command whose flags are right gets as far as asking for one.

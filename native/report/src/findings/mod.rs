@@ -79,12 +79,14 @@ pub struct Findings {
     pub all: Vec<Finding>,
     /// One for each flag.
     pub unseen: Vec<Unseen>,
+    is_node_unnamed: bool,
 }
 
 impl Findings {
     /// Runs every rule.
     pub fn of(facts: Facts) -> Self {
         let (mut weighed, mut findings) = (Vec::new(), Findings::default());
+        findings.is_node_unnamed = facts.nodes() == ["nonode@nohost"];
         for rule in RULES {
             match (rule.look)(facts) {
                 Some(mut found) => {
@@ -132,6 +134,12 @@ impl Findings {
             lines.push(format!("Nothing stands out.{more}"));
             lines.extend(
                 self.unseen.iter().map(|one| format!("  {}; record with {}", one.what, one.option)),
+            );
+        } else if self.is_node_unnamed {
+            lines.push(
+                "note: those commands cannot reach a node that has no name. Start it with -sname, \
+                or iex with --sname"
+                    .into(),
             );
         }
         lines
