@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_record_until_interrupted]}).
+
 -import(ft_cluster, [name/1, node/3]).
 -import(ft_peer, [call/2]).
 
@@ -192,3 +194,21 @@ t_stats_merges_nodes(Config) ->
         Figures(lists:last(Lines))),
     {0, FromFiles} = ft_record:cli(["stats", "--json" | filelib:wildcard(Folder ++ "*.ftr")]),
     ?assertEqual(Figures(lists:last(Lines)), Figures(FromFiles)).
+
+t_a_refusal_by_an_earlier_release_names_that_release(Config) ->
+    [Old, _] = [node(Name, with, Config) || Name <- [old, new]],
+    call(Old, fun() ->
+        {ok, _} = application:ensure_all_started(ferrotrace),
+        {ok, {_, [{abstract_code, {_, Forms}}]}} = beam_lib:chunks(code:which(ferrotrace), [abstract_code]),
+        Older = fun
+            ({attribute, At, export, Names}) -> {attribute, At, export, Names -- [{capture, 2}]};
+            (Form) -> Form
+        end,
+        {ok, _, Binary} = compile:forms(lists:map(Older, Forms), []),
+        {module, _} = code:load_binary(ferrotrace, "older", Binary)
+    end),
+    Says = fun(Node) ->
+        {1, Text} = cli(["record", "--node", atom_to_list(name(Node)), "lists -> shw", "--print"], Config),
+        re:run(Text, "has Ferrotrace [0-9.]+, which cannot sample.* It says: The spec", [{capture, none}])
+    end,
+    ?assertEqual([match, nomatch], lists:map(Says, [old, new])).

@@ -79,14 +79,14 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
     Start = fun(Node, Tick, Own) ->
         Agent = attach(Node, Payload, Tick),
         try
-            _ = is_map_key(snapshot_on, Own) andalso require_function(Node, capture, 2),
+            _ = is_map_key(snapshot_on, Own) andalso require_new(Node),
             Meanwhile = fun() ->
                 lists:foreach(fun(Progress) -> ShowProgress(Node, Progress) end, progress(Agent)),
                 Tick()
             end,
             {Agent, ask_patiently(Agent, {start, Spec, Own, skew(Agent, Tick)}, Meanwhile, Timeout)}
         catch
-            throw:Failure -> close(Agent), throw(Failure)
+            throw:Failure -> close(Agent), throw(with_release(Node, Failure))
         end
     end,
     Given = maps:from_list([{Node, Options(Node)} || Node <- Nodes]),
@@ -101,6 +101,24 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
             _ = each(Nodes -- maps:keys(Failures), Timeout, Close),
             {error, Failures}
     end.
+
+%% A node of release 0.2 refuses what came later as it would a typo, and so its words need some more.
+-spec with_release(node(), Failure :: term()) -> term().
+with_release(Node, {error, Reason, [_ | _] = Text} = Failure) when is_tuple(Reason) ->
+    try lists:member(element(1, Reason), [unknown_option, bad_option, bad_spec]) andalso require_new(Node) of
+        _ -> Failure
+    catch
+        throw:{other_version, Version} ->
+            {error, Reason, lists:append(["The node has Ferrotrace ", Version, ", which cannot sample, follow, "
+                "count statistics, show values or redact the usual secrets; upgrade it for those. It says: ", Text])}
+    end;
+with_release(_, Failure) ->
+    Failure.
+
+%% Throws if the node has release 0.2, which is the last without `capture/2`.
+-spec require_new(node()) -> ok.
+require_new(Node) ->
+    require_function(Node, capture, 2).
 
 %% A node that may lack the entry function can still join the requests that begin on the others.
 -spec lacking_entry(Results :: #{node() => term()}, Options :: #{node() => map()}) -> [node()].
