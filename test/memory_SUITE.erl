@@ -87,3 +87,15 @@ t_refusals(Config) ->
     ?assertEqual({error, {keeps_nothing, sample_memory}}, ferrotrace:open(#{sample_memory => 100, detail => count})),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, ft_subject, #{file => Path}),
     ?assertMatch({1, <<"ferrotrace: the trace says nothing of memory", _/binary>>}, ft_record:cli(["memory", Path])).
+
+%% The first round has no time to measure so many tables.
+t_a_table_that_was_empty_at_the_start_has_grown_from_there(_) ->
+    ft_peer:run(fun() ->
+        [ets:insert(ets:new(busy, []), [{N} || N <- lists:seq(1, 2000)]) || _ <- lists:seq(1, 1000)],
+        Empty = [ets:new(empty, []) || _ <- lists:seq(1, 8)],
+        {_, First} = ferrotrace_tables:measure(ferrotrace_tables:new()),
+        [ets:insert(Table, [{N, lists:seq(1, 100)} || N <- lists:seq(1, 1000)]) || Table <- Empty],
+        {Entries, _} = ferrotrace_tables:measure(First),
+        Grown = [Id || #{id := Id, rows := 1000, before := #{rows := 0}} <- Entries],
+        ?assertEqual(lists:sort(Empty), lists:sort(Grown))
+    end).

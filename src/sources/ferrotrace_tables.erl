@@ -57,7 +57,8 @@ measure({Round, Earlier}) ->
     Grown = Most([{First - Weight, Id} || {Id, Weight, First} <- Known]),
     Now = maps:from_list(Tables),
     Entry = fun(Id) -> entry(Id, map_get(Id, Now), maps:get(Id, Earlier, Fresh)) end,
-    {lists:map(Entry, lists:uniq(Largest ++ Grown)), {Round + 1, Now}}.
+    Living = [Found || #{owner := Owner} = Found <- lists:map(Entry, lists:uniq(Largest ++ Grown)), is_pid(Owner)],
+    {Living, {Round + 1, Now}}.
 
 %% A table can go at any moment.
 -spec info(ets:table() | undefined, atom()) -> term().
@@ -85,8 +86,13 @@ take_turns([{_, Id, #table{bytes = Bytes, first = First} = Table} | Queue], Roun
     Measured = {Id, Table#table{binaries = Binaries, measure = Measure, turn = Round, first = Weight}},
     case erlang:monotonic_time(microsecond) < Deadline of
         true -> [Measured | take_turns(Queue, Round, Deadline)];
-        false -> [Measured | [{Other, Waiting} || {_, Other, Waiting} <- Queue]]
+        false -> [Measured | [{Other, without_turn(Waiting)} || {_, Other, Waiting} <- Queue]]
     end.
+
+%% An empty table needs no turn to be known, and all that it gains later is growth.
+-spec without_turn(#table{}) -> #table{}.
+without_turn(#table{rows = 0, bytes = Bytes, first = undefined} = Table) -> Table#table{measure = exact, first = Bytes};
+without_turn(Table) -> Table.
 
 %% Raises for a big table that is private, or whose rows are huge. Also for a bag, of which the VM
 %% reads all of a key's rows without yielding.
