@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, all}).
+
 all() -> ft:cases(?MODULE).
 
 frame(Kind, Payload) ->
@@ -58,7 +60,7 @@ lies() ->
 %% A lie about a frame or a block fails every command. A lie in a term fails those that read the term.
 t_lies_are_refused(Config) ->
     Reading = ["print", "print --json", "export --to dbg -o /dev/null", "export --to mermaid -o /dev/null"],
-    Counting = ["print --tree", "export --to perfetto -o /dev/null", "info", "top"],
+    Counting = ["print --tree", "export --to perfetto -o /dev/null", "info", "top", "report"],
     Structural = [frame_size, header_count, names_count, symbol_count, reference_size],
     [begin
         Path = ft:path(lists:concat([Name, ".ftr"]), Config),

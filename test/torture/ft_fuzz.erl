@@ -11,6 +11,9 @@
     "Map.get(%User{id: id, name: \"é\"}, [a: 1]) when id in [1, 2] and not is_nil(id)",
     "receive({'$gen_cast', _}), send",
     "'all':'f g'/0, lists:_/2, MyApp.Web.*", "send(To, {:\"$gen_call\", _, ~c\"x\"})",
+    "m:f(#{path := P}, <<\"GET \", _/binary>>, N | _) -> show(P, N + 1), sum(N), duration",
+    "My.f(%{path: p}, \"GET \" <> _) when p.key not in 1..5 -> show(elem(p, 0)), duration",
+    "file:read(#file_descriptor{module = M}, <0.1.0>)",
     "m:f(X, X, $a, -1, 16#ff, \"s\" ++ _, <<1:8, \"a\"/utf8>>)"
 ]).
 -define(PIECES, [

@@ -46,8 +46,8 @@ watch_server() ->
         {'DOWN', Monitor, _, _, Reason} -> io:format("FAILED the server: ~0P~n", [Reason, 60]), halt(1)
     end.
 
-%% OTP 25's JIT never frees what it tells debuggers about a module. The tracer has about twice the
-%% functions of the other, so more than three times the bytes would be the library's own leak.
+%% OTP 25's JIT never frees what it tells debuggers about a module's functions. If the tracer leaves much
+%% more for each function than a plain module does, that is the library's own leak.
 load_leaks() ->
     Leak = fun(Module) ->
         Before = ft_malloc:in_use(),
@@ -55,7 +55,8 @@ load_leaks() ->
         max(0, ft_malloc:in_use() - Before) div 100
     end,
     {Plain, Tracer} = {Leak(ft_subject), Leak(ferrotrace_tracer)},
-    true = Tracer =< 3 * Plain + 500,
+    Functions = fun(Module) -> length(Module:module_info(functions)) end,
+    true = Tracer =< 1.3 * Plain * Functions(ferrotrace_tracer) / Functions(ft_subject) + 500,
     #{ft_subject => Plain, ferrotrace_tracer => Tracer}.
 
 %% One flight recorder lives through spikes of four seconds, and is whole within fifteen after each.

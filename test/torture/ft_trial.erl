@@ -23,7 +23,7 @@ run(Folder) ->
 managed(Folder, Base) ->
     Spec = pick(["ft_subject", "ft_subject -> return", "ft_subject:pair -> stack",
         "ft_subject:id(Term) -> show(Term), sum(Term), duration",
-        "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
+        "ft_subject:id(Term) -> show(Term)", "erlang:open_port, ft_subject:id(N) when is_integer(N)", []]),
     Snapshot = #{on => pick([abnormal_exit, {exception, "ft_subject:fail"}, {slow, "ft_subject:count", 1},
             {exit, "{_, [_ | _]}"}, {mailbox, 1}, {log, error}]),
         do => [stack, {snapshot, Folder ++ "/hit-%i.ftr"}], times => 2},
@@ -39,10 +39,11 @@ managed(Folder, Base) ->
     Chosen = (maps:merge(Options, Sampling))#{owner => Owner,
         procs => pick([all | [Group || not is_map_key(follow, Options), Group <- [new, existing]]]),
         call_tree => pick([true, false]),
-        budget => pick([5, 0.01, infinity]),
-        events => [Class || Class <- [send, 'receive', procs, running, gc, ports], rand:uniform(3) =:= 1],
+        budget => pick([5, 0.01, infinity]), redact => pick([[], common, {common, [a]}]),
+        events => [Class || Class <- [send, 'receive', procs, running, gc, ports, telemetry, log],
+            rand:uniform(3) =:= 1],
         triggers => pick([[], [], [Snapshot], [Toggle]])},
-    case ferrotrace:start(Spec, Chosen) of
+    case start(Spec, Chosen) of
         {ok, Trace} ->
             [meddle(Trace, Folder) || _ <- lists:seq(1, rand:uniform(5))],
             Ending = pick([stop, stop, owner, process]),
@@ -54,6 +55,16 @@ managed(Folder, Base) ->
             timer:sleep(20),
             [{refused, 1}]
     end.
+
+start(Spec, #{follow := _} = Options) ->
+    count_follows(1),
+    try ferrotrace:start(Spec, Options) after count_follows(1) end;
+start(Spec, Options) ->
+    ferrotrace:start(Spec, Options).
+
+%% It changes before and after each start of a trace that follows requests.
+count_follows(Step) ->
+    ets:update_counter(ft_soak, follow_steps, Step, {follow_steps, 0}).
 
 %% The file's intervals add up to the summary, however the calls race with them.
 tallied(Folder, Base) ->
@@ -87,12 +98,17 @@ meddle(Trace, Folder) ->
         fun ferrotrace:suspend/1, fun ferrotrace:resume/1, fun ferrotrace:resume/1, fun ferrotrace:info/1,
         fun ferrotrace:analyze/1, fun ferrotrace:requests/1,
         fun(_) -> update(Trace) end,
+        fun(_) -> look(pick([report, processes, memory, top]), Trace) end,
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),
     case Result of
         {error, Reason} -> true = Reason =:= no_ring orelse Reason =:= timeout orelse element(1, Reason) =:= ended;
         _ -> ok
     end.
+
+look(View, Trace) ->
+    {ok, Nowhere} = file:open("/dev/null", [write, {encoding, utf8}]),
+    try ferrotrace:View(Trace, #{print => Nowhere}) after file:close(Nowhere) end.
 
 update(Trace) ->
     Changes = pick([#{spec => "ft_subject:pair -> return"}, #{procs => pick([all, new, existing])},
@@ -103,18 +119,22 @@ update(Trace) ->
     end.
 
 %% Gives how many messages the traced processes sent. Before OTP 27 another trace can have some of
-%% them, or can have left its flags to this tracer by just ending.
+%% them, or can have left its flags to this tracer by just ending. And one that follows requests
+%% has the VM's one filter on sends, which refuses them all.
 send_some(Module, State) ->
     {Count, Sends} = {rand:uniform(20), rand:uniform(2000)},
     Work = fun() ->
         receive go -> [begin self() ! {N, <<"payload">>}, receive _ -> ok end end || N <- lists:seq(1, Sends)] end
     end,
+    Filter = fun() -> {erlang:trace_info(send, match_spec), ft:otp() >= 27 orelse count_follows(0)} end,
+    {Before, Follows} = Filter(),
     Workers = [spawn_link(Work) || _ <- lists:seq(1, Count)],
     Traced = [Worker || Worker <- Workers,
         try erlang:trace(Worker, true, [send, {tracer, Module, State}]) of 1 -> true catch error:badarg -> false end],
     IsOurs = lists:all(fun(Worker) -> erlang:trace_info(Worker, flags) =:= {flags, [send]} end, Traced),
     ft:go(Workers),
-    if IsOurs -> length(Traced) * Sends; true -> unknown end.
+    IsUnfiltered = Before =:= {match_spec, true} andalso Filter() =:= {Before, Follows},
+    if IsOurs, IsUnfiltered -> length(Traced) * Sends; true -> unknown end.
 
 counted(Folder, Options) ->
     Marks = ft_load:marks(),
