@@ -3,7 +3,7 @@
 BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
-.PHONY: demo test test-rust test-beam test-install test-exports test-page test-real lint bench bench-rust
+.PHONY: demo test test-rust test-beam test-install test-exports test-page test-real test-aarch64 lint bench bench-rust
 .PHONY: fuzz-reader fuzz-specs soak valgrind dist clean
 
 demo:
@@ -29,6 +29,11 @@ test-page:
 
 test-real:
 	scripts/test-real
+
+# SUITES="heap_SUITE" picks others.
+SUITES ?= forward_SUITE heap_SUITE record_SUITE choice_SUITE secrets_SUITE processes_SUITE stats_SUITE request_SUITE
+test-aarch64:
+	OTP=25 $(BEAM) scripts/test-aarch64 $(SUITES)
 
 lint:
 	$(BEAM) scripts/lint

@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_loading_again_maps_no_second_library]}).
+
 -import(ft_cluster, [name/1, node/3]).
 -import(ft_peer, [call/2]).
 

@@ -4,15 +4,9 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({stacks, all}).
+
 all() -> ft:cases(?MODULE).
-
-init_per_suite(Config) ->
-    case {os:type(), erlang:system_info(system_architecture)} of
-        {{unix, linux}, "x86_64" ++ _} -> Config;
-        _ -> {skip, "stacks are sampled only on x86-64 Linux"}
-    end.
-
-end_per_suite(_) -> ok.
 
 sampling(Options) ->
     element(2, {ok, _} = ferrotrace:start([], maps:merge(#{sample_cpu => 1000}, Options))).

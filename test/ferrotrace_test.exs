@@ -147,6 +147,7 @@ defmodule FerrotraceTest do
   end
 
   @tag :capture_log
+  @tag :linux
   test "a supervised child exits with its trace, and abnormally only after a fault" do
     Process.flag(:trap_exit, true)
 

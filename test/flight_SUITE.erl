@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_no_space_for_the_ring_file_is_an_error_at_the_start]}).
+
 all() -> ft:cases(?MODULE).
 
 %% Each process's calls have to count up with no hole. Gives each one's last.

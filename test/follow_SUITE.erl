@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({stacks, [t_cpu_samples_are_in_the_tree]}).
+
 -import(ft_cluster, [name/1, node/3]).
 -import(ft_peer, [call/2]).
 

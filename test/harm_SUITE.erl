@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_a_snapshot_on_a_full_disk_leaves_no_file]}).
+
 all() -> ft:cases(?MODULE).
 
 handle_event(Signal, Pid) -> Pid ! Signal, {ok, Pid}.

@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [upgrade_to_another_copy]}).
+
 all() ->
     [reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads, purge_while_reading].
 

@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({no_stacks, [t_on_another_platform_cpu_time_is_by_process]}).
+
 all() -> ft:cases(?MODULE).
 
 start(Options) ->
@@ -183,3 +185,20 @@ t_routine_exits_are_not_abnormal(_) ->
     ft:delivered(),
     {ok, _} = ferrotrace:stop(Trace),
     ?assertEqual([], hits(Trace)).
+
+t_on_another_platform_cpu_time_is_by_process(_) ->
+    ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        {ok, Trace} = ferrotrace:start([], #{sample_cpu => true}),
+        Busy = spawn(fun Loop() -> lists:seq(1, 1000), Loop() end),
+        register(busy_one, Busy),
+        Samples = ft:until(fun() ->
+            timer:sleep(100),
+            Own = [Sample || #{pid := Pid} = Sample <- ft_record:records(cpu, Trace), Pid =:= Busy],
+            Own =/= [] andalso Own
+        end),
+        ?assertMatch([#{stack := [], estimate := platform} | _], Samples),
+        {ok, _} = ferrotrace:stop(Trace),
+        Lines = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{by => process, print => To}) end),
+        ?assertEqual("note: CPU time is by process only, and estimated from reductions, because stacks can be "
+            "sampled only on x86-64 Linux", lists:last(Lines))
+    end).

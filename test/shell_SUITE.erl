@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_a_terminal_gets_the_language_of_the_trace]}).
+
 all() -> ft:cases(?MODULE).
 
 %% The two have to agree, and to say something.

@@ -165,7 +165,8 @@ t_every_guard_that_the_vm_has_is_accepted(_) ->
     Known = [Guard || {Name, Arity} = Guard <- Guards -- [{is_record, 2}], {ok, _, _, _} <-
         [erlang:match_spec_test([], [{['$1'], [list_to_tuple([Name | lists:duplicate(Arity, '$1')])], []}], trace)]],
     ?assertEqual(Known, Accepted),
-    ?assertEqual(ft:otp() >= 27, lists:member({tuple_size, 1}, Accepted)).
+    %% Match specs have this one from OTP 26 on.
+    ?assertEqual(ft:otp() >= 26, lists:member({tuple_size, 1}, Accepted)).
 
 t_groups_mix_with_names_in_procs(_) ->
     [Named, Other] = [ft:idle(fun() -> ft_subject:id(Name) end) || Name <- [named, other]],

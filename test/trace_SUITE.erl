@@ -4,6 +4,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({linux, [t_starting_and_stopping_leaks_nothing]}).
+
 all() -> ft:cases(?MODULE).
 
 -define(BROAD, "ft_subject -> return, receive(go), send").

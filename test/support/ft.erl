@@ -1,10 +1,15 @@
 %% Small things that every suite needs.
 -module(ft).
 
--export([otp/0, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2]).
+-export([otp/0, has/1, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2]).
 
 otp() ->
     list_to_integer(erlang:system_info(otp_release)).
+
+%% `linux` stands for /proc, /dev/full, prlimit and the like, and `stacks` for the CPU sampler.
+has(linux) -> os:type() =:= {unix, linux};
+has(stacks) -> has(linux) andalso lists:prefix("x86_64", erlang:system_info(system_architecture));
+has(no_stacks) -> not has(stacks).
 
 %% For states that send no message. Gives the first value that is not false.
 until(Fun) ->
