@@ -5,7 +5,8 @@
 -export([main/2]).
 
 -define(TRACERS, 3).
--define(ROUND_MS, 60000).
+%% A round that reads a file of huge terms back can take over a minute on a shared machine.
+-define(ROUND_MS, 240000).
 
 main(Seconds, Seed) ->
     io:format("OTP ~b, seed ~b, ~b seconds~n", [ft:otp(), Seed, Seconds]),

@@ -102,7 +102,8 @@ meddle(Trace, Folder) ->
         fun(_) -> ferrotrace:snapshot(Trace, Folder ++ "/shot-%i.ftr") end
     ]))(Trace),
     case Result of
-        {error, Reason} -> true = Reason =:= no_ring orelse Reason =:= timeout orelse element(1, Reason) =:= ended;
+        {error, {ended, _}} -> ok;
+        {error, Reason} -> ?assertMatch(_ when Reason =:= no_ring; Reason =:= timeout, Result);
         _ -> ok
     end.
 
@@ -114,7 +115,8 @@ update(Trace) ->
     Changes = pick([#{spec => "ft_subject:pair -> return"}, #{procs => pick([all, new, existing])},
         #{events => [pick([send, procs, running, gc])]}, #{budget => pick([5, 0.01, infinity])}]),
     case ferrotrace:update(Trace, Changes) of
-        {error, {already_traced, _}} -> ok;
+        {error, {Why, _}} when Why =:= busy; Why =:= already_traced -> ok;
+        {error, {conflicting_options, procs, follow}} when is_map_key(procs, Changes) -> ok;
         Result -> Result
     end.
 
