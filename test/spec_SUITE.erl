@@ -154,6 +154,7 @@ t_records_and_pids_in_patterns(_) ->
         {"ft_subject:id(P) when is_record(P, point), element(#point.x, P) > 7", [{point, 8, 0}]},
         {"ft_subject:id(" ++ pid_to_list(self()) ++ ")", [self()]},
         {":ft_subject.id(pid) when pid == #PID" ++ pid_to_list(self()), [self()]},
+        {":ft_subject.id(" ++ pid_to_list(self()) ++ ")", [self()]},
         {"ft_subject:id(\"" ++ pid_to_list(self()) ++ "\")", []}
     ]].
 
@@ -220,6 +221,8 @@ t_messages(_) ->
         {"send", [{send, {'$gen_cast', 1}}, {send, other}]},
         {"receive({'$gen_cast', _})", [{'receive', {'$gen_cast', 1}}]},
         {"receive({:\"$gen_cast\", n}) when n > 0", [{'receive', {'$gen_cast', 1}}]},
+        {"send(To, {_, _}) when To == self()", [{send, {'$gen_cast', 1}}]},
+        {"send(somebody, _), send(_, other)", [{send, other}]},
         {[send, "-send, send(other), receive(go)"], [{'receive', go}, {send, other}]}
     ]].
 
@@ -254,6 +257,8 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         {"Shop.get(u, _) when u == %User{}", bad_spec, "is_struct"},
         {"Shop.get(~D[2026-01-01], _)", bad_spec, "sigil"},
         {"receive(X) when is_seq_trace()", bad_spec, "on the send"},
+        {"send(_, _, _)", bad_spec, "send(To, Message)"},
+        {"receive(_, _)", bad_spec, "one pattern"},
         {"-lists:seq(1, 2)", bad_spec, "takes away"},
         {"-lists:seq", bad_spec, "only takes away"},
         {"Shop.get(%{a: x} = m, _)", bad_spec, "in a guard"},

@@ -11,6 +11,8 @@
 -define(NAME, "[\\p{Ll}\\p{Lo}_][\\w@]*[?!]?").
 -define(MODIFIER, "\\w+(?:\\(\\w+\\))?").
 -define(ALIAS, "[A-Z]\\w*(?:\\.[A-Z]\\w*)*").
+%% As IEx prints one, or as Ferrotrace does.
+-define(PID, "(?:#PID)?<\\d+\\.\\d+\\.\\d+>").
 -define(BAD_ESCAPE, "an escape is \\xHH, \\uHHHH or \\u{H}, with hexadecimal digits").
 
 %% What an open bracket began. `pair` is one `key: value` of a keyword list.
@@ -34,7 +36,7 @@ spelling(Text, Default) ->
 to_erlang(Part, Text) ->
     Token =
         "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|"
-        "#PID<[\\d.]+>|::\\s*" ?MODIFIER "(?:\\s*-\\s*" ?MODIFIER ")*|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
+        ?PID "|::\\s*" ?MODIFIER "(?:\\s*-\\s*" ?MODIFIER ")*|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
         ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.[\\d_]+(?:[eE][-+]?\\d+)?)?|\\?\\\\?.|"
         "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\+\\+|--|\\.\\.|\\S",
     case re:run(Text, Token, [global, unicode, ucp, dotall, {capture, first, list}]) of

@@ -264,8 +264,10 @@ check_message_guards(Class, Clauses, Text) ->
 -spec message_clause(send | 'receive', tuple(), string()) -> tuple().
 message_clause(_, {'_', _, _} = Clause, _) -> Clause;
 message_clause(send, {[Message], Guards, Body}, _) -> {['_', Message], Guards, Body};
+message_clause(send, {[_To, _Message], _, _} = Clause, _) -> Clause;
 message_clause('receive', {[Message], Guards, Body}, _) -> {['_', '_', Message], Guards, Body};
-message_clause(_, _, Text) -> fail(Text, "expected one pattern, for the message").
+message_clause(send, _, Text) -> fail(Text, "expected send(Message) or send(To, Message)");
+message_clause('receive', _, Text) -> fail(Text, "expected one pattern, for the message").
 
 %% Rexbug has `::` for the arrow.
 -spec actions(string(), compile()) -> {map(), string()}.
