@@ -212,3 +212,21 @@ t_a_refusal_by_an_earlier_release_names_that_release(Config) ->
         re:run(Text, "has Ferrotrace [0-9.]+, which cannot sample.* It says: The spec", [{capture, none}])
     end,
     ?assertEqual([match, nomatch], lists:map(Says, [old, new])).
+
+%% A process that never looks for new messages gives no `receive` event.
+t_the_command_for_a_growing_mailbox_shows_what_fills_it(Config) ->
+    A = node(a, with, Config),
+    call(A, fun() ->
+        Stuck = spawn(fun() -> timer:sleep(infinity) end),
+        register('Elixir.Stuck', Stuck),
+        [Stuck ! backlog || _ <- lists:seq(1, 2000)],
+        spawn(fun Fill() -> Stuck ! by_pid, 'Elixir.Stuck' ! by_name, timer:sleep(10), Fill() end)
+    end),
+    Exports = [[Key, "='", Value, "' "] || {Key, Value} <- [{"RELEASE_COOKIE", ft_cluster:cookie()} | env(Config)],
+        Value =/= false],
+    [begin
+        {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--max-time", "1s", "--syntax", Syntax], Config),
+        {match, [Next]} = re:run(Text, "mailbox of .*\n   next: ferrotrace (.*)", [{capture, [1], list}]),
+        Printed = os:cmd(lists:flatten([Exports, "$FERROTRACE_CLI ", Next])),
+        ?assertMatch({match, _}, re:run(Printed, "(?s)by_pid.*by_name.*by_pid", [unicode]), Printed)
+    end || Syntax <- ["erlang", "elixir"]].

@@ -23,13 +23,3 @@ pub fn on_node(facts: Facts, trace: Option<u64>, command: &str, rest: &str) -> S
         String::from_iter(nodes.into_iter().map(|node| format!(" --node {}", quoted(node))));
     format!("ferrotrace {command}{flags} --load {rest}")
 }
-
-/// Prints a few of the messages that come to a process.
-pub fn watch_messages(facts: Facts, trace: Option<u64>, process: &str) -> String {
-    on_node(
-        facts,
-        trace,
-        "record",
-        &format!("--procs {} receive --print --max-events 10", quoted(process)),
-    )
-}

@@ -1,9 +1,10 @@
 //! A mailbox that keeps growing, or stays long, with where its owner is.
 
 use ferrotrace_analysis::{Leader, Load};
-use ferrotrace_views::{Label, samples};
+use ferrotrace_format::{Id, Term};
+use ferrotrace_views::{Label, Spelling, Syntax, Wording, samples};
 
-use super::commands::watch_messages;
+use super::commands::{on_node, quoted};
 use super::{Found, Rule};
 use crate::Facts;
 
@@ -35,10 +36,9 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
                 "The mailbox of {label} {course} from {first} to {last}{}",
                 whereabouts(facts, leader)
             );
-            let is_registered =
-                facts.meta(trace).is_some_and(|meta| meta.process(id, "name").is_some());
-            let subject = label.name.filter(|_| is_registered).unwrap_or(label.pid);
-            let next = watch_messages(facts, Some(trace), &subject);
+            let registered = facts.meta(trace).and_then(|meta| meta.process(id, "name"));
+            let subject = label.name.filter(|_| registered.is_some()).unwrap_or(label.pid);
+            let next = watch_senders(facts, trace, id, registered);
             found.push(Found {
                 weight: 0.66 + 0.005 * (last as f64).log10().min(8.0),
                 subject,
@@ -48,6 +48,19 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
         }
     }
     loads.values().any(|load| load.times.samples > 2).then_some(found)
+}
+
+/// Prints a few of the messages that are sent to a process. Its own `receive` events would not do: the
+/// VM gives one only when the process gets round to looking for new messages.
+fn watch_senders(facts: Facts, trace: u64, process: &Id, registered: Option<&str>) -> String {
+    let syntax = facts.survey.syntax;
+    let pid = Spelling { syntax, node: &process.node }.process(process);
+    let name = registered
+        .map(|name| Wording::new(syntax, "", 1000, false).term(&Term::atom(name)).to_string());
+    let rules = Vec::from_iter([pid].into_iter().chain(name).map(|to| format!("send({to}, _)")));
+    let flag = if syntax == Syntax::Elixir { " --syntax elixir" } else { "" };
+    let flags = format!("{}{flag} --print --max-events 10", quoted(&rules.join(", ")));
+    on_node(facts, Some(trace), "record", &flags)
 }
 
 fn whereabouts(facts: Facts, leader: &Leader) -> String {

@@ -2,7 +2,7 @@
 
 use ferrotrace_views::text::{count, duration};
 
-use super::commands::watch_messages;
+use super::commands::{on_node, quoted};
 use super::{Found, Rule, percent, ratio};
 use crate::Facts;
 
@@ -31,7 +31,8 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
                 duration(wait.longest),
                 wait.title
             );
-            let next = watch_messages(facts, None, server);
+            let flags = format!("--procs {} receive --print --max-events 10", quoted(server));
+            let next = on_node(facts, None, "record", &flags);
             found.push(Found { weight: 0.62 + 0.2 * share, subject: server.clone(), text, next });
         }
     }
