@@ -25,6 +25,8 @@ const LEAST_NANOSECONDS: i64 = 100_000_000;
 struct Heat<'a> {
     nanoseconds: i64,
     samples: i64,
+    /// That of the collections which it caused, which is in no other figure: they have a rule of their own.
+    collecting: i64,
     /// By the innermost frame.
     frames: BTreeMap<&'a Frame, i64>,
     /// By the kind of process, with the processes.
@@ -43,10 +45,11 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
     }
 }
 
-fn is_hot(facts: Facts, nanoseconds: i64, whole: i64) -> bool {
+/// Collections count towards the load, or a function with some of both would fall between the two rules.
+fn is_hot(facts: Facts, nanoseconds: i64, collecting: i64, whole: i64) -> bool {
     nanoseconds >= LEAST_NANOSECONDS
         && ratio(nanoseconds, whole) >= LEAST_SHARE
-        && ratio(nanoseconds, facts.nanoseconds()) >= LEAST_LOAD
+        && ratio(nanoseconds.saturating_add(collecting), facts.nanoseconds()) >= LEAST_LOAD
 }
 
 fn found(facts: Facts, function: &Function, share: f64, text: String) -> Found {
@@ -72,12 +75,12 @@ fn in_samples(facts: Facts) -> Vec<Found> {
     {
         let nanoseconds = entry.weight.nanoseconds;
         whole = nanoseconds.saturating_add(whole);
-        // Collections have a rule of their own.
-        let Some(function) = owner(&entry.stack).filter(|_| !entry.stack.contains(&&Frame::Gc))
-        else {
-            continue;
-        };
+        let Some(function) = owner(&entry.stack) else { continue };
         let heat = heats.entry(function).or_default();
+        if entry.stack.contains(&&Frame::Gc) {
+            heat.collecting = heat.collecting.saturating_add(nanoseconds);
+            continue;
+        }
         heat.samples += entry.weight.samples;
         heat.nanoseconds = heat.nanoseconds.saturating_add(nanoseconds);
         if let Some(&frame) = entry.stack.iter().rfind(|frame| frame.can_own()) {
@@ -91,7 +94,9 @@ fn in_samples(facts: Facts) -> Vec<Found> {
         }
     }
     heats.retain(|_, heat| heat.samples >= LEAST_SAMPLES);
-    let hot = heats.into_iter().filter(|(_, heat)| is_hot(facts, heat.nanoseconds, whole));
+    let hot = heats
+        .into_iter()
+        .filter(|(_, heat)| is_hot(facts, heat.nanoseconds, heat.collecting, whole));
     let describe = |(function, heat): (Function, Heat)| {
         let (share, name) = (ratio(heat.nanoseconds, whole), facts.spelling().mfa(&function));
         let amount = format!("{} of CPU ({})", percent(share), duration(heat.nanoseconds));
@@ -146,5 +151,8 @@ fn in_calls(facts: Facts) -> Vec<Found> {
         );
         Some(found(facts, function, share, text))
     };
-    rows.iter().filter(|row| is_hot(facts, row.own.running(), whole)).filter_map(describe).collect()
+    rows.iter()
+        .filter(|row| is_hot(facts, row.own.running(), row.own.gc, whole))
+        .filter_map(describe)
+        .collect()
 }
