@@ -44,6 +44,11 @@ for {name, request} <- [browser: &Demo.Shop.orders/1, crawler: fn _ -> Demo.Shop
   end)
 end
 
+IO.puts("""
+This service has three faults: Demo.Audit cannot keep up with its mailbox, Demo.Shop.orders/1 asks
+for each user by itself, and Demo.Shop.slug/1 compiles a regular expression for every word.\
+""")
+
 show = fn code, binding ->
   IO.puts("\n> #{code}")
   code |> Code.eval_string(binding) |> elem(0)

@@ -105,7 +105,8 @@ text({name_taken, Name}) ->
     ["a running trace is named ", term(Name), " already; stop it, or choose another name"];
 text({busy, Trace}) ->
     ["before OTP 27 only one trace can set the VM up at a time, and ", term(Trace),
-        " has; take a snapshot of it if it is meant to stay on, or else stop it"];
+        " has; take a snapshot of it if it is meant to stay on, or else stop it "
+        "(from a terminal, 'ferrotrace status' gives its name for 'ferrotrace stop')"];
 text({already_traced, {gc, Who}}) ->
     ["garbage collection is traced already (", term(Who),
         "), and a second tracer of it would crash the VM; stop the other, or leave gc out"];

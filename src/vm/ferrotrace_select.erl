@@ -170,7 +170,7 @@ explain(#{modules := {app, Name}}) ->
     Known = [atom_to_binary(Application) || {Application, _, _} <- application:loaded_applications()],
     ["there is no such application", suggest(Name, Known)];
 explain(#{modules := program}) ->
-    "no application of your own is loaded";
+    "no application of your own is loaded; name your modules instead, as in my_* or My.*";
 explain(#{modules := {name, Name}, function := Function}) ->
     Own = ferrotrace_own:modules(),
     case {[Module || Module <- existing(Name), erlang:module_loaded(Module)], Function} of

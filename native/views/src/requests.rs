@@ -81,6 +81,7 @@ pub fn cut_text(cause: &str) -> String {
         "gap" => "events were dropped, so it may have done more".into(),
         "budget" => "following was muted, so it may have done more".into(),
         "muted" => "some functions were muted, so calls may be missing".into(),
+        "memory" => "too big to show whole; trace fewer functions, or show(…) less of them".into(),
         other => format!("cut short ({other})"),
     }
 }

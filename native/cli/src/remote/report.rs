@@ -59,7 +59,10 @@ fn waiting_to_be_fetched(trace: &Value) -> Option<String> {
 fn about_one_trace(node: &str, result: &Value) -> Vec<String> {
     let number = |key: &str| result[key].as_u64().unwrap_or(0);
     let name = result["name"].as_str().unwrap_or_default();
-    let functions = count(number("functions"), "function");
+    let functions = match number("functions") {
+        0 => String::new(),
+        some => format!(" {}", count(some, "function")),
+    };
     match (result["files"].as_array(), result["folder"].as_str()) {
         (Some(files), _) => {
             let (events, reason) =
@@ -74,10 +77,10 @@ fn about_one_trace(node: &str, result: &Value) -> Vec<String> {
                 .collect()
         }
         (None, Some(folder)) => vec![
-            format!("{node}: {name} is recording {functions}, and keeps its snapshots in {folder}"),
+            format!("{node}: {name} is recording{functions}, and keeps its snapshots in {folder}"),
             format!("to end it and fetch them: ferrotrace stop --node {node} {name}"),
         ],
-        (None, None) => vec![format!("{node}: {name} is now recording {functions}")],
+        (None, None) => vec![format!("{node}: {name} is now recording{functions}")],
     }
 }
 
@@ -153,7 +156,8 @@ impl Report<'_> {
             if let Some(file) = result["file"].as_str() {
                 let [events, dropped, muted, reason] =
                     ["events", "dropped", "muted", "reason"].map(|key| text(&result[key]));
-                lines.push(format!("{file}: {events} events from {node} ({reason}), {dropped} dropped, {muted} muted"));
+                let aside = if events == "0" { "; samples do not count as events" } else { "" };
+                lines.push(format!("{file}: {events} events from {node} ({reason}), {dropped} dropped, {muted} muted{aside}"));
             } else if result["name"].is_string() {
                 lines.extend(about_one_trace(node, result));
             } else if let Some(traces) = result["traces"].as_array() {

@@ -97,7 +97,7 @@ fn describe(facts: Facts, meta: &Meta, total: &Series, report: &Report) -> Found
         growth(part)
     );
     let flags = "--sample-memory 1s --sample-processes 1s --events gc --max-time 1m \
-        -o memory.ftr && ferrotrace memory memory.ftr";
+        -o growth.ftr && ferrotrace memory growth.ftr";
     Found {
         weight: weight(facts, meta, total),
         subject,
