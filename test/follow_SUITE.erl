@@ -231,6 +231,16 @@ t_a_killed_trace_leaves_nothing_behind(_) ->
     ft_record:assert_clean(),
     exit(Waiting, kill).
 
+%% Unloading the library at that moment does the same. Here a module that the start needs is emptied.
+t_a_crash_halfway_through_the_start_leaves_nothing_behind(_) ->
+    ft_peer:run(["-kernel", "logger_level", "none"], fun() ->
+        {ok, Module, Empty} = compile:forms([{attribute, 1, module, ferrotrace_intake}]),
+        {module, _} = code:load_binary(Module, "", Empty),
+        {ok, Trace} = ferrotrace:start([], #{follow => "ft_service:request/2"}),
+        ?assertMatch(#{reason := crashed}, ft_record:ended(Trace)),
+        ft_record:assert_clean()
+    end).
+
 t_following_goes_on_after_an_update_and_a_reload(Config) ->
     Work = fun() ->
         ok = ferrotrace:update(named, #{spec => "ft_service:line"}),

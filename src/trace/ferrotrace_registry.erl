@@ -1,4 +1,4 @@
-%% Knows every trace, running or lately ended, and clears up after one whose process is killed.
+%% Knows every trace, running or lately ended, and clears up after one whose process is killed or crashes.
 %%
 %% It passes a trace's start and then its updates on one at a time, and sees to it that no two traces
 %% have what only one can.
@@ -28,7 +28,7 @@
     trace :: trace(),
     plan :: ferrotrace_plan:t(),
     recording :: ferrotrace_recording:t(),
-    vm :: ferrotrace_vm:t() | undefined,
+    vm = closed :: ferrotrace_vm:t() | closed,
     %% What the trace's process is doing, and for whom. An update has the plan that it would leave.
     doing :: {start, gen_server:from()} | {update, gen_server:from(), ferrotrace_plan:t()} | nothing,
     updates = [] :: [update()],
@@ -220,6 +220,10 @@ handle_info({ferrotrace_trace, Pid, News}, #state{running = Running} = State) wh
     {noreply, follow_triggers(State, next_update(Pid, hear(News, map_get(Pid, Running)), State))};
 handle_info({'EXIT', Pid, Reason}, #state{running = Running} = State) when is_map_key(Pid, Running) ->
     Gone = map_get(Pid, Running),
+    case Gone#running.vm of
+        closed -> ok;
+        Vm -> ferrotrace_vm:close(Vm)
+    end,
     Without = follow_triggers(State, State#state{running = maps:remove(Pid, Running)}),
     %% Hibernating collects the handles that ended traces leave on the heap.
     {noreply, conclude(Gone, outcome(Gone, Reason), Without), hibernate};
@@ -316,11 +320,7 @@ plans(#running{plan = Plan}) -> [Plan].
 -spec outcome(#running{}, ExitReason :: term()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 outcome(#running{outcome = undefined, recording = #{recorder := none}}, Reason) ->
     {error, {crashed, Reason}};
-outcome(#running{outcome = undefined, trace = Trace, plan = Plan, recording = Recording, vm = Vm}, _) ->
-    case Vm of
-        undefined -> ok;
-        _ -> ferrotrace_vm:close(Vm)
-    end,
+outcome(#running{outcome = undefined, trace = Trace, plan = Plan, recording = Recording}, _) ->
     #{recorder := Recorder} = Recording,
     ferrotrace_recorder:finish(Recorder, crashed),
     _ = ferrotrace_recorder:flush(Recorder),

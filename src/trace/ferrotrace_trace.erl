@@ -13,7 +13,7 @@
 -behaviour(gen_server).
 
 -export([start_link/2, stop/2, update/4]).
--export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2, format_status/1]).
+-export([init/1, handle_call/3, handle_cast/2, handle_info/2, handle_continue/2, terminate/2, format_status/1]).
 
 -export_type([news/0, update_mode/0]).
 
@@ -30,13 +30,17 @@
 -type update_mode() :: apply | check.
 -type news() ::
     {recording, ferrotrace_recording:t()}
-    %% This comes before anything is set, so that the registry can clear up after a kill.
-    | {vm, ferrotrace_vm:t()}
+    %% The first comes before anything is set, and `closed` once all is cleared. If the process ends in
+    %% between, the registry clears up.
+    | {vm, ferrotrace_vm:t() | closed}
     %% The start or the update is done, or was refused.
     | {done, ok | ferrotrace:error()}
     | {ended, ferrotrace:summary()}.
 -type request() :: start | {update, ferrotrace_plan:t(), ferrotrace_plan:changes(), update_mode()}.
--type result() :: {noreply, state()} | {stop, {shutdown, term()}, state()}.
+-type result() ::
+    {noreply, state()}
+    | {noreply, state(), {continue, ferrotrace_target:t() | none}}
+    | {stop, {shutdown, term()}, state()}.
 
 -record(state, {
     registry :: pid(),
@@ -180,7 +184,7 @@ prepare(#{managed := Managed, options := Options} = Plan, #state{control = Contr
 -spec prepared(request(), {ok, ferrotrace_target:t() | none} | ferrotrace:error(), state()) -> result().
 prepared(start, {ok, Target}, State) ->
     case open_recorder(State) of
-        {ok, Opened} -> {noreply, work(take_control(Target, any, Opened))};
+        {ok, Opened} -> {noreply, Opened, {continue, Target}};
         {error, _} = Error -> prepared(start, Error, State)
     end;
 prepared(start, {error, _} = Error, State) ->
@@ -191,6 +195,11 @@ prepared({update, _, _, check}, {ok, _}, State) ->
     {noreply, done(ok, State)};
 prepared({update, _, _, _}, {error, _} = Error, State) ->
     {noreply, done(Error, State)}.
+
+%% This is a step of its own, so that `terminate/2` knows of the recorder if it crashes.
+-spec handle_continue(ferrotrace_target:t() | none, state()) -> {noreply, state()}.
+handle_continue(Target, State) ->
+    {noreply, work(take_control(Target, any, State))}.
 
 -spec open_recorder(state()) -> {ok, state()} | ferrotrace:error().
 open_recorder(#state{plan = Plan, recording = Unopened} = State) ->
@@ -216,6 +225,7 @@ take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recor
             false -> ferrotrace_vm:open(ferrotrace_recorder:id(Recorder))
         end,
     tell({vm, Vm}, State),
+    ferrotrace_vm:set_canaries(Vm),
     schedule_patrol(Plan),
     State#state{control = ferrotrace_control:new(Plan, Target, Vm, Leeway, Recording)}.
 
@@ -383,8 +393,11 @@ finish(Reason, How, #state{recording = #{recorder := Recorder}, control = Contro
     ferrotrace_recorder:hold(Recorder, true),
     ferrotrace_recorder:set_node(Recorder),
     case Control of
-        none -> ok;
-        _ -> ferrotrace_control:close(Control)
+        none ->
+            ok;
+        _ ->
+            ferrotrace_control:close(Control),
+            tell({vm, closed}, State)
     end,
     #state{recording = Recording, stats = Stats, readers = Readers, actions = Actions} =
         start_readers(publish_progress(none, report(State))),

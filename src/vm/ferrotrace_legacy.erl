@@ -9,7 +9,7 @@
 -behaviour(ferrotrace_vm).
 
 -export([open/1, close/1, set_functions/4, set_on_load/2, set_messages/3, set_flags/4, is_set/3, has_flags/2]).
--export([taken/2, foreign_functions/3, gc_tracees/1, watch_module/2, was_cleared/2, keeps_flags/2]).
+-export([taken/2, foreign_functions/3, gc_tracees/1, set_canaries/1, watch_module/2, was_cleared/2, keeps_flags/2]).
 -export([create_table/0]).
 
 %% The spec of `erlang:trace_pattern/3` in OTP 25 leaves out its documented forms for messages.
@@ -33,16 +33,16 @@ create_table() ->
     ok.
 
 -spec open(t()) -> t().
-open(none) ->
-    none;
-open(Id) when Id < 0 ->
-    %% This notes that there will be flags to clear.
-    set_flags(-Id, self(), true, [?CANARY_FLAG]),
-    Id;
 open(Id) ->
-    %% Only a tool that clears every pattern touches this one.
-    watch_module(Id, ?MODULE),
     Id.
+
+-spec set_canaries(t()) -> term().
+set_canaries(Id) when Id < 0 ->
+    %% This notes that there will be flags to clear.
+    set_flags(-Id, self(), true, [?CANARY_FLAG]);
+set_canaries(Id) ->
+    %% Only a tool that clears every pattern touches this one.
+    watch_module(Id, ?MODULE).
 
 -spec close(t()) -> ok.
 close(Id) ->

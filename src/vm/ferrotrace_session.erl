@@ -6,7 +6,7 @@
 -behaviour(ferrotrace_vm).
 
 -export([open/1, close/1, set_functions/4, set_on_load/2, set_messages/3, set_flags/4, is_set/3, has_flags/2]).
--export([taken/2, foreign_functions/3, gc_tracees/1, watch_module/2, was_cleared/2, keeps_flags/2]).
+-export([taken/2, foreign_functions/3, gc_tracees/1, set_canaries/1, watch_module/2, was_cleared/2, keeps_flags/2]).
 
 -type t() :: {TracerState :: integer(), Session :: term()} | none.
 
@@ -24,6 +24,11 @@ close(none) ->
     ok;
 close({_, Session}) ->
     _ = trace(session_destroy, [Session]),
+    ok.
+
+%% No other tool can clear a session.
+-spec set_canaries(t()) -> ok.
+set_canaries(_) ->
     ok.
 
 -spec set_functions(t(), ferrotrace_vm:pattern(), ferrotrace_vm:kind(), ferrotrace_vm:setting()) -> term().

@@ -9,7 +9,7 @@
 -export([has_sessions/0, unopened/0, open/1, open_following/1, entry/1, id/1, close/1]).
 -export([set_functions/4, set_on_load/2, set_messages/3, set_flags/4]).
 -export([is_set/3, has_flags/2, taken/2, foreign_functions/3, gc_tracees/1]).
--export([watch_module/2, was_cleared/2, keeps_flags/2]).
+-export([set_canaries/1, watch_module/2, was_cleared/2, keeps_flags/2]).
 
 -export_type([t/0, kind/0, pattern/0, setting/0, who/0, wish/0]).
 
@@ -32,7 +32,7 @@
 -type wish() :: {functions, [mfa()]} | {messages, ferrotrace_plan:filters()} | {flags, [who()]}.
 
 %% With `none` for the recorder's id, the state can only be asked what other tools trace. The id is
-%% negated for entry functions.
+%% negated for entry functions. It sets nothing that would outlast the caller.
 -callback open(RecorderId :: integer() | none) -> State :: term().
 %% Clears all that was set. Any process may call it, also after the setter was killed halfway.
 -callback close(State :: term()) -> ok.
@@ -50,6 +50,8 @@
 -callback foreign_functions(State :: term(), module(), kind()) -> [{atom(), arity()}].
 %% The processes whose collections another session traces. A second one on any crashes the VM.
 -callback gc_tracees(State :: term()) -> [who()].
+%% Sets what `was_cleared` and `keeps_flags` go by.
+-callback set_canaries(State :: term()) -> term().
 %% Prepares `was_cleared` to tell a reload of the module from another tool's doing.
 -callback watch_module(State :: term(), module()) -> term().
 %% For a module that has lost our patterns: whether another tool took them, and not a reload.
@@ -130,6 +132,13 @@ foreign_functions(#vm{backend = Backend, state = State}, Module, Kind) ->
 -spec gc_tracees(t()) -> [who()].
 gc_tracees(#vm{backend = Backend, state = State}) ->
     Backend:gc_tracees(State).
+
+-spec set_canaries(t()) -> term().
+set_canaries(#vm{entry = none, backend = Backend, state = State}) ->
+    Backend:set_canaries(State);
+set_canaries(#vm{entry = Entry} = Vm) ->
+    set_canaries(Vm#vm{entry = none}),
+    set_canaries(Entry).
 
 -spec watch_module(t(), module()) -> term().
 watch_module(#vm{backend = Backend, state = State}, Module) ->

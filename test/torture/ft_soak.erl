@@ -90,7 +90,9 @@ soak(Seconds, Seed) ->
     end,
     Monitors = [spawn_monitor(fun() -> rand:seed(exsss, {Seed, N, 0}), Repeat(Job) end)
         || {N, Job} <- lists:enumerate(Jobs)],
-    [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors].
+    [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors],
+    ft:until(fun() -> ferrotrace:list() =:= [] end),
+    ft_record:assert_clean().
 
 %% Each copy of the library keeps the lanes and the meter of a trace's slot, from its first use on.
 use_slots(Copy) ->
