@@ -12,8 +12,8 @@ use crate::term::{Env, Term};
 use crate::walker::Walker;
 
 pub struct PlainCall<'a> {
-    tracee: Word,
-    function: FunctionKey,
+    pub tracee: Word,
+    pub function: FunctionKey,
     content: Content<'a>,
 }
 
@@ -46,7 +46,7 @@ impl<'a> PlainCall<'a> {
     }
 
     #[inline(always)]
-    pub fn record(self, env: Env<'a>, lane: &mut Lane<Vm>) {
+    pub fn record(&self, env: Env<'a>, lane: &mut Lane<Vm>) {
         let time = lane.now(self.tracee);
         let Some(Admission::Write(block, vm)) = lane.admit(Kind::Call, time) else { return };
         if !block.attempt(|block| self.write(env, block, vm, time)) {

@@ -62,11 +62,17 @@ pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Opt
         stopwatch.count::<Vm>(|| false);
     }
     let stopwatch = stopwatch.filter(|stopwatch| stopwatch.is_timing());
-    let may_be_plain =
-        kind == Kind::Call && stopwatch.is_none() && !status.is_muffled() && !status.is_suspended();
+    let may_be_plain = kind == Kind::Call && !status.is_muffled() && !status.is_suspended();
     REGISTRY.enter(id, |lane| {
         match may_be_plain.then(|| PlainCall::new(env, event, lane)).flatten() {
-            Some(call) => call.record(env, lane),
+            // A timed call goes the same way as those that it stands for, or they would be overcharged.
+            Some(call) => {
+                call.record(env, lane);
+                if let Some(stopwatch) = stopwatch {
+                    let what = Counted::Function(call.function);
+                    stop_timing(stopwatch, what, lane.depth(call.tracee));
+                }
+            }
             None => trace_any(env, lane, (event, kind), status, stopwatch),
         }
     })
@@ -103,7 +109,7 @@ fn trace_any<'a>(
         take(env, lane, &mut seen, status.is_suspended());
     }
     if let Some(stopwatch) = stopwatch {
-        stop_timing(stopwatch, lane, &seen);
+        stop_timing_any(stopwatch, lane, &seen);
     }
 }
 
@@ -123,21 +129,26 @@ fn follow_frames(lane: &mut Lane<Vm>, seen: &Seen) {
     }
 }
 
-/// Before a traced tail call, the VM walks over all the return frames that lie on top of the stack.
-/// That is before any callback, so it cannot be timed. Once the guard has stopped a pile from
-/// growing, the calls that made it open no frame, and each of those is charged for the walk.
 #[cold]
-fn stop_timing(stopwatch: &Stopwatch, lane: &Lane<Vm>, seen: &Seen) {
+fn stop_timing_any(stopwatch: &Stopwatch, lane: &Lane<Vm>, seen: &Seen) {
     use Kind::*;
-    let depth = match seen.kind {
+    let frames = match seen.kind {
         Call if seen.bits & bits::FRAME == 0 => lane.depth(seen.tracee),
         _ => 0,
     };
-    let walk = if depth >= SMALLEST_PILE { WALK_PER_FRAME * depth } else { Duration::ZERO };
     let what = match (seen.kind, seen.function) {
         (Call | ReturnFrom | ExceptionFrom, Some(function)) => Counted::Function(function),
         (kind, _) => Counted::Tag(kind),
     };
+    stop_timing(stopwatch, what, frames);
+}
+
+/// Before a traced tail call, the VM walks over all the return frames that lie on top of the stack.
+/// That is before any callback, so it cannot be timed. Once the guard has stopped a pile from
+/// growing, the calls that made it open no frame, and each of those is charged for the walk.
+#[cold]
+fn stop_timing(stopwatch: &Stopwatch, what: Counted, frames: u32) {
+    let walk = if frames >= SMALLEST_PILE { WALK_PER_FRAME * frames } else { Duration::ZERO };
     stopwatch.stop::<Vm>(what, walk);
 }
 
