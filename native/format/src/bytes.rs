@@ -11,9 +11,10 @@ pub fn ensure(holds: bool) -> Result<()> {
     if holds { Ok(()) } else { Err(Malformed) }
 }
 
-#[inline(always)]
-pub fn put_varint(out: &mut Vec<u8>, value: u64) {
-    if value < 0x80 { out.push(value as u8) } else { put_tagged(out, None, value) }
+/// Seven bits in each byte, the lowest first. All but the last byte have their top bit set.
+pub fn varint(value: u64) -> impl Iterator<Item = u8> {
+    let rests = std::iter::successors(Some(value), |&rest| (rest >= 0x80).then_some(rest >> 7));
+    rests.map(|rest| if rest >= 0x80 { rest as u8 | 0x80 } else { rest as u8 })
 }
 
 /// A byte, if any, and a varint, as a little-endian word and the count of its bytes. Most fit in one.
@@ -29,31 +30,6 @@ pub fn short_tagged(tag: Option<u8>, value: u64) -> Option<(u32, usize)> {
     };
     let digits = digits as u32;
     Some(tag.map_or((digits, count), |tag| (digits << 8 | u32::from(tag), count + 1)))
-}
-
-/// A byte, if any, and a varint. A short one is one store of a word, of which the rest is taken back.
-#[inline(always)]
-pub fn put_tagged(out: &mut Vec<u8>, tag: Option<u8>, value: u64) {
-    let Some((word, count)) = short_tagged(tag, value) else { return put_long(out, tag, value) };
-    let length = out.len() + count;
-    out.extend_from_slice(&word.to_le_bytes());
-    out.truncate(length);
-}
-
-#[inline(never)]
-fn put_long(out: &mut Vec<u8>, tag: Option<u8>, mut value: u64) {
-    out.extend(tag);
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline]
-pub fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_varint(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
 }
 
 /// The bytes that are still to be read.

@@ -1,8 +1,8 @@
 //! Writes many small terms quickly.
 //!
-//! Appending to the block loads and stores its length for every byte, and that is most of what a
-//! small term costs. So these go to a short draft, at a place that the caller keeps in a register,
-//! and reach the block some hundreds of bytes at a time.
+//! Appending to the block loads and stores its size for every term, and that is most of what a small
+//! one costs. So these are drafted beyond the block's end, at a place that the caller keeps in a
+//! register, and the block takes them in all at once.
 
 use super::BlockWriter;
 use crate::bytes::short_tagged;
@@ -10,28 +10,19 @@ use crate::code::Code;
 use crate::external::REFERENCE;
 use crate::wire::tag;
 
-pub(super) const DRAFT_BYTES: usize = 512;
-/// Up to this size, it is quicker to copy all of these bytes and take the rest back.
-const SHORT_DRAFT: usize = 48;
 /// A longer binary goes straight to the block.
 const SHORT_BINARY: usize = 64;
 
-/// The place in the draft, and the room that its holder has left. Nothing else may be written to
+/// The end of the draft, and the size that its holder may take the block to. Nothing else may be written to
 /// the block until [`BlockWriter::commit`] has taken the draft.
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Pen {
-    at: usize,
+    at: u32,
     limit: isize,
 }
 
 impl Pen {
-    /// At the start of an empty draft, with so many bytes left.
-    #[inline(always)]
-    pub fn new(left: isize) -> Self {
-        Pen { at: 0, limit: left }
-    }
-
     /// The bytes that are left. It is the holder who keeps to that, and it can be below zero.
     #[inline(always)]
     pub fn left(self) -> isize {
@@ -43,34 +34,41 @@ impl Pen {
     pub fn less(self, bytes: isize) -> Self {
         Pen { limit: self.limit - bytes, ..self }
     }
+
+    #[inline(always)]
+    fn after(self, bytes: usize) -> Self {
+        Pen { at: self.at + bytes as u32, ..self }
+    }
 }
 
 impl BlockWriter {
-    /// Moves the draft to the block, and gives a pen for an empty one.
+    /// Begins a draft, which may take the block up to the size `limit`.
     #[inline(always)]
-    pub fn commit(&mut self, pen: Pen) -> Pen {
-        if pen.at <= SHORT_DRAFT {
-            let size = self.size() + pen.at;
-            self.bytes.extend_from_slice(&self.draft[..SHORT_DRAFT]);
-            self.bytes.truncate(size);
-        } else {
-            self.bytes.extend_from_slice(&self.draft[..pen.at]);
-        }
-        Pen::new(pen.left())
+    pub fn pen(&self, limit: isize) -> Pen {
+        Pen { at: self.size() as u32, limit }
+    }
+
+    /// Takes the draft into the block, and gives the limit that the pen has by now.
+    #[inline(always)]
+    pub fn commit(&mut self, pen: Pen) -> isize {
+        self.bytes.set_size(pen.at as usize);
+        pen.limit
     }
 
     /// Drafts a term, or its beginning.
     #[inline(always)]
     pub fn draft(&mut self, pen: Pen, code: Code) -> Pen {
         let Some(number) = code.number else {
-            let Some([first]) = self.room(pen) else { return self.append_byte(pen, code.tag) };
+            let Some([first]) = self.bytes.room(pen.at) else {
+                return self.append_byte(pen, code.tag);
+            };
             *first = code.tag;
-            return Pen { at: pen.at + 1, ..pen };
+            return pen.after(1);
         };
-        match (short_tagged(Some(code.tag), number), self.room(pen)) {
+        match (short_tagged(Some(code.tag), number), self.bytes.room(pen.at)) {
             (Some((bytes, count)), Some(room)) => {
                 *room = bytes.to_le_bytes();
-                Pen { at: pen.at + count, ..pen }
+                pen.after(count)
             }
             _ => self.append_tagged(pen, code.tag, number),
         }
@@ -80,7 +78,7 @@ impl BlockWriter {
 
     #[cold]
     fn append_byte(&mut self, pen: Pen, tag: u8) -> Pen {
-        self.append(pen, |block| block.bytes.push(tag))
+        self.append(pen, |block| block.bytes.push([tag]))
     }
 
     #[inline(never)]
@@ -91,28 +89,28 @@ impl BlockWriter {
     /// Drafts a float.
     #[inline(always)]
     pub fn draft_float(&mut self, pen: Pen, value: f64) -> Pen {
-        let Some([first, rest @ ..]) = self.room::<9>(pen) else {
+        let Some([first, rest @ ..]) = self.bytes.room::<9>(pen.at) else {
             return self.append(pen, move |block| block.float(value));
         };
         (*first, *rest) = (tag::FLOAT, value.to_le_bytes());
-        Pen { at: pen.at + 9, ..pen }
+        pen.after(9)
     }
 
     /// Drafts a whole binary.
     #[inline(always)]
     pub fn draft_binary(&mut self, pen: Pen, bytes: &[u8]) -> Pen {
-        match self.room::<{ 2 + SHORT_BINARY }>(pen) {
+        match self.bytes.room::<{ 2 + SHORT_BINARY }>(pen.at) {
             Some([first, size, rest @ ..]) if bytes.len() <= SHORT_BINARY => {
                 (*first, *size) = (tag::BINARY, bytes.len() as u8);
                 copy_short(bytes, rest);
-                Pen { at: pen.at + 2 + bytes.len(), ..pen }
+                pen.after(2 + bytes.len())
             }
             _ => self.append(pen, move |block| block.binary(bytes, bytes.len())),
         }
     }
 
     /// Drafts a reference, as [`Self::external`] would have it. `node` is the external format of its
-    /// node's name. `None` if that is too long for the room that the draft or the pen has left.
+    /// node's name. `None` if the block or the pen has no room for it at hand.
     #[inline(always)]
     pub fn draft_reference(
         &mut self,
@@ -125,28 +123,24 @@ impl BlockWriter {
         if node.len() > SHORT_BINARY || numbers.len() > 5 || size as isize > pen.left() {
             return None;
         }
-        let (head, rest) = self.room::<{ 5 + SHORT_BINARY + 24 }>(pen)?.split_at_mut(5);
+        let (head, rest) = self.bytes.room::<{ 5 + SHORT_BINARY + 24 }>(pen.at)?.split_at_mut(5);
         head.copy_from_slice(&[tag::EXTERNAL, size as u8, REFERENCE, 0, numbers.len() as u8]);
         copy_short(node, rest.first_chunk_mut()?);
-        let (places, _) = rest[node.len()..].as_chunks_mut();
-        for (place, number) in places.iter_mut().zip([creation].iter().chain(numbers)) {
+        let (first, places) = rest[node.len()..].as_chunks_mut().0.split_first_mut()?;
+        *first = creation.to_be_bytes();
+        for (place, number) in places[..5].iter_mut().zip(numbers) {
             *place = number.to_be_bytes();
         }
-        Some(Pen { at: pen.at + 2 + size, ..pen })
-    }
-
-    #[inline(always)]
-    fn room<const BYTES: usize>(&mut self, pen: Pen) -> Option<&mut [u8; BYTES]> {
-        (pen.at <= DRAFT_BYTES - BYTES).then(|| self.draft[pen.at..].first_chunk_mut())?
+        Some(pen.after(2 + size))
     }
 
     /// Commits the draft, and has `write` go on in the block at the pen's expense.
     #[cold]
     #[inline(never)]
     pub fn append(&mut self, pen: Pen, write: impl FnOnce(&mut Self)) -> Pen {
-        let (pen, before) = (self.commit(pen), self.size());
+        let limit = self.commit(pen);
         write(self);
-        pen.less((self.size() - before) as isize)
+        self.pen(limit)
     }
 }
 
@@ -182,10 +176,10 @@ mod tests {
     }
 
     #[test]
-    fn drafting_gives_the_bytes_of_appending_wherever_the_draft_fills_up() {
+    fn drafting_gives_the_bytes_of_appending_wherever_the_touched_memory_ends() {
         let text = Vec::from_iter(1..=100);
         for lead in 0..80 {
-            let (mut drafted, mut appended, mut pen) = (block(), block(), Pen::new(1000));
+            let (mut drafted, mut appended, mut pen) = (block(), block(), block().pen(1000));
             for _ in 0..lead {
                 pen = drafted.draft(pen, Code::NIL);
                 appended.put(Code::NIL);
@@ -199,13 +193,15 @@ mod tests {
                 appended.binary(&text[..size], size);
                 appended.float(size as f64);
             }
-            pen = drafted.commit(pen).less(-10_000);
+            // A reference is drafted only where the memory is touched and the pen has enough left.
+            pen = drafted.append(pen, |block| block.bytes.extend(&[])).less(-10_000);
             let (node, numbers) = (&text[..lead.min(SHORT_BINARY)], [7, u32::MAX, 9, 0, 1 << 20]);
             pen = drafted.draft_reference(pen, node, 5, &numbers).unwrap().less(10_000);
             let mut reference = Vec::new();
             write_id(IdKind::Reference, |out| out.extend(node), 5, &numbers, &mut reference);
             appended.external(&reference);
-            assert_eq!(drafted.commit(pen).left(), 1000 - appended.size() as isize);
+            assert_eq!(pen.left(), 1000 - appended.size() as isize);
+            drafted.commit(pen);
             assert_eq!(drafted.fragment(), appended.fragment());
         }
     }

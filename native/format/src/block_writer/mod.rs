@@ -5,17 +5,19 @@
 
 mod draft;
 mod early;
+mod output;
 mod terms;
 
 use std::collections::TryReserveError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::bytes::{put_sized, put_tagged, put_varint};
+use crate::bytes::varint;
 use crate::kinds::{Kind, RecordKind};
 use crate::wire::{field, head, symbol};
 
 pub use draft::Pen;
 use early::EarlyWords;
+use output::Output;
 
 /// An atom, local pid or local port, as the VM holds it. Never zero.
 pub type Word = u64;
@@ -72,6 +74,7 @@ impl Shape {
     pub fn memory(self) -> usize {
         size_of::<BlockWriter>()
             + self.byte_room()
+            + output::MAX_ROOM
             + self.symbol_room() * size_of::<Entry>()
             + self.buckets() * size_of::<Bucket>()
     }
@@ -111,7 +114,7 @@ type Bucket = [u32; 2];
 
 /// A block being filled.
 pub struct BlockWriter {
-    bytes: Vec<u8>,
+    bytes: Output,
     symbols: Vec<Entry>,
     buckets: Vec<Bucket>,
     early: EarlyWords,
@@ -125,7 +128,6 @@ pub struct BlockWriter {
     length_bytes: usize,
     stream: u32,
     sequence: u64,
-    draft: [u8; draft::DRAFT_BYTES],
 }
 
 impl BlockWriter {
@@ -136,7 +138,7 @@ impl BlockWriter {
             items.try_reserve_exact(count).map(|()| items)
         }
         Ok(BlockWriter {
-            bytes: reserved(shape.byte_room())?,
+            bytes: Output::new(shape.byte_room())?,
             symbols: reserved(shape.symbol_room())?,
             buckets: reserved(shape.buckets())?,
             early: EarlyWords::new(),
@@ -148,7 +150,6 @@ impl BlockWriter {
             length_bytes: 1,
             stream: 0,
             sequence: 0,
-            draft: [0; draft::DRAFT_BYTES],
         })
     }
 
@@ -163,7 +164,7 @@ impl BlockWriter {
     /// Whether the block has reached its size. Until then the biggest event still fits.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= self.shape.bytes || self.symbols.len() >= self.shape.symbols()
+        self.bytes.size() >= self.shape.bytes || self.symbols.len() >= self.shape.symbols()
     }
 
     /// From this symbol on, there is room only for those of the open event's outline.
@@ -181,13 +182,13 @@ impl BlockWriter {
     /// The bytes of events so far.
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.bytes.size()
     }
 
     /// All that was written since `start`, for a block that is used to encode one term.
     #[inline]
     pub fn fragment(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.written()
     }
 
     /// The times of the first and the last event.
@@ -277,25 +278,25 @@ impl BlockWriter {
         let time = time.max(self.last_time);
         let elapsed = time.abs_diff(std::mem::replace(&mut self.last_time, time));
         if tracee == self.tracee {
-            put_tagged(&mut self.bytes, Some(first), elapsed);
+            self.bytes.tagged(Some(first), elapsed);
         } else {
             self.change_tracee(first, tracee);
-            put_varint(&mut self.bytes, elapsed);
+            self.bytes.varint(elapsed);
         }
     }
 
     fn change_tracee(&mut self, first: u8, tracee: Word) {
         self.tracee = tracee;
-        self.bytes.push(first | head::NEW_TRACEE);
+        self.bytes.push([first | head::NEW_TRACEE]);
         let number = if tracee == 0 { 0 } else { self.word_symbol(tracee) + 1 };
-        put_varint(&mut self.bytes, number.into());
+        self.bytes.varint(number.into());
     }
 
     /// A whole event that holds only a function's name.
     #[inline(always)]
     pub fn short(&mut self, kind: Kind, tracee: Word, time: i64, function: u32) {
         self.head(kind as u8 | head::SHORT, tracee, time);
-        put_varint(&mut self.bytes, function.into());
+        self.bytes.varint(function.into());
     }
 
     /// Opens a long event. Its terms follow, then [`Self::finish`].
@@ -308,11 +309,10 @@ impl BlockWriter {
             | (u8::from(fields.returns) * field::RETURNS)
             | (u8::from(fields.dirty_io) * field::DIRTY_IO)
             | (u8::from(fields.caller.is_some()) * field::CALLER);
-        self.body = self.bytes.len() + self.length_bytes;
-        self.bytes.extend_from_slice(&[0, flags, flags]);
-        self.bytes.truncate(self.body + 1);
+        self.body = self.bytes.size() + self.length_bytes;
+        self.bytes.push_first([0, flags, flags], self.length_bytes + 1);
         if let Some(caller) = fields.caller {
-            put_varint(&mut self.bytes, caller.map_or(0, |index| u64::from(index) + 1));
+            self.bytes.varint(caller.map_or(0, |index| u64::from(index) + 1));
         }
     }
 
@@ -321,12 +321,13 @@ impl BlockWriter {
     #[inline(always)]
     pub fn finish(&mut self) {
         let (body, room) = (self.body, self.length_bytes);
-        let length = self.bytes.len() - body;
+        let bytes = self.bytes.written_mut();
+        let length = bytes.len() - body;
         if room == 2 {
-            self.bytes[body - 2] = length as u8 | 0x80;
+            bytes[body - 2] = length as u8 | 0x80;
         }
         let last = length >> (7 * (room - 1));
-        self.bytes[body - 1] = last as u8;
+        bytes[body - 1] = last as u8;
         if last >= 0x80 {
             self.lengthen(last >> 7);
         }
@@ -336,24 +337,24 @@ impl BlockWriter {
     /// Goes on with the varint that stands before the open event's body.
     #[inline(never)]
     fn lengthen(&mut self, rest: usize) {
-        let end = self.bytes.len();
-        self.bytes[self.body - 1] |= 0x80;
-        put_varint(&mut self.bytes, rest as u64);
-        let more = self.bytes.len() - end;
-        self.bytes[self.body..].rotate_right(more);
+        let end = self.bytes.size();
+        self.bytes.written_mut()[self.body - 1] |= 0x80;
+        self.bytes.varint(rest as u64);
+        let more = self.bytes.size() - end;
+        self.bytes.written_mut()[self.body..].rotate_right(more);
     }
 
     /// Where the writer is now.
     #[inline]
     pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint(self.bytes.len(), self.symbols.len())
+        Checkpoint(self.bytes.size(), self.symbols.len())
     }
 
     /// Takes back the terms written since the checkpoint.
     #[inline]
     pub fn rewind(&mut self, checkpoint: Checkpoint) {
         self.early.truncate(checkpoint.1, self.symbols.len());
-        self.bytes.truncate(checkpoint.0);
+        self.bytes.set_size(checkpoint.0);
         self.symbols.truncate(checkpoint.1);
     }
 
@@ -388,7 +389,7 @@ impl BlockWriter {
         out.extend_from_slice(&self.sequence.to_le_bytes());
         out.extend_from_slice(&self.first_time.to_le_bytes());
         out.extend_from_slice(&self.last_time.to_le_bytes());
-        put_varint(out, self.symbols.len() as u64);
+        out.extend(varint(self.symbols.len() as u64));
         let mut definition = Vec::new();
         for entry in &self.symbols {
             definition.clear();
@@ -398,8 +399,9 @@ impl BlockWriter {
                 definition.push(entry.arity as u8);
             }
             out.push(if entry.name == 0 { symbol::TERM } else { symbol::FUNCTION });
-            put_sized(out, &definition);
+            out.extend(varint(definition.len() as u64));
+            out.extend_from_slice(&definition);
         }
-        out.extend_from_slice(&self.bytes);
+        out.extend_from_slice(self.bytes.written());
     }
 }

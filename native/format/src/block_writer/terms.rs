@@ -1,7 +1,6 @@
 //! The terms of a long event. A container's elements follow it.
 
 use super::{BlockWriter, Word};
-use crate::bytes::{put_sized, put_tagged};
 use crate::code::Code;
 use crate::term::CutKind;
 use crate::wire::tag;
@@ -11,8 +10,8 @@ impl BlockWriter {
     #[inline(always)]
     pub fn put(&mut self, code: Code) {
         match code.number {
-            Some(number) => put_tagged(&mut self.bytes, Some(code.tag), number),
-            None => self.bytes.push(code.tag),
+            Some(number) => self.bytes.tagged(Some(code.tag), number),
+            None => self.bytes.push([code.tag]),
         }
     }
 
@@ -70,35 +69,35 @@ impl BlockWriter {
     pub fn float(&mut self, value: f64) {
         let mut bytes = [tag::FLOAT; 9];
         bytes[1..].copy_from_slice(&value.to_le_bytes());
-        self.bytes.extend_from_slice(&bytes);
+        self.bytes.push(bytes);
     }
 
     /// The first bytes, or all, of a binary of `size` bytes.
     pub fn binary(&mut self, prefix: &[u8], size: usize) {
         if prefix.len() == size {
-            self.bytes.push(tag::BINARY);
+            self.bytes.push([tag::BINARY]);
         } else {
             self.put(Code::tagged(tag::BINARY_PREFIX, size as u64));
         }
-        put_sized(&mut self.bytes, prefix);
+        self.bytes.sized(prefix);
     }
 
     /// A term that [`crate::external::parse`] takes.
     pub fn external(&mut self, bytes: &[u8]) {
-        self.bytes.push(tag::EXTERNAL);
-        put_sized(&mut self.bytes, bytes);
+        self.bytes.push([tag::EXTERNAL]);
+        self.bytes.sized(bytes);
     }
 
     /// An atom by its text.
     pub fn atom(&mut self, name: &str) {
-        self.bytes.push(tag::ATOM);
-        put_sized(&mut self.bytes, name.as_bytes());
+        self.bytes.push([tag::ATOM]);
+        self.bytes.sized(name.as_bytes());
     }
 
     /// A term that is left out whole.
     #[inline]
     pub fn cut(&mut self, kind: CutKind, name: &[u8]) {
-        self.bytes.extend_from_slice(&[tag::CUT, kind as u8]);
-        put_sized(&mut self.bytes, name);
+        self.bytes.push([tag::CUT, kind as u8]);
+        self.bytes.sized(name);
     }
 }

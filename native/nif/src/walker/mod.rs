@@ -127,7 +127,9 @@ impl<'a, 'b> Walker<'a, 'b> {
     #[inline(always)]
     pub fn name(&mut self, name: Atom) {
         let budget = self.left();
-        Term::from(name).atom().inspect(|&word| self.block.word(word));
+        if let Some(word) = Term::from(name).atom() {
+            self.block.word(word);
+        }
         self.set_left(budget);
     }
 
@@ -169,22 +171,16 @@ impl<'a, 'b> Walker<'a, 'b> {
     /// Gives `write` a pen with what is left of the budget.
     #[inline(always)]
     fn drafting(&mut self, write: impl FnOnce(&mut Self, Pen) -> Pen) {
-        let pen = write(self, Pen::new(self.left()));
-        self.put_down(pen);
+        let pen = write(self, self.block.pen(self.limit));
+        self.limit = self.block.commit(pen);
     }
 
     /// The reverse: lets `write` go on in the block, and then takes up a new pen.
     #[inline(never)]
     fn appending(&mut self, pen: Pen, write: impl FnOnce(&mut Self)) -> Pen {
-        self.put_down(pen);
+        self.limit = self.block.commit(pen);
         write(self);
-        Pen::new(self.left())
-    }
-
-    #[inline(always)]
-    fn put_down(&mut self, pen: Pen) {
-        let left = self.block.commit(pen).left();
-        self.set_left(left);
+        self.block.pen(self.limit)
     }
 
     #[inline(always)]
