@@ -71,7 +71,18 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
 // These are `extern "C"` so that the entries can jump to them, knowing that they do not unwind.
 
 #[inline(never)]
-extern "C" fn ask_recorder(state: i64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
+extern "C" fn ask_recorder(state: i64, arguments: &[Term; 3]) -> ErlNifTerm {
+    // A negated id names no recorder, so the entry function's callbacks go the long way.
+    if dirty::has_nothing_to_note()
+        && arguments[2].tracee().is_some_and(|tracee| REGISTRY.wants_untimed(state as u64, tracee))
+    {
+        return prepared(&TRACE);
+    }
+    ask_recorder_closely(state, arguments)
+}
+
+#[inline(never)]
+extern "C" fn ask_recorder_closely(state: i64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
     answer(tag, tracee, || {
         dirty::note(tag);
         let answer = match state {
@@ -130,17 +141,17 @@ extern "C" fn to_entry<'a>(env: Env<'a>, id: u64, arguments: &[Term<'a>; 5]) -> 
 
 #[inline(never)]
 extern "C" fn to_receiver<'a>(env: Env<'a>, arguments: &[Term<'a>; 5]) -> ErlNifTerm {
-    take(arguments, |state, event| forward::trace(env, state, event))
+    take(arguments, |state, event| forward::trace(env, state, *event))
 }
 
 #[inline(always)]
 fn take<'a>(
     arguments: &[Term<'a>; 5],
-    handle: impl FnOnce(Term<'a>, Event<'a>) -> Option<()>,
+    handle: impl FnOnce(Term<'a>, &Event<'a>) -> Option<()>,
 ) -> ErlNifTerm {
     let &[tag, state, tracee, message, options] = arguments;
     // A panic costs this one event.
     let _ =
-        catch_unwind(AssertUnwindSafe(|| handle(state, Event { tag, tracee, message, options })));
+        catch_unwind(AssertUnwindSafe(|| handle(state, &Event { tag, tracee, message, options })));
     prepared(&OK)
 }

@@ -3,6 +3,7 @@
 //! The VM frees its `seq_trace` tracer without waiting for dirty schedulers. If one of them is between
 //! reading that tracer and using it, the VM crashes. So the tracer is taken away only while they are quiet.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +17,8 @@ const QUIET_NANOSECONDS: u64 = 200_000_000;
 /// The monotonic time from which they count as quiet.
 static QUIET_FROM: AtomicU64 = AtomicU64::new(0);
 
+thread_local!(static IS_NORMAL: Cell<bool> = const { Cell::new(false) });
+
 fn now() -> u64 {
     read_clock(libc::CLOCK_MONOTONIC).unwrap_or(0)
 }
@@ -23,9 +26,16 @@ fn now() -> u64 {
 /// Takes the tag of a call of `enabled`. For `seq_trace`, the VM asks for the tracer's status first.
 #[inline]
 pub fn note(tag: Term) {
-    if tag.is(atoms::trace_status()) && !is_normal_scheduler() {
+    IS_NORMAL.set(is_normal_scheduler());
+    if !IS_NORMAL.get() && tag.is(atoms::trace_status()) {
         QUIET_FROM.store(now() + QUIET_NANOSECONDS, Relaxed);
     }
+}
+
+/// Whether [`note`] has found this thread to be a normal scheduler, and so need not be called.
+#[inline(always)]
+pub fn has_nothing_to_note() -> bool {
+    IS_NORMAL.get()
 }
 
 pub fn is_quiet() -> bool {

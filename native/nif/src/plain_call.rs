@@ -28,7 +28,7 @@ enum Content<'a> {
 impl<'a> PlainCall<'a> {
     /// `event` is a call. `None` if there is more to do for it.
     #[inline(always)]
-    pub fn new(env: Env<'a>, event: Event<'a>, lane: &Lane<Vm>) -> Option<Self> {
+    pub fn new(env: Env<'a>, event: &Event<'a>, lane: &Lane<Vm>) -> Option<Self> {
         if !lane.writes_all_calls() {
             return None;
         }

@@ -39,13 +39,18 @@ pub fn learn_tags(env: rustler::Env) -> Option<()> {
 
 #[inline(always)]
 pub fn kind_of(tag: Term) -> Kind {
-    let is_tag = |known: &AtomicU64| tag.atom() == Some(known.load(Relaxed));
+    let is_tag = |known: &AtomicU64| tag.is_word(known.load(Relaxed));
     TAGS.iter().position(is_tag).map_or(Kind::Other, |index| Kind::ALL[index])
 }
 
 #[inline(always)]
+fn is_call(tag: Term) -> bool {
+    tag.is_word(TAGS[Kind::Call as usize].load(Relaxed))
+}
+
+#[inline(always)]
 pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
-    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1), || kind_of(tag) == Kind::Call) {
+    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1), || is_call(tag)) {
         Some(true) => Answer::Trace,
         Some(false) => Answer::Discard,
         None => Answer::Gone,
@@ -53,51 +58,49 @@ pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
 }
 
 #[inline(always)]
-pub fn trace<'a>(env: Env<'a>, id: u64, event: Event<'a>, status: Status) -> Option<()> {
-    let (kind, stopwatch) = (kind_of(event.tag), REGISTRY.stopwatch(id, status));
-    // The VM does not ask `enabled` before these.
-    if let Some(stopwatch) = stopwatch
-        && matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom | Kind::ReturnTo)
-    {
-        stopwatch.count::<Vm>(|| false);
-    }
-    let stopwatch = stopwatch.filter(|stopwatch| stopwatch.is_timing());
-    let may_be_plain = kind == Kind::Call && !status.is_muffled() && !status.is_suspended();
-    REGISTRY.enter(id, |lane| {
-        match may_be_plain.then(|| PlainCall::new(env, event, lane)).flatten() {
-            // A timed call goes the same way as those that it stands for, or they would be overcharged.
-            Some(call) => {
-                call.record(env, lane);
-                if let Some(stopwatch) = stopwatch {
-                    let what = Counted::Function(call.function);
-                    stop_timing(stopwatch, what, lane.depth(call.tracee));
-                }
-            }
-            None => trace_any(env, lane, (event, kind), status, stopwatch),
+pub fn trace<'a>(env: Env<'a>, id: u64, event: &Event<'a>, status: Status) -> Option<()> {
+    let may_be_plain = is_call(event.tag) && !status.is_muffled() && !status.is_suspended();
+    REGISTRY.enter_metered(id, status, |lane, stopwatch| {
+        let call = if may_be_plain { PlainCall::new(env, event, lane) } else { None };
+        let Some(call) = call else { return trace_any(env, lane, event, status, stopwatch) };
+        call.record(env, lane);
+        // A timed call goes the same way as those that it stands for, or they would be overcharged.
+        if let Some(stopwatch) = stopwatch.filter(|stopwatch| stopwatch.is_timing()) {
+            stop_timing(stopwatch, Counted::Function(call.function), lane.depth(call.tracee));
         }
     })
 }
 
 /// The same for an event of the entry function, whose end is the end of a request.
 #[cold]
-pub fn trace_entry<'a>(env: Env<'a>, id: u64, event: Event<'a>) -> Option<()> {
-    trace(env, id, event, REGISTRY.status(id)?);
+pub fn trace_entry<'a>(env: Env<'a>, id: u64, event: &Event<'a>) -> Option<()> {
+    let status = REGISTRY.status(id)?;
+    REGISTRY.enter_metered(id, status, |lane, stopwatch| {
+        trace_any(env, lane, event, status, stopwatch)
+    });
     let kind = Some(kind_of(event.tag))
         .filter(|kind| matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom))?;
     let process = event.tracee.tracee()?;
     REGISTRY.enter(id, |lane| following::finish(lane, process, kind))
 }
 
-/// `stopwatch` is there if this event is being timed.
+/// `stopwatch` is there if the trace has a budget.
 #[inline(never)]
 fn trace_any<'a>(
     env: Env<'a>,
     lane: &mut Lane<Vm>,
-    (event, kind): (Event<'a>, Kind),
+    event: &Event<'a>,
     status: Status,
     stopwatch: Option<&Stopwatch>,
 ) {
-    let mut seen = Seen::new(env, event, kind, lane.host());
+    let kind = kind_of(event.tag);
+    // The VM does not ask `enabled` before these.
+    if let Some(stopwatch) = stopwatch
+        && matches!(kind, Kind::ReturnFrom | Kind::ExceptionFrom | Kind::ReturnTo)
+    {
+        stopwatch.count::<Vm>(|| false);
+    }
+    let mut seen = Seen::new(env, *event, kind, lane.host());
     if status.is_muffled() {
         follow_frames(lane, &seen);
     } else if !is_about_own_process(&seen, status)
@@ -108,7 +111,7 @@ fn trace_any<'a>(
         }
         take(env, lane, &mut seen, status.is_suspended());
     }
-    if let Some(stopwatch) = stopwatch {
+    if let Some(stopwatch) = stopwatch.filter(|stopwatch| stopwatch.is_timing()) {
         stop_timing_any(stopwatch, lane, &seen);
     }
 }

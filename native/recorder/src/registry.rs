@@ -23,13 +23,16 @@ const SPARE_LANES: usize = 8;
 /// With more return frames than this on the node, no function may go on piling them up.
 const MAX_FRAMES: u64 = 250_000;
 
+const UNNUMBERED: usize = usize::MAX;
+
+thread_local!(static NUMBER: Cell<usize> = const { Cell::new(UNNUMBERED) });
+
 /// Numbers threads from zero, in order of their first event.
 #[inline(always)]
 fn thread_number() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: Cell<usize> = const { Cell::new(usize::MAX) });
     NUMBER.with(|number| {
-        if number.get() == usize::MAX {
+        if number.get() == UNNUMBERED {
             number.set(THREADS.fetch_add(1, Relaxed));
         }
         number.get()
@@ -121,17 +124,28 @@ impl<H: Host> Registry<H> {
         self.slot(id).status.runs_without(id, special)
     }
 
+    /// A short way for the commonest case of [`Self::wants`]: the recorder has a budget, the tracee is
+    /// not hidden, and the callback is only counted. If this gives false, it has counted nothing.
+    #[inline(always)]
+    pub fn wants_untimed(&self, id: u64, tracee: Word) -> bool {
+        let (thread, index) = (NUMBER.get(), id as usize % SLOTS);
+        self.slots[index].status.runs_with(id, Status::METERED)
+            && !self.ours.contains(tracee)
+            && !self.hidden[index].contains(tracee)
+            && self.meters[index].own_of_thread(thread).is_some_and(Stopwatch::count_untimed)
+    }
+
     /// Whether recorder `id` looks at events at all.
     #[inline(always)]
     pub fn is_looking(&self, id: u64) -> bool {
         self.slot(id).status.runs_without(id, Status::NULL)
     }
 
-    /// The calling thread's stopwatch, if recorder `id` has a budget.
+    /// A thread's stopwatch, if recorder `id` has a budget.
     #[inline(always)]
-    pub fn stopwatch(&self, id: u64, status: Status) -> Option<&Stopwatch> {
+    fn stopwatch(&self, id: u64, status: Status, thread: usize) -> Option<&Stopwatch> {
         let meter = Some(&self.meters[id as usize % SLOTS]).filter(|_| status.has(Status::METERED));
-        meter?.of_thread(thread_number())
+        meter?.of_thread(thread)
     }
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
@@ -147,7 +161,7 @@ impl<H: Host> Registry<H> {
             return Some(false);
         }
         let is_open = !status.is_suspended() || status.has(Status::HAS_TRIGGERS);
-        match self.stopwatch(id, status) {
+        match self.stopwatch(id, status, thread_number()) {
             Some(stopwatch) => {
                 stopwatch.count::<H>(is_call);
                 Some(true)
@@ -180,6 +194,19 @@ impl<H: Host> Registry<H> {
     #[inline(always)]
     pub fn enter<T>(&self, id: u64, work: impl FnOnce(&mut Lane<H>) -> T) -> Option<T> {
         self.slot(id).enter(id, thread_number(), work)
+    }
+
+    /// The same, with the calling thread's stopwatch if the recorder has a budget.
+    #[inline(always)]
+    pub fn enter_metered<T>(
+        &self,
+        id: u64,
+        status: Status,
+        work: impl FnOnce(&mut Lane<H>, Option<&Stopwatch>) -> T,
+    ) -> Option<T> {
+        let thread = thread_number();
+        let stopwatch = self.stopwatch(id, status, thread);
+        self.slot(id).enter(id, thread, |lane| work(lane, stopwatch))
     }
 
     /// The ids of the recorders that take events. With none ever started, this is one load.

@@ -89,6 +89,13 @@ impl StatusWord {
         self.0.load(Acquire) & (!0 << 8 | Status::RUNNING | flags) == id << 8 | Status::RUNNING
     }
 
+    /// The same for one that has all of these flags.
+    #[inline(always)]
+    pub fn runs_with(&self, id: u64, flags: u64) -> bool {
+        let wanted = Status::RUNNING | flags;
+        self.0.load(Acquire) & (!0 << 8 | wanted) == id << 8 | wanted
+    }
+
     /// The id of the recorder that takes events, if there is one.
     pub fn running(&self) -> Option<u64> {
         Some(self.0.load(Acquire) >> 8).filter(|&id| id != 0)

@@ -4,7 +4,7 @@ pub use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use try_lock::{Locked, TryLock};
+pub use try_lock::TryLock;
 
 /// Lets the holder of a lock get on, after so many attempts at it.
 pub fn pause(attempts: u32) {

@@ -11,7 +11,6 @@ mod slot;
 mod status;
 
 mod sync {
-    pub use loom::sync::MutexGuard as Locked;
     pub use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
     pub struct TryLock<T>(loom::sync::Mutex<T>);
@@ -21,7 +20,7 @@ mod sync {
             TryLock(loom::sync::Mutex::new(value))
         }
 
-        pub fn try_lock(&self) -> Option<Locked<'_, T>> {
+        pub fn try_lock(&self) -> Option<loom::sync::MutexGuard<'_, T>> {
             self.0.try_lock().ok()
         }
     }

@@ -60,6 +60,11 @@ impl Term<'_> {
         self.atom().or(self.tracee())
     }
 
+    #[inline(always)]
+    pub fn is_word(self, word: Word) -> bool {
+        self.bits() == word
+    }
+
     /// The reverse of [`Self::word`]; `undefined` for zero.
     ///
     /// # Safety

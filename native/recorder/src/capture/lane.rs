@@ -43,6 +43,11 @@ pub enum Admission<'a, H> {
 /// Held by one thread at a time, for one event.
 pub struct Lane<H: 'static> {
     shared: Arc<Shared<H>>,
+    /// These three are copies from `shared`. Every event needs them, and each pointer that it has to
+    /// follow shows in its cost.
+    host: Arc<H>,
+    detail: Detail,
+    is_limited: bool,
     counters: Arc<Counters>,
     role: LaneRole,
     selection: Selection,
@@ -81,6 +86,9 @@ impl<H: Host> Lane<H> {
         start: i64,
     ) -> Self {
         Lane {
+            host: shared.host.clone(),
+            detail: shared.detail,
+            is_limited: shared.limits.is_some(),
             shared,
             counters,
             role,
@@ -112,13 +120,13 @@ impl<H: Host> Lane<H> {
     /// The VM's side of the trace.
     #[inline]
     pub fn host(&self) -> &H {
-        &self.shared.host
+        &self.host
     }
 
     /// For a trace that keeps statistics.
     #[inline]
     pub fn counting(&mut self) -> Option<(&mut Counting, &H)> {
-        Some((self.counting.as_deref_mut()?, &self.shared.host))
+        Some((self.counting.as_deref_mut()?, &self.host))
     }
 
     /// Counts one thing that did not fit its table.
@@ -129,7 +137,7 @@ impl<H: Host> Lane<H> {
     /// The time of an event that is happening now.
     #[inline(always)]
     pub fn now(&mut self, tracee: Word) -> i64 {
-        self.clock.read(&*self.shared.host, tracee)
+        self.clock.read(&*self.host, tracee)
     }
 
     /// Whether events have to go through [`Self::watch`].
@@ -143,7 +151,7 @@ impl<H: Host> Lane<H> {
     pub fn writes_all_calls(&self) -> bool {
         !self.is_watched
             && !self.selection.unrecorded.contains(Kind::Call)
-            && self.shared.detail != Detail::Count
+            && self.detail != Detail::Count
     }
 
     /// Whether the event is of no use: it is not recorded, and means nothing to any trigger.
@@ -165,7 +173,7 @@ impl<H: Host> Lane<H> {
 
     /// Counts the return frames of all processes, and forgets dead ones.
     pub(crate) fn count_frames(&self) -> OpenFrames {
-        self.shared.watch.count_frames(&*self.shared.host)
+        self.shared.watch.count_frames(&*self.host)
     }
 
     /// Says whether the node has too many return frames, so that small piles count as too big.
@@ -194,19 +202,15 @@ impl<H: Host> Lane<H> {
     /// Takes an event through the limits, and counts it as accepted or dropped.
     #[inline(always)]
     pub fn admit(&mut self, kind: Kind, time: i64) -> Option<Admission<'_, H>> {
-        let passed = if self.shared.limits.is_some() {
-            self.pass_limits(time)
-        } else {
-            self.make_room(time)
-        };
+        let passed = if self.is_limited { self.pass_limits(time) } else { self.make_room(time) };
         let block = self.block.as_mut().filter(|_| passed)?;
         count(&self.counters.accepted);
         block.events += 1;
         self.tags[kind as usize] += 1;
-        if self.shared.detail == Detail::Count {
+        if self.detail == Detail::Count {
             return Some(Admission::Count(&mut block.writer));
         }
-        Some(Admission::Write(&mut block.writer, &*self.shared.host))
+        Some(Admission::Write(&mut block.writer, &*self.host))
     }
 
     #[inline(never)]
@@ -293,7 +297,7 @@ impl<H: Host> Lane<H> {
         let Some(block) = self.make_room(time).then_some(self.block.as_mut()).flatten() else {
             return false;
         };
-        let is_written = block.writer.attempt(|writer| write(writer, &*self.shared.host));
+        let is_written = block.writer.attempt(|writer| write(writer, &*self.host));
         if !is_written {
             self.refuse(GapCause::InternalError, time);
         }
@@ -307,7 +311,7 @@ impl<H: Host> Lane<H> {
             && let role = (LaneRole::Writer { stream: RARE_STREAM })
             && let Some(block) = renew(&self.shared, &mut self.rare, role, time)
         {
-            block.writer.attempt(|writer| write(writer, &*self.shared.host));
+            block.writer.attempt(|writer| write(writer, &*self.host));
         }
     }
 

@@ -17,8 +17,10 @@ use crate::sync::TryLock;
 
 /// A busy thread times a callback about this often.
 const PERIOD: Duration = Duration::from_micros(500);
-/// A timed callback stands for at most twice this many.
-const MAX_MEAN_WEIGHT: u64 = 256;
+/// A timed callback stands for at most twice this many. Timing one takes a system call.
+const MAX_MEAN_WEIGHT: u64 = 2048;
+/// Dear callbacks can follow a burst of cheap ones. So after a reading, one of the next so many is timed.
+const MAX_WAIT_AFTER_READING: u64 = 256;
 /// In a span this long the OS may have run another thread, so the thread's CPU clock is read too.
 const LONG_SPAN: Duration = Duration::from_micros(20);
 /// An outlier counts for all that it stands for only if there was another within this time.
@@ -95,6 +97,17 @@ impl Stopwatch {
         if number >= self.next.load(Relaxed) {
             self.start(number, is_call(), H::thread_time);
         }
+    }
+
+    /// The same for one that is not to be timed. For any other it does nothing, and gives false.
+    #[inline(always)]
+    pub fn count_untimed(&self) -> bool {
+        let number = self.callbacks.load(Relaxed) + 1;
+        let is_untimed = number < self.next.load(Relaxed);
+        if is_untimed {
+            self.callbacks.store(number, Relaxed);
+        }
+        is_untimed
     }
 
     #[cold]
@@ -179,8 +192,13 @@ impl Meter {
 
     #[inline(always)]
     pub fn of_thread(&self, thread: usize) -> Option<&Stopwatch> {
-        let all = self.0.get()?;
-        all.get(thread).or(all.last())
+        self.own_of_thread(thread).or_else(|| self.0.get()?.last())
+    }
+
+    /// `None` for a thread that nobody expected, which has to share one.
+    #[inline(always)]
+    pub fn own_of_thread(&self, thread: usize) -> Option<&Stopwatch> {
+        self.0.get()?.get(thread)
     }
 
     /// What was measured since the last reading. A thread that is busy with its ledger just now
@@ -190,6 +208,7 @@ impl Meter {
         for stopwatch in self.0.get().into_iter().flatten() {
             let Some(mut ledger) = stopwatch.ledger.try_lock() else { continue };
             let callbacks = stopwatch.callbacks.load(Relaxed);
+            stopwatch.next.fetch_min(callbacks + MAX_WAIT_AFTER_READING, Relaxed);
             let earlier = std::mem::replace(&mut ledger.callbacks_read, callbacks);
             reading.callbacks += callbacks.saturating_sub(earlier);
             reading.refused_calls += std::mem::take(&mut ledger.refused_calls);
@@ -230,6 +249,19 @@ mod tests {
         let (slow, after) = (Duration::from_millis(4), Duration::from_secs);
         assert_eq!(charged(&[(after(0), slow), (after(3), slow)]), 2 * 4_500_000);
         assert_eq!(charged(&[(after(0), slow), (after(1), slow)]), 4_500_000 + 400_000_000);
+    }
+
+    #[test]
+    fn a_callback_is_timed_soon_after_a_reading_however_many_were_to_be_skipped() {
+        let meter = Meter::new();
+        meter.prepare(1);
+        let stopwatch = meter.of_thread(0).unwrap();
+        stopwatch.next.store(2 * MAX_MEAN_WEIGHT, Relaxed);
+        assert!((0..1000).all(|_| stopwatch.count_untimed()));
+        assert_eq!(meter.take_reading().callbacks, 1000);
+        let skipped = (0..).take_while(|_| stopwatch.count_untimed()).count() as u64;
+        assert_eq!(skipped, MAX_WAIT_AFTER_READING - 1);
+        assert_eq!(meter.take_reading().callbacks, skipped);
     }
 
     #[test]

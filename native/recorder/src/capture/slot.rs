@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
 use crate::status::StatusWord;
-use crate::sync::{AtomicBool, AtomicUsize, Locked, TryLock, pause};
+use crate::sync::{AtomicBool, AtomicUsize, TryLock, pause};
 
 /// On a cache line of its own.
 #[repr(align(128))]
@@ -89,13 +89,22 @@ impl<L> Slot<L> {
     pub fn enter<T>(&self, id: u64, thread: usize, work: impl FnOnce(&mut L) -> T) -> Option<T> {
         let writers = self.writers.load(Relaxed);
         let own = if thread < writers { thread } else { thread % writers.max(1) };
-        let mut place = self.lanes().get(own)?.lane.try_lock().or_else(|| self.take_other(own))?;
-        place.as_mut().filter(|(owner, _)| *owner == id).map(|(_, lane)| work(lane))
+        let (lanes, mut index, mut attempts) = (self.lanes(), own, 0);
+        // With only one place that locks, the compiler knows how to unlock, and needs no jump table.
+        let mut place = loop {
+            if let Some(place) = lanes.get(index)?.lane.try_lock() {
+                break place;
+            }
+            attempts += 1;
+            index = other_lane(own, attempts, lanes.len());
+        };
+        let (_, lane) = place.as_mut().filter(|(owner, _)| *owner == id)?;
+        Some(work(lane))
     }
+}
 
-    #[cold]
-    fn take_other(&self, own: usize) -> Option<Locked<'_, Option<(u64, L)>>> {
-        let lanes = self.lanes();
-        lanes[..own].iter().rev().chain(lanes.iter().cycle()).find_map(|cell| cell.lane.try_lock())
-    }
+/// The lanes below a thread's own come first, as they are writers. Then all come round in turn.
+#[cold]
+fn other_lane(own: usize, attempts: usize, lanes: usize) -> usize {
+    own.checked_sub(attempts).unwrap_or_else(|| (attempts - own - 1) % lanes)
 }

@@ -34,8 +34,9 @@ impl<const N: usize> WordSet<N> {
 
     #[inline]
     pub fn contains(&self, word: Word) -> bool {
+        let members = || self.words.iter().take(self.used.load(Relaxed));
         self.filter.load(Acquire) & bit(word) != 0
-            && self.words[..self.used.load(Relaxed)].iter().any(|held| held.load(Relaxed) == word)
+            && members().any(|held| held.load(Relaxed) == word)
     }
 
     /// Drops the members that `keep` rejects, then adds as many of `new` as fit.
