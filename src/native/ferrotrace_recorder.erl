@@ -116,7 +116,7 @@ signal(Recorder) ->
 patrol(Recorder) ->
     native(recorder_patrol, Recorder, [], ok).
 
-%% Writes a rare record, of which a ring keeps a second copy.
+%% Writes a rare record, of which a ring keeps a second copy. It is kept even if the buffer is full.
 -spec note(t(), note_kind(), About :: pid() | undefined, map()) -> ok.
 note(Recorder, Kind, About, Data) ->
     native(recorder_note, Recorder, [Kind, About, Data], ok).

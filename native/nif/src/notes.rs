@@ -16,12 +16,22 @@ pub fn note<'a>(
     kind: RecordKind,
     write: impl Fn(&mut Walker<'a, '_>),
 ) {
-    lane.note(time, |block, vm| {
+    lane.note(time, record(env, (tracee, time), kind, write));
+}
+
+/// What writes such a record to a block.
+pub fn record<'a>(
+    env: Env<'a>,
+    (tracee, time): (Word, i64),
+    kind: RecordKind,
+    write: impl Fn(&mut Walker<'a, '_>),
+) -> impl Fn(&mut BlockWriter, &Vm) {
+    move |block, vm| {
         block.begin(Kind::Record, tracee, time, Fields::default());
         block.atom(kind.name());
         Walker::run(env, block, vm, &write);
         block.finish();
-    });
+    }
 }
 
 /// What has fired a trigger.

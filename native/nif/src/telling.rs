@@ -56,9 +56,10 @@ fn recorder_note<'a>(
 ) -> NifResult<Atom> {
     let kind = record_kind(kind)?;
     Ok(in_lane_if(Status::keeps_records, handle.recorder().id(), |lane, time| {
-        notes::note(env.into(), lane, (tracee(about), time), kind, |walker| {
+        let record = notes::record(env.into(), (tracee(about), time), kind, |walker| {
             walker.own(data.into(), RECORD_BYTES)
         });
+        lane.note_surely(time, record);
     }))
 }
 

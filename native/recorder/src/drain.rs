@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use ferrotrace_format::{BlockWriter, Frame, FrameKind, Kind, Totals, Word, external};
 
-use crate::capture::{Block, Detail, Shared, Slot, SweepResult};
+use crate::capture::{Block, Detail, RecordCopy, Shared, Slot, SweepResult};
 use crate::cpu::ThreadCpu;
 use crate::feed::{FeedBlocks, FeedSocket};
 use crate::handle::Handle;
@@ -222,6 +222,10 @@ impl<H: Host> Drain<H> {
         records.into_iter().for_each(|frame| self.sinks.write_frame(frame));
         if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
             self.deliver(gaps);
+        }
+        for (copy, block) in result.spares {
+            let encoded = EncodedBlock { rare: copy == RecordCopy::Rare, ..self.encode(&block) };
+            self.deliver(encoded);
         }
         if is_urgent || interval_end.is_some() {
             // A trace that ends by itself has counted calls since its last interval.

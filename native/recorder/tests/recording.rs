@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use ferrotrace_format::{Fields, Files, Kind, Problem, Step};
+use ferrotrace_format::{Fields, Files, Kind, Problem, RecordKind, Step};
 use ferrotrace_recorder::*;
 use support::{REGISTRY, Trace, config};
 
@@ -21,6 +21,7 @@ struct Contents {
     events: u64,
     dropped: u64,
     holes: u64,
+    mutes: u64,
     problems: Vec<Problem>,
 }
 
@@ -39,6 +40,7 @@ fn read(paths: &[PathBuf]) -> Contents {
         let event = files.event().unwrap();
         assert!(event.time >= std::mem::replace(&mut last_time, event.time), "out of order");
         contents.dropped += event.gap().map_or(0, |(count, _)| count);
+        contents.mutes += u64::from(matches!(event.record(), Some((RecordKind::Muted, _))));
         if let Some(function) = event.function() {
             let number = function.name[1..].parse::<u64>().unwrap() - 1000;
             let last = last_calls.insert(event.tracee.unwrap().words[0], number);
@@ -158,6 +160,37 @@ fn a_ring_and_its_file_are_unbroken_after_many_rounds() {
     }
     assert!(trace.stop().overwritten > 0);
     assert_eq!(read(&[mirror]).problems, []);
+}
+
+#[test]
+fn the_record_of_a_mute_survives_a_full_buffer_and_the_rounds_of_a_ring() {
+    let folder = tempfile::tempdir().unwrap();
+    let snapshot = folder.path().join("snapshot");
+    let trace = Trace::open(Config { buffer: 256 << 10, ring: Some(1 << 20), ..config() });
+    let mutes = || {
+        assert!(trace.recorder.flush(Duration::from_secs(30)));
+        trace.recorder.snapshot(None).unwrap().save(&snapshot, true).unwrap();
+        read(std::slice::from_ref(&snapshot)).mutes
+    };
+    let stalled = trace.recorder.host.naming.lock().unwrap();
+    race(&trace, 1, 500 * CYCLE);
+    REGISTRY.enter(trace.recorder.id(), |lane| {
+        let time = lane.now(0);
+        assert!(lane.admit(Kind::Call, time).is_none(), "the buffer is to be full");
+        lane.note_surely(time, |block, _| {
+            block.begin(Kind::Record, 0, time, Fields::default());
+            block.atom(RecordKind::Muted.name());
+            block.map(0);
+            block.finish();
+        });
+    });
+    drop(stalled);
+    assert_eq!(mutes(), 1);
+    let before = trace.recorder.stats().kept;
+    while trace.recorder.stats().overwritten <= 2 * before {
+        race(&trace, 1, 20 * CYCLE);
+    }
+    assert_eq!(mutes(), 1);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use ferrotrace_format::{BlockWriter, Kind, RARE_STREAM, Word};
 use super::clock::Clock;
 use super::pool::Block;
 use super::shared::{Counters, Detail, Selection, Shared};
+use super::spare::{RecordCopy, Spares};
 use crate::gap::{Gap, GapCause};
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
@@ -56,6 +57,7 @@ pub struct Lane<H: 'static> {
     block: Option<Box<Block>>,
     /// The ring's second copy of rare events.
     rare: Option<Box<Block>>,
+    spares: Spares,
     /// Two causes are told apart. The next event that finds room writes them.
     gaps: [Option<Gap>; 2],
     tags: [u64; Kind::ALL.len()],
@@ -69,11 +71,13 @@ pub struct SweepResult {
     /// How many events of each kind there were.
     pub tags: [u64; Kind::ALL.len()],
     pub notices: Vec<Notice>,
+    pub spares: Vec<(RecordCopy, BlockWriter)>,
 }
 
 impl Default for SweepResult {
     fn default() -> Self {
-        SweepResult { gaps: Vec::new(), tags: [0; Kind::ALL.len()], notices: Vec::new() }
+        let (gaps, notices, spares) = Default::default();
+        SweepResult { gaps, tags: [0; Kind::ALL.len()], notices, spares }
     }
 }
 
@@ -97,6 +101,7 @@ impl<H: Host> Lane<H> {
             clock: Clock::new(start),
             block: None,
             rare: None,
+            spares: Spares::default(),
             gaps: [None; 2],
             tags: [0; Kind::ALL.len()],
             notices: Vec::new(),
@@ -292,7 +297,34 @@ impl<H: Host> Lane<H> {
         }
     }
 
-    /// The same for a kind of record that would crowd the rare ones out. False if there is no room.
+    /// The same for a record without which the trace would be misread. With no room, it goes to a
+    /// spare block. This may allocate, so callbacks do not call it.
+    pub fn note_surely(&mut self, time: i64, write: impl Fn(&mut BlockWriter, &H)) {
+        let from = self.first_unwritten(time);
+        if renew(&self.shared, &mut self.block, self.role, from).is_some() {
+            self.note_often(time, &write);
+        } else if !self.write_spare(RecordCopy::First, time, &write) {
+            return self.refuse(GapCause::Buffer, time);
+        }
+        if self.shared.keeps_rare && !self.keep_rare(time, &write) {
+            self.write_spare(RecordCopy::Rare, time, &write);
+        }
+    }
+
+    fn write_spare(
+        &mut self,
+        copy: RecordCopy,
+        time: i64,
+        write: impl FnOnce(&mut BlockWriter, &H),
+    ) -> bool {
+        self.shared.handle.end_quiet();
+        self.spares
+            .block(copy, time)
+            .is_some_and(|block| block.attempt(|block| write(block, &self.host)))
+    }
+
+    /// As [`Self::note`], for a kind of record that would crowd the rare ones out. False if there
+    /// is no room.
     pub fn note_often(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
         let Some(block) = self.make_room(time).then_some(self.block.as_mut()).flatten() else {
             return false;
@@ -304,15 +336,17 @@ impl<H: Host> Lane<H> {
         is_written
     }
 
-    /// Writes a second copy of an event, which busy ones cannot push out of the ring.
-    pub fn keep_rare(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) {
+    /// Writes a second copy of an event, which busy ones cannot push out of the ring. False if there
+    /// is no ring, or no room.
+    pub fn keep_rare(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
         if self.shared.keeps_rare
             && let LaneRole::Writer { .. } = self.role
             && let role = (LaneRole::Writer { stream: RARE_STREAM })
             && let Some(block) = renew(&self.shared, &mut self.rare, role, time)
         {
-            block.writer.attempt(|writer| write(writer, &*self.host));
+            return block.writer.attempt(|writer| write(writer, &*self.host));
         }
+        false
     }
 
     pub(crate) fn last_time(&self) -> i64 {
@@ -328,6 +362,7 @@ impl<H: Host> Lane<H> {
         }
         result.gaps.extend(self.gaps.iter_mut().filter_map(Option::take));
         result.notices.append(&mut self.notices);
+        result.spares.append(&mut self.spares.0);
         for (total, count) in result.tags.iter_mut().zip(&mut self.tags) {
             *total += std::mem::take(count);
         }

@@ -7,6 +7,7 @@ mod meter;
 mod pool;
 mod shared;
 mod slot;
+mod spare;
 mod word_set;
 
 pub use lane::{Admission, Lane, LaneRole, SweepResult};
@@ -14,6 +15,7 @@ pub use limits::{Limits, Rate};
 pub use meter::{Meter, Stopwatch};
 pub use pool::{Block, Pool};
 pub use shared::{Counters, Detail, Selection, Shared};
+pub use spare::RecordCopy;
 pub use word_set::WordSet;
 
 /// The place of one recorder in the registry.

@@ -17,10 +17,13 @@ pub const THREADS: usize = 64;
 pub struct Fake {
     time: AtomicI64,
     notices: Sender<Notice>,
+    /// The drain stands still while a test holds this.
+    pub naming: Mutex<()>,
 }
 
 impl Namer for Fake {
     fn name(&self, word: Word, out: &mut Vec<u8>) {
+        let _naming = self.naming.lock().unwrap();
         Numbered.name(word, out);
     }
 }
@@ -63,7 +66,7 @@ impl Trace {
 
     pub fn try_open(config: Config) -> Result<Self, OpenError> {
         let (sender, notices) = channel();
-        let host = Fake { time: AtomicI64::new(0), notices: sender };
+        let host = Fake { time: AtomicI64::new(0), notices: sender, naming: Mutex::new(()) };
         Ok(Trace { recorder: REGISTRY.open(config, THREADS, host)?, notices: Mutex::new(notices) })
     }
 
