@@ -53,7 +53,7 @@ is_prefix(?CUT(bitstring, <<>>, unknown), Term) ->
     is_bitstring(Term);
 is_prefix(?CUT('fun', _, unknown), Term) ->
     is_function(Term);
-is_prefix(?CUT(binary, Start, Size), Term) when Size =:= byte_size(Term) ->
+is_prefix(?CUT(binary, Start, Size), Term) when is_binary(Term), Size =:= byte_size(Term) ->
     Start =:= binary:part(Term, 0, byte_size(Start));
 is_prefix(?CUT(list, [], unknown), Rest) ->
     Rest =/= [];
