@@ -203,20 +203,26 @@ measure() ->
     lists:foreach(fun garbage_collect/1, processes()),
     timer:sleep(1000),
     ft_malloc:trim(),
-    Heap = resident("smaps", "\\[heap\\]\n.*?\nAnonymous:"),
+    {ok, Status} = file:read_file("/proc/self/status"),
+    {match, [Resident]} = re:run(Status, "RssAnon:\\s*(\\d+)", [{capture, [1], list}]),
     Count = fun(Folder) -> length(element(2, file:list_dir("/proc/self/" ++ Folder))) end,
     #{threads => Count("task"), files => Count("fd"), processes => processes(), ports => length(erlang:ports()),
         vm_bytes => erlang:memory(total), malloc_bytes => ft_malloc:in_use(),
-        malloc_resident_bytes => Heap, other_resident_bytes => resident("status", "RssAnon:") - Heap}.
+        carrier_bytes => carrier_bytes(), resident_bytes => 1024 * list_to_integer(Resident)}.
 
-resident(File, Label) ->
-    {ok, Text} = file:read_file("/proc/self/" ++ File),
-    {match, Found} = re:run(Text, Label ++ "\\s*(\\d+) kB", [global, dotall, {capture, [1], list}]),
-    1024 * lists:sum([list_to_integer(Kilobytes) || [Kilobytes] <- Found]).
+%% What the VM's allocators have taken from the OS, whether it is in use or not.
+carrier_bytes() ->
+    lists:sum([
+        element(2, lists:keyfind(carriers_size, 1, Sizes))
+     || Allocator <- erlang:system_info(alloc_util_allocators),
+        [_ | _] = Instances <- [erlang:system_info({allocator_sizes, Allocator})],
+        {instance, _, Parts} <- Instances,
+        {Part, Sizes} <- Parts,
+        lists:member(Part, [mbcs, mbcs_pool, sbcs])
+    ]).
 
-%% The VM and malloc count exactly. What is resident outside malloc's heap would show a leak of mappings or
-%% stacks, but also holds the VM's free lists. Inside that heap it has no bound, since each of the small
-%% blocks that OTP 25 leaks can keep a whole page.
+%% The VM and malloc count exactly. What is resident would show a leak of mappings or stacks too, but it also
+%% holds the carriers that the VM keeps after a load: some 45 MB more on OTP 25, however long the soak.
 compare(What, Before, MallocSlack) ->
     After = measure(),
     Size = fun(Value) -> if is_list(Value) -> length(Value); true -> Value end end,
@@ -225,6 +231,7 @@ compare(What, Before, MallocSlack) ->
         || Pid <- map_get(processes, After) -- map_get(processes, Before)],
     io:format("Growth over ~s: ~0p~n", [What, Growth]),
     #{threads := 0, files := 0, processes := 0, ports := 0} = Growth,
-    Slack = [{malloc_bytes, MallocSlack}, {vm_bytes, 2 bsl 20}, {other_resident_bytes, 32 bsl 20}],
+    Resident = (32 bsl 20) + max(0, map_get(carrier_bytes, Growth)),
+    Slack = [{malloc_bytes, MallocSlack}, {vm_bytes, 2 bsl 20}, {resident_bytes, Resident}],
     [] = [Key || {Key, Most} <- Slack, map_get(Key, Growth) > Most],
     After.
