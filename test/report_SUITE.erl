@@ -64,6 +64,31 @@ t_a_failure_that_is_caught_is_found_too(Config) ->
     assert_has("1 of 1 followed request failed.* raised error wrong", ft_record:text(["report", Followed])),
     assert_has("logged error: no answer from db", ft_record:text(["report", Logged])).
 
+%% The callbacks of a gen_server and of a gen_statem that crash on a payment of nothing.
+init(gen_server) -> {ok, 100};
+init(gen_statem) -> {ok, open, 100}.
+callback_mode() -> handle_event_function.
+handle_cast({pay, #{parts := Parts}}, Sum) -> {noreply, Sum div Parts}.
+handle_event(cast, {pay, #{parts := Parts}}, open, Sum) -> {keep_state, Sum div Parts}.
+
+t_a_servers_last_report_gives_its_crash_and_its_last_message(Config) ->
+    [begin
+        Path = ft:path(lists:concat([Behaviour, length(Events), ".ftr"]), Config),
+        ft_peer:run(fun() ->
+            logger:set_handler_config(default, level, none),
+            Crash = fun() ->
+                {ok, Server} = Behaviour:start(?MODULE, Behaviour, []),
+                Behaviour:cast(Server, {pay, #{parts => 0, token => <<"hunter2">>}}),
+                ft:await(Server)
+            end,
+            {ok, _, _} = ferrotrace:run(fun() -> Crash(), Crash() end, [], #{file => Path, events => Events})
+        end),
+        ?assertMatch([{crash, _}], findings(Path)),
+        assert_has(["crashed in report_SUITE:", Callback, " with badarith. It had last received .*{pay,.*<redacted>",
+            ".* 1 more such exit"], ft_record:text(["report", Path]))
+    end || {Behaviour, Callback} <- [{gen_server, "handle_cast/2"}, {gen_statem, "handle_event/4"}],
+        Events <- [[log], [log, procs]]].
+
 t_a_trace_says_what_it_could_not_have_shown(Config) ->
     Path = ft:path("run.ftr", Config),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id -> return", #{file => Path}),

@@ -11,24 +11,35 @@ const MAX_MESSAGE_BYTES: usize = 2 << 20;
 const LEAST_MESSAGE_BYTES: usize = 40;
 const ERROR_LEVELS: [&str; 4] = ["error", "critical", "alert", "emergency"];
 
+/// How a trace came to know of a crash.
+#[derive(PartialEq)]
+pub enum Source {
+    Exit,
+    /// The report that a `gen_server` or a `gen_statem` logs as it ends.
+    LastReport,
+    /// Any other error that was logged. Its process need not have ended.
+    Log {
+        level: Term,
+    },
+}
+
 /// The first of some crashes that are alike.
 pub struct Crash {
     pub trace: u64,
     pub process: Arc<Id>,
+    pub source: Source,
     /// The reason without its stack, or a log event's message.
     pub reason: Term,
     /// The innermost frame first.
     pub stack: Vec<Function>,
     pub last_message: Option<Term>,
-    /// The level, if it is a log event and no exit.
-    pub logged_as: Option<Term>,
     pub count: u64,
 }
 
 #[derive(Default)]
 pub struct Crashes {
     /// In the order in which they first happened.
-    pub all: Vec<Crash>,
+    all: Vec<Crash>,
     last_messages: FxHashMap<Arc<Id>, (Term, usize)>,
     message_bytes: usize,
 }
@@ -67,47 +78,65 @@ fn without_stack(reason: Term) -> (Term, Vec<Function>) {
     }
 }
 
+/// The reason with its stack and the last message, from what a `gen_server` or a `gen_statem` logs as it ends.
+fn from_last_report(logged: &Term) -> Option<(Term, Option<Term>)> {
+    let [_, report] = logged.fields() else { return None };
+    let [behaviour, occasion] = report.get("label")?.fields() else { return None };
+    let reason = report.get("reason")?;
+    match (behaviour.as_atom()?, occasion.as_atom()?, reason.fields()) {
+        ("gen_server", "terminate", _) => {
+            Some((reason.clone(), report.get("last_message").cloned()))
+        }
+        ("gen_statem", "terminate", [_class, bare, stack]) => {
+            let event = report.get("queue").and_then(|queue| queue.items().first());
+            Some((Term::Tuple(vec![bare.clone(), stack.clone()]), event.cloned()))
+        }
+        _ => None,
+    }
+}
+
 impl Crashes {
     /// Takes a `receive`, an `exit` or a `log` event.
     pub fn take(&mut self, event: &Event, meta: &Meta) {
         let (Some(process), Ok(parts)) = (event.tracee, event.parts()) else { return };
-        match (event.kind, parts.extra) {
-            (Kind::Receive, _) => self.remember(process, parts.message, event.size()),
-            (Kind::Exit, _) => {
-                let last_message = self.forget(process);
-                if !is_routine(&parts.message) {
-                    let (reason, stack) = without_stack(parts.message);
-                    let (trace, process) = (meta.identity, process.clone());
-                    self.add(Crash {
-                        trace,
-                        process,
-                        reason,
-                        stack,
-                        last_message,
-                        logged_as: None,
-                        count: 1,
-                    });
+        let is_error = parts.message.as_atom().is_some_and(|level| ERROR_LEVELS.contains(&level));
+        let (source, reason) = match (event.kind, parts.extra) {
+            (Kind::Receive, _) => return self.remember(process, parts.message, event.size()),
+            (Kind::Exit, _) => (Source::Exit, parts.message),
+            (_, Some(logged)) if is_error => match from_last_report(&logged) {
+                Some((reason, last_message)) => {
+                    // The process's exit, if that is recorded too, then has the message.
+                    if let Some(message) = last_message {
+                        self.remember(process, message, event.size());
+                    }
+                    (Source::LastReport, reason)
                 }
-            }
-            (_, Some(reason))
-                if parts.message.as_atom().is_some_and(|level| ERROR_LEVELS.contains(&level)) =>
-            {
-                let last_message =
-                    self.last_messages.get(process).map(|(message, _)| message.clone());
-                let (trace, process, logged_as) =
-                    (meta.identity, process.clone(), Some(parts.message));
-                self.add(Crash {
-                    trace,
-                    process,
-                    reason,
-                    stack: Vec::new(),
-                    last_message,
-                    logged_as,
-                    count: 1,
-                });
-            }
-            _ => {}
-        }
+                None => (Source::Log { level: parts.message }, logged),
+            },
+            _ => return,
+        };
+        let last_message = match source {
+            Source::Exit => self.forget(process),
+            _ => self.last_messages.get(process).map(|(message, _)| message.clone()),
+        };
+        let (reason, stack) = match source {
+            Source::Exit if is_routine(&reason) => return,
+            Source::Exit | Source::LastReport => without_stack(reason),
+            Source::Log { .. } => (reason, Vec::new()),
+        };
+        let (trace, process) = (meta.identity, process.clone());
+        self.add(Crash { trace, process, source, reason, stack, last_message, count: 1 });
+    }
+
+    /// One crash mostly shows in several ways, so these are the ones from the most direct source that the trace has.
+    pub fn most_direct(&self) -> impl Iterator<Item = &Crash> {
+        let distance = |crash: &Crash| match crash.source {
+            Source::Exit => 0,
+            Source::LastReport => 1,
+            Source::Log { .. } => 2,
+        };
+        let least = self.all.iter().map(distance).min();
+        self.all.iter().filter(move |crash| Some(distance(crash)) == least)
     }
 
     fn remember(&mut self, process: &Arc<Id>, message: Term, size: usize) {
@@ -130,14 +159,15 @@ impl Crashes {
         (self.last_messages, self.message_bytes) = Default::default();
     }
 
-    /// Exits are alike by the sort of their reason and where it was raised. All logged errors are alike.
+    /// Crashes are alike by the sort of their reason and where it was raised. All other logged errors are alike.
     fn add(&mut self, crash: Crash) {
-        let is_alike = |known: &Crash| match (&known.logged_as, &crash.logged_as) {
-            (None, None) => {
-                tag(&known.reason) == tag(&crash.reason)
+        let is_alike = |known: &Crash| match (&known.source, &crash.source) {
+            (Source::Log { .. }, Source::Log { .. }) => true,
+            _ => {
+                known.source == crash.source
+                    && tag(&known.reason) == tag(&crash.reason)
                     && known.stack.first() == crash.stack.first()
             }
-            (known, new) => known.is_some() && new.is_some(),
         };
         match self.all.iter().position(is_alike) {
             Some(at) => self.all[at].count += 1,

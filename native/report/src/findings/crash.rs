@@ -8,7 +8,7 @@ use ferrotrace_views::text::count;
 use super::commands::{on_node, quoted};
 use super::{Found, Rule};
 use crate::Facts;
-use crate::crashes::Crash;
+use crate::crashes::{Crash, Source};
 
 pub const RULE: Rule =
     Rule { kind: "crash", looks_for: "crashes", needs: "--events procs,receive,log", look };
@@ -16,10 +16,7 @@ pub const RULE: Rule =
 const ROOM: usize = 160;
 
 fn look(facts: Facts) -> Option<Vec<Found>> {
-    let all = &facts.survey.crashes.all;
-    // An exit is mostly logged too.
-    let has_exits = all.iter().any(|crash| crash.logged_as.is_none());
-    let told = all.iter().filter(|crash| !has_exits || crash.logged_as.is_none());
+    let told = facts.survey.crashes.most_direct();
     let crashes = told.zip(0..).map(|(crash, earlier)| describe(facts, crash, earlier));
     let found = Vec::from_iter(crashes.chain(failed_requests(facts)));
     let has_reasons =
@@ -68,27 +65,28 @@ fn describe(facts: Facts, crash: &Crash, earlier: u32) -> Found {
         crash.stack.iter().find(|function| !is_standard(&function.module)).or(crash.stack.first());
     let place = own.map(|function| facts.spelling().mfa(&named_function(function)));
     let reason = scrubbed(&crash.reason);
-    let mut text = match (&crash.logged_as, &place) {
-        (Some(level), _) => format!("{label} logged {}", wording.log(level, &reason)),
-        (None, Some(place)) => format!("{label} crashed in {place} with {}", wording.term(&reason)),
-        (None, None) => format!("{label} exited with {}", wording.term(&reason)),
+    let mut text = match (&crash.source, &place) {
+        (Source::Log { level }, _) => format!("{label} logged {}", wording.log(level, &reason)),
+        (_, Some(place)) => format!("{label} crashed in {place} with {}", wording.term(&reason)),
+        (_, None) => format!("{label} exited with {}", wording.term(&reason)),
     };
     if let Some(message) = &crash.last_message {
         text += &format!(". It had last received {}", wording.term(&scrubbed(message)));
     }
-    let noun = if crash.logged_as.is_some() { "more error" } else { "more such exit" };
+    let noun =
+        if matches!(crash.source, Source::Log { .. }) { "more error" } else { "more such exit" };
     if crash.count > 1 {
         text += &format!(". The trace has {}", count(crash.count - 1, noun));
     }
     // A node that has other faults logs errors about them, such as timeouts.
-    let weight = if crash.logged_as.is_some() { 0.6 } else { 0.95 - 0.001 * f64::from(earlier) };
+    let weight = if crash.source == Source::Exit { 0.95 } else { 0.6 } - 0.001 * f64::from(earlier);
     let next = next_command(facts, crash, place.as_deref());
     Found { weight, subject: label.name.unwrap_or(label.pid), text, next }
 }
 
 /// Watches the function that raised, or else waits for the next such crash with more recorded.
 fn next_command(facts: Facts, crash: &Crash, place: Option<&str>) -> String {
-    let condition = if crash.logged_as.is_some() { "'{log,error}'" } else { "abnormal_exit" };
+    let condition = if crash.source == Source::Exit { "abnormal_exit" } else { "'{log,error}'" };
     let (command, flags) = match place {
         Some(place) => ("record", format!("{} --print --exceptions --max-time 1m", quoted(place))),
         None => (
