@@ -8,6 +8,8 @@
 -define(ENTRY, "rabbit_reader:process_frame/3").
 -define(ROUNDS, 5).
 -define(WINDOW_MS, 4000).
+%% A trace that records terms first reads the definitions of the broker's records, a slice at a time.
+-define(SETTLE_MS, 60000).
 
 main([What]) ->
     logger:set_primary_config(level, error),
@@ -89,21 +91,41 @@ assert_clean() ->
 
 %% Each is a recorder with the options of that command, so that loading and fetching are outside the window.
 costs(Sent) ->
+    Follow = ["--follow-entry", ?ENTRY],
     Variants = [
-        {"nothing, as a control", none},
-        {"profile", ["--sample-cpu", "--sample-processes", "1s", "--sample-memory", "1s", "--events", "log"]},
-        {"stats", ["--detail", "stats", ?QUEUE " -> duration"]},
-        {"follow", ["--follow-entry", ?ENTRY]},
-        {"a recorder of the queue's calls", [?QUEUE]}
+        {"nothing, as a control", none, 0},
+        {"profile", ["--sample-cpu", "--sample-processes", "1s", "--sample-memory", "1s", "--events", "log"], 0},
+        {"stats", ["--detail", "stats", ?QUEUE " -> duration"], 0},
+        {"follow, at first", Follow, 0},
+        {"follow, after a minute", Follow, ?SETTLE_MS},
+        {"a recorder of the queue, at first", [?QUEUE], 0},
+        {"the same, after a minute", [?QUEUE], ?SETTLE_MS}
     ],
-    Rounds = [[{cost(none, Sent), cost(Flags, Sent)} || {_, Flags} <- Variants] || _ <- lists:seq(1, ?ROUNDS)],
-    Median = fun(Values) -> lists:nth((?ROUNDS + 1) div 2, lists:sort(Values)) end,
-    io:format("The broker's CPU time for each message: without, in microseconds; and with, over without~n"),
-    [io:format("  ~-34s ~6.1f ~6.2f~n", [Name, Median([Without || {Without, _} <- Pairs]),
-        Median([With / Without || {Without, With} <- Pairs])])
-        || {Number, {Name, _}} <- lists:enumerate(Variants), Pairs <- [[lists:nth(Number, Round) || Round <- Rounds]]].
+    Measure = fun({_, Flags, Wait}) ->
+        With = cost_with(Flags, Wait, Sent),
+        {cost(Sent), With}
+    end,
+    Rounds = [lists:map(Measure, Variants) || _ <- lists:seq(1, ?ROUNDS)],
+    io:format("The broker's CPU time for each message: without, in microseconds; with, over without; its range~n"),
+    [print_cost(Name, [lists:nth(Number, Round) || Round <- Rounds])
+        || {Number, {Name, _, _}} <- lists:enumerate(Variants)].
 
-cost(none, Sent) ->
+print_cost(Name, Pairs) ->
+    Median = fun(Values) -> lists:nth((?ROUNDS + 1) div 2, lists:sort(Values)) end,
+    Ratios = [With / Without || {Without, With} <- Pairs],
+    io:format("  ~-34s ~6.1f ~6.2f  ~.2f to ~.2f~n",
+        [Name, Median([Without || {Without, _} <- Pairs]), Median(Ratios), lists:min(Ratios), lists:max(Ratios)]).
+
+cost_with(none, _, Sent) ->
+    cost(Sent);
+cost_with(Flags, Wait, Sent) ->
+    on_broker(["start", "--load", "--name", "cost" | Flags]),
+    timer:sleep(Wait),
+    Cost = cost(Sent),
+    on_broker(["stop", "-o", "fetched"]),
+    Cost.
+
+cost(Sent) ->
     Pattern = "/proc/" ++ ft_rabbit:call(os, getpid, []) ++ "/task/*/schedstat",
     Read = fun() ->
         Times = [element(1, string:to_integer(Text)) || Path <- filelib:wildcard(Pattern),
@@ -113,9 +135,4 @@ cost(none, Sent) ->
     {CpuBefore, SentBefore} = Read(),
     timer:sleep(?WINDOW_MS),
     {Cpu, SentAfter} = Read(),
-    (Cpu - CpuBefore) / 1000 / (SentAfter - SentBefore);
-cost(Flags, Sent) ->
-    on_broker(["start", "--load", "--name", "cost" | Flags]),
-    Cost = cost(none, Sent),
-    on_broker(["stop", "-o", "fetched"]),
-    Cost.
+    (Cpu - CpuBefore) / 1000 / (SentAfter - SentBefore).
