@@ -45,7 +45,7 @@ service(mailbox, Health) ->
     fun() -> steps(100, fun(N) -> [audit ! {log, N} || _ <- lists:seq(1, 20)] end) end;
 service(memory, Health) ->
     ets:new(sessions, [named_table, public]),
-    fun() -> steps(100, fun(N) -> ets:insert(sessions, {either(Health, N, 1), binary:copy(<<N>>, 400000)}) end) end;
+    fun() -> steps(100, fun(N) -> ets:insert(sessions, {either(Health, N, 1), <<N:400000/unit:8>>}) end) end;
 service(slow_call, Health) ->
     Slow = either(Health, 300, 0),
     fun() -> steps(60, fun(N) -> ?MODULE:request(N, fun() -> ?MODULE:lookup(Slow * (N div 60)) end) end) end;
