@@ -53,6 +53,26 @@ assert_is_a_command("   next: ferrotrace " ++ Arguments) ->
 t_a_healthy_twin_has_no_finding(Config) ->
     [?assertEqual({Kind, []}, {Kind, findings(recorded(Kind, healthy, Config))}) || Kind <- ft_ailments:kinds()].
 
+t_a_slow_leak_is_worth_a_longer_look(Config) ->
+    Recorded = fun(Name, Key) ->
+        Path = ft:path(Name, Config),
+        ft_peer:run(fun() ->
+            ets:new(sessions, [named_table, public]),
+            {ok, Trace} = ferrotrace:start([], #{file => Path, sample_memory => 100}),
+            ft_ailments:steps(100, fun(N) -> ets:insert(sessions, {Key(N), <<N:10000/unit:8>>}) end),
+            {ok, _} = ferrotrace:stop(Trace)
+        end),
+        Path
+    end,
+    Leak = Recorded("leak.ftr", fun(N) -> N end),
+    ?assertEqual([], findings(Leak)),
+    IsOther = fun(Line) -> not lists:prefix("Worth a longer look", Line) end,
+    [Doubt, Next | _] = lists:dropwhile(IsOther, shell_SUITE:both(report, Leak, #{}, [])),
+    assert_has("the ETS table sessions of .* grew steadily, by .* and \\+100 rows", Doubt),
+    assert_has("profile .* --max-time \\d+m$", Next),
+    assert_is_a_command(Next),
+    assert_has("\"doubts\": \\[\\]", ft_record:text(["report", "--json", Recorded("steady.ftr", fun(_) -> 1 end)])).
+
 t_a_failure_that_is_caught_is_found_too(Config) ->
     [Followed, Logged] = [ft:path(Name, Config) || Name <- ["followed.ftr", "logged.ftr"]],
     ft_peer:run(fun() ->

@@ -186,7 +186,7 @@ defmodule SurfaceTest do
           {~w(top),
            caveats ++
              ~w(rows name module function arity calls own_ns total_ns wait_ns max_ns p50_ns)},
-          {~w(report), caveats ++ ~w(findings unseen what option file)},
+          {~w(report), caveats ++ ~w(findings doubts unseen what option file)},
           {["diff", path], ~w(measure rows name before_ns after_ns noise notes)},
           {~w(top --by process), ~w(pid)},
           {~w(top --callers Enum.sum), ~w(caller)},

@@ -44,6 +44,7 @@ load(#{version := Version, modules := Modules, library := Library}) ->
     %% Elixir's module can be too new for the node's Elixir.
     Optional = [Entry || code:which(elixir) =/= non_existing, Entry <- ForElixir, load_module(Entry) =:= ok],
     load_tracer(Tracer, Library),
+    ferrotrace_own:hide(self()),
     Names = [?MODULE | [Module || {Module, _} <- [Tracer | Optional ++ Plain]]],
     Keys = [{vsn, Version}, {modules, Names}, {applications, [kernel, stdlib]}, {mod, {ferrotrace_app, []}}],
     ok = application:load({application, ferrotrace, Keys}),

@@ -1,7 +1,7 @@
 %% Small services, one for each kind of finding. Each is sick or healthy as it is told.
 -module(ft_ailments).
 
--export([kinds/0, record/3]).
+-export([kinds/0, record/3, steps/2]).
 -export([request/2, lookup/1, slugify/1, handle/1, serve/1, stuck/0, init/1, handle_call/3, handle_cast/2]).
 
 kinds() ->

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ferrotrace_analysis::Lookahead;
 use ferrotrace_format::SecretNames;
-use ferrotrace_report::findings::{Finding, Findings, Unseen};
+use ferrotrace_report::findings::{Doubt, Finding, Findings, Unseen};
 use ferrotrace_report::{Facts, Survey, page};
 use ferrotrace_views::{Syntax, json};
 use serde_json::{Value, json};
@@ -67,11 +67,13 @@ pub fn survey(
     Ok((survey, events))
 }
 
-/// Adds the keys `findings` and `unseen` to a view.
+/// Adds the keys `findings`, `doubts` and `unseen` to a view.
 pub fn with_findings(mut view: Value, findings: &Findings) -> Value {
     let found = |Finding { kind, subject, text, next }: &Finding| json!({"kind": kind, "subject": subject, "text": text, "next": next});
+    let doubt = |Doubt { text, next }: &Doubt| json!({"text": text, "next": next});
     let unseen = |Unseen { what, option }: &Unseen| json!({"what": what, "option": option});
     view["findings"] = findings.all.iter().map(found).collect();
+    view["doubts"] = findings.doubts.iter().map(doubt).collect();
     view["unseen"] = findings.unseen.iter().map(unseen).collect();
     view
 }

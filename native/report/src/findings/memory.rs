@@ -37,18 +37,24 @@ fn look(facts: Facts) -> Option<Vec<Found>> {
     has_samples.then_some(found)
 }
 
+/// Whether a node's memory is a finding.
+pub fn keeps_growing(total: &Series) -> bool {
+    total.whole.growth() >= growth_of_a_finding(total) && rises_steadily(total)
+}
+
+/// The fewest bytes by which this node has to grow.
+pub fn growth_of_a_finding(total: &Series) -> i64 {
+    LEAST_GROWTH.max((LEAST_PART * total.whole.first as f64) as i64)
+}
+
 /// Garbage comes and goes, so this goes by the lowest reading in each third of the trace. One step up, as
 /// when load begins, is not enough.
-fn keeps_growing(total: &Series) -> bool {
-    let third = |part: usize| {
-        &total.points[part * total.points.len() / PARTS..(part + 1) * total.points.len() / PARTS]
-    };
+pub fn rises_steadily(series: &Series) -> bool {
+    let count = series.points.len();
+    let third = |part: usize| &series.points[part * count / PARTS..(part + 1) * count / PARTS];
     let [first, middle, last] =
         [0, 1, 2].map(|part| third(part).iter().map(|(_, gauge)| gauge.min).min().unwrap_or(0));
-    let grown = total.whole.growth();
-    grown >= LEAST_GROWTH
-        && ratio(grown, total.whole.first) >= LEAST_PART
-        && (middle - first).min(last - middle) >= grown / 10
+    count >= PARTS && (middle - first).min(last - middle) >= series.whole.growth() / 10
 }
 
 /// Memory that has doubled weighs more than the code that fills it, unless it is a mailbox's.

@@ -12,6 +12,7 @@ mod queueing;
 mod repeated_call;
 mod saturation;
 mod slow_call;
+mod slow_leak;
 
 use ferrotrace_views::text::harmless;
 
@@ -42,6 +43,14 @@ pub struct Finding {
     /// The evidence, in figures.
     pub text: String,
     /// A command that would tell more.
+    pub next: String,
+}
+
+/// What may be wrong, but would take a longer trace to be a finding.
+pub struct Doubt {
+    /// The evidence, in figures.
+    pub text: String,
+    /// A command that would settle it.
     pub next: String,
 }
 
@@ -77,6 +86,8 @@ pub struct Unseen {
 pub struct Findings {
     /// The weightiest first.
     pub all: Vec<Finding>,
+    /// What a longer trace could confirm.
+    pub doubts: Vec<Doubt>,
     /// One for each flag.
     pub unseen: Vec<Unseen>,
     is_node_unnamed: bool,
@@ -105,6 +116,10 @@ impl Findings {
                 [subject, text, next].map(|text| harmless(&text).into_owned());
             findings.all.push(Finding { kind, subject, text, next });
         }
+        for Doubt { text, next } in slow_leak::doubts(facts) {
+            let [text, next] = [text, next].map(|text| harmless(&text).into_owned());
+            findings.doubts.push(Doubt { text, next });
+        }
         findings
     }
 
@@ -122,6 +137,7 @@ impl Findings {
     }
 
     /// Each finding with its number and its command, or else that there is none and what was not seen.
+    /// The doubts follow.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (finding, number) in self.all.iter().zip(1..) {
@@ -135,7 +151,12 @@ impl Findings {
             lines.extend(
                 self.unseen.iter().map(|one| format!("  {}; record with {}", one.what, one.option)),
             );
-        } else if self.is_node_unnamed {
+        }
+        for doubt in &self.doubts {
+            lines.push(format!("Worth a longer look: {}", doubt.text));
+            lines.push(format!("   next: {}", doubt.next));
+        }
+        if self.is_node_unnamed && !(self.all.is_empty() && self.doubts.is_empty()) {
             lines.push(
                 "note: those commands cannot reach a node that has no name. Start it with -sname, \
                 or iex with --sname"

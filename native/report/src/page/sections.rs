@@ -6,7 +6,7 @@ use ferrotrace_views::{Layout, Line, StatsOrder, StatsTable, Top, memory};
 
 use super::{Section, Text};
 use crate::Facts;
-use crate::findings::{Finding, Findings};
+use crate::findings::{Doubt, Finding, Findings};
 use crate::firings::Kept;
 use crate::survey::STEP_ROOM;
 
@@ -55,6 +55,13 @@ pub fn findings(facts: Facts, findings: &Findings) -> Section {
             format!("<ol class=\"findings\">\n{}</ol>\n", String::from_iter(all.iter().map(item)))
         }
     };
+    for Doubt { text, next } in &findings.doubts {
+        html += &format!(
+            "<p>Worth a longer look: {}</p><p class=\"next\">Next: <code>{}</code></p>\n",
+            Text(text),
+            Text(next)
+        );
+    }
     let notes = facts.notes().into_iter().map(|note| format!("<li>Note: {}.</li>", Text(&note)));
     let unseen = findings.unseen.iter().map(|one| {
         format!(
