@@ -13,10 +13,14 @@ run() ->
     long_trace(),
     io:format("~nOf ~b diffs of two runs, the second with half as many requests~n", [?PAIRS]),
     Timed = ["bench_report:" ++ Name ++ "/1 -> duration" || Name <- ["request", "parse", "price", "render"]],
-    %% That gives each function some 800 samples in the first run. With 100, the change is within the noise.
-    diffs("samples", 8 * ?REQUESTS, "bench_report:request/1", #{sample_cpu => 250, detail => stats}),
+    %% Ten seconds give each function some 800 samples in the first run. With 100, the change is within the noise.
+    diffs("samples", requests_in(10), "bench_report:request/1", #{sample_cpu => 250, detail => stats}),
     diffs("timed calls", ?REQUESTS, Timed, #{detail => minimal}),
     diffs("statistics", ?REQUESTS, Timed, #{detail => stats}).
+
+-spec requests_in(Seconds :: pos_integer()) -> pos_integer().
+requests_in(Seconds) ->
+    round(Seconds * 1.0e9 / bench:median([bench:timed(fun() -> request(?STEPS) end) || _ <- lists:seq(1, 100)])).
 
 -spec long_trace() -> ok.
 long_trace() ->

@@ -6,6 +6,7 @@
 -define(ROUNDS, 10).
 -define(ALONE_REQUESTS, 500).
 -define(SAMPLED_MS, 800).
+-define(SERVICE_CORES, 1.3).
 
 -spec run() -> ok.
 run() ->
@@ -71,18 +72,22 @@ shares(Times) ->
     All = lists:sum(lists:append(maps:values(ByKind))),
     maps:map(fun(_, Some) -> 100 * lists:sum(Some) / All end, ByKind).
 
-%% A paced service: a hundred servers, which together get about 4,000 requests a second.
+%% A paced service of a hundred servers. Its pace is set by the machine's speed, as a service that has
+%% fallen behind would be measured by its backlog.
 -spec service() -> fun((Ms :: pos_integer()) -> ok).
 service() ->
     Servers = [ft_work:start() || _ <- lists:seq(1, 100)],
+    Kinds = [loops, bifs, tables, maps, nif],
+    EachOnce = fun() -> lists:foreach(fun(Server) -> ft_work:request(Server, Kinds) end, Servers) end,
+    PeriodMs = ceil(bench:median([bench:cpu_time(EachOnce) || _ <- lists:seq(1, 9)]) / 1.0e6 / ?SERVICE_CORES),
     fun(Ms) ->
         Start = erlang:monotonic_time(millisecond),
         Client = fun(Offset, Server) ->
             Request = fun(Due) ->
                 Timer = erlang:start_timer(Start + Due, self(), due, [{abs, true}]),
-                receive {timeout, Timer, due} -> ft_work:request(Server, [loops, bifs, tables, maps, nif]) end
+                receive {timeout, Timer, due} -> ft_work:request(Server, Kinds) end
             end,
-            spawn_monitor(fun() -> lists:foreach(Request, lists:seq(Offset rem 25, Ms - 1, 25)) end)
+            spawn_monitor(fun() -> lists:foreach(Request, lists:seq(Offset rem PeriodMs, Ms - 1, PeriodMs)) end)
         end,
         Clients = [Client(Offset, Server) || {Offset, Server} <- lists:enumerate(Servers)],
         lists:foreach(fun({_, Monitor}) -> receive {'DOWN', Monitor, _, _, normal} -> ok end end, Clients)
