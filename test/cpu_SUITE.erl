@@ -252,7 +252,8 @@ names_the_faults(Lines) ->
         || Pattern <- [
             "schedulers \\d+% busy, run queue up to \\d+",
             "\\d+ \x{d7} ft_sick:worker/0, \\d+% in ft_sick:hot/1$",
-            "^ *\\d+ +\\+\\d+ .* sick_blocked, waits in ft_sick:blocked/0$",
+            %% Each message wakes it for a moment.
+            "^ *\\d+ +\\+\\d+ .* sick_blocked, (waits|runs) in ft_sick:blocked/0$",
             "\\d\\.\\dMiB +- .* sick_big, waits in ft_sick:big/1$",
             "  ft_sick:hot/1$"
         ]].

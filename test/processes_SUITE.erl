@@ -29,6 +29,7 @@ await_next(Trace) ->
 stuffed(Messages) ->
     Pid = spawn(ft_sick, blocked, []),
     [Pid ! N || N <- lists:seq(1, Messages)],
+    ft:until(fun() -> process_info(Pid, status) =:= {status, waiting} end),
     Pid.
 
 t_the_leaders_have_names_and_stacks(_) ->

@@ -28,7 +28,7 @@ t_each_planted_fault_is_the_first_finding(Config) ->
         cpu => {"ft_ailments:slugify/1", "of it in re:.* processes of ft_ailments:slugify/1"},
         gc => {"hoarder", "of CPU .* is garbage collection"},
         saturation => {"schedulers", "% busy, with up to"},
-        mailbox => {"audit", "grew from \\d+ to \\d+. It waits in ft_ailments:stuck/0"},
+        mailbox => {"audit", "grew from \\d+ to \\d+. It (waits|runs) in ft_ailments:stuck/0"},
         memory => {"sessions", "is in the ETS table sessions"},
         slow_call => {"ft_ailments:lookup/1", "took up to .* half of its 60 calls"},
         repeated_call => {"call users {get,1}", "does the same 25 times"},
