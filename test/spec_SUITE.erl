@@ -271,6 +271,11 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         {42, bad_spec, "a spec is"}
     ]].
 
+t_a_literal_that_overflows_is_refused(_) ->
+    [?assertMatch({error, {bad_spec, _, _}}, ferrotrace:start(Spec))
+        || Spec <- ["lists:seq(16#1.0#e308, _)", "lists:seq(N, _) when N > 16#1.0#e308", "lists:seq(1.0e999, _)"]],
+    [?assertEqual(error, ferrotrace_typed:term(Text)) || Text <- ["16#1.0#e308", lists:duplicate(255, $A)]].
+
 t_specs_make_a_bounded_number_of_atoms(_) ->
     ft_peer:run(fun() ->
         Made = fun(Format, Count) ->

@@ -165,9 +165,12 @@ scan(Text) ->
     Pid = "(?:" ?STRING "|" ?CHARACTER "|'" ?QUOTED "')(*SKIP)(*FAIL)|<[0-9]+\\.[0-9]+\\.[0-9]+>",
     Code = re:replace(Text, Pid, "'$pid'(\"&\")", [global, unicode, dotall, {return, list}]),
     charge_for_atoms(Code),
-    case erl_scan:string(Code) of
+    try erl_scan:string(Code) of
         {ok, Tokens, _} -> Tokens;
         {error, Info, _} -> throw(syntax_error(Info))
+    catch
+        %% From OTP 28 on a float can have a base, and the scanner raises if such a one overflows.
+        error:badarith -> throw("a float in the pattern or guard is too big")
     end.
 
 -spec parse([erl_scan:token()]) -> erl_parse:abstract_expr().

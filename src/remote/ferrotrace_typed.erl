@@ -9,14 +9,12 @@
 -spec term(unicode:chardata()) -> {ok, term()} | error.
 term(Text) ->
     Bare = string:trim(unicode:characters_to_list(Text), trailing, [$., $\s, $\t, $\n, "\r\n"]),
-    case erl_scan:string(Bare ++ " .") of
-        {ok, Tokens, _} ->
-            case erl_parse:parse_term(with_atoms(Tokens)) of
-                {ok, Term} -> {ok, Term};
-                {error, _} -> error
-            end;
-        {error, _, _} ->
-            error
+    try
+        {ok, Tokens, _} = erl_scan:string(Bare ++ " ."),
+        {ok, _} = erl_parse:parse_term(with_atoms(Tokens))
+    catch
+        %% Besides a syntax error, it can have a float with a base that overflows, or an alias too long for an atom.
+        error:_ -> error
     end.
 
 -spec with_atoms(erl_scan:tokens()) -> erl_scan:tokens().
