@@ -49,6 +49,16 @@ t_the_leaders_have_names_and_stacks(_) ->
             await(Trace, fun(Sample) -> maps:get(normal, maps:get(busy, Sample, #{}), 0) > 0 end))
     end).
 
+t_a_finding_says_where_a_stuck_process_waits(_) ->
+    ft_peer:run(fun() ->
+        register(stuck, stuffed(50000)),
+        Trace = start(#{sample_processes => 20}),
+        await_next(Trace),
+        Lines = ft_record:output(fun(To) -> ok = ferrotrace:report(Trace, #{print => To}) end),
+        Finding = "The mailbox of \\S+ stuck .*\\. It waits in ft_sick:blocked/0$",
+        ?assertMatch([_], [Line || Line <- Lines, re:run(Line, Finding, [unicode]) =/= nomatch], Lines)
+    end).
+
 t_a_crowd_is_scanned_over_several_samples(_) ->
     ft_peer:run(fun() ->
         Crowd = [spawn(ft_sick, blocked, []) || _ <- lists:seq(1, 30000)],
