@@ -136,14 +136,23 @@ t_a_match_spec_counts_for_its_caller(_) ->
         ?assertEqual([], [Found || Found <- Named, length(pid_to_list(Found)) > length("<0.10000.0>")])
     end).
 
-t_what_earlier_calls_left_on_the_stack_is_no_caller(_) ->
-    ft_peer:run(fun() ->
-        Trace = sampling(#{}),
-        {Left, Right} = {lists:seq(1, 5000), lists:seq(1, 5000)},
-        Pid = looping(fun() -> ft_work:after_a_deep_call(Left, Right) end),
-        Callers = [Caller || [{ft_work, compares, 4}, Caller | _] <- stacks(Trace, Pid, 100)],
-        ?assertEqual([{ft_work, after_a_deep_call, 2}], lists:usort(Callers))
-    end).
+t_the_callers_are_true_at_every_instruction(_) ->
+    ft_peer:run(["+S1"], fun every_instruction/0),
+    [ft_peer:run(["+S1", "+JPperf", "fp"], fun every_instruction/0) || ft:otp() >= 26].
+
+every_instruction() ->
+    Table = ets:new(rows, [public]),
+    ft_frames:all(Table),
+    Trace = sampling(#{budget => infinity}),
+    Pid = spawn(ft_step, through, [fun() -> ft_frames:all(Table) end]),
+    ft:await(Pid),
+    {ok, _} = ferrotrace:stop(Trace),
+    Stacks = lists:usort([[Name || {ft_frames, Name, _} <- Stack, Name =/= leaf]
+        || #{pid := Found, stack := Stack} <- ft_record:records(cpu, Trace), Found =:= Pid]),
+    Callers = ft_frames:callers(),
+    Path = fun Path(all) -> [all]; Path(Name) -> [Name | Path(map_get(Name, Callers))] end,
+    Expected = [[] | lists:map(Path, [all | maps:keys(Callers)])],
+    ?assertEqual(#{wrong => [], unseen => []}, #{wrong => Stacks -- Expected, unseen => Expected -- Stacks}).
 
 t_code_that_replaces_purged_code_has_its_own_name(_) ->
     ft_peer:run(fun() ->

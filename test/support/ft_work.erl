@@ -1,7 +1,7 @@
 %% A server with several kinds of work, each of which fits in one time slice.
 -module(ft_work).
 
--export([start/0, kinds/0, request/2, kind_of/1, deep/2, loop/1, selects/1, after_a_deep_call/2]).
+-export([start/0, kinds/0, request/2, kind_of/1, deep/2, loop/1, selects/1]).
 -export([init/1, handle_call/3, handle_cast/2]).
 -export([loops/1, bifs/1, tables/1, maps/1, nif/1, dirty_nif/1, collections/1]).
 -export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, drop_signal_flag/0, has_signal/0]).
@@ -71,17 +71,6 @@ deeper(Depth, Fun) -> [deep(Depth, Fun)].
 
 selects(Table) ->
     [ets:select_count(Table, [{{'$1', '_'}, [{'>', {'*', {'rem', '$1', 7}, {'rem', '$1', 5}}, 99}], [true]}])].
-
-%% The second call's frame is not cleared while it compares, and lies where the first left return addresses.
-after_a_deep_call(Left, Right) ->
-    [deep(6, fun() -> ok end), compares(Left, Right, Left, Right)].
-
-compares(A, B, C, D) ->
-    Same = A =:= B,
-    One = ?MODULE:kinds(),
-    Two = ?MODULE:kinds(),
-    Three = ?MODULE:kinds(),
-    {Same, One, Two, Three, ?MODULE:kinds(), C, D}.
 
 loop(Fun) ->
     _ = Fun(),

@@ -39,7 +39,9 @@ pub struct RawSample {
     pub erlang: ArrayVec<usize, { INNER_FRAMES + OUTER_FRAMES }>,
     /// For the first of them: how many words from the top of the stack each is.
     pub places: ArrayVec<u16, 16>,
-    /// How many of them come before a stretch that is left out.
+    /// Likewise, where the first return addresses are by the chain of frame pointers, if there is one.
+    pub linked: ArrayVec<u16, 3>,
+    /// How many of the return addresses come before a stretch that is left out.
     pub cut_at: Option<usize>,
     /// Whether the thread was in code that the map does not have.
     pub is_off_the_map: bool,
@@ -69,6 +71,7 @@ pub fn capture(
     sample.native.clear();
     sample.erlang.clear();
     sample.places.clear();
+    sample.linked.clear();
     (sample.pid, sample.entry, sample.cut_at) = (0, 0, None);
     sample.is_off_the_map = code.region(interrupted.pc).is_none();
     let in_jit = unwind(interrupted, code, sample);
@@ -116,7 +119,7 @@ pub fn capture(
         _ => None,
     };
     if let Some(end) = end {
-        read_stack(top, end, code, sample);
+        read_stack(top, end, in_jit.map_or(0, |registers| registers.rbp), code, sample);
     }
 }
 
@@ -164,10 +167,21 @@ fn resumes_from_rbp(pc: usize) -> bool {
     restores == Some(true)
 }
 
-fn read_stack(top: usize, end: usize, code: &CodeMap, sample: &mut RawSample) {
+/// A frame pointer points at the one before it, which is followed by a return address.
+fn follow_frame_pointers(mut rbp: usize, top: usize, stack: &[usize], sample: &mut RawSample) {
+    while let Some(place) = rbp.checked_sub(top).map(|bytes| bytes / WORD)
+        && let Some(&earlier) = stack.get(place)
+        && sample.linked.try_push(place as u16 + 1).is_ok()
+    {
+        rbp = earlier;
+    }
+}
+
+fn read_stack(top: usize, end: usize, rbp: usize, code: &CodeMap, sample: &mut RawSample) {
     let (words, mut buffer) = (end.saturating_sub(top) / WORD, [0; INNER_WORDS]);
     let inner =
         memory::read_words(top, buffer.get_mut(..words.min(INNER_WORDS)).unwrap_or_default());
+    follow_frame_pointers(rbp, top, inner, sample);
     let mut searched = 0;
     for &word in inner {
         if sample.erlang.len() == INNER_FRAMES {
@@ -175,7 +189,9 @@ fn read_stack(top: usize, end: usize, code: &CodeMap, sample: &mut RawSample) {
         }
         // The JIT's own helpers, which are always on top, do not align their return addresses.
         let is_address = (word % 4 == 0 || searched < 4) && code.is_jit(word);
-        if is_address && sample.erlang.last() != Some(&word) {
+        // Recursion repeats an address. So can a leftover, and then the real one's place is needed.
+        let is_repeat = sample.places.is_full() && sample.erlang.last() == Some(&word);
+        if is_address && !is_repeat {
             let _ = sample.erlang.try_push(word);
             let _ = sample.places.try_push(searched as u16);
         }

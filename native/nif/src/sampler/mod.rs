@@ -15,6 +15,7 @@ mod bearing;
 mod capture;
 mod code;
 mod feed;
+mod frame;
 mod layout;
 mod memory;
 mod naming;

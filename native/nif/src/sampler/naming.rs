@@ -7,6 +7,7 @@ use ferrotrace_format::{CpuState, FunctionKey, WAITING_FOR_WORK, Word};
 
 use super::capture::RawSample;
 use super::code::CodeMap;
+use super::frame::ReturnAddress;
 use super::layout::Layout;
 use super::places::{Place, Places, function};
 use crate::term::tags;
@@ -96,7 +97,7 @@ impl Namer<'_> {
             let is_real = |place: &Place| !stale.contains(&index) && (index > 0 || !place.is_stub);
             let Some(place) = place.filter(is_real) else { continue };
             if stack.functions.is_empty() {
-                stale = index + 1..index + 1 + stale_addresses(raw, index, &place);
+                stale = index + 1..index + 1 + stale_addresses(raw, index, &place).unwrap_or(0);
                 stack
                     .functions
                     .extend(place.bif.filter(|_| index > 0 || state != CpuState::Erlang));
@@ -115,15 +116,15 @@ impl Namer<'_> {
     }
 }
 
-/// A new frame is not cleared before its function's first call, so the innermost one can hold return
-/// addresses of earlier calls. This gives their number, if the frame's size leads to a return address.
-fn stale_addresses(raw: &RawSample, index: usize, innermost: &Place) -> usize {
-    let Some(later) = raw.places.get(index..) else { return 0 };
+/// How many of the addresses in the innermost function's frame are leftovers of earlier calls. It is
+/// none, unless there is an address where that function should have its return address.
+fn stale_addresses(raw: &RawSample, index: usize, innermost: &Place) -> Option<usize> {
+    let later = raw.places.get(index..)?;
     let frame_start = index.checked_sub(1).map_or(0, |own| raw.places[own] + 1);
-    let mut sizes = innermost.freed_words.into_iter().flatten();
-    sizes
-        .find_map(|words| {
-            later.iter().position(|&place| place == frame_start.saturating_add(words))
-        })
-        .unwrap_or(0)
+    let real = match innermost.return_address? {
+        ReturnAddress::After(words) => frame_start.checked_add(words)?,
+        // One of the JIT's helpers may have a frame of its own on top.
+        ReturnAddress::AtFramePointer => *raw.linked.iter().find(|&&place| place > frame_start)?,
+    };
+    later.iter().position(|&place| place == real)
 }

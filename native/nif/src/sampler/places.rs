@@ -9,6 +9,7 @@ use ferrotrace_format::{FunctionKey, Word};
 use rustc_hash::FxHashMap;
 
 use super::code::{CodeMap, Library};
+use super::frame::{self, ReturnAddress};
 use super::memory::{self, WORD, Window};
 use crate::term::tags;
 
@@ -21,8 +22,8 @@ const HEADER_WORDS: usize = 5;
 const CALL_OPCODE: u8 = 0xe8;
 /// The JIT loads a BIF's address within this many bytes of the end of the call.
 const BIF_CALL_BYTES: usize = 26;
-/// How far ahead the instruction is searched for that frees a function's frame.
-const LOOKAHEAD_BYTES: usize = 2048;
+/// How far ahead a function's code is followed, to find its return address.
+const LOOKAHEAD_BYTES: usize = 8192;
 
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -33,9 +34,8 @@ pub struct Place {
     pub since: Instant,
     /// The BIF that the code just before this place calls.
     pub bif: Option<FunctionKey>,
-    /// The words that the next instructions to shrink the stack free, as running sums. If the
-    /// function has a frame here, one of them is likely to be its size.
-    pub freed_words: [Option<u16>; 3],
+    /// Where the function has its own return address when it is here, if the code tells.
+    pub return_address: Option<ReturnAddress>,
     /// Whether this is a stub that leads to one of the JIT's helpers. Stubs follow a module's last
     /// function, and are no part of it.
     pub is_stub: bool,
@@ -105,23 +105,9 @@ fn bytes_to_next_function(address: usize) -> usize {
     next.map_or(LOOKAHEAD_BYTES, |index| WORD * index)
 }
 
-fn freed_words(code: &[u8]) -> [Option<u16>; 3] {
-    let changes = code.windows(8).filter_map(|instruction| match *instruction {
-        // add rsp, bytes
-        [0x48, 0x83, 0xc4, bytes, ..] => Some(i32::from(bytes as i8)),
-        [0x48, 0x81, 0xc4, a, b, c, d, _] => Some(i32::from_le_bytes([a, b, c, d])),
-        // lea rsp, [rsp + bytes]
-        [0x48, 0x8d, 0x64, 0x24, bytes, ..] => Some(i32::from(bytes as i8)),
-        [0x48, 0x8d, 0xa4, 0x24, a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d])),
-        // sub rsp, bytes
-        [0x48, 0x81 | 0x83, 0xec, ..] => Some(-1),
-        _ => None,
-    });
-    let mut sums = changes.map_while(|bytes| u16::try_from(bytes).ok()).scan(0u16, |sum, bytes| {
-        *sum = sum.checked_add(bytes / WORD as u16)?;
-        Some(*sum)
-    });
-    std::array::from_fn(|_| sums.next())
+/// A function's code begins right after its name.
+fn is_function_start(address: usize) -> bool {
+    memory::words(address.wrapping_sub(3 * WORD)).and_then(function).is_some()
 }
 
 fn is_stub(address: usize, instructions: &[u8], code: &CodeMap) -> bool {
@@ -168,12 +154,13 @@ impl Places {
         }
         let mut ahead = [0; LOOKAHEAD_BYTES];
         memory::read_some(address, &mut ahead);
+        let own_code = &ahead[..bytes_to_next_function(address)];
         Some(Place {
             function,
             header,
             since: seen.1,
             bif: self.bif_before(address, code),
-            freed_words: freed_words(&ahead[..bytes_to_next_function(address)]),
+            return_address: frame::return_address(address, own_code, is_function_start),
             is_stub: is_stub(address, &ahead, code),
         })
     }

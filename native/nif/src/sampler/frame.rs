@@ -1,0 +1,114 @@
+//! Finds where a function of the JIT's has its return address, from any of its instructions.
+//!
+//! A new frame is not cleared before its function's first call, so it can hold the return addresses
+//! of earlier calls. Only the code tells those from the real one. This follows it to a return or a
+//! tail call, and adds up what it does to the stack on the way.
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashSet;
+
+use super::memory::WORD;
+
+#[derive(Clone, Copy)]
+pub enum ReturnAddress {
+    /// After so many words of the function's own.
+    After(u16),
+    /// Next to where the frame pointer points, which the JIT keeps under `+JPperf`.
+    AtFramePointer,
+}
+
+/// In bytes, from the top of the stack as it was at the first instruction.
+#[derive(Clone, Copy, Default)]
+struct Pointers {
+    rsp: i64,
+    /// `None` until it is set on the way.
+    rbp: Option<i64>,
+}
+
+enum Outcome {
+    Found(ReturnAddress),
+    Next(Pointers),
+    /// The way goes on at this address.
+    Jump(u64),
+    /// It goes on at the next instruction, or at this address.
+    Branch(u64),
+    DeadEnd,
+}
+
+/// `code` is the function's from `address` on. Gives `None` if no way through it leads out.
+pub fn return_address(
+    address: usize,
+    code: &[u8],
+    is_function_start: impl Fn(usize) -> bool,
+) -> Option<ReturnAddress> {
+    let start = address as u64;
+    let (mut ways, mut visited) = (vec![(start, Pointers::default())], FxHashSet::default());
+    while let Some((at, pointers)) = ways.pop() {
+        let rest = at.checked_sub(start).and_then(|offset| code.get(offset as usize..));
+        let Some(rest) = rest.filter(|_| visited.insert(at)) else { continue };
+        let instruction = Decoder::with_ip(64, rest, at, DecoderOptions::NONE).decode();
+        match outcome(&instruction, pointers, &is_function_start) {
+            Outcome::Found(found) => return Some(found),
+            Outcome::Next(changed) => ways.push((instruction.next_ip(), changed)),
+            Outcome::Jump(target) => ways.push((target, pointers)),
+            // The next instruction is tried first, as a test that fails often leads to an exception.
+            Outcome::Branch(target) => {
+                ways.extend([(target, pointers), (instruction.next_ip(), pointers)]);
+            }
+            Outcome::DeadEnd => {}
+        }
+    }
+    None
+}
+
+fn outcome(
+    instruction: &Instruction,
+    pointers: Pointers,
+    is_function_start: impl Fn(usize) -> bool,
+) -> Outcome {
+    let moved = |bytes: i64| Outcome::Next(Pointers { rsp: pointers.rsp + bytes, ..pointers });
+    let leaves = || match u16::try_from(pointers.rsp / WORD as i64) {
+        Ok(words) => Outcome::Found(ReturnAddress::After(words)),
+        Err(_) => Outcome::DeadEnd,
+    };
+    let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
+    let target = instruction.near_branch_target();
+    let constant = instruction.try_immediate(1).map_or(0, |bytes| i64::from(bytes as i32));
+    match (instruction.mnemonic(), instruction.op0_register()) {
+        (Mnemonic::INVALID | Mnemonic::Ud2 | Mnemonic::Int3, _) => Outcome::DeadEnd,
+        (Mnemonic::Ret, _) => leaves(),
+        (Mnemonic::Call, _) => Outcome::Next(pointers),
+        (Mnemonic::Jmp, _) if is_direct && is_function_start(target as usize) => leaves(),
+        (Mnemonic::Jmp, _) if is_direct => Outcome::Jump(target),
+        (Mnemonic::Jmp, _) if is_through_a_table(instruction) => Outcome::Next(pointers),
+        (Mnemonic::Jmp, _) if is_tail_call(instruction) => leaves(),
+        (Mnemonic::Jmp, _) => Outcome::DeadEnd,
+        _ if is_direct => Outcome::Branch(target),
+        (Mnemonic::Add, Register::RSP) => moved(constant),
+        (Mnemonic::Sub, Register::RSP) => moved(-constant),
+        // Any other change of `rsp` goes over to the thread's stack for a native call, or comes back.
+        (Mnemonic::Lea, Register::RSP) if instruction.memory_base() == Register::RSP => {
+            moved(i64::from(instruction.memory_displacement32() as i32))
+        }
+        (Mnemonic::Push | Mnemonic::Pushfq, _) => moved(-(WORD as i64)),
+        (Mnemonic::Pop | Mnemonic::Popfq, _) => moved(WORD as i64),
+        (Mnemonic::Mov, Register::RBP) if instruction.op1_register() == Register::RSP => {
+            Outcome::Next(Pointers { rbp: Some(pointers.rsp), ..pointers })
+        }
+        (Mnemonic::Leave, _) => match pointers.rbp {
+            Some(rbp) => Outcome::Next(Pointers { rsp: rbp + WORD as i64, rbp: None }),
+            None => Outcome::Found(ReturnAddress::AtFramePointer),
+        },
+        _ => Outcome::Next(pointers),
+    }
+}
+
+/// The jump of a `case` on small integers, which one of the cases follows.
+fn is_through_a_table(jump: &Instruction) -> bool {
+    !matches!(jump.memory_index(), Register::None | Register::R12)
+}
+
+/// A fun's address is in a register. An exported function has several, of which `r12` picks one.
+fn is_tail_call(jump: &Instruction) -> bool {
+    jump.op0_kind() == OpKind::Register || jump.memory_index() == Register::R12
+}
