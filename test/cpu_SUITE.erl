@@ -51,9 +51,9 @@ each_kind() ->
     end || {State, Innermost} <- Expected],
     await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"ft_churn">> end),
     %% No caller is missing, and no kind of work is ever seen inside another.
-    Callers = [{Name, Caller} || [{ft_work, Name, 2}, {_, Caller, _} | _] <- stacks(Trace, Server, 200),
-        lists:member(Name, [arithmetic, look_up, update])],
-    ?assertEqual([], lists:usort(Callers) -- [{arithmetic, loops}, {look_up, tables}, {update, maps}]),
+    Callers = #{arithmetic => loops, look_up => tables, update => maps},
+    ?assertEqual([], [Stack || [{ft_work, Name, 2}, {_, Caller, _} | _] = Stack <- stacks(Trace, Server, 200),
+        maps:get(Name, Callers, Caller) =/= Caller]),
     Kinds = fun(Stack) -> [Name || {ft_work, Name, 1} <- Stack, lists:member(Name, ft_work:kinds())] end,
     ?assertEqual([], [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace), length(Kinds(Stack)) > 1]).
 
@@ -147,8 +147,9 @@ every_instruction() ->
     Pid = spawn(ft_step, through, [fun() -> ft_frames:all(Table) end]),
     ft:await(Pid),
     {ok, _} = ferrotrace:stop(Trace),
-    Stacks = lists:usort([[Name || {ft_frames, Name, _} <- Stack, Name =/= leaf]
-        || #{pid := Found, stack := Stack} <- ft_record:records(cpu, Trace), Found =:= Pid]),
+    Names = fun(Stack) -> lists:dropwhile(fun(Name) -> Name =:= leaf end, [Name || {ft_frames, Name, _} <- Stack]) end,
+    Stacks = lists:usort([Names(Stack) || #{pid := Found, stack := Stack} <- ft_record:records(cpu, Trace),
+        Found =:= Pid]),
     Callers = ft_frames:callers(),
     Path = fun Path(all) -> [all]; Path(Name) -> [Name | Path(map_get(Name, Callers))] end,
     Expected = [[] | lists:map(Path, [all | maps:keys(Callers)])],

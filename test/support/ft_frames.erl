@@ -4,7 +4,9 @@
 -export([all/1, callers/0, leaf/1]).
 
 callers() ->
-    Shapes = [litter, compares, loops, builds, returns_early, switches, hands_over, receives, catches, looks_up],
+    Shapes = [
+        litter, compares, loops, builds, returns_early, switches, hands_over, receives, catches, looks_up, calls_a_nif
+    ],
     (maps:from_keys(Shapes, all))#{litter_too => litter, litter_last => litter_too, raises => catches}.
 
 %% Before each shape, `litter` leaves return addresses where that shape's frame will be.
@@ -19,7 +21,9 @@ all(Table) ->
         litter(), hands_over(fun ?MODULE:leaf/1, Left, Right),
         litter(), receives(Left, Right),
         litter(), catches(Left, Right),
-        litter(), looks_up(Table, ?MODULE:leaf(#{}))
+        litter(), looks_up(Table, ?MODULE:leaf(#{})),
+        %% Until a NIF runs, the VM still names the function at which the process last yielded.
+        erlang:bump_reductions(4000), litter(), calls_a_nif()
     ].
 
 %% Anything may call this one.
@@ -76,3 +80,5 @@ raises(A, B) ->
 looks_up(Table, Map) ->
     Bigger = Map#{Table => 1 bsl 70},
     {map_get(Table, Bigger) + 1, ets:lookup(Table, key), erlang:phash2(Map), Table}.
+
+calls_a_nif() -> [ft_work:spin(1)].

@@ -15,12 +15,13 @@
 #define TRAP_FLAG 0x100
 #define LONGEST_INSTRUCTION 15
 #define PLACES (1 << 22)
-/* All of the JIT's instructions are sampled, and one in so many of the native ones. */
-#define NATIVE_ONE_IN 50
+/* All of the JIT's instructions are sampled, the first native ones after them, and a part of the others. */
+#define FIRST_NATIVE 3
+#define NATIVE_ONE_IN 200
 
 static volatile int is_stepping;
 static uintptr_t thread_stack, last_pc, last_rsp, last_call;
-static size_t thread_stack_size;
+static size_t thread_stack_size, steps_in_native;
 static unsigned char seen[PLACES];
 static char signal_stack[1 << 18];
 
@@ -46,11 +47,12 @@ static void on_step(int number, siginfo_t *info, void *context) {
     last_rsp = rsp;
     registers[REG_EFL] = is_stepping ? registers[REG_EFL] | TRAP_FLAG : registers[REG_EFL] & ~TRAP_FLAG;
 
+    int is_native = dladdr((void *)pc, &(Dl_info){0});
+    steps_in_native = is_native ? steps_in_native + 1 : 0;
     uint64_t place = ((pc * 0x9e3779b97f4a7c15 + last_call) * 0x9e3779b97f4a7c15 >> 32) % PLACES;
     if (seen[place]) return;
     seen[place] = 1;
-    Dl_info library;
-    if (place % NATIVE_ONE_IN == 0 || !dladdr((void *)pc, &library)) await_timer();
+    if (steps_in_native <= FIRST_NATIVE || place % NATIVE_ONE_IN == 0) await_timer();
 }
 
 static ERL_NIF_TERM start(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {

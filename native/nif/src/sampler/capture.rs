@@ -88,7 +88,10 @@ pub fn capture(
     let field = |index: usize| process.get(index).copied().unwrap_or(0);
     sample.pid = field(0);
     sample.initial = [0, 1, 2].map(|index| field(layout.initial + index));
-    if !sample.native.is_empty() || sample.is_off_the_map {
+    // The VM's function that calls a NIF notes which one only after its first instructions.
+    let is_before_a_nif =
+        sample.native.len() == 1 && in_jit.is_some_and(|jit| jit.pc == layout.nif_return);
+    if (!sample.native.is_empty() || sample.is_off_the_map) && !is_before_a_nif {
         sample.current = memory::words(field(layout.current)).unwrap_or_default();
     }
 
