@@ -6,7 +6,10 @@
 -needs({linux, [upgrade_to_another_copy]}).
 
 all() ->
-    [reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads, purge_while_reading].
+    [
+        reload_under_load, upgrade_to_another_copy, missing_library, recording_across_reloads, purge_while_reading,
+        deletion_during_the_first_start, deletion_in_a_release
+    ].
 
 reload_under_load(_) ->
     ft_peer:run(fun() ->
@@ -88,6 +91,51 @@ purge_while_reading(_) ->
         ft:until(fun() -> lists:last(statistics(active_tasks_all)) =:= 0 end),
         assert_forwards()
     end).
+
+%% The server measures the cost of a callback at the first start, for which it needs the library.
+deletion_during_the_first_start(_) ->
+    with_a_lasting_server(fun(Server) ->
+        ok = sys:suspend(Server),
+        {_, Starter} = spawn_monitor(fun() -> exit(ferrotrace:start("ft_subject:id")) end),
+        ft:until(fun() -> process_info(Server, message_queue_len) =:= {message_queue_len, 1} end),
+        without_the_tracer(fun() ->
+            ok = sys:resume(Server),
+            receive {'DOWN', Starter, _, _, Result} -> ?assertMatch({error, {crashed, _}}, Result) end
+        end),
+        ?assertMatch({ok, 1, #{events := 1}}, ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id", #{}))
+    end).
+
+deletion_in_a_release(Config) ->
+    Path = ft:path("deleted.ftr", Config),
+    [with_a_lasting_server(fun(_) ->
+        {ok, Trace} = ferrotrace:start("ft_subject:id", Options#{file => Path, overwrite => true}),
+        without_the_tracer(fun() ->
+            _ = ferrotrace:stop(Trace),
+            ?assertMatch(#{reason := unloaded}, ft_record:ended(Trace))
+        end),
+        ft:until(fun() -> map_get(complete, element(3, ferrotrace:fold(fun(_, N) -> N end, 0, Path))) end)
+    end) || Options <- [#{events => [procs], sample_cpu => true}, #{follow => "ft_subject:pair"}]].
+
+with_a_lasting_server(Fun) ->
+    ft_peer:run(["-kernel", "logger_level", "none"], fun() ->
+        {ok, _} = application:ensure_all_started(ferrotrace),
+        Server = whereis(ferrotrace_server),
+        Fun(Server),
+        ?assertEqual(Server, whereis(ferrotrace_server)),
+        ft_record:assert_clean()
+    end).
+
+%% As in a release, whose VM does not load a deleted module again on demand.
+without_the_tracer(Fun) ->
+    Folders = code:get_path(),
+    true = code:set_path([Folder || Folder <- Folders, not filelib:is_file(Folder ++ "/ferrotrace_tracer.beam")]),
+    %% OTP 25 also searches the path that it booted with.
+    ok = erl_prim_loader:set_path([]),
+    true = code:delete(ferrotrace_tracer),
+    code:purge(ferrotrace_tracer),
+    Fun(),
+    false = erlang:module_loaded(ferrotrace_tracer),
+    true = code:set_path(Folders).
 
 upgrade(Copy) ->
     true = code:replace_path(ferrotrace, Copy ++ "/ebin"),

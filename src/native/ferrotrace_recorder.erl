@@ -1,7 +1,8 @@
 %% The NIFs of a trace's recorder.
 %%
-%% After an upgrade to another build of the library, that build knows none of the earlier handles. Each
-%% function here then gives what fits a recorder that has ended.
+%% After an upgrade to another build of the library, that build knows none of the earlier handles. And in a
+%% release, nothing loads the module again once it is deleted. Each function here then gives what fits a
+%% recorder that has ended.
 -module(ferrotrace_recorder).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -14,6 +15,7 @@
 
 -export_type([t/0, stats/0, reading/0, review/0, clock/0, text_pairs/0]).
 
+-define(IS_UNLOADED(Why), (Why =:= badarg orelse Why =:= undef)).
 -define(FLUSH_MS, 2000).
 
 -opaque t() :: {pos_integer(), ferrotrace_tracer:handle()}.
@@ -63,7 +65,11 @@ handle({_, Handle}) ->
 
 -spec native(atom(), t(), [term()], IfUnloaded :: term()) -> term().
 native(Function, {_, Handle}, Arguments, IfUnloaded) ->
-    try apply(ferrotrace_tracer, Function, [Handle | Arguments]) catch error:badarg -> IfUnloaded end.
+    try
+        apply(ferrotrace_tracer, Function, [Handle | Arguments])
+    catch
+        error:Why when ?IS_UNLOADED(Why) -> IfUnloaded
+    end.
 
 %% Changes what the recorder expects of the VM, and keys of the header of later files.
 -spec update(t(), Selection :: map(), Header :: text_pairs()) -> ok.
@@ -84,7 +90,7 @@ release(Recorder) ->
 -spec hold(t(), boolean()) -> ok.
 hold({_, Handle}, Held) ->
     %% The caller is traced by now, and `apply` would be its first event.
-    try ferrotrace_tracer:recorder_hold(Handle, Held) catch error:badarg -> ok end.
+    try ferrotrace_tracer:recorder_hold(Handle, Held) catch error:Why when ?IS_UNLOADED(Why) -> ok end.
 
 -spec suspend(t(), boolean()) -> ok.
 suspend(Recorder, Suspended) ->

@@ -13,7 +13,8 @@
 -spec prepare(ferrotrace_plan:t()) -> ok | ferrotrace:error().
 prepare(#{uses_vm := true, options := #{budget := Budget}}) when is_number(Budget) ->
     case persistent_term:get(?MODULE, none) of
-        none -> calibrate();
+        %% This fails if the library is unloaded meanwhile, which must not end the registry.
+        none -> try calibrate() catch error:Reason -> {error, {crashed, Reason}} end;
         _ -> ok
     end;
 prepare(_) ->

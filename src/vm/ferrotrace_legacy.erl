@@ -274,12 +274,15 @@ trace(Who, On, Flags) ->
     try erlang:trace(Who, On, Flags) catch error:badarg when not is_atom(Who) -> 0 end.
 
 %% A child that is born during this inherits the flags. It loses them when it first runs, as its
-%% tracer has ended by then.
+%% tracer has ended by then. So does every process if the tracer's module is gone, which makes this fail.
 -spec clear_flags(t()) -> ok.
 clear_flags(Id) ->
     Groups = [new_processes, new_ports, existing_processes, existing_ports],
+    Clear = fun(Group) ->
+        try set_flags(Id, Group, false, [all]) catch error:Why when Why =:= badarg; Why =:= undef -> ok end
+    end,
     case ets:member(?TABLE, {Id, flags, set}) of
-        true -> lists:foreach(fun(Group) -> set_flags(Id, Group, false, [all]) end, Groups);
+        true -> lists:foreach(Clear, Groups);
         false -> ok
     end.
 
