@@ -97,12 +97,12 @@ fn find_function(address: usize, code: &CodeMap) -> Option<(FunctionKey, usize)>
     None
 }
 
-/// At most [`LOOKAHEAD_BYTES`].
-fn bytes_to_next_function(address: usize) -> usize {
-    let (start, mut words) = (address.next_multiple_of(WORD), [0; LOOKAHEAD_BYTES / WORD]);
-    let mut names = memory::read_words(start, &mut words).windows(3);
-    let next = names.position(|name| function([name[0], name[1], name[2]]).is_some());
-    next.map_or(LOOKAHEAD_BYTES, |index| WORD * index)
+/// `ahead` is the code from `address` on. Gives all of its length if no other function begins in it.
+fn bytes_to_next_function(address: usize, ahead: &[u8]) -> usize {
+    let (words, _) = ahead[address.next_multiple_of(WORD) - address..].as_chunks();
+    let mut names = words.windows(3).map(|name| [name[0], name[1], name[2]]);
+    let next = names.position(|name| function(name.map(usize::from_ne_bytes)).is_some());
+    next.map_or(ahead.len(), |index| WORD * index)
 }
 
 /// A function's code begins right after its name.
@@ -154,7 +154,7 @@ impl Places {
         }
         let mut ahead = [0; LOOKAHEAD_BYTES];
         memory::read_some(address, &mut ahead);
-        let own_code = &ahead[..bytes_to_next_function(address)];
+        let own_code = &ahead[..bytes_to_next_function(address, &ahead)];
         Some(Place {
             function,
             header,
