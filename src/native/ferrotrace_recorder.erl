@@ -9,6 +9,7 @@
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
+-export([add_cookie/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
 -export([note/4, sample/4, hit/4, review_requests/1]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3, take_new_modules/1, define/3]).
 -export([stats/1, no_stats/0, totals/1, statistics/1, end_interval/1, take_reading/1, flush/1, flush/2, snapshot/4]).
@@ -172,8 +173,36 @@ take_new_modules(Recorder) ->
 %% A file gets the record's definition once an event has had its name.
 -spec define(t(), module(), ferrotrace_records:definition()) -> ok.
 define(Recorder, Module, {Name, Fields}) ->
-    Definition = {atom_to_binary(Module), atom_to_binary(Name), lists:map(fun atom_to_binary/1, Fields)},
-    native(recorder_define, Recorder, [Name, Definition], ok).
+    %% With no such atom on the node, no event can have the record.
+    try binary_to_existing_atom(Name) of
+        Tag -> native(recorder_define, Recorder, [Tag, {atom_to_binary(Module), Name, Fields}], ok)
+    catch
+        error:badarg -> ok
+    end.
+
+%% This atom is a secret wherever it stands, and so is its text.
+-spec add_cookie(t(), atom()) -> ok.
+add_cookie(Recorder, Cookie) ->
+    native(recorder_add_cookie, Recorder, [atom_to_binary(Cookie)], ok).
+
+%% The secrets in this entry of an environment are known from now on, also where they come with no key.
+-spec add_configuration(t(), {Key :: term(), Value :: term()}) -> ok.
+add_configuration(Recorder, Entry) ->
+    native(recorder_add_configuration, Recorder, [Entry], ok).
+
+-spec set_code_path(t(), [{Folder :: binary(), IsOtp :: boolean()}]) -> ok.
+set_code_path(Recorder, Folders) ->
+    native(recorder_set_code_path, Recorder, [Folders], ok).
+
+%% From this moment statistics do not count these calls, and a muted `log` is not recorded, or the reverse.
+-spec mute(t(), Mutes :: [term()], IsMuted :: boolean()) -> ok.
+mute(Recorder, Mutes, IsMuted) ->
+    native(recorder_mute, Recorder, [Mutes, IsMuted], ok).
+
+%% The nanoseconds that recording log events has taken since this was last asked.
+-spec take_log_time(t()) -> non_neg_integer().
+take_log_time(Recorder) ->
+    native(recorder_take_log_time, Recorder, [], 0).
 
 -spec stats(t()) -> stats().
 stats(Recorder) ->

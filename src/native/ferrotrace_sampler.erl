@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([start/2, tick/0, probe/1]).
+-export([start/2, tick/0, purges/0, probe/1]).
 
 -export_type([refusal/0]).
 
@@ -29,9 +29,13 @@ start(Recorder, Hertz) ->
 %% An error means that no more samples will come.
 -spec tick() -> ok | {error, refusal()}.
 tick() ->
-    %% This process of the VM's runs only to purge code.
-    {reductions, Purges} = process_info(whereis(erts_code_purger), reductions),
-    ferrotrace_tracer:cpu_tick(erlang:system_info(atom_count), Purges).
+    ferrotrace_tracer:cpu_tick(erlang:system_info(atom_count), purges()).
+
+%% A number that rises whenever code is purged, as this process of the VM's runs only for that.
+-spec purges() -> non_neg_integer().
+purges() ->
+    {reductions, Reductions} = process_info(whereis(erts_code_purger), reductions),
+    Reductions.
 
 %% Has the sampler try itself on a process whose stack is known. It starts only if that has worked.
 -spec check(ferrotrace_tracer:handle()) -> ok.

@@ -24,6 +24,8 @@
     reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
     recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
+    recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
+    recorder_mute/3, recorder_take_log_time/1, hidden/0,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -112,6 +114,35 @@ recorder_statistics(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_end_interval(handle()) -> ok.
 recorder_end_interval(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_mute(handle(), [term()], boolean()) -> ok.
+recorder_mute(_Handle, _Mutes, _IsMuted) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_take_log_time(handle()) -> non_neg_integer().
+recorder_take_log_time(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_add_cookie(handle(), binary()) -> ok.
+recorder_add_cookie(_Handle, _Cookie) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_add_configuration(handle(), {Key :: term(), Value :: term()}) -> ok.
+recorder_add_configuration(_Handle, _Entry) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_set_code_path(handle(), [{Folder :: binary(), IsOtp :: boolean()}]) -> ok.
+recorder_set_code_path(_Handle, _Folders) -> erlang:nif_error(not_loaded()).
+
+%% This is asked while a spec is parsed, which is before a missing library is reported.
+?DOC(false).
+-spec is_secret_name(binary(), {[binary()], boolean(), [binary()]}) -> boolean().
+is_secret_name(_Name, _Keys) -> loaded() =/= ok.
+
+?DOC(false).
+-spec read_records(binary()) -> [{Name :: binary(), Fields :: [binary()]}].
+read_records(_Path) -> erlang:nif_error(not_loaded()).
 
 %% For tests. Gives the kinds of term that are read straight from the heap from now on.
 ?DOC(false).
@@ -212,6 +243,10 @@ recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec hide(pid()) -> ok.
 hide(_Pid) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec hidden() -> [pid()].
+hidden() -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec is_hidden(pid()) -> boolean().

@@ -86,9 +86,7 @@ lines(Reader, Questions, Style, Hangs) ->
 
 -spec answer(question(), #{term() => atom()}) -> answer().
 answer({name, Id}, Names) when is_map_key(Id, Names) -> {text, atom_to_binary(map_get(Id, Names))};
-answer({records, Module}, _) ->
-    Definitions = ferrotrace_records:of_module(Module),
-    {records, [{atom_to_binary(Name), lists:map(fun atom_to_binary/1, Fields)} || {Name, Fields} <- Definitions]};
+answer({records, Module}, _) -> {records, ferrotrace_records:of_module(Module)};
 answer(_, _) -> unknown.
 
 %% The hangs of terms that are no struct, but may have one inside, count together.

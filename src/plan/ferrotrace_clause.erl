@@ -162,24 +162,26 @@ prefixed(Prefix, Rest, Scope) when is_binary(Prefix) ->
 prefixed(_, _, _) ->
     throw("the start of a binary has to be whole bytes").
 
--spec record(Module :: binary() | none, Name :: atom()) -> Fields :: [atom()].
+-spec record(Module :: binary() | none, Name :: atom()) -> Fields :: [binary()].
 record(Module, Name) ->
-    case [Fields || Module =/= none, {Known, Fields} <- ferrotrace_records:of_module(Module), Known =:= Name] of
-        [Fields | _] ->
+    case Module =/= none andalso lists:keyfind(atom_to_binary(Name), 1, ferrotrace_records:of_module(Module)) of
+        {_, Fields} ->
             Fields;
-        [] ->
-            Why = "the record ~tw is not known here; name a module with debug_info that defines it, as in "
-                "module#~tw{}, or write it as a tuple",
+        false ->
+            Why = "the record ~tw is not known here; name a module with debug_info that defines it, and that has "
+                "not been compiled again since it was loaded, as in module#~tw{}, or write it as a tuple",
             throw(io_lib:format(Why, [Name, Name]))
     end.
 
--spec as_tuple(erl_anno:anno(), Name :: atom(), Given :: [tuple()], Fields :: [atom()]) -> form().
+-spec as_tuple(erl_anno:anno(), Name :: atom(), Given :: [tuple()], Fields :: [binary()]) -> form().
 as_tuple(At, Name, Given, Fields) ->
-    Values = [{element(3, Field), Value} || {record_field, _, Field, Value} <- Given],
-    Others = proplists:get_value('_', Values, {var, At, '_'}),
-    case [Field || {Field, _} <- Values] -- ['_' | Fields] of
-        [] -> {tuple, At, [{atom, At, Name} | [proplists:get_value(Field, Values, Others) || Field <- Fields]]};
-        [Field | _] -> throw(io_lib:format("the record ~tw has the fields ~0tp, and no ~tw", [Name, Fields, Field]))
+    Values = [{atom_to_binary(element(3, Field)), Value} || {record_field, _, Field, Value} <- Given],
+    Others = proplists:get_value(<<"_">>, Values, {var, At, '_'}),
+    case [Field || {Field, _} <- Values] -- [<<"_">> | Fields] of
+        [] ->
+            {tuple, At, [{atom, At, Name} | [proplists:get_value(Field, Values, Others) || Field <- Fields]]};
+        [Field | _] ->
+            throw(io_lib:format("the record ~tw has the fields [~ts], and no ~ts", [Name, lists:join(",", Fields), Field]))
     end.
 
 %%% Constants

@@ -32,10 +32,18 @@ telemetry_watchers(Options) ->
     Rules = ferrotrace_spec:function_rules({telemetry, execute, 3}),
     [#{rules => Rules, bits => ?TELEMETRY, stack => false} || lists:member(telemetry, maps:get(events, Options, []))].
 
-%% Each is a path through nested maps. The user's come first.
--spec telemetry_keys(ferrotrace_options:t()) -> [[atom()]].
-telemetry_keys(Options) ->
-    [lists:flatten([Key]) || Key <- maps:get(telemetry_keys, Options, [])] ++ ?TELLING_KEYS.
+%% Each is a path through nested maps, after the key that its value is recorded under. That is its last, unless
+%% an earlier one is secret. The user's come first.
+-spec telemetry_keys(ferrotrace_options:t()) -> [{atom(), [atom()]}].
+telemetry_keys(#{redact := Redact} = Options) ->
+    IsSecret = ferrotrace_secrets:test(Redact),
+    Keyed = fun(Path) ->
+        case lists:search(IsSecret, Path) of
+            {value, Secret} -> {Secret, Path};
+            false -> {lists:last(Path), Path}
+        end
+    end,
+    lists:map(Keyed, [lists:flatten([Key]) || Key <- maps:get(telemetry_keys, Options, [])] ++ ?TELLING_KEYS).
 
 %%% Pieces of match specs
 

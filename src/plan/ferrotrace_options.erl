@@ -144,7 +144,7 @@ defaults(open, Given) ->
     Keeps = lists:member(maps:get(detail, Given, full), [full, minimal, stats]),
     HasOther = Prints orelse is_map_key(file, Given) orelse is_map_key(subscriber, Given),
     Base = #{
-        overwrite => false, detail => full, max_term_bytes => 4096, redact => [], buffer => 32 * ?MiB,
+        overwrite => false, detail => full, max_term_bytes => 4096, redact => common, buffer => 32 * ?MiB,
         suspended => false, max_events => infinity, max_time => infinity, max_bytes => ?GiB,
         max_rate => infinity, owner => group_leader(), triggers => []
     },
@@ -157,7 +157,7 @@ defaults(open, Given) ->
 defaults(start, #{follow := _} = Given) ->
     Usual = defaults(start, maps:remove(follow, Given)),
     Drawing = case Usual of #{print := _} -> #{tree => true, width => ?TREE_WIDTH}; #{} -> #{} end,
-    merge([Usual, Drawing, #{follow_rate => 10, max_requests => infinity, redact => common, call_tree => false}]);
+    merge([Usual, Drawing, #{follow_rate => 10, max_requests => infinity, call_tree => false}]);
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
     merge([defaults(open, Given), Setting, #{call_tree => maps:get(tree, Given, false)}]);

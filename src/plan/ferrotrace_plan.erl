@@ -5,7 +5,7 @@
 
 -export([new/3, parse_changes/2, update/2]).
 -export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1]).
--export([wants_signal/1, log_levels/1, records_log/1, is_following/1]).
+-export([wants_signal/1, log_levels/2, records_log/1, is_following/1]).
 
 -export_type([t/0, changes/0, filters/0]).
 
@@ -191,9 +191,9 @@ has_frames(#{watchers := Watchers} = Plan) ->
 wants_signal(#{triggers := Triggers}) ->
     lists:any(fun(#{on := On}) -> On =:= sigusr2 end, Triggers).
 
--spec log_levels(t()) -> [logger:level()].
-log_levels(#{triggers := Triggers} = Plan) ->
-    [warning || records_log(Plan)] ++ [Level || #{on := {log, Level}} <- Triggers].
+-spec log_levels(t(), IsMuted :: boolean()) -> [logger:level()].
+log_levels(#{triggers := Triggers} = Plan, IsMuted) ->
+    [warning || records_log(Plan), not IsMuted] ++ [Level || #{on := {log, Level}} <- Triggers].
 
 -spec records_log(t()) -> boolean().
 records_log(#{options := Options}) ->

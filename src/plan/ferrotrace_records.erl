@@ -1,54 +1,60 @@
-%% Reads the definitions of Erlang records from a module's debug info.
+%% The definitions of Erlang records, from the debug info of a module's file. Reading them makes no atom.
 -module(ferrotrace_records).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([of_module/1, imported_modules/1]).
+-export([of_module/1, in_file/1, is_file_loaded/1]).
 
 -export_type([definition/0]).
 
--type definition() :: {Name :: atom(), Fields :: [atom()]}.
+-type definition() :: {Name :: binary(), Fields :: [binary()]}.
 
-%% A module that was compiled without `debug_info`, or has been stripped, has none.
+%% A module that was compiled without `debug_info`, or has been stripped, has none. Nor has one that was
+%% compiled again since it was loaded, as its file may have other fields than the code that runs.
 -spec of_module(module() | binary()) -> [definition()].
+of_module(Name) when is_binary(Name) ->
+    try binary_to_existing_atom(Name) of Module -> of_module(Module) catch error:_ -> read(on_code_path(Name)) end;
 of_module(Module) ->
-    case chunk(Module, debug_info) of
-        {debug_info_v1, erl_abstract_code, {Forms, _}} when is_list(Forms) ->
-            [{Name, lists:map(fun field/1, Fields)} || {attribute, _, record, {Name, Fields}} <- Forms];
-        _ ->
-            []
+    Definitions = in_file(Module),
+    case Definitions =/= [] andalso is_file_loaded(Module) of
+        true -> Definitions;
+        false -> []
     end.
 
-%% The modules that it calls by name.
--spec imported_modules(module()) -> [module()].
-imported_modules(Module) ->
-    lists:usort([Called || {Called, _, _} <- chunk(Module, imports)]).
+%% Those in the module's file, whether or not that is the code that runs.
+-spec in_file(module()) -> [definition()].
+in_file(Module) ->
+    read(object_file(Module)).
 
--spec field(tuple()) -> atom().
-field({typed_record_field, Field, _}) -> field(Field);
-field(Field) -> element(3, element(3, Field)).
-
--spec chunk(module() | binary(), debug_info | imports) -> term().
-chunk(Module, Name) ->
-    case [beam_lib:chunks(Path, [Name]) || Path <- object_file(Module)] of
-        [{ok, {_, [{Name, Chunk}]}}] -> Chunk;
-        _ -> []
+%% Whether the module's file has the code that runs, or that will once the module is loaded.
+-spec is_file_loaded(module()) -> boolean().
+is_file_loaded(Module) ->
+    case erlang:module_loaded(Module) andalso code:which(Module) of
+        [_ | _] = Path -> beam_lib:md5(Path) =:= {ok, {Module, erlang:get_module_info(Module, md5)}};
+        _ -> true
     end.
+
+-spec read({ok, string()} | error) -> [definition()].
+read({ok, Path}) ->
+    case ferrotrace_tracer:loaded() of
+        ok -> ferrotrace_tracer:read_records(ferrotrace_path:native(Path));
+        {error, _} -> []
+    end;
+read(error) ->
+    [].
 
 %% A cover-compiled module does not know its file, which is then looked for on the code path.
--spec object_file(module() | binary()) -> [string()].
-object_file(Name) when is_binary(Name) ->
-    try binary_to_existing_atom(Name) of Module -> object_file(Module) catch error:_ -> on_code_path(Name) end;
+-spec object_file(module()) -> {ok, string()} | error.
 object_file(Module) ->
     case code:which(Module) of
-        [_ | _] = Path -> [Path];
+        [_ | _] = Path -> {ok, Path};
         cover_compiled -> on_code_path(atom_to_binary(Module));
-        _ -> []
+        _ -> error
     end.
 
--spec on_code_path(binary()) -> [string()].
+-spec on_code_path(binary()) -> {ok, string()} | error.
 on_code_path(Name) ->
     case code:where_is_file(unicode:characters_to_list([Name, ".beam"])) of
-        non_existing -> [];
-        Path -> [Path]
+        non_existing -> error;
+        Path -> {ok, Path}
     end.

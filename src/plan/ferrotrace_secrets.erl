@@ -1,24 +1,19 @@
-%% The keys whose values the option `redact` keeps out of a trace. native/nif/src/secrets.rs applies them.
+%% The keys whose values the option `redact` keeps out of a trace, as far as options, specs and errors need them.
+%% native/format/src/secrets has the list of the usual ones, and takes the values out of events.
 -module(ferrotrace_secrets).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([is_valid/1, settings/1, for_reader/1, test/1, hide/2, hide_in_error/2]).
+-export([is_valid/1, settings/1, test/1, hide/2, hide_in_error/2]).
 
--export_type([option/0]).
+-export_type([option/0, settings/0]).
 
 -define(MAX_KEYS, 64).
 -define(LEFT_OUT, "(...)").
-%% Under `common`, a key is secret if its name ends in one of these. Case, `_` and `-` do not count.
-%% native/format/src/secrets.rs has the same list, as the command has no Erlang.
--define(COMMON, [
-    <<"password">>, <<"passwordconfirmation">>, <<"passwordhash">>, <<"passwd">>, <<"passphrase">>,
-    <<"secret">>, <<"secretkey">>, <<"secretkeybase">>, <<"privatekey">>, <<"accesskey">>, <<"apikey">>,
-    <<"token">>, <<"authorization">>, <<"credentials">>, <<"cookie">>, <<"cookies">>, <<"session">>,
-    <<"creditcard">>, <<"cardnumber">>, <<"cvv">>, <<"ssn">>
-]).
 
 -type option() :: [term()] | common | {common, [term()]}.
+%% The library compares names by itself. Other keys, and strings beyond ASCII, it takes in the external format.
+-type settings() :: {Names :: [binary()], HasCommon :: boolean(), Others :: [binary()]}.
 
 -spec is_valid(term()) -> boolean().
 is_valid(common) -> true;
@@ -33,19 +28,10 @@ are_keys(Keys) when length(Keys) =< ?MAX_KEYS ->
 are_keys(_) ->
     false.
 
-%% The keys that the user has named, in every spelling.
 -spec keys(option()) -> [term()].
 keys(common) -> [];
-keys({common, Keys}) -> keys(Keys);
-keys(Keys) -> lists:usort(lists:flatmap(fun spellings/1, Keys)).
-
-%% A name is kept secret as an atom, a binary and a string alike.
--spec spellings(term()) -> [term()].
-spellings(Key) ->
-    case name(Key) of
-        {ok, Name} -> [Key, Name, unicode:characters_to_binary(Name) | [list_to_atom(Name) || length(Name) < 256]];
-        error -> [Key]
-    end.
+keys({common, Keys}) -> Keys;
+keys(Keys) -> Keys.
 
 -spec name(term()) -> {ok, string()} | error.
 name(Key) when is_atom(Key) ->
@@ -58,42 +44,25 @@ name(Key) ->
         error:badarg -> error
     end.
 
-%% As the recorder takes the option. It compares ASCII names by itself, and other keys as terms.
--spec settings(option()) -> #{redact := [term()], secret_names := [binary()], has_common_secrets := boolean()}.
+-spec settings(option()) -> settings().
 settings(Option) ->
-    IsAscii = fun(Key) -> case name(Key) of {ok, Name} -> lists:max([0 | Name]) < 128; error -> false end end,
-    {Names, Others} = lists:partition(IsAscii, keys(Option)),
-    #{
-        redact => Others,
-        secret_names => lists:filter(fun is_binary/1, Names),
-        has_common_secrets => not is_list(Option)
-    }.
-
-%% As a reader takes the option. It goes only by names.
--spec for_reader(option()) -> #{secret_names := [binary()], has_common_secrets := boolean()}.
-for_reader(Option) ->
-    Names = [unicode:characters_to_binary(Name) || Key <- keys(Option), {ok, Name} <- [name(Key)]],
-    #{secret_names => lists:usort(Names), has_common_secrets => not is_list(Option)}.
+    Named = [{Key, name(Key)} || Key <- keys(Option)],
+    Names = [unicode:characters_to_binary(Name) || {_, {ok, Name}} <- Named],
+    Others = [Key || {Key, error} <- Named] ++ [Name || {_, {ok, Name}} <- Named, lists:max([0 | Name]) >= 128],
+    {lists:usort(Names), not is_list(Option), lists:map(fun term_to_binary/1, Others)}.
 
 %% Says of a key whether it is secret.
 -spec test(option()) -> fun((term()) -> boolean()).
+test([]) ->
+    fun(_) -> false end;
 test(Option) ->
-    Keys = lists:map(fun without_case/1, keys(Option)),
-    fun(Key) -> lists:member(without_case(Key), Keys) orelse (not is_list(Option) andalso is_common(name(Key))) end.
-
--spec without_case(term()) -> term().
-without_case(Key) ->
-    case name(Key) of
-        {ok, Name} -> string:lowercase(Name);
-        error -> Key
+    Settings = settings(Option),
+    fun(Key) ->
+        case name(Key) of
+            {ok, Name} -> ferrotrace_tracer:is_secret_name(unicode:characters_to_binary(Name), Settings);
+            error -> lists:member(Key, keys(Option))
+        end
     end.
-
--spec is_common({ok, string()} | error) -> boolean().
-is_common({ok, Name}) ->
-    Bare = [Char || Char <- string:lowercase(Name), Char =/= $_, Char =/= $-],
-    lists:any(fun(Ending) -> lists:suffix(binary_to_list(Ending), Bare) end, ?COMMON);
-is_common(error) ->
-    false.
 
 %% A spec, a trigger or a map of options as it may be written down. Patterns that name a secret key are left
 %% out whole, as a guard can have the value too.

@@ -7,7 +7,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/1, sample/2]).
 
 -define(TICK_MS, 100).
 -define(FLUSH_MS, 200).
@@ -19,8 +19,8 @@
 interval(#{sample_cpu := _}) -> ?TICK_MS;
 interval(#{}) -> off.
 
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> t().
-init(Recorder, #{options := #{sample_cpu := Rate}}) ->
+-spec init(ferrotrace_source:context()) -> t().
+init(#{recorder := Recorder, plan := #{options := #{sample_cpu := Rate}}}) ->
     process_flag(priority, high),
     Hertz = case Rate of true -> ?DEFAULT_HERTZ; _ -> Rate end,
     {Recorder, method(ferrotrace_sampler:start(Recorder, Hertz), Recorder)}.

@@ -1,32 +1,32 @@
-%% Tells the recorder the definitions of the Erlang records that a trace's terms may have.
+%% Tells the recorder the definitions of the Erlang records that a trace's terms may have, so that its files
+%% can name their fields.
 %%
-%% A module often passes on records that another defines. So after the modules that have had events come
-%% those of the program that they call, and then the rest of their applications. Reading debug info is
-%% slow, and is done a slice at a time.
+%% A module often passes on records that another defines. So after the modules that have had events come the
+%% program's other loaded modules. They are read a slice at a time, out of the trace's budget.
 -module(ferrotrace_definitions).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/1, sample/2]).
 
 -define(INTERVAL_MS, 500).
--define(SLICES_MS, #{periodic => 25, snapshot => 300, last => 150}).
-%% Debug info has atoms of its own. None is read once this part of the atom table is used.
--define(MAX_ATOM_SHARE, 0.8).
+-define(SLICES_MS, #{periodic => 20, snapshot => 300, last => 150}).
+%% A periodic slice waits until the account has this much credit, so that it never causes a mute.
+-define(LEAST_CREDIT, 0.5).
 
 %% How far a module is from the trace's events. The nearest are read first.
 -define(TRACED, 0).
--define(CALLED, 1).
--define(RELATED, 2).
+-define(RELATED, 1).
 
 -type distance() :: ?TRACED..?RELATED.
 
 -record(definitions, {
     recorder :: ferrotrace_recorder:t(),
+    account :: ferrotrace_account:t(),
     to_read = [] :: ordsets:ordset({distance(), module()}),
-    read = #{} :: #{module() => []},
+    has_program = false :: boolean(),
     %% Many modules include the same header. Only a traced one needs a copy of its own.
     defined = #{} :: #{ferrotrace_records:definition() => []}
 }).
@@ -39,21 +39,32 @@ interval(#{detail := Detail} = Options) ->
     end.
 
 %% A message does not tell which module made it.
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #definitions{}.
-init(Recorder, Plan) ->
+-spec init(ferrotrace_source:context()) -> #definitions{}.
+init(#{recorder := Recorder, account := Account, plan := Plan}) ->
+    Definitions = #definitions{recorder = Recorder, account = Account},
     Classes = maps:with([send, 'receive'], ferrotrace_plan:recorded_classes(Plan)),
     case Classes =/= #{} orelse ferrotrace_plan:is_following(Plan) of
-        true -> add(?RELATED, modules_of(ferrotrace_select:program()), #definitions{recorder = Recorder});
-        false -> #definitions{recorder = Recorder}
+        true -> add_program(Definitions);
+        false -> Definitions
     end.
 
 -spec sample(ferrotrace_source:occasion(), #definitions{}) -> #definitions{}.
 sample(first, Definitions) ->
     Definitions;
+sample(periodic, #definitions{account = Account} = Definitions) ->
+    case ferrotrace_account:lowest_credit(Account) >= ?LEAST_CREDIT of
+        true -> read_slice(periodic, Definitions);
+        false -> Definitions
+    end;
 sample(Occasion, #definitions{recorder = Recorder} = Definitions) ->
+    _ = ferrotrace_recorder:flush(Recorder, map_get(Occasion, ?SLICES_MS)),
+    read_slice(Occasion, Definitions).
+
+-spec read_slice(ferrotrace_source:occasion(), #definitions{}) -> #definitions{}.
+read_slice(Occasion, #definitions{recorder = Recorder, account = Account} = Definitions) ->
     Deadline = erlang:monotonic_time(millisecond) + map_get(Occasion, ?SLICES_MS),
-    _ = Occasion =:= periodic orelse ferrotrace_recorder:flush(Recorder, map_get(Occasion, ?SLICES_MS)),
-    read_until(Deadline, add(?TRACED, ferrotrace_recorder:take_new_modules(Recorder), Definitions)).
+    Wanted = add(?TRACED, ferrotrace_recorder:take_new_modules(Recorder), Definitions),
+    element(2, ferrotrace_account:timed(Account, fun() -> read_until(Deadline, Wanted) end)).
 
 %% Elixir's modules have structs, which name their own fields.
 -spec add(distance(), [module()], #definitions{}) -> #definitions{}.
@@ -61,49 +72,39 @@ add(Distance, Modules, #definitions{to_read = ToRead} = Definitions) ->
     New = [{Distance, Module} || Module <- Modules, not lists:prefix("Elixir.", atom_to_list(Module))],
     Definitions#definitions{to_read = ordsets:union(ToRead, ordsets:from_list(New))}.
 
+-spec add_program(#definitions{}) -> #definitions{}.
+add_program(#definitions{has_program = true} = Definitions) ->
+    Definitions;
+add_program(Definitions) ->
+    Lists = [Modules || Name <- ferrotrace_select:program(), {ok, Modules} <- [application:get_key(Name, modules)]],
+    add(?RELATED, lists:append(Lists), Definitions#definitions{has_program = true}).
+
 -spec read_until(integer(), #definitions{}) -> #definitions{}.
 read_until(_, #definitions{to_read = []} = Definitions) ->
     Definitions;
 read_until(Deadline, #definitions{to_read = [{Distance, Module} | Later]} = Definitions) ->
     Read = read(Distance, Module, Definitions#definitions{to_read = Later}),
-    case erlang:monotonic_time(millisecond) < Deadline andalso Read#definitions.to_read =/= [] of
-        true ->
-            read_until(Deadline, Read);
-        false ->
-            garbage_collect(),
-            Read
+    case erlang:monotonic_time(millisecond) < Deadline of
+        true -> read_until(Deadline, Read);
+        false -> Read
     end.
 
+%% The file of a module that is not loaded says nothing of the code that runs.
 -spec read(distance(), module(), #definitions{}) -> #definitions{}.
-read(Distance, Module, #definitions{read = Read} = Definitions) when Distance > ?TRACED, is_map_key(Module, Read) ->
-    Definitions;
-read(Distance, Module, #definitions{recorder = Recorder, read = Read, defined = Defined} = Definitions) ->
-    HasRoom = erlang:system_info(atom_count) < ?MAX_ATOM_SHARE * erlang:system_info(atom_limit),
-    New = [
-        Record
-     || HasRoom, Record <- ferrotrace_records:of_module(Module),
-        Distance =:= ?TRACED orelse not is_map_key(Record, Defined)
-    ],
+read(Distance, Module, #definitions{recorder = Recorder, defined = Defined} = Definitions) ->
+    IsNew = fun(Record) -> Distance =:= ?TRACED orelse not is_map_key(Record, Defined) end,
+    InFile = [Record || erlang:module_loaded(Module), Record <- ferrotrace_records:in_file(Module), IsNew(Record)],
+    New = case InFile =/= [] andalso ferrotrace_records:is_file_loaded(Module) of true -> InFile; false -> [] end,
     lists:foreach(fun(Record) -> ferrotrace_recorder:define(Recorder, Module, Record) end, New),
-    Known = Definitions#definitions{read = Read#{Module => []}, defined = maps:merge(Defined, maps:from_keys(New, []))},
-    case Distance of
-        ?TRACED -> add_neighbours(Module, Known);
-        _ -> Known
+    Known = Definitions#definitions{defined = maps:merge(Defined, maps:from_keys(New, []))},
+    case Distance =:= ?TRACED andalso is_of_program(Module) of
+        true -> add_program(Known);
+        false -> Known
     end.
 
--spec add_neighbours(module(), #definitions{}) -> #definitions{}.
-add_neighbours(Module, Definitions) ->
-    Program = ferrotrace_select:program(),
-    Owners = fun(Modules) -> [Owner || One <- Modules, {ok, Owner} <- [application:get_application(One)]] end,
-    IsOfProgram = fun(One) -> Owners([One]) -- Program =:= [] end,
-    case IsOfProgram(Module) of
-        true ->
-            Called = lists:filter(IsOfProgram, ferrotrace_records:imported_modules(Module)),
-            add(?RELATED, modules_of(lists:usort(Owners([Module | Called]))), add(?CALLED, Called, Definitions));
-        false ->
-            Definitions
+-spec is_of_program(module()) -> boolean().
+is_of_program(Module) ->
+    case application:get_application(Module) of
+        {ok, Application} -> lists:member(Application, ferrotrace_select:program());
+        undefined -> true
     end.
-
--spec modules_of(Applications :: [atom()]) -> [module()].
-modules_of(Applications) ->
-    lists:append([Modules || Name <- Applications, {ok, Modules} <- [application:get_key(Name, modules)]]).

@@ -5,7 +5,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/1, sample/2]).
 
 -define(FLUSH_MS, 200).
 
@@ -13,8 +13,8 @@
 interval(#{detail := stats, interval := Interval}) -> Interval;
 interval(#{}) -> off.
 
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> ferrotrace_recorder:t().
-init(Recorder, _) ->
+-spec init(ferrotrace_source:context()) -> ferrotrace_recorder:t().
+init(#{recorder := Recorder}) ->
     process_flag(priority, high),
     Recorder.
 

@@ -8,7 +8,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/1, sample/2]).
 
 %% After a look at allocators and tables, this many times as long passes before the next.
 -define(REST, 30).
@@ -25,8 +25,8 @@
 interval(Options) ->
     maps:get(sample_memory, Options, off).
 
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #memory{}.
-init(Recorder, Plan) ->
+-spec init(ferrotrace_source:context()) -> #memory{}.
+init(#{recorder := Recorder, plan := Plan}) ->
     Thresholds = ferrotrace_thresholds:new(memory, Recorder, Plan),
     #memory{recorder = Recorder, thresholds = Thresholds, rested = erlang:monotonic_time(microsecond)}.
 

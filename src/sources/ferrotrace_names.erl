@@ -7,7 +7,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2, learn/2, identity/1]).
+-export([interval/1, init/1, sample/2, learn/2, identity/1]).
 
 -export_type([identity/0]).
 
@@ -39,8 +39,8 @@ interval(Options) ->
         false -> off
     end.
 
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #names{}.
-init(Recorder, #{options := Options}) ->
+-spec init(ferrotrace_source:context()) -> #names{}.
+init(#{recorder := Recorder, plan := #{options := Options}}) ->
     #names{recorder = Recorder, procs = maps:get(procs, Options, all)}.
 
 %% Registered names, and all about the processes that `procs` lists, are learnt in advance. So even

@@ -5,7 +5,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/2, sample/2]).
+-export([interval/1, init/1, sample/2]).
 
 %% A record has this many leaders by each measure.
 -define(LEADERS, [{mailbox, 6}, {memory, 8}, {growth, 4}, {reduction_rate, 8}]).
@@ -28,8 +28,8 @@ interval(Options) ->
     maps:get(sample_processes, Options, off).
 
 %% It matters most on a node where a process of normal priority waits long for its turn.
--spec init(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> #processes{}.
-init(Recorder, #{options := Options} = Plan) ->
+-spec init(ferrotrace_source:context()) -> #processes{}.
+init(#{recorder := Recorder, plan := #{options := Options} = Plan}) ->
     process_flag(priority, high),
     #processes{
         recorder = Recorder,

@@ -3,13 +3,14 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([start/2, sample/2, stop/1]).
+-export([start/1, sample/2, stop/1]).
 
 -export_type([t/0]).
 
 -define(SOURCES, [
     ferrotrace_cpu,
     ferrotrace_definitions,
+    ferrotrace_hints,
     ferrotrace_intervals,
     ferrotrace_memory,
     ferrotrace_names,
@@ -31,13 +32,13 @@
 }).
 
 %% Returns once the first samples are taken. The sources end with the calling process.
--spec start(ferrotrace_recorder:t(), ferrotrace_plan:t()) -> t().
-start(Recorder, #{options := Options} = Plan) ->
+-spec start(ferrotrace_source:context()) -> t().
+start(#{plan := #{options := Options}} = Context) ->
     Trace = self(),
     Run = fun(Source, Interval) ->
         monitor(process, Trace),
         Due = ?GRID_MS * floor(erlang:monotonic_time(millisecond) / ?GRID_MS),
-        loop(#runner{source = Source, state = Source:init(Recorder, Plan), interval = Interval, due = Due})
+        loop(#runner{source = Source, state = Source:init(Context), interval = Interval, due = Due})
     end,
     Wanted = [{Source, Source:interval(Options)} || Source <- ?SOURCES],
     Sources = [

@@ -195,7 +195,8 @@ pick_up({ok, Changed, Target}, #control{settings = Settings, restraint = Restrai
     Forgotten = ferrotrace_settings:forget([Module || {Module, _} <- Changed], Settings),
     {ok, reconcile(Control#control{target = Target, settings = Forgotten, notes = Late ++ Notes})}.
 
-%% A trace with a ring waits for better times, however much it has to hold back.
+%% A trace with a ring waits for better times, however much it has to hold back. So do statistics, whose rates
+%% are of the time in which they counted.
 -spec restrain({ferrotrace_restraint:change(), ferrotrace_restraint:t()}, t()) -> {ok | budget, t()}.
 restrain({#{has_changed := HasChanged, hot := Hot, is_hopeless := IsHopeless}, Restraint}, Control) ->
     Restrained =
@@ -204,7 +205,8 @@ restrain({#{has_changed := HasChanged, hot := Hot, is_hopeless := IsHopeless}, R
             false -> Control#control{restraint = Restraint}
         end,
     Hurried = Restrained#control{settings = ferrotrace_settings:hurry(Hot, Restrained#control.settings)},
-    case IsHopeless andalso not is_map_key(ring, map_get(options, Control#control.plan)) of
+    #{options := #{detail := Detail} = Options} = Control#control.plan,
+    case IsHopeless andalso not is_map_key(ring, Options) andalso Detail =/= stats of
         true -> {budget, Hurried};
         false -> {ok, Hurried}
     end.

@@ -41,13 +41,13 @@ report(Source, Options) ->
                 #{file := Path} -> #{path => ferrotrace_path:expand(Path, 0), overwrite => Overwrite};
                 #{} -> nil
             end,
-        (ferrotrace_secrets:for_reader(Redact))#{page => Page, is_bare => false}
+        #{redact => ferrotrace_secrets:settings(Redact), page => Page, is_bare => false}
     end).
 
-%% Only the lines of the findings.
+%% Only the lines of the findings, for a trace that has just been recorded with the redaction that was wanted.
 -spec findings(ferrotrace:source(), IsElixir :: boolean()) -> {ok, [binary()]} | ferrotrace:error().
 findings(Source, IsElixir) ->
-    Settings = (ferrotrace_secrets:for_reader(common))#{page => nil, is_bare => true},
+    Settings = #{redact => ferrotrace_secrets:settings([]), page => nil, is_bare => true},
     case ferrotrace_read:result(Source, {digest, {report, Settings}, IsElixir}) of
         {ok, [{lines, Lines}], _} -> {ok, Lines};
         {error, _} = Error -> Error

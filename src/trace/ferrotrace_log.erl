@@ -1,28 +1,49 @@
-%% A `logger` handler for the triggers on `{log, Level}` and for `events => [log]`, while any trace has one.
+%% A primary filter of `logger`, for the triggers on `{log, Level}` and for `events => [log]`, while any trace
+%% has one. It passes every event on as it is.
 %%
-%% It runs in the process that logs, so a trace gets that process, its request and the very moment.
+%% It runs in the process that logs, so a trace gets that process, its request and the very moment. It is no
+%% handler because Elixir has a filter that turns OTP's reports into text, in which secrets have lost their
+%% keys. Ours stands just before that one, and otherwise last.
 -module(ferrotrace_log).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([listen/1, log/2]).
+-export([listen/1, filter/2]).
 
-%% For the levels that traces wait for. With none, the handler is removed.
+-define(ELIXIR_FILTER, logger_translator).
+
+-type filter() :: {logger:filter_id(), logger:filter()}.
+-type config() :: {Mildest :: 0..7, ShowsSasl :: boolean()}.
+
+%% For the levels that traces wait for. With none, the filter is removed.
 -spec listen([logger:level()]) -> ok.
 listen([]) ->
-    _ = logger:remove_handler(?MODULE),
+    _ = logger:remove_primary_filter(?MODULE),
     ok;
 listen(Levels) ->
-    {_, Mildest} = lists:max([{ferrotrace_triggers:severity(Level), Level} || Level <- Levels]),
-    _ = logger:add_handler(?MODULE, ?MODULE, #{level => Mildest}),
-    _ = logger:set_handler_config(?MODULE, level, Mildest),
+    #{filters := Filters} = logger:get_primary_config(),
+    {Before, After} = lists:splitwith(fun({Id, _}) -> Id =/= ?ELIXIR_FILTER end, lists:keydelete(?MODULE, 1, Filters)),
+    Config = {lists:max(lists:map(fun ferrotrace_triggers:severity/1, Levels)), shows_sasl(After)},
+    _ = logger:set_primary_config(filters, Before ++ [{?MODULE, {fun ?MODULE:filter/2, Config}} | After]),
     ok.
 
+%% Elixir's filter also drops the reports of `proc_lib` and of supervisors, unless it is told otherwise.
+-spec shows_sasl([filter()]) -> boolean().
+shows_sasl([{?ELIXIR_FILTER, {_, #{sasl := false}}} | _]) -> false;
+shows_sasl(_) -> true.
+
 %% Ferrotrace's own warnings are passed over, as a trigger's action can cause one.
--spec log(logger:log_event(), logger:handler_config()) -> ok.
-log(#{meta := #{application := ferrotrace}}, _) ->
-    ok;
-log(#{level := Level, msg := Message, meta := Meta}, _) ->
-    Logger = maps:get(pid, Meta, self()),
-    Label = case seq_trace:get_token(label) of {label, Known} -> Known; _ -> none end,
-    ferrotrace_tracer:log(ferrotrace_triggers:severity(Level), Logger, #{level => Level, msg => Message}, Label).
+-spec filter(logger:log_event(), config()) -> ignore.
+filter(#{meta := #{application := ferrotrace}}, _) ->
+    ignore;
+filter(#{meta := #{domain := [otp, sasl | _]}}, {_, false}) ->
+    ignore;
+filter(#{level := Level, msg := Message, meta := Meta}, {Mildest, _}) ->
+    case ferrotrace_triggers:severity(Level) of
+        Severity when Severity =< Mildest ->
+            Label = case seq_trace:get_token(label) of {label, Known} -> Known; _ -> none end,
+            ferrotrace_tracer:log(Severity, maps:get(pid, Meta, self()), #{level => Level, msg => Message}, Label),
+            ignore;
+        _ ->
+            ignore
+    end.

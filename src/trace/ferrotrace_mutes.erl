@@ -7,7 +7,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/0, add/3, remember/2, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1, as_data/1]).
+-export([new/0, add/3, remember/2, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1]).
+-export([as_data/1, as_record/2, record/4]).
 
 -export_type([t/0]).
 
@@ -16,8 +17,11 @@
 %% Only a few are lifted at first, in case the load is still there. Each round that goes well doubles it.
 -define(FIRST_BATCH, 4).
 -define(ROUND_MS, 200).
+%% So many functions fit in a record, whatever `max_term_bytes` is.
+-define(FUNCTIONS_IN_A_RECORD, 50).
 
--type mute() :: ferrotrace_target:mute().
+-type mute() :: ferrotrace_target:mute() | log.
+-type cause() :: budget | return_frames.
 
 -record(mutes, {
     active = #{} :: #{mute() => {Due :: integer(), Length :: pos_integer()}},
@@ -106,3 +110,17 @@ as_data(Mutes) ->
         (MFA) -> MFA
     end,
     #{functions => lists:uniq(lists:map(Function, Others)), events => Classes}.
+
+-spec as_record(cause(), [mute()]) -> map().
+as_record(Cause, Mutes) ->
+    (as_data(Mutes))#{cause => Cause}.
+
+%% Tells the recorder of mutes that begin or end now, and writes their records.
+-spec record(muted | unmuted, cause(), [mute()], ferrotrace_recorder:t()) -> ok.
+record(_, _, [], _) ->
+    ok;
+record(Kind, Cause, Mutes, Recorder) ->
+    {Some, Rest} = lists:split(min(?FUNCTIONS_IN_A_RECORD, length(Mutes)), Mutes),
+    ferrotrace_recorder:note(Recorder, Kind, undefined, as_record(Cause, Some)),
+    ferrotrace_recorder:mute(Recorder, Some, Kind =:= muted),
+    record(Kind, Cause, Rest, Recorder).

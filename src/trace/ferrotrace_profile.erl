@@ -115,7 +115,7 @@ with_file(Options, Table, Record) ->
 sample(Ms, Given, Print) ->
     Interval = max(100, min(1000, Ms div 5)),
     Defaults = #{
-        sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log], redact => common,
+        sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log],
         owner => self()
     },
     case ferrotrace_launch:start(start, maps:get(spec, Given, []), maps:merge(Defaults, maps:remove(spec, Given)), 0) of

@@ -4,7 +4,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/1, open/2, update/2, set_clock/1, clock/1, paths/2, file_error/2]).
+-export([new/1, open/2, update/2, set_budget/2, set_clock/1, clock/1, paths/2, file_error/2]).
 
 -export_type([t/0]).
 
@@ -65,6 +65,11 @@ update(#{options := Options} = Plan, #{recorder := Recorder} = Recording) ->
     ferrotrace_recorder:update(Recorder, selection(Plan), as_text(header_of_plan(Plan))),
     Recording#{options := Options, warnings := ferrotrace_warnings:of_plan(Plan)}.
 
+%% The number of CPUs can change, so call this at each tick.
+-spec set_budget(ferrotrace_plan:t(), t()) -> ok.
+set_budget(#{options := Options, has_default_budget := IsDefault}, #{account := Account}) ->
+    ferrotrace_account:set_budget(Account, maps:get(budget, Options, infinity), IsDefault).
+
 %% native/nif/src/settings.rs reads these.
 -spec settings(ferrotrace_plan:t()) -> map().
 settings(#{managed := Managed, options := Options, triggers := Triggers, limit := Limit, skew := Skew} = Plan) ->
@@ -73,8 +78,12 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
     Queues = [{print, min(Buffer div 8, ?MAX_PRINTER_BYTES)}, {subscriber, Buffer div 4}],
     LiveQueues = [Bytes || {Key, Bytes} <- Queues, is_map_key(Key, Options)],
     Threads = [schedulers, dirty_cpu_schedulers, dirty_io_schedulers],
-    Secrets = ferrotrace_secrets:settings(map_get(redact, Options)),
-    (maps:merge(Secrets, maps:with([detail, buffer, max_term_bytes, suspended], Options)))#{
+    (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
+        redact => ferrotrace_secrets:settings(map_get(redact, Options)),
+        budget => case maps:get(budget, Options, infinity) of
+            infinity -> nil;
+            Percent -> Percent * ferrotrace_account:cpus() / 100
+        end,
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
         header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan) ++ header_of_within(Options)),
         clock => Clock,

@@ -156,7 +156,7 @@ call(Node, Request, Timeout, WithoutServer) ->
 init([]) ->
     process_flag(trap_exit, true),
     ferrotrace_own:hide(self()),
-    %% A predecessor that was killed may have left the handler.
+    %% A predecessor that was killed may have left the filter.
     ferrotrace_log:listen([]),
     {ok, #state{}}.
 
@@ -380,7 +380,10 @@ follow_triggers(Old, New) ->
 
 -spec log_levels(state()) -> [logger:level()].
 log_levels(#state{running = Running}) ->
-    lists:usort(lists:flatmap(fun ferrotrace_plan:log_levels/1, lists:flatmap(fun plans/1, maps:values(Running)))).
+    Levels = fun(#running{recording = #{report := #{muted_now := Muted}}} = One) ->
+        [Level || Plan <- plans(One), Level <- ferrotrace_plan:log_levels(Plan, lists:member(log, Muted))]
+    end,
+    lists:usort(lists:flatmap(Levels, maps:values(Running))).
 
 -spec wants_signal(state()) -> boolean().
 wants_signal(#state{running = Running}) ->

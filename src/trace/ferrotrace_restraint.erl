@@ -20,8 +20,6 @@
 -define(SHORT_TERM_BYTES, 16).
 %% For more changes than these, calls are paused altogether.
 -define(FEW_CHANGES, 3).
-%% So many functions fit in a record, whatever `max_term_bytes` is.
--define(FUNCTIONS_IN_A_RECORD, 50).
 
 -type mute() :: ferrotrace_target:mute().
 
@@ -56,15 +54,10 @@ update(Plan, #restraint{mutes = Mutes, returning = Returning} = Restraint) ->
 
 -spec with_budget(t()) -> t().
 with_budget(#restraint{plan = #{options := #{budget := Percent}}, account = Account} = Restraint) ->
-    set_rate(Restraint),
     case Percent of
         infinity -> Restraint#restraint{budget = none};
         _ -> Restraint#restraint{budget = ferrotrace_budget:new(Account, Restraint#restraint.recorder)}
     end.
-
--spec set_rate(t()) -> ok.
-set_rate(#restraint{plan = #{options := #{budget := Percent}, has_default_budget := IsDefault}, account = Account}) ->
-    ferrotrace_account:set_budget(Account, Percent, IsDefault).
 
 -spec is_for_frames(mute()) -> boolean().
 is_for_frames({results, _}) -> true;
@@ -120,7 +113,6 @@ change(HasChanged, Hot) ->
 measure(#restraint{budget = none} = Restraint) ->
     {within, Restraint};
 measure(#restraint{budget = Budget, recorder = Recorder} = Restraint) ->
-    set_rate(Restraint),
     {Verdict, Next} = ferrotrace_budget:tick(ferrotrace_recorder:take_reading(Recorder), Budget),
     {Verdict, Restraint#restraint{budget = Next}}.
 
@@ -158,7 +150,7 @@ stem_flood(Changes, Target, #restraint{mutes = Mutes, returning = Returning} = R
             not ferrotrace_target:is_needed(call, Target) andalso not ferrotrace_crowd:is_crowded(),
     case CanPause andalso Changes > ?FEW_CHANGES of
         true ->
-            record(muted, budget, [call], Restraint),
+            ferrotrace_mutes:record(muted, budget, [call], Restraint#restraint.recorder),
             Remembered = ferrotrace_mutes:remember(call, Mutes),
             Restraint#restraint{is_pausing = true, mutes = Remembered, returning = Returning -- [call]};
         false ->
@@ -196,12 +188,13 @@ limit_terms(Bytes, #restraint{recorder = Recorder, plan = #{options := #{max_ter
 mute(_, [], Restraint) ->
     Restraint;
 mute(Cause, New, #restraint{mutes = Mutes, returning = Returning, plan = Plan} = Restraint) ->
-    record(muted, Cause, New, Restraint),
+    ferrotrace_mutes:record(muted, Cause, New, Restraint#restraint.recorder),
     %% A printer says it already. The log hears of each only once, however often it comes back.
     case {Plan, New -- ferrotrace_mutes:ever(Mutes)} of
         {#{options := #{print := _}}, _} -> ok;
         {_, []} -> ok;
-        {_, First} -> ferrotrace_own:warn("~ts.", [ferrotrace_lines:log_text(muted, data(Cause, First))])
+        {_, First} ->
+            ferrotrace_own:warn("~ts.", [ferrotrace_lines:log_text(muted, ferrotrace_mutes:as_record(Cause, First))])
     end,
     Added = ferrotrace_mutes:add(New, erlang:monotonic_time(millisecond), Mutes),
     Restraint#restraint{mutes = Added, returning = Returning -- New, vm = changing}.
@@ -253,21 +246,9 @@ bring_back(Lifted, #restraint{returning = Returning, recorder = Recorder} = Rest
 
 %% Call this when the VM has all that is wanted. Only then is nothing missing any more.
 -spec settled(t()) -> t().
-settled(#restraint{returning = Returning} = Restraint) ->
+settled(#restraint{returning = Returning, recorder = Recorder} = Restraint) ->
     limit_terms(infinity, Restraint),
     {ForFrames, ForBudget} = lists:partition(fun is_for_frames/1, Returning),
-    record(unmuted, budget, ForBudget, Restraint),
-    record(unmuted, return_frames, ForFrames, Restraint),
+    ferrotrace_mutes:record(unmuted, budget, ForBudget, Recorder),
+    ferrotrace_mutes:record(unmuted, return_frames, ForFrames, Recorder),
     Restraint#restraint{returning = []}.
-
--spec record(muted | unmuted, budget | return_frames, [mute()], t()) -> ok.
-record(_, _, [], _) ->
-    ok;
-record(Kind, Cause, Mutes, #restraint{recorder = Recorder} = Restraint) ->
-    {Some, Rest} = lists:split(min(?FUNCTIONS_IN_A_RECORD, length(Mutes)), Mutes),
-    ferrotrace_recorder:note(Recorder, Kind, undefined, data(Cause, Some)),
-    record(Kind, Cause, Rest, Restraint).
-
--spec data(budget | return_frames, [mute()]) -> map().
-data(Cause, Mutes) ->
-    (ferrotrace_mutes:as_data(Mutes))#{cause => Cause}.

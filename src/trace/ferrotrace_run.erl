@@ -21,12 +21,15 @@ run(Fun, Spec, Options) ->
         true -> elsewhere(Fun, Launch)
     end.
 
-%% A file has room for all events, which a ring may not have.
+%% A file has room for all events, which a ring may not have. With no `file` nothing is kept, so nothing
+%% is redacted.
 -spec capture(fun(() -> Result), ferrotrace:spec(), ferrotrace:options()) ->
     {ok, Result, [ferrotrace:event()]} | ferrotrace:error().
 capture(Fun, Spec, Options) ->
     try ferrotrace_options:as_map(Options) of
-        Given -> with_file(Given, fun(WithFile) -> with_events(run(Fun, Spec, WithFile)) end)
+        Given ->
+            Defaults = maps:from_list([{redact, []} || not is_map_key(file, Given)]),
+            with_file(maps:merge(Defaults, Given), fun(WithFile) -> with_events(run(Fun, Spec, WithFile)) end)
     catch
         throw:Reason -> {error, Reason}
     end.

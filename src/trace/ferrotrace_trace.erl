@@ -53,6 +53,9 @@
     %% The start or update that is under way, and the helper that is still resolving its plan.
     request = start :: request() | none,
     helper :: pid() | undefined,
+    %% What the helper of the start has found out for a recorder that redacts.
+    hints = [] :: ferrotrace_hints:t(),
+    log_budget = ferrotrace_log_budget:new() :: ferrotrace_log_budget:t(),
     %% Whether a `work` message is on its way.
     is_working = false :: boolean(),
     readers = not_started :: [ferrotrace_live:t()] | not_started,
@@ -124,6 +127,8 @@ handle_info({ferrotrace_recorder, ended}, State) ->
     end_by_itself(stopped, State);
 handle_info({ferrotrace_recorder, {fired, Number, Tracee, Time}}, #state{actions = Actions} = State) ->
     {noreply, State#state{actions = ferrotrace_actions:fire(Number, Tracee, Time, State#state.recording, Actions)}};
+handle_info({hints, Hints}, State) ->
+    {noreply, State#state{hints = Hints}};
 handle_info({'EXIT', Helper, Outcome}, #state{helper = Helper, request = Request} = State) ->
     case Outcome of
         {?MODULE, Result} -> prepared(Request, Result, State#state{helper = undefined});
@@ -134,9 +139,10 @@ handle_info({'EXIT', Pid, _}, #state{actions = Actions} = State) ->
         true -> {stop, {shutdown, {awaited, owner_down}}, State};
         false -> {noreply, State#state{actions = ferrotrace_actions:exited(Pid, Actions)}}
     end;
-handle_info(tick, #state{recording = #{recorder := Recorder}} = State) ->
+handle_info(tick, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
+    ferrotrace_recording:set_budget(Plan, Recording),
     case ferrotrace_recorder:stats(Recorder) of
-        #{reason := running} = Stats -> tick(follow_the_node(State#state{stats = Stats}));
+        #{reason := running} = Stats -> tick(watch_log(follow_the_node(State#state{stats = Stats})));
         #{} -> end_by_itself(stopped, State)
     end;
 handle_info(patrol, #state{plan = Plan, recording = #{recorder := Recorder, account := Account}} = State) ->
@@ -167,7 +173,8 @@ is_left_with_no_destination(Exited, #state{readers = Readers, plan = #{options :
 
 %% Starts the helper, which exits with its result.
 -spec prepare(ferrotrace_plan:t(), state()) -> state().
-prepare(#{managed := Managed, options := Options} = Plan, #state{control = Control} = State) ->
+prepare(#{managed := Managed, options := Options} = Plan, #state{control = Control, request = Request} = State) ->
+    Self = self(),
     {Current, Vm} =
         case Control of
             none -> {undefined, ferrotrace_vm:unopened()};
@@ -177,7 +184,14 @@ prepare(#{managed := Managed, options := Options} = Plan, #state{control = Contr
         () when Managed -> ferrotrace_target:prepare(Plan, Current, ferrotrace_io_path:of_options(Options), Vm);
         () -> none
     end,
-    Run = fun() -> exit({?MODULE, try {ok, Resolve()} catch throw:Reason -> {error, Reason} end}) end,
+    Run = fun() ->
+        Result = try {ok, Resolve()} catch throw:Reason -> {error, Reason} end,
+        case {Request, Result} of
+            {start, {ok, _}} -> Self ! {hints, ferrotrace_hints:gather(Options)};
+            _ -> ok
+        end,
+        exit({?MODULE, Result})
+    end,
     State#state{helper = ferrotrace_own:spawn(Run, [link, {priority, high}])}.
 
 %% Up to here, no file was made and the VM was not touched.
@@ -202,12 +216,16 @@ handle_continue(Target, State) ->
     {noreply, work(take_control(Target, any, State))}.
 
 -spec open_recorder(state()) -> {ok, state()} | ferrotrace:error().
-open_recorder(#state{plan = Plan, recording = Unopened} = State) ->
+open_recorder(#state{plan = #{options := Options} = Plan, recording = Unopened, hints = Hints} = State) ->
     case ferrotrace_recording:open(Plan, Unopened) of
-        {ok, #{recorder := Recorder} = Recording} ->
-            Opened = publish(Recording, State#state{stats = ferrotrace_recorder:stats(Recorder)}),
+        {ok, #{recorder := Recorder, account := Account} = Recording} ->
+            Opened = publish(Recording, State#state{stats = ferrotrace_recorder:stats(Recorder), hints = []}),
+            ferrotrace_recording:set_budget(Plan, Recording),
+            ferrotrace_hints:give(Hints, Recorder),
+            ferrotrace_hints:give_configuration(Options, Recorder),
             self() ! tick,
-            {ok, publish(Recording#{sources := ferrotrace_sources:start(Recorder, Plan)}, Opened)};
+            Sources = ferrotrace_sources:start(#{recorder => Recorder, plan => Plan, account => Account}),
+            {ok, publish(Recording#{sources := Sources}, Opened)};
         {error, _} = Error ->
             Error
     end.
@@ -234,6 +252,7 @@ apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = R
     #{options := #{redact := Redact}} = Plan,
     Written = ferrotrace_secrets:hide(maps:merge(Options, maps:with([spec], Changes)), Redact),
     Note = #{changes => Written, since => erlang:monotonic_time(nanosecond)},
+    ferrotrace_recording:set_budget(Plan, Recording),
     Planned = publish(ferrotrace_recording:update(Plan, Recording), set_deadline(Options, State#state{plan = Plan})),
     case take_control(Target, none, Planned) of
         #state{control = none} = Updated ->
@@ -349,11 +368,14 @@ follow_the_node(#state{recording = #{recorder := Recorder} = Recording, time_off
             State#state{time_offset = Warped}
     end.
 
+-spec watch_log(state()) -> state().
+watch_log(#state{recording = Recording, log_budget = LogBudget} = State) ->
+    report(State#state{log_budget = ferrotrace_log_budget:tick(Recording, LogBudget)}).
+
 -spec report(state()) -> state().
-report(#state{control = none} = State) ->
-    State;
-report(#state{control = Control, recording = Recording} = State) ->
-    publish(Recording#{report := ferrotrace_control:report(Control)}, State).
+report(#state{control = Control, log_budget = LogBudget, recording = #{report := Earlier} = Recording} = State) ->
+    Report = case Control of none -> Earlier; _ -> ferrotrace_control:report(Control) end,
+    publish(Recording#{report := ferrotrace_log_budget:report(Report, LogBudget)}, State).
 
 -spec publish(ferrotrace_recording:t(), state()) -> state().
 publish(Same, #state{recording = Same} = State) ->

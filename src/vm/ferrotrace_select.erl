@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 
 -export([resolve/1, resolve_leniently/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
--export([program/0, is_program_in_elixir/0]).
+-export([platform/0, program/0, is_program_in_elixir/0]).
 
 -export_type([t/0]).
 
@@ -56,6 +56,11 @@ function_test(Name, _) ->
 selects_any(#{module := IsModule} = Rule, Modules) ->
     Selects = fun(Module) -> IsModule(Module) andalso lists:any(fun(F) -> selects(Rule, F) end, functions(Module)) end,
     lists:any(Selects, Modules).
+
+%% The applications of OTP and Elixir, and this one.
+-spec platform() -> [atom()].
+platform() ->
+    ?PLATFORM.
 
 -spec traceable([module()]) -> [module()].
 traceable(Modules) ->

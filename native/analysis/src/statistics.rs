@@ -15,6 +15,8 @@ pub struct StatsRow {
     /// The list of shown values, or `other`.
     pub key: Term,
     pub tally: Tally,
+    /// The calls of each trace.
+    calls: BTreeMap<u64, u64>,
 }
 
 /// Some intervals of some traces.
@@ -23,6 +25,8 @@ pub struct Statistics {
     rows: HashMap<(Function, Vec<u8>), StatsRow>,
     /// The nanoseconds that each trace's intervals cover.
     covered: BTreeMap<u64, i64>,
+    /// The part of that in which a function was muted.
+    muted: BTreeMap<(Function, u64), i64>,
 }
 
 impl Statistics {
@@ -33,6 +37,15 @@ impl Statistics {
             *covered = covered
                 .saturating_add(data.get("ns").and_then(Term::as_integer).unwrap_or(0).max(0));
         }
+        for mute in data.get("muted").map_or(&[][..], Term::items) {
+            if let [function, Term::Integer(nanoseconds @ 0..)] = mute.fields()
+                && let Some(function) =
+                    function.as_function().filter(|_| self.muted.len() < MAX_ROWS)
+            {
+                let sum = self.muted.entry((function, source)).or_default();
+                *sum = sum.saturating_add(*nanoseconds);
+            }
+        }
         for row in data.get("rows").map_or(&[][..], Term::items) {
             let Some((function, key)) =
                 row.get("mfa").and_then(Term::as_function).zip(row.get("key"))
@@ -40,13 +53,19 @@ impl Statistics {
                 continue;
             };
             let tally = Tally::from_term(row);
-            if !self.add(&function, key, &tally, MAX_ROWS) {
-                self.add(&function, &Term::atom("other"), &tally, 2 * MAX_ROWS);
+            if !self.add(&function, key, (&tally, source), MAX_ROWS) {
+                self.add(&function, &Term::atom("other"), (&tally, source), 2 * MAX_ROWS);
             }
         }
     }
 
-    fn add(&mut self, function: &Function, key: &Term, tally: &Tally, most: usize) -> bool {
+    fn add(
+        &mut self,
+        function: &Function,
+        key: &Term,
+        (tally, source): (&Tally, u64),
+        most: usize,
+    ) -> bool {
         let mut identity = (function.clone(), Vec::new());
         external::write(key, &mut identity.1);
         let fits = self.rows.len() < most || self.rows.contains_key(&identity);
@@ -55,8 +74,12 @@ impl Statistics {
                 function: function.clone(),
                 key: key.clone(),
                 tally: Tally::default(),
+                calls: BTreeMap::new(),
             };
-            self.rows.entry(identity).or_insert_with(empty).tally.add(tally);
+            let row = self.rows.entry(identity).or_insert_with(empty);
+            row.tally.add(tally);
+            let calls = row.calls.entry(source).or_default();
+            *calls = calls.saturating_add(tally.calls);
         }
         fits
     }
@@ -74,6 +97,33 @@ impl Statistics {
     /// The time that it covers. Several traces are taken to have run side by side.
     pub fn nanoseconds(&self) -> i64 {
         self.covered.values().copied().max().unwrap_or(0)
+    }
+
+    /// The time in which a trace counted a function.
+    fn counted_by(&self, function: &Function, source: u64) -> i64 {
+        let covered = self.covered.get(&source).copied().unwrap_or(0);
+        (covered - self.muted.get(&(function.clone(), source)).copied().unwrap_or(0)).max(0)
+    }
+
+    /// The time in which a function was counted, by the trace that muted it longest. `None` if none did.
+    pub fn counted_in_part(&self, function: &Function) -> Option<i64> {
+        let mutes = self.muted.range((function.clone(), 0)..=(function.clone(), u64::MAX));
+        mutes.map(|((_, source), _)| self.counted_by(function, *source)).min()
+    }
+
+    /// The functions that were muted for some of the time, or all of it.
+    pub fn muted_functions(&self) -> Vec<&Function> {
+        let mut functions = Vec::from_iter(self.muted.keys().map(|(function, _)| function));
+        functions.dedup();
+        functions
+    }
+
+    /// A row's calls a second, in the time in which they were counted.
+    pub fn rate(&self, row: &StatsRow) -> f64 {
+        let of_trace = |(&source, &calls): (&u64, &u64)| {
+            calls as f64 * 1e9 / self.counted_by(&row.function, source).max(1) as f64
+        };
+        row.calls.iter().map(of_trace).sum()
     }
 
     /// In an order that depends only on their keys.

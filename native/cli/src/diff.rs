@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use ferrotrace_format::{Function, SecretNames};
+use ferrotrace_format::Function;
 use ferrotrace_report::diff::{Diff, Entry, FLAME_SCALE, Row};
 use ferrotrace_report::page;
 use ferrotrace_views::text::harmless;
@@ -19,6 +19,7 @@ use crate::input::Input;
 use crate::output::{Output, has_ending};
 use crate::report::survey;
 use crate::scope::ScopeFlags;
+use crate::secrets::Redaction;
 
 const ROWS: usize = 15;
 /// A stack that is narrower than this part of the whole is drawn as part of the one below.
@@ -59,12 +60,8 @@ pub fn run(
     let (syntax, limit) = (both.syntax(*syntax)?, both.most_rows(*limit, ROWS));
     let file = output.as_ref().map(|path| Output::new(path, &both.files)).transpose()?;
     let read = |path: &PathBuf| {
-        survey(
-            &Input::new(vec![path.clone()], *json),
-            &ScopeFlags::default(),
-            syntax,
-            SecretNames::default(),
-        )
+        let input = Input::new(vec![path.clone()], *json).redacting(Redaction::default().names());
+        survey(&input, &ScopeFlags::default(), syntax)
     };
     let ((mut earlier, earlier_events), (mut later, later_events)) = (read(before)?, read(after)?);
     let metas = [earlier_events.metas(), later_events.metas()];

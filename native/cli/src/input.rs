@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::Cpu;
-use ferrotrace_format::{Files, Meta, Records, Step};
+use ferrotrace_format::{Files, Meta, Records, SecretNames, Step};
 use ferrotrace_views::text::harmless;
 use ferrotrace_views::{Item, Origin, Syntax};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -28,6 +28,9 @@ pub struct Input {
     /// Whether to keep problems to itself, as a first pass does.
     #[arg(skip)]
     is_quiet: bool,
+    /// What is hidden as the files are read.
+    #[arg(skip)]
+    secrets: SecretNames,
 }
 
 pub fn warn(text: &str) {
@@ -64,7 +67,12 @@ pub struct Events {
 
 impl Input {
     pub fn new(files: Vec<PathBuf>, json: bool) -> Self {
-        Input { files, json, strict: false, is_quiet: false }
+        Input { files, json, strict: false, is_quiet: false, secrets: SecretNames::default() }
+    }
+
+    /// The same files, without these secrets.
+    pub fn redacting(&self, secrets: SecretNames) -> Self {
+        Input { secrets, ..self.clone() }
     }
 
     /// The same files, for a pass whose warnings another one gives.
@@ -96,7 +104,7 @@ impl Input {
         if !self.files.iter().all(|path| path.is_file()) {
             return Ok(false);
         }
-        let mut events = self.quiet().open(false, false)?;
+        let mut events = self.quiet().redacting(SecretNames::default()).open(false, false)?;
         events.next()?;
         Ok(events.metas().into_iter().any(is_so))
     }
@@ -128,7 +136,10 @@ impl Input {
 
     /// The progress bar shows only on a terminal.
     pub fn open(&self, follow: bool, progress: bool) -> Result<Events> {
-        let files = Files::open(&self.files, follow)?;
+        let mut files = Files::open(&self.files, follow)?;
+        if !self.secrets.is_empty() {
+            files.redact(&self.secrets)?;
+        }
         let bytes =
             self.files.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;

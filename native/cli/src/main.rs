@@ -91,7 +91,7 @@ enum Command {
     #[command(before_help = "Examples:
   ferrotrace export run.ftr --to perfetto -o run.pftrace
   ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s
-  ferrotrace export run.ftr --to ftr -o share.ftr --redact-common --pid pricer")]
+  ferrotrace export run.ftr --to ftr -o share.ftr --redact email --pid pricer")]
     Export(Box<export::Arguments>),
     /// What running nodes are doing: where the CPU goes, and the leading processes
     #[command(before_help = "Examples:

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ferrotrace_analysis::Lookahead;
-use ferrotrace_format::SecretNames;
 use ferrotrace_report::findings::{Doubt, Finding, Findings, Unseen};
 use ferrotrace_report::{Facts, Survey, page};
 use ferrotrace_views::{Syntax, json};
@@ -35,13 +34,8 @@ pub struct Arguments {
 }
 
 /// Reads the events of a scope. The survey is not finished.
-pub fn survey(
-    input: &Input,
-    scope: &ScopeFlags,
-    syntax: Syntax,
-    secrets: SecretNames,
-) -> Result<(Survey, Events)> {
-    let mut survey = Survey::new(syntax, secrets, Lookahead::of(&input.files)?);
+pub fn survey(input: &Input, scope: &ScopeFlags, syntax: Syntax) -> Result<(Survey, Events)> {
+    let mut survey = Survey::new(syntax, Lookahead::of(&input.files)?);
     let (scope, mut events, mut has_begun) = (scope.scope(), input.open(false, true)?, false);
     while let Next::Item(item) = events.next()?
         && !scope.is_past(&item)
@@ -90,7 +84,7 @@ pub fn run(
     let page = output.as_ref().map(|path| Output::new(path, &input.files)).transpose()?;
     let syntax =
         if page.is_some() { input.syntax_for_people(*syntax)? } else { input.syntax(*syntax)? };
-    let (mut survey, events) = survey(input, &times.scope(), syntax, redaction.names(true))?;
+    let (mut survey, events) = survey(&input.redacting(redaction.names()), &times.scope(), syntax)?;
     let metas = events.metas();
     let facts = survey.finish(&metas);
     let findings = Findings::of(facts);

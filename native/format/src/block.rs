@@ -22,7 +22,7 @@ const MAX_KNOWN: usize = 20_000;
 pub struct Known(FxHashMap<Box<[u8]>, Symbol>);
 
 impl Known {
-    fn symbol(&mut self, input: &mut Input) -> Result<Symbol> {
+    pub fn symbol(&mut self, input: &mut Input) -> Result<Symbol> {
         let all = input.0;
         let (kind, bytes) = (input.byte()?, input.sized()?);
         let whole = &all[..all.len() - input.0.len()];

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::event::Event;
 use crate::meta::Meta;
 use crate::reader::{Problem, ReadError, Step};
+use crate::secrets::SecretNames;
 use crate::series::{Series, identify};
 
 /// How many bytes of a trace are searched in advance for the definitions of records.
@@ -175,12 +176,22 @@ impl Files {
         Ok(())
     }
 
+    /// Hides these secrets in all that is read. It looks ahead as [`Self::look_for_records`] does, for
+    /// the fields of records and for values that come under a key only later. Call it before the first event.
+    pub fn redact(&mut self, names: &SecretNames) -> Result<(), FileError> {
+        self.series.iter_mut().for_each(|(series, _)| series.reader.redact(names.clone()));
+        self.look_for_records()
+    }
+
     /// A record's definition can come some seconds after its first use. This looks ahead for those,
     /// so that even the first events have field names. Call it before the first event.
     pub fn look_for_records(&mut self) -> Result<(), FileError> {
         for (series, _) in &mut self.series {
             if let Some(mut ahead) = series.again() {
-                ahead.skim(RECORDS_LOOKAHEAD, &mut |_| {})?;
+                ahead.reader.scrubber = series.reader.scrubber.take();
+                let skimmed = ahead.skim(RECORDS_LOOKAHEAD, &mut |_| {});
+                series.reader.scrubber = ahead.reader.scrubber.take();
+                skimmed?;
                 series.reader.meta_mut().records = ahead.reader.meta().records.clone();
             }
         }

@@ -34,7 +34,9 @@ mod timeline;
 mod wire;
 
 pub use block::decode_fragment;
-pub use block_writer::{BlockWriter, Checkpoint, Fields, FunctionKey, Namer, Pen, Shape, Word};
+pub use block_writer::{
+    BlockWriter, Checkpoint, Fields, FunctionKey, Nameless, Namer, Pen, Shape, Word,
+};
 pub use bytes::Malformed;
 pub use code::Code;
 pub use event::{Called, Event, Parts};
@@ -45,7 +47,7 @@ pub use meta::{Keyed, Meta, Names, Totals};
 pub use reader::{Problem, ReadError, Reader, Step};
 pub use records::{Definition, Records};
 pub use rewriter::Rewriter;
-pub use secrets::SecretNames;
+pub use secrets::{CodeWanted, Scrubber, SecretNames};
 pub use series::rotation_number;
 pub use tally::{Tally, bucket};
 pub use term::{Cut, CutKind, Function, Id, IdKind, Term};

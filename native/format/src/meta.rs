@@ -9,6 +9,7 @@ use crate::bytes::{Input, Malformed, Result};
 use crate::external;
 use crate::frame::{Frame, FrameKind};
 use crate::records::{Definition, Records};
+use crate::secrets::Scrubber;
 use crate::term::{Id, Term};
 
 /// Text by key. Readers ignore keys that they do not know.
@@ -64,10 +65,16 @@ pub struct Meta {
 }
 
 impl Meta {
-    pub(crate) fn absorb(&mut self, kind: FrameKind, payload: &[u8]) -> Result<()> {
+    pub(crate) fn absorb(
+        &mut self,
+        kind: FrameKind,
+        payload: &[u8],
+        mut scrubber: Option<&mut Scrubber>,
+    ) -> Result<()> {
         match kind {
             FrameKind::Header => {
                 self.header = decode(payload)?;
+                scrubber.iter_mut().for_each(|scrubber| scrubber.scrub_header(&mut self.header));
                 let trace = self.header.get("trace");
                 self.identity =
                     trace.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0);
@@ -77,11 +84,14 @@ impl Meta {
             }
             FrameKind::End => self.end = Some(decode(payload)?),
             FrameKind::Totals => self.totals = decode(payload)?,
-            FrameKind::Names => self.learn(decode(payload)?)?,
+            FrameKind::Names => self.learn(decode(payload)?, scrubber)?,
             FrameKind::Records => {
-                decode::<Vec<Definition>>(payload)?
-                    .into_iter()
-                    .for_each(|one| self.records.define(one));
+                for definition in decode::<Vec<Definition>>(payload)? {
+                    if let Some(scrubber) = &mut scrubber {
+                        scrubber.define_record(&definition.1, &definition.2);
+                    }
+                    self.records.define(definition);
+                }
             }
             FrameKind::Clock => {
                 let [monotonic, wall] = Input(payload).times()?;
@@ -95,12 +105,15 @@ impl Meta {
         Ok(())
     }
 
-    fn learn(&mut self, names: Names) -> Result<()> {
+    fn learn(&mut self, names: Names, mut scrubber: Option<&mut Scrubber>) -> Result<()> {
         for (id, mut known) in names {
             let Term::Id(id) = external::parse(&id)? else { return Err(Malformed) };
             known.retain(|key, text| {
                 matches!(&**key, "name" | "label" | "initial_call") && text.len() < 2100
             });
+            if let Some((scrubber, label)) = scrubber.as_mut().zip(known.get_mut("label")) {
+                scrubber.scrub_text(label);
+            }
             if self.names.len() >= MAX_NAMES {
                 // Short-lived processes make way; registered ones are few and stay.
                 self.names.retain(|_, known| known.contains_key("name"));

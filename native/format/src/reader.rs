@@ -6,6 +6,7 @@ use crate::deframer::{Deframer, Piece};
 use crate::event::Event;
 use crate::frame::{FrameKind, HEAD_BYTES, VERSION};
 use crate::meta::Meta;
+use crate::secrets::{Scrubber, SecretNames};
 use crate::timeline::Timeline;
 
 /// What [`Reader::advance`] found.
@@ -70,9 +71,15 @@ pub struct Reader {
     meta: Meta,
     supply: Supply,
     garbage_seen: bool,
+    pub(crate) scrubber: Option<Box<Scrubber>>,
 }
 
 impl Reader {
+    /// Hides these secrets in all that is read from now on.
+    pub fn redact(&mut self, names: SecretNames) {
+        self.scrubber = Scrubber::new(names).map(Box::new);
+    }
+
     /// Adds the next bytes of the file.
     pub fn feed(&mut self, bytes: &[u8]) {
         self.deframer.feed(bytes);
@@ -150,7 +157,7 @@ impl Reader {
         }
         let piece =
             if self.meta.end.is_some() { self.after_end() } else { self.deframer.next()? };
-        let (head, payload) = match piece {
+        let (head, mut payload) = match piece {
             Piece::Frame(head, payload) => (head, payload),
             Piece::Problem(problem) => return Ok(Some(Step::Problem(problem))),
             Piece::Nothing => return self.out_of_input(),
@@ -158,6 +165,7 @@ impl Reader {
         let timeline = &mut self.timeline;
         let absorbed = match head.kind {
             Some(FrameKind::Block) => {
+                self.scrubber.iter_mut().for_each(|scrubber| scrubber.scrub(&mut payload));
                 Block::parse(payload, &mut self.known).and_then(|block| take(timeline, block))
             }
             Some(FrameKind::Watermark) => {
@@ -166,7 +174,7 @@ impl Reader {
             Some(FrameKind::Window) => Input(&payload)
                 .times()
                 .map(|[floor, ceiling]| timeline.window = Some((floor, ceiling))),
-            Some(kind) => self.meta.absorb(kind, &payload),
+            Some(kind) => self.meta.absorb(kind, &payload, self.scrubber.as_deref_mut()),
             None => Ok(()),
         };
         if self.meta.end.is_some() && self.meta.reason() != Some("continued") {

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferrotrace_format::{Definition, Word};
-use ferrotrace_recorder::{Cost, Counted, MeterReading, OpenError, Reason, Recorder, Row, Saved};
+use ferrotrace_recorder::{
+    Cost, Counted, MeterReading, Muted, OpenError, Reason, Recorder, Row, Saved,
+};
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
 
 use crate::batch::Builder;
@@ -72,6 +74,25 @@ fn recorder_suspend(handle: Handle, suspended: bool) -> Atom {
 #[rustler::nif]
 fn recorder_hold(handle: Handle, held: bool) -> Atom {
     handle.recorder().set_held(held);
+    atoms::ok()
+}
+
+/// Each of the mutes is a class of events, `{Module, '_', '_'}` or a function. The VM goes on giving those
+/// for a moment, and the recorder stops counting such calls and recording logs at once.
+#[rustler::nif]
+fn recorder_mute(handle: Handle, mutes: Vec<Term>, is_muted: bool) -> Atom {
+    let word = |atom: Atom| term::Term::from(atom).atom();
+    let muted = |mute: &Term| match mute.decode::<(Atom, Atom, Term)>() {
+        Ok((module, name, arity)) => Some(match arity.decode() {
+            Ok(arity) => Muted::Function(word(module)?, word(name)?, arity),
+            Err(_) => Muted::Module(word(module)?),
+        }),
+        Err(_) => (mute.atom_to_string().ok()? == "call").then_some(Muted::All),
+    };
+    if mutes.iter().any(|&mute| atoms::log() == mute) {
+        handle.recorder().host.is_log_muted.store(is_muted, Relaxed);
+    }
+    handle.recorder().set_muted(&Vec::from_iter(mutes.iter().filter_map(muted)), is_muted);
     atoms::ok()
 }
 
@@ -198,6 +219,11 @@ fn recorder_reading<'a>(env: Env<'a>, handle: Handle) -> NifResult<Reading<'a>> 
 }
 
 #[rustler::nif]
+fn recorder_take_log_time(handle: Handle) -> u64 {
+    handle.recorder().host.log_time.swap(0, Relaxed)
+}
+
+#[rustler::nif]
 fn recorder_guard_frames(handle: Handle) -> bool {
     REGISTRY.guard_frames(handle.recorder().id())
 }
@@ -272,6 +298,12 @@ fn recorder_snapshot<'a>(
 fn hide(process: Term) -> Atom {
     REGISTRY.hide(tracee(process), host::is_alive);
     atoms::ok()
+}
+
+/// Ferrotrace's own processes. Some can have ended.
+#[rustler::nif]
+fn hidden() -> Vec<Known> {
+    REGISTRY.hidden_processes().map(Known).collect()
 }
 
 #[rustler::nif]

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use ferrotrace_analysis::{Lookahead, Paths, Replay};
-use ferrotrace_format::{Meta, SecretNames};
+use ferrotrace_format::Meta;
 use ferrotrace_report::findings::Findings;
 use ferrotrace_report::{Survey, page};
 use ferrotrace_views::memory::{self, Memories};
@@ -15,6 +15,7 @@ use ferrotrace_views::{CaveatsText, Item, Spelling, Syntax};
 use rustler::{Encoder, Env, NifMap, NifTaggedEnum, NifUnitEnum, Term};
 
 use crate::posix::{self, NativePath};
+use crate::secrets::SecretKeys;
 use crate::style::PLAIN_LAYOUT;
 
 #[derive(NifUnitEnum, Clone, Copy)]
@@ -53,8 +54,7 @@ pub enum Wanted {
     /// With `is_bare`, the lines are only those of the findings.
     Report {
         page: Option<Target>,
-        secret_names: Vec<String>,
-        has_common_secrets: bool,
+        redact: SecretKeys,
         is_bare: bool,
     },
 }
@@ -106,13 +106,8 @@ impl Digest {
         };
         let syntax = if is_elixir { Syntax::Elixir } else { Syntax::Erlang };
         let gathered = match wanted {
-            Wanted::Report { page, secret_names, has_common_secrets, is_bare } => {
-                let secrets = SecretNames::new(secret_names, has_common_secrets);
-                Gathered::Report {
-                    survey: Survey::new(syntax, secrets, lookahead).into(),
-                    page,
-                    is_bare,
-                }
+            Wanted::Report { page, is_bare, .. } => {
+                Gathered::Report { survey: Survey::new(syntax, lookahead).into(), page, is_bare }
             }
             Wanted::Memory { limit, interval } => Gathered::Memory(Memories::new(interval), limit),
             Wanted::Processes { limit, sort } => {

@@ -1,6 +1,6 @@
 //! The VM's side of one recorder.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use ferrotrace_format::{FunctionKey, Namer, Word};
@@ -11,7 +11,6 @@ use crate::atoms;
 use crate::matcher::Clauses;
 use crate::node::Node;
 use crate::posix::read_clock;
-use crate::secrets::Secrets;
 use crate::term::{self, Constants, Env, Term};
 
 /// The part of a trigger's condition that is about terms.
@@ -48,12 +47,15 @@ pub struct Vm {
     pub sampled: bool,
     /// Lowered for a moment while patterns are muted, and never above the option.
     pub max_term_bytes: AtomicUsize,
-    pub secrets: Option<Secrets>,
+    pub is_log_muted: AtomicBool,
+    /// The nanoseconds that recording log events has taken since the budget last asked.
+    pub log_time: AtomicU64,
     pub triggers: Vec<TriggerTerms>,
     /// For a trace that follows requests.
     pub requests: Option<Requests>,
-    /// Each leads through nested maps to a value in the metadata of a `telemetry` event.
-    pub telemetry_keys: Vec<Vec<Atom>>,
+    /// Each path leads through nested maps to a value in the metadata of a `telemetry` event. It comes
+    /// after the key under which that value is recorded.
+    pub telemetry_keys: Vec<(Atom, Vec<Atom>)>,
 }
 
 impl Vm {

@@ -163,6 +163,9 @@ impl Reading {
                 Fold::Lines(printing.map_err(refusal)?.into())
             }
             View::Digest(wanted, is_elixir) => {
+                if let Wanted::Report { redact, .. } = &wanted {
+                    source.redact(&redact.0).map_err(failed)?;
+                }
                 Fold::Digest(Digest::new(wanted, is_elixir, lookahead()?).into())
             }
             View::Profile(report) => {

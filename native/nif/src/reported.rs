@@ -2,7 +2,6 @@
 
 use ferrotrace_format::{Fields, Kind, Word};
 use ferrotrace_recorder::{Admission, Lane, Sighting, Status};
-use rustler::Atom;
 
 use crate::host::Vm;
 use crate::term::{Env, Term};
@@ -50,7 +49,7 @@ pub fn log<'a>(
 }
 
 /// `arguments` are those of `telemetry:execute/3`. The metadata is often huge, so only what
-/// [`Vm::telemetry_keys`] lead to is kept, each value under the last of its keys.
+/// [`Vm::telemetry_keys`] lead to is kept.
 pub fn telemetry<'a>(
     env: Env<'a>,
     lane: &mut Lane<Vm>,
@@ -61,8 +60,10 @@ pub fn telemetry<'a>(
     let (measurements, rest) = env.cell(rest)?;
     let (metadata, _) = env.cell(rest)?;
     let (mut keys, mut values, mut count) = ([name; MAX_VALUES], [name; MAX_VALUES], 0);
-    let vm = lane.host();
-    let found = vm.telemetry_keys.iter().filter_map(|path| look_up(env, vm, metadata, path));
+    let found = lane.host().telemetry_keys.iter().filter_map(|(key, path)| {
+        let value = path.iter().try_fold(metadata, |map, &step| env.map_get(map, step))?;
+        Some((Term::from(*key), value))
+    });
     for (key, value) in found {
         if count < MAX_VALUES && !keys[..count].contains(&key) {
             (keys[count], values[count]) = (key, value);
@@ -78,17 +79,4 @@ pub fn telemetry<'a>(
         walker.data_map(&keys[..count], &values[..count]);
     });
     Some(())
-}
-
-/// A value that is under a secret key comes with that key, so that it is redacted.
-fn look_up<'a>(
-    env: Env<'a>,
-    vm: &Vm,
-    metadata: Term<'a>,
-    path: &[Atom],
-) -> Option<(Term<'a>, Term<'a>)> {
-    let value = path.iter().try_fold(metadata, |map, &key| env.map_get(map, key))?;
-    let mut keys = path.iter().map(|&key| Term::from(key));
-    let secret = vm.secrets.as_ref().and_then(|all| keys.clone().find(|&key| all.has(env, key)));
-    Some((secret.or(keys.next_back())?, value))
 }

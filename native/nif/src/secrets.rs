@@ -1,62 +1,71 @@
-//! Tells the keys whose values are redacted.
+//! The NIFs of `redact`: what Erlang asks about secret keys, and what it tells a recorder of the node.
 
-use ferrotrace_format::SecretNames;
+use ferrotrace_debug_info as debug_info;
+use ferrotrace_format::{BlockWriter, RecordKind, SecretNames, Shape, external};
+use ferrotrace_recorder::{CodeFolder, Hint};
+use rustler::{Atom, Binary, Decoder, Env, Error, NifResult, Term};
 
-use crate::term::{Boxed, Constants, Env, Term};
+use crate::control::Handle;
+use crate::posix::NativePath;
+use crate::walker::Walker;
+use crate::{atoms, notes};
 
-/// A longer string is taken for no name.
-const NAME_BYTES: usize = 512;
+/// So much of one entry of an application's environment is searched for secrets.
+const ENTRY_BYTES: usize = 32 << 10;
+const ENTRY_SHAPE: Shape = Shape { bytes: 0, term_bytes: ENTRY_BYTES, event_symbols: 8192 };
 
-pub struct Secrets {
-    /// Those that have no name, or one that is not ASCII.
-    keys: Constants,
-    names: SecretNames,
+/// The option `redact`, as `ferrotrace_secrets:settings/1` gives it.
+pub struct SecretKeys(pub SecretNames);
+
+impl<'a> Decoder<'a> for SecretKeys {
+    fn decode(term: Term<'a>) -> NifResult<Self> {
+        let (names, has_common, others): (Vec<String>, bool, Vec<Binary>) = term.decode()?;
+        // A key that no recording can hold, such as a closure, is under no value there.
+        let terms = others.iter().filter_map(|bytes| external::parse_whole(bytes.get(1..)?).ok());
+        Ok(SecretKeys(SecretNames::new(names, has_common).with_terms(terms.collect())))
+    }
 }
 
-impl Secrets {
-    /// `None` if nothing is secret.
-    pub fn new(keys: Vec<Term>, names: SecretNames) -> Option<Self> {
-        let is_needed = !keys.is_empty() || !names.is_empty();
-        is_needed.then(|| Secrets { keys: Constants::new(keys), names })
-    }
-
-    #[inline(never)]
-    pub fn has<'a>(&self, env: Env<'a>, key: Term<'a>) -> bool {
-        self.keys.terms().iter().any(|secret| key.is_identical(*secret))
-            || name(env, key, &mut [0; NAME_BYTES]).is_some_and(|name| self.names.has(name))
-    }
+#[rustler::nif]
+fn is_secret_name(name: Binary, keys: SecretKeys) -> bool {
+    keys.0.has(&name)
 }
 
-/// The bytes of an atom, a binary or a string. Only the ASCII among them is sure to be right.
-fn name<'a: 'b, 'b>(
+#[rustler::nif]
+fn recorder_add_cookie(handle: Handle, cookie: String) -> Atom {
+    handle.recorder().hint(Hint::Cookie(cookie));
+    atoms::ok()
+}
+
+/// Has the recorder learn the secrets in `{Key, Value}`. Nothing of it is recorded.
+#[rustler::nif]
+fn recorder_add_configuration<'a>(
     env: Env<'a>,
-    key: Term<'a>,
-    buffer: &'b mut [u8; NAME_BYTES],
-) -> Option<&'b [u8]> {
-    if key.atom().is_some() {
-        match env.atom_name(key, buffer).map(<[u8]>::len) {
-            Some(length) => Some(&buffer[..length]),
-            // It is not Latin-1, and the VM's text for it has quotes.
-            None => key.text(NAME_BYTES, buffer).strip_suffix(b"'"),
-        }
-    } else if key.is_cell() {
-        let (mut length, mut rest) = (0, key);
-        while !rest.is_nil() {
-            let (character, tail) = env.cell(rest)?;
-            *buffer.get_mut(length)? = character.small()?.try_into().unwrap_or(u8::MAX);
-            (length, rest) = (length + 1, tail);
-        }
-        Some(&buffer[..length])
-    } else if let Boxed::Binary(bytes) = env.is_binary(key).then(|| env.boxed(key))? {
-        Some(bytes)
-    } else {
-        None
-    }
+    handle: Handle,
+    entry: Term<'a>,
+) -> NifResult<Atom> {
+    let (recorder, mut payload) = (handle.recorder(), Vec::new());
+    let mut block = BlockWriter::new(ENTRY_SHAPE).or(Err(Error::BadArg))?;
+    block.start(0, 0, 0);
+    let write = |walker: &mut Walker<'a, '_>| walker.own(entry.into(), ENTRY_BYTES);
+    notes::record(env.into(), (0, 0), RecordKind::Mark, write)(&mut block, &recorder.host);
+    block.encode(&*recorder.host, &mut payload);
+    recorder.hint(Hint::Configuration(payload));
+    rustler::schedule::consume_timeslice(env, (1 + block.size() / 1024).min(100) as i32);
+    Ok(atoms::ok())
 }
 
-/// Whether the term is what follows a key and its value in the iterator of a map.
-pub fn is_iterator<'a>(env: Env<'a>, next: Term<'a>) -> bool {
-    next.is(crate::atoms::none())
-        || env.tuple(next).is_some_and(|items| items.len() == 3)
-        || env.cell(next).is_some_and(|(_, tail)| env.map_size(tail).is_some())
+/// Each folder comes with whether it is OTP's.
+#[rustler::nif]
+fn recorder_set_code_path(handle: Handle, folders: Vec<(NativePath, bool)>) -> Atom {
+    let folder = |(NativePath(path), is_otp)| CodeFolder { path, is_otp };
+    handle.recorder().hint(Hint::CodePath(folders.into_iter().map(folder).collect()));
+    atoms::ok()
+}
+
+/// The name and the fields of each record that a `.beam` file defines.
+#[rustler::nif(schedule = "DirtyIo")]
+fn read_records(path: NativePath) -> Vec<(String, Vec<String>)> {
+    let records = debug_info::records(&path.0);
+    records.iter().map(|record| (record.name.clone(), record.fields.clone())).collect()
 }

@@ -1,6 +1,6 @@
 //! A recorder's settings, as `ferrotrace_recorder` sends them: checked, defaulted, `nil` for absent.
 
-use ferrotrace_format::{Kind, SecretNames};
+use ferrotrace_format::Kind;
 use ferrotrace_recorder::{
     Condition, Config, Detail, FileConfig, Gate, Rate, Requests, Rotation, Selection, Trigger,
     Wanted,
@@ -12,7 +12,7 @@ use crate::host::{Test, TriggerTerms, Vm};
 use crate::matcher::Clauses;
 use crate::posix::NativePath;
 use crate::record::kind_of;
-use crate::secrets::Secrets;
+use crate::secrets::SecretKeys;
 use crate::style::Shown;
 use crate::term::{self, Constants};
 use crate::walker::SAMPLE_BYTES;
@@ -27,9 +27,9 @@ pub struct Settings<'a> {
     detail: DetailName,
     buffer: usize,
     max_term_bytes: usize,
-    redact: Vec<Term<'a>>,
-    secret_names: Vec<String>,
-    has_common_secrets: bool,
+    redact: SecretKeys,
+    /// In CPUs.
+    budget: Option<f64>,
     suspended: bool,
     max_events: Option<u64>,
     max_rate: Option<(u64, u64)>,
@@ -44,7 +44,7 @@ pub struct Settings<'a> {
     within: bool,
     /// For a trace that follows requests: those that count towards `max_requests`.
     follows: Option<Shown>,
-    telemetry_keys: Vec<Vec<Atom>>,
+    telemetry_keys: Vec<(Atom, Vec<Atom>)>,
     triggers: Vec<TriggerSettings<'a>>,
     selection: SelectionSettings,
 }
@@ -190,6 +190,8 @@ impl Settings<'_> {
             },
             buffer: self.buffer,
             max_term_bytes: self.max_term_bytes.max(if self.sampled { SAMPLE_BYTES } else { 0 }),
+            secrets: self.redact.0,
+            budget: self.budget,
             held: self.managed,
             suspended: self.suspended,
             max_events: self.max_events,
@@ -216,7 +218,6 @@ impl Settings<'_> {
             triggers,
             selection: self.selection.into(),
         };
-        let keys = self.redact.into_iter().map(Into::into).collect();
         let vm = Vm {
             process,
             node: self.node.into(),
@@ -224,10 +225,8 @@ impl Settings<'_> {
             sampled: self.sampled,
             minimal: config.detail == Detail::Minimal,
             max_term_bytes: self.max_term_bytes.into(),
-            secrets: Secrets::new(
-                keys,
-                SecretNames::new(self.secret_names, self.has_common_secrets),
-            ),
+            is_log_muted: false.into(),
+            log_time: 0.into(),
             triggers: trigger_terms,
             requests: self.follows.map(|shown| Requests::new(shown.into())),
             telemetry_keys: self.telemetry_keys,

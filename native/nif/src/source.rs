@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use ferrotrace_format::{Cause, Event, FileError, Files, Meta, Problem, ReadError, Reader, Step};
+use ferrotrace_format::{
+    Cause, Event, FileError, Files, Meta, Problem, ReadError, Reader, SecretNames, Step,
+};
 use rustler::{Env, NifTaggedEnum, Term};
 
 use crate::atoms;
@@ -80,6 +82,15 @@ impl Source {
             Source::Files(files) => files.run(&mut take),
             Source::Bytes(reader, _) => reader.run(&mut take),
         }
+    }
+
+    /// Hides these secrets in all that is read.
+    pub fn redact(&mut self, names: &SecretNames) -> Result<(), FileError> {
+        match self {
+            Source::Files(files) => return files.redact(names),
+            Source::Bytes(reader, _) => reader.redact(names.clone()),
+        }
+        Ok(())
     }
 
     /// See [`Files::look_for_records`]. A ring has its definitions first.

@@ -1,7 +1,9 @@
 //! The NIFs through which Erlang code writes records, and hits the triggers that no event hits.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferrotrace_format::{Fields, Kind, RecordKind, Word};
-use ferrotrace_recorder::{Lane, Sighting, Status, Traffic, TriggerSet};
+use ferrotrace_recorder::{Host, Lane, Sighting, Status, Traffic, TriggerSet};
 use rustler::{Atom, Encoder, Env, Error, NifResult, Term};
 
 use crate::control::{Handle, tracee};
@@ -13,6 +15,8 @@ use crate::{atoms, following, reported, term};
 
 /// The severity of the mildest log events that are recorded.
 const WARNING: u8 = 4;
+/// Recording one takes longer than this only if the OS has run another thread meanwhile.
+const MAX_LOG_NANOSECONDS: i64 = 200_000;
 
 /// Runs `work` in a lane, with the time, unless the recorder is held or keeps nothing.
 fn in_lane(id: u64, work: impl FnOnce(&mut Lane<Vm>, i64)) -> Atom {
@@ -156,9 +160,12 @@ fn log<'a>(env: Env<'a>, severity: u8, logger: Term<'a>, event: Term<'a>, label:
             if let Some((status, parts)) = REGISTRY.status(id).zip(parts)
                 && severity <= WARNING
                 && !lane.passes_over(Kind::Log, |_| 0)
+                && !lane.host().is_log_muted.load(Relaxed)
                 && following::is_inside(env, lane, process, Some(label.into()), Traffic::None)
             {
                 reported::log(env, lane, (process, status), parts);
+                let took = (lane.host().now() - time).clamp(0, MAX_LOG_NANOSECONDS);
+                lane.host().log_time.fetch_add(took as u64, Relaxed);
             }
         });
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ferrotrace_format::{Keyed, MAX_TERM_BYTES, Shape, Word};
+use ferrotrace_format::{Keyed, MAX_TERM_BYTES, SecretNames, Shape, Word};
 
 use crate::capture::{Detail, Rate, Selection};
 use crate::sink::{FileConfig, FileError};
@@ -20,6 +20,9 @@ pub struct Config {
     pub detail: Detail,
     pub buffer: usize,
     pub max_term_bytes: usize,
+    pub secrets: SecretNames,
+    /// In CPUs. It paces the drain's reading of code.
+    pub budget: Option<f64>,
     /// Whether it sees nothing until [`crate::Recorder::set_held`] says so.
     pub held: bool,
     pub suspended: bool,

@@ -1,4 +1,4 @@
-//! A trace's own thread. It does all the slow work: naming, compressing and writing.
+//! A trace's own thread. It does all the slow work: naming, redacting, compressing and writing.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,6 +17,7 @@ use crate::feed::{FeedBlocks, FeedSocket};
 use crate::handle::Handle;
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
+use crate::redaction::Redaction;
 use crate::sink::{Deliveries, EncodedBlock, Ending, Metadata, Ring, Sinks};
 use crate::statistics::Report;
 use crate::stats::Counted;
@@ -30,6 +31,8 @@ const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_PAUSE: Duration = Duration::from_millis(1);
 /// A sweep comes after this many bytes at the latest, which bounds what a reader has to hold.
 const SWEEP_BYTES: usize = 4 << 20;
+/// So many blocks are scrubbed together, so that a secret which one of them shows is hidden in all.
+const BATCH_BLOCKS: usize = 32;
 /// The number of the sweep that ends a trace.
 const LAST_SWEEP: u64 = u64::MAX;
 
@@ -51,16 +54,26 @@ pub struct Progress {
 struct Sweeps {
     begun: u64,
     done: u64,
+    /// How many threads wait for one.
+    waiters: usize,
 }
 
 impl Progress {
     /// Waits for a sweep that begins after this call, or for the last. False on a timeout.
     pub fn await_sweep(&self, handle: &Handle, timeout: Duration) -> bool {
-        let sweeps = locked(&self.sweeps);
+        let mut sweeps = locked(&self.sweeps);
+        sweeps.waiters += 1;
         let wanted = if handle.reason().is_some() { LAST_SWEEP } else { sweeps.begun + 1 };
         handle.request_sweep();
         let waited = self.swept.wait_timeout_while(sweeps, timeout, |sweeps| sweeps.done < wanted);
-        waited.is_ok_and(|(_, result)| !result.timed_out())
+        waited.is_ok_and(|(mut sweeps, result)| {
+            sweeps.waiters -= 1;
+            !result.timed_out()
+        })
+    }
+
+    fn is_awaited(&self) -> bool {
+        locked(&self.sweeps).waiters > 0
     }
 
     /// Gives the sweep's number, and whether somebody waits for it.
@@ -103,8 +116,22 @@ pub struct Drain<H: 'static> {
     sweep_bytes: usize,
     /// Whether the last two sweeps found no event.
     was_quiet: bool,
-    payload: Vec<u8>,
+    /// Buffers for payloads, which are used again.
+    payloads: Vec<Vec<u8>>,
     cpu: ThreadCpu,
+    /// `None` if nothing is secret.
+    pub redaction: Option<Redaction>,
+}
+
+/// A block with its names, which is not yet compressed.
+struct Named {
+    payload: Vec<u8>,
+    span: (i64, i64),
+    processes: Arc<[Word]>,
+    events: u64,
+    gapped: u64,
+    rare: bool,
+    is_essential: bool,
 }
 
 impl<H: Host> Drain<H> {
@@ -136,7 +163,8 @@ impl<H: Host> Drain<H> {
             bytes_since_watermark: 0,
             sweep_bytes: SWEEP_BYTES.min(ring_bytes / 8),
             was_quiet: false,
-            payload: Vec::new(),
+            payloads: Vec::new(),
+            redaction: None,
         }
     }
 
@@ -223,10 +251,12 @@ impl<H: Host> Drain<H> {
         if let Some(gaps) = EncodedBlock::of_gaps(&mut result.gaps) {
             self.deliver(gaps);
         }
-        for (copy, block) in result.spares {
-            let encoded = EncodedBlock { rare: copy == RecordCopy::Rare, ..self.encode(&block) };
-            self.deliver(encoded);
-        }
+        let spares = Vec::from_iter(result.spares.iter().map(|(copy, block)| Named {
+            rare: *copy == RecordCopy::Rare,
+            is_essential: true,
+            ..self.name(block)
+        }));
+        self.scrub_and_deliver(spares);
         if is_urgent || interval_end.is_some() {
             // A trace that ends by itself has counted calls since its last interval.
             let last_end = Some(watermark).filter(|_| matches!(lanes, Lanes::Remove));
@@ -264,8 +294,9 @@ impl<H: Host> Drain<H> {
         let words = self.fed.take_new_words();
         self.meet(words.into_iter());
         for block in blocks {
-            let encoded = self.encode(&block);
-            self.deliver(encoded);
+            // Its records have nothing of the program's data.
+            let named = self.name(&block);
+            self.compress_and_deliver(named);
             self.bytes_since_watermark += block.size();
         }
         Some(limit)
@@ -274,19 +305,27 @@ impl<H: Host> Drain<H> {
     /// Adds the counters up, and writes the record of an interval that has ended. At `last_end` there
     /// is one only if it has calls. Gives the time of the record.
     fn take_statistics(&mut self, end: Option<i64>, last_end: Option<i64>) -> i64 {
+        // Others wait for the report's lock, so the code is read before that is taken.
+        if locked(&self.progress.report).as_ref().is_some_and(Report::has_shown_values) {
+            self.read_code(true);
+        }
         let block = locked(&self.progress.report).as_mut().and_then(|report| {
-            report.collect(&*self.shared.host);
+            let scrubber = self.redaction.as_mut().map(|redaction| &mut redaction.scrubber);
+            report.collect(&*self.shared.host, scrubber);
             let end = end.or(last_end.filter(|_| report.has_unwritten()))?;
-            report.end_interval(end.max(self.watermark + 1))
+            report.end_interval(end.max(self.watermark + 1), &*self.shared.host)
         });
         let Some(block) = block else { return i64::MIN };
-        let encoded = self.encode(&block);
-        self.deliver(encoded);
+        let named = self.name(&block);
+        self.compress_and_deliver(named);
         block.span().1
     }
 
     fn update_metadata(&mut self) {
-        let described = locked(&self.metadata.names).take_changed();
+        self.redaction.iter_mut().for_each(Redaction::take_hints);
+        let described = locked(&self.metadata.names).take_changed(|label| {
+            self.redaction.iter_mut().for_each(|redaction| redaction.scrubber.scrub_text(label));
+        });
         if !described.is_empty() {
             self.sinks.update_names(described);
         }
@@ -304,7 +343,7 @@ impl<H: Host> Drain<H> {
     }
 
     fn take_sealed(&mut self) {
-        let shared = self.shared.clone();
+        let (shared, mut batch) = (self.shared.clone(), Vec::new());
         for mut block in shared.pool.sealed() {
             let calls = block.writer.calls();
             self.tally(calls.map(|(function, calls)| (Counted::Function(function), calls.into())));
@@ -319,34 +358,74 @@ impl<H: Host> Drain<H> {
                 locked(&self.metadata.definitions).meet(&block.writer, is_atom);
             }
             let Block { events, gapped, rare, .. } = *block;
-            let encoded = (size > 0).then(|| EncodedBlock {
-                events,
-                gapped,
-                rare,
-                ..self.encode(&block.writer)
-            });
-            shared.pool.recycle(block);
-            if let Some(encoded) = encoded {
-                self.deliver(encoded);
+            if size > 0 {
+                batch.push(Named { events, gapped, rare, ..self.name(&block.writer) });
             }
+            shared.pool.recycle(block);
             self.bytes_since_sweep += size;
             self.bytes_since_watermark += size;
-            self.cpu.charge();
+            if batch.len() == BATCH_BLOCKS {
+                self.scrub_and_deliver(std::mem::take(&mut batch));
+            }
         }
+        self.scrub_and_deliver(batch);
     }
 
     /// As a block that has only records.
-    fn encode(&mut self, block: &BlockWriter) -> EncodedBlock {
-        self.payload.clear();
-        block.encode(&*self.shared.host, &mut self.payload);
-        EncodedBlock {
-            frame: Arc::new(Frame::new(FrameKind::Block, &self.payload)),
-            events: 0,
-            gapped: 0,
-            span: block.span(),
-            rare: false,
-            processes: self.meet(block.words()),
+    fn name(&mut self, block: &BlockWriter) -> Named {
+        let mut payload = self.payloads.pop().unwrap_or_default();
+        payload.clear();
+        block.encode(&*self.shared.host, &mut payload);
+        let (span, processes) = (block.span(), self.meet(block.words()));
+        Named { payload, span, processes, events: 0, gapped: 0, rare: false, is_essential: false }
+    }
+
+    /// A block is scrubbed a second time if the batch, or the code that it needed, has shown new secrets.
+    fn scrub_and_deliver(&mut self, mut batch: Vec<Named>) {
+        if batch.is_empty() {
+            return;
         }
+        let mut revisions = Vec::new();
+        if let Some(redaction) = &mut self.redaction {
+            redaction.take_hints();
+            for block in &mut batch {
+                revisions.push(redaction.scrubber.revision());
+                redaction.scrubber.scrub_once(&mut block.payload);
+            }
+        }
+        self.read_code(false);
+        for (index, mut block) in batch.into_iter().enumerate() {
+            if let Some(Redaction { scrubber, .. }) = &mut self.redaction
+                && revisions[index] != scrubber.revision()
+            {
+                scrubber.scrub_once(&mut block.payload);
+            }
+            self.compress_and_deliver(block);
+        }
+        self.cpu.charge();
+    }
+
+    /// Reads the code that scrubbing needs. Events wait meanwhile, but the feed does not. There are no
+    /// pauses once the trace has ended, or somebody waits for it.
+    fn read_code(&mut self, wants_records: bool) {
+        self.redaction.iter_mut().for_each(|redaction| redaction.plan(wants_records));
+        while let Some(pause) = self.redaction.as_ref().and_then(Redaction::pause) {
+            let handle = &self.shared.handle;
+            if pause.is_zero() || handle.reason().is_some() || self.progress.is_awaited() {
+                self.redaction.iter_mut().for_each(|redaction| redaction.read_next(H::thread_time));
+            } else {
+                self.take_fed(false);
+                self.cpu.charge();
+                thread::park_timeout(SWEEP_INTERVAL);
+            }
+        }
+    }
+
+    fn compress_and_deliver(&mut self, block: Named) {
+        let Named { payload, span, processes, events, gapped, rare, is_essential } = block;
+        let frame = Arc::new(Frame::new(FrameKind::Block, &payload));
+        self.payloads.push(payload);
+        self.deliver(EncodedBlock { frame, events, gapped, span, rare, is_essential, processes });
     }
 
     /// Gives the processes among the words, and has those described that are not yet.

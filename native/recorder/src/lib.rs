@@ -1,8 +1,8 @@
 //! Records events where they happen, in fixed memory, and carries them to their destinations.
 //!
 //! A thread with an event takes a [`Lane`] of the trace's slot, appends to the lane's block, and
-//! lets go. Full blocks pass through a pool to the trace's drain thread, which compresses them
-//! and hands them to a file, a ring and live readers.
+//! lets go. Full blocks pass through a pool to the trace's drain thread, which takes the secrets
+//! out, compresses them and hands them to a file, a ring and live readers.
 //!
 //! What a callback can count on:
 //! - It never waits. A lane is only ever tried; if another thread has it, the next one is taken.
@@ -17,7 +17,7 @@
 //!    `requests`.
 //! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
-//! 5. `feed`, `drain`, `recorder` and `registry`, which put these together.
+//! 5. `feed`, `redaction`, `drain`, `recorder` and `registry`, which put these together.
 
 #![forbid(unsafe_code)]
 
@@ -31,6 +31,7 @@ mod handle;
 mod host;
 mod reason;
 mod recorder;
+mod redaction;
 mod registry;
 mod requests;
 mod sink;
@@ -46,10 +47,11 @@ pub use feed::{Feed, FeedBlocks};
 pub use host::{Host, Notice};
 pub use reason::Reason;
 pub use recorder::Recorder;
+pub use redaction::{CodeFolder, Hint};
 pub use registry::Registry;
 pub use requests::{Bound, Entrance, Requests, Review, Traffic, Wanted};
 pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
-pub use statistics::{Addend, Counting, Row};
+pub use statistics::{Addend, Counting, Muted, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;
 pub use triggers::{

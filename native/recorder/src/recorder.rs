@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ferrotrace_format::{Definition, Keyed, Word};
+use ferrotrace_format::{Definition, Keyed, Scrubber, Word};
 
 use crate::capture::{
     Counters, Detail, Lane, LaneRole, Limits, Meter, Pool, Selection, Shared, Slot,
@@ -17,11 +17,12 @@ use crate::feed::{Feed, FeedBlocks};
 use crate::handle::Handle;
 use crate::host::Host;
 use crate::reason::Reason;
+use crate::redaction::{Hint, Hints, Redaction};
 use crate::sink::{
     Background, FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks,
     Snapshot,
 };
-use crate::statistics::{Counting, Report, Row, Statistics};
+use crate::statistics::{Counting, Muted, Report, Row, Statistics};
 use crate::stats::{Counted, MeterReading, Stats};
 use crate::status::Status;
 use crate::sync::locked;
@@ -41,6 +42,8 @@ pub struct Recorder<H: 'static> {
     ring: Option<Arc<Mutex<Ring>>>,
     file: Option<Arc<Mutex<FileCounts>>>,
     live_queues: Box<[LiveQueue]>,
+    /// `None` if nothing is secret.
+    hints: Option<Hints>,
 }
 
 impl<H: Host> Recorder<H> {
@@ -76,6 +79,9 @@ impl<H: Host> Recorder<H> {
             .or(Err(OpenError::Resources))?;
         *locked(&recorder.progress.report) =
             statistics.map(|statistics| Report::new(statistics, start));
+        locked(&recorder.progress.report)
+            .iter_mut()
+            .for_each(|report| report.set_held(config.held, start));
         let sinks = recorder.open_sinks(config)?;
 
         // Half of the blocks can be open, which leaves the others to be written meanwhile.
@@ -97,7 +103,10 @@ impl<H: Host> Recorder<H> {
 
         let (metadata, progress) = (recorder.metadata.clone(), recorder.progress.clone());
         let (ring, fed) = (recorder.ring.clone(), FeedBlocks::new(shape, config.feed_patience()));
-        let drain = Drain::new(slot, shared, sinks, metadata, ring, fed, progress);
+        let mut drain = Drain::new(slot, shared, sinks, metadata, ring, fed, progress);
+        drain.redaction = Scrubber::new(config.secrets.clone())
+            .zip(recorder.hints.clone())
+            .map(|(scrubber, hints)| Redaction::new(scrubber, hints, config.budget));
         if drain.spawn().is_err() {
             recorder.end(Reason::Crashed);
             slot.empty(drop);
@@ -128,6 +137,7 @@ impl<H: Host> Recorder<H> {
             file: config.file.as_ref().map(|_| Arc::default()),
             live_queues: config.live_queues.iter().map(live_queue).collect(),
             metadata,
+            hints: (!config.secrets.is_empty()).then(Hints::default),
         }
     }
 
@@ -190,6 +200,15 @@ impl<H: Host> Recorder<H> {
     /// While held, a recorder records no event and fires no trigger, whatever its gate says.
     pub fn set_held(&self, held: bool) {
         self.handle.set_flag(Status::HELD, held);
+        locked(&self.progress.report)
+            .iter_mut()
+            .for_each(|report| report.set_held(held, self.host.now()));
+    }
+
+    /// Says from when on, or until when, a trace's statistics do not count these calls.
+    pub fn set_muted(&self, calls: &[Muted], is_muted: bool) {
+        let mut report = locked(&self.progress.report);
+        report.iter_mut().for_each(|report| report.set_muted(calls, is_muted, self.host.now()));
     }
 
     /// Applies a new selection to every lane. It may wait for as long as a callback takes.
@@ -290,6 +309,13 @@ impl<H: Host> Recorder<H> {
     /// Adds to what is known of a process.
     pub fn describe(&self, process: Word, known: Keyed) {
         locked(&self.metadata.names).describe(process, known);
+    }
+
+    /// Tells the drain where secrets are, before it takes its next block.
+    pub fn hint(&self, hint: Hint) {
+        if let Some(hints) = self.hints.as_ref().filter(|_| self.handle.reason().is_none()) {
+            locked(hints).push(hint);
+        }
     }
 
     /// The modules whose functions have come up in events since the last call.

@@ -225,6 +225,11 @@ impl<H: Host> Registry<H> {
         self.ours.contains(process)
     }
 
+    /// All that [`Self::hide`] has added, and not yet found dead.
+    pub fn hidden_processes(&self) -> impl Iterator<Item = Word> {
+        self.ours.members()
+    }
+
     /// Ends every recorder.
     pub fn end_all(&self, reason: Reason) {
         let recorders = self.recorders.iter().filter_map(|recorder| locked(recorder).upgrade());

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Id, Kind, Meta, Parts, RecordKind, SecretNames};
+use ferrotrace_format::{Event, Id, Kind, Meta, Parts, RecordKind};
 
 const MAX_FIRINGS: usize = 10;
 const BEFORE: usize = 20;
@@ -31,14 +31,14 @@ pub struct Firings {
 
 impl Firings {
     /// Takes an event of a trace that has triggers.
-    pub fn take(&mut self, event: &Event, meta: &Meta, secrets: &SecretNames) {
+    pub fn take(&mut self, event: &Event, meta: &Meta) {
         let record = event.record().map(|(kind, _)| kind);
         self.count += u64::from(record == Some(RecordKind::Trigger));
         let is_full = self.first.len() == MAX_FIRINGS && self.wanted == 0;
         if is_full || record.is_some_and(RecordKind::is_sample) {
             return;
         }
-        let Ok(parts) = secrets.scrubbed(event, &mut |_| {}) else { return };
+        let Ok(parts) = event.parts() else { return };
         let wall_time = meta.offset.map(|offset| event.time.saturating_add(offset));
         let (trace, kind, tracee) = (meta.identity, event.kind, event.tracee.cloned());
         let kept = Kept { trace, wall_time, kind, tracee, parts };

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ferrotrace_analysis::requests::{Action, HopKind, Outline, Request};
-use ferrotrace_format::{Function, Kind, SecretNames, Term};
+use ferrotrace_analysis::requests::{Action, HopKind, Outline};
+use ferrotrace_format::{Function, Kind};
 use ferrotrace_views::Wording;
 use ferrotrace_views::requests::{Named, RequestWording};
 
@@ -46,23 +46,6 @@ pub struct Followed {
     pub repeated: BTreeMap<String, Share>,
     /// The time that calls lay in a mailbox, by the name or pid of its owner.
     pub queued: BTreeMap<String, Share>,
-}
-
-/// Redacts the secrets in all of a request's terms.
-pub fn scrub(request: &mut Request, secrets: &SecretNames) {
-    let scrub = |term: &mut Term| secrets.scrub(term, &mut |_| {});
-    request.hops.iter_mut().for_each(|hop| scrub(&mut hop.message));
-    request.http.iter_mut().for_each(scrub);
-    for step in &mut request.steps {
-        step.outcome.iter_mut().for_each(|(_, outcome)| scrub(outcome));
-        match &mut step.action {
-            Action::Call { call: term, .. } | Action::Log { message: term, .. } => scrub(term),
-            Action::Telemetry { measurements, metadata, .. } => {
-                [measurements, metadata].into_iter().for_each(scrub);
-            }
-            Action::Hop(_) | Action::Sample(_) => {}
-        }
-    }
 }
 
 /// The innermost rows that stand for many steps, one after another.

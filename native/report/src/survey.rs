@@ -6,7 +6,7 @@ use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{
     By, Frame, Leaf, Lookahead, Observer, Paths, Profile, Replay, Statistics,
 };
-use ferrotrace_format::{Event, Kind, Meta, RecordKind, Records, SecretNames, Term};
+use ferrotrace_format::{Event, Kind, Meta, RecordKind, Records, Term};
 use ferrotrace_views::memory::Memories;
 use ferrotrace_views::requests::Named;
 use ferrotrace_views::samples::{CpuView, ProcessTable};
@@ -16,7 +16,7 @@ use crate::collections::Collections;
 use crate::crashes::Crashes;
 use crate::firings::Firings;
 use crate::flame::{Flame, Level};
-use crate::followed::{self, Followed};
+use crate::followed::Followed;
 use crate::slices::Slices;
 use crate::timeline::Timeline;
 
@@ -29,7 +29,6 @@ pub(crate) const STEP_ROOM: usize = 72;
 /// What has been read so far.
 pub struct Survey {
     pub(crate) syntax: Syntax,
-    pub(crate) secrets: SecretNames,
     /// It also adds up the samples.
     pub(crate) profile: Replay<Profile>,
     pub(crate) slices: Slices,
@@ -71,11 +70,10 @@ fn home<'a>(metas: &[&'a Meta]) -> &'a str {
 }
 
 impl Survey {
-    /// Nothing that it shows has a value under one of the `secrets`.
-    pub fn new(syntax: Syntax, secrets: SecretNames, lookahead: Lookahead) -> Self {
+    /// It shows the terms that it is given, so a reader has to take their secrets out.
+    pub fn new(syntax: Syntax, lookahead: Lookahead) -> Self {
         Survey {
             syntax,
-            secrets,
             profile: Replay::new(Profile::new(By::Function), lookahead.clone()),
             paths: Replay::new(Paths::default(), lookahead),
             slices: Slices::new(0),
@@ -132,7 +130,7 @@ impl Survey {
             self.requests.take(event, meta);
         }
         if self.has_triggers {
-            self.firings.take(event, meta, &self.secrets);
+            self.firings.take(event, meta);
         }
         match event.kind {
             Kind::Receive | Kind::Exit | Kind::Log => self.crashes.take(event, meta),
@@ -147,7 +145,7 @@ impl Survey {
         self.memories.take(&Item { event: *event, meta, start: self.slices.start, home: "" });
     }
 
-    fn take_record(&mut self, kind: RecordKind, mut data: Term, meta: &Meta) {
+    fn take_record(&mut self, kind: RecordKind, data: Term, meta: &Meta) {
         match kind {
             RecordKind::Cpu => {
                 let nanoseconds =
@@ -155,10 +153,7 @@ impl Survey {
                 let stack = Frame::stack_of(&data).into_iter().map(Level::Frame);
                 self.sampled.add(stack, self.slices.current, nanoseconds);
             }
-            RecordKind::Stats => {
-                self.secrets.scrub(&mut data, &mut |_| {});
-                self.statistics.take(&data, meta.identity);
-            }
+            RecordKind::Stats => self.statistics.take(&data, meta.identity),
             RecordKind::Gap | RecordKind::Muted | RecordKind::Updated => {
                 self.collections.lose_track();
                 self.crashes.lose_track();
@@ -197,8 +192,7 @@ impl Survey {
 
     /// Takes the requests that are whole, while the traces still know their processes.
     pub fn take_requests(&mut self, metas: &[&Meta]) {
-        for mut request in std::mem::take(&mut self.requests.ready) {
-            followed::scrub(&mut request, &self.secrets);
+        for request in std::mem::take(&mut self.requests.ready) {
             let wording = Wording::new(self.syntax, home(metas), STEP_ROOM, true);
             self.followed.take(Named::new(request, metas, self.syntax), wording);
         }

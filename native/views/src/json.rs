@@ -113,7 +113,7 @@ pub fn row(top: &Top, row: &Row) -> Value {
 /// The first `limit` rows of statistics, and the time that they cover.
 pub fn stats(table: &StatsTable, limit: usize) -> Value {
     let row = |row: &&StatsRow| {
-        let StatsRow { function, key, tally } = row;
+        let StatsRow { function, key, tally, .. } = row;
         let text = |term: &Term| Value::from(harmless(&table.wording.term(term)));
         let mut value = json!({
             "name": harmless(&table.label(row)),
@@ -122,7 +122,8 @@ pub fn stats(table: &StatsTable, limit: usize) -> Value {
             "arity": function.arity,
             "key": if let Term::List(values) = key { values.iter().map(text).collect() } else { json!("other") },
             "calls": tally.calls,
-            "rate": table.rate(tally),
+            "rate": table.statistics.rate(row),
+            "counted_ns": table.statistics.counted_in_part(function).unwrap_or(table.nanoseconds),
             "sum": if let Term::Float(sum) = tally.sum() { json!(sum) } else { json!(tally.sum.0) },
         });
         if tally.is_timed {

@@ -1,6 +1,6 @@
 //! Words the events that a program reports about itself: those of `telemetry` and of `logger`.
 
-use ferrotrace_format::Term;
+use ferrotrace_format::{CutKind, Term};
 
 use crate::line::Wording;
 
@@ -17,6 +17,7 @@ fn chardata(term: &Term, out: &mut String) -> Option<()> {
             chardata(&cut.prefix, out)?;
             out.push('…');
         }
+        Term::Cut(cut) if cut.kind == CutKind::Redacted => out.push_str("<redacted>"),
         _ => return None,
     }
     Some(())

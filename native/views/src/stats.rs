@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ferrotrace_analysis::{Statistics, StatsRow};
-use ferrotrace_format::{Tally, Term, bucket};
+use ferrotrace_format::{Function, Term, bucket};
 
 use crate::line::Wording;
 use crate::text::{columns, count, duration};
@@ -27,6 +27,7 @@ pub enum StatsOrder {
 #[allow(missing_docs)]
 pub struct StatsTable<'a> {
     pub rows: Vec<&'a StatsRow>,
+    pub statistics: &'a Statistics,
     pub nanoseconds: i64,
     pub wording: Wording<'a>,
 }
@@ -46,7 +47,7 @@ impl<'a> StatsTable<'a> {
             };
             Reverse((measure, tally.calls))
         });
-        StatsTable { rows, nanoseconds: statistics.nanoseconds(), wording }
+        StatsTable { rows, statistics, nanoseconds: statistics.nanoseconds(), wording }
     }
 
     /// The function, and its shown values.
@@ -57,11 +58,6 @@ impl<'a> StatsTable<'a> {
             Term::List(values) => format!("{function} {}", self.wording.shown(values)),
             _ => format!("{function} [other values]"),
         }
-    }
-
-    /// Calls a second.
-    pub fn rate(&self, tally: &Tally) -> f64 {
-        tally.calls as f64 * 1e9 / self.nanoseconds.max(1) as f64
     }
 
     /// `412 calls in 1.00s, 3 rows`.
@@ -85,7 +81,7 @@ impl<'a> StatsTable<'a> {
             Term::Float(sum) => format!("{sum:.2}"),
             whole => self.wording.term(&whole),
         };
-        let rate = |row: &StatsRow| match self.rate(&row.tally) {
+        let rate = |row: &StatsRow| match self.statistics.rate(row) {
             rate @ ..100.0 => format!("{rate:.1}"),
             rate => format!("{rate:.0}"),
         };
@@ -108,7 +104,21 @@ impl<'a> StatsTable<'a> {
             (!self.rows.is_empty()).then(|| shown().map(|(_, name, _)| name.to_string()).collect());
         let rows =
             self.rows.iter().take(limit).map(|row| shown().map(|(.., cell)| cell(row)).collect());
-        columns(&Vec::from_iter(heading.into_iter().chain(rows)))
+        let muted = self.statistics.muted_functions().into_iter().take(limit);
+        let mut lines = columns(&Vec::from_iter(heading.into_iter().chain(rows)));
+        lines.extend(muted.map(|function| self.mute_note(function)));
+        lines
+    }
+
+    fn mute_note(&self, function: &Function) -> String {
+        let name = self.wording.writer.mfa(function);
+        match self.statistics.counted_in_part(function).unwrap_or(0) {
+            0 => format!("note: {name} was not counted in this time, to keep within the budget"),
+            counted => format!(
+                "note: {name} was counted for only {}, to keep within the budget; its calls/s are of that time",
+                duration(counted)
+            ),
+        }
     }
 
     /// A bar for each doubling of a row's durations.

@@ -27,9 +27,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut calls, mut memory) =
         (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
     let (mut statistics, mut requests) = (Statistics::default(), Requests::default());
-    let secrets = SecretNames::new(Vec::new(), true);
     let (mut survey, mut has_begun) =
-        (Survey::new(Syntax::Elixir, secrets, Lookahead::default()), false);
+        (Survey::new(Syntax::Elixir, Lookahead::default()), false);
     let mut take = |event: &Event, meta: &Meta| {
         if !std::mem::replace(&mut has_begun, true) {
             survey.begin(event, meta, &[meta]);
@@ -49,6 +48,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let path = std::env::temp_dir().join(format!("ferrotrace-fuzz-{}", std::process::id()));
     std::fs::write(&path, bytes).unwrap();
     let Ok(mut files) = Files::open(std::slice::from_ref(&path), false) else { return };
+    // Half of the inputs go through the scrubber first, as under `report` and `export`.
+    let _ = files.redact(&SecretNames::new(Vec::new(), bytes.len() % 2 == 0));
     while let Ok(step @ (Step::Event | Step::Problem(_))) = files.advance() {
         if step == Step::Event {
             take(&files.event().unwrap(), files.meta().unwrap());

@@ -145,7 +145,8 @@ impl Graph {
 }
 
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
-    let (mut replay, events) = job.scope.replay(&job.input, Profile::new(By::Edge), |_| Ok(()))?;
+    let (mut replay, events) =
+        job.scope.replay(&job.input(), Profile::new(By::Edge), |_| Ok(()))?;
     Profile::finish(&mut replay, &events.metas());
     let (graph, notes) = if shows_samples(&replay.cpu, job.samples, replay.observer.is_timed())? {
         let view = CpuView::new(&replay, &[], job.syntax());

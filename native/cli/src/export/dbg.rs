@@ -107,7 +107,7 @@ impl Fprof {
 pub fn write(job: &Job, every_event: bool, out: &mut impl Write) -> Result<Written> {
     let (mut fprof, mut caveats, mut left_out) = (Fprof::default(), Caveats::default(), 0);
     let mut bytes = Vec::new();
-    let events = job.scope.read(&job.input, |item @ Item { event, meta, .. }, admitted| {
+    let events = job.scope.read(&job.input(), |item @ Item { event, meta, .. }, admitted| {
         if !admitted {
             return Ok(());
         }

@@ -4,33 +4,23 @@ use std::io::Write;
 
 use anyhow::{Result, bail, ensure};
 use ferrotrace_analysis::{Caveats, Placement};
-use ferrotrace_format::{Keyed, Meta, Rewriter, SecretNames};
+use ferrotrace_format::{Keyed, Meta, Rewriter};
 use ferrotrace_views::filter::Filter;
 use ferrotrace_views::{WHOLE, Wording};
 
 use super::{Job, Written};
 use crate::input::Next;
 
-/// The keys of a header that can have patterns, and so the values that those match.
-const QUOTING_KEYS: [&str; 3] = ["spec", "options", "follow"];
-
-fn header(meta: &Meta, filter: &Filter, secrets: &SecretNames) -> Keyed {
+fn header(meta: &Meta, filter: &Filter) -> Keyed {
     let mut header = meta.header.clone();
-    for (_, text) in header.iter_mut().filter(|(key, _)| QUOTING_KEYS.contains(&key.as_str())) {
-        *text = secrets.scrub_text(text).unwrap_or_else(|| text.clone());
-    }
     header.extend(meta.is_elixir().then(|| ("language".into(), "elixir".into())));
     header.extend(filter.is_by_content().then(|| ("filtered".into(), "true".into())));
     header
 }
 
-pub fn write(
-    job: &Job,
-    filter: &Filter,
-    secrets: &SecretNames,
-    out: &mut impl Write,
-) -> Result<Written> {
-    let (mut events, mut caveats) = (job.input.open_with_records(false, true)?, Caveats::default());
+pub fn write(job: &Job, filter: &Filter, out: &mut impl Write) -> Result<Written> {
+    let (mut events, mut caveats) =
+        (job.input().open_with_records(false, true)?, Caveats::default());
     ensure!(
         events.metas().len() == 1,
         "a file holds one trace, and these are several; export each by itself"
@@ -40,9 +30,9 @@ pub fn write(
         && !filter.scope.is_past(&item)
     {
         if let Some(out) = unused.take() {
-            rewriter = Some(Rewriter::new(out, header(item.meta, filter, secrets), item.meta)?);
+            rewriter = Some(Rewriter::new(out, header(item.meta, filter), item.meta)?);
         }
-        let Ok(parts) = secrets.scrubbed(&item.event, &mut drop) else {
+        let Ok(parts) = item.event.parts() else {
             events.report(&"skipped an event that does not follow the format");
             continue;
         };

@@ -30,7 +30,7 @@ impl Groups {
             return Ok(Groups::default());
         }
         let (mut replay, events) =
-            job.scope.replay(&job.input.quiet(), Profile::new(By::Process), |_| Ok(()))?;
+            job.scope.replay(&job.input().quiet(), Profile::new(By::Process), |_| Ok(()))?;
         let metas = events.metas();
         Profile::finish(&mut replay, &metas);
         let rows = &replay.observer.rows;

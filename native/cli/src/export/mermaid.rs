@@ -139,7 +139,7 @@ impl Diagram {
 
 pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     let (mut diagram, mut caveats) = (Diagram::default(), Caveats::default());
-    let events = job.scope.read(&job.input, |item, admitted| {
+    let events = job.scope.read(&job.input(), |item, admitted| {
         use Kind::*;
         let is_drawn = matches!(
             item.event.kind,

@@ -44,7 +44,7 @@ enum Format {
     Mermaid,
     /// The file that dbg:trace_client/3 and fprof:profile/1 read
     Dbg,
-    /// A trace again, through the filters and without the redacted values
+    /// A trace again, through the filters
     Ftr,
 }
 
@@ -59,15 +59,13 @@ pub struct Arguments {
     #[command(flatten)]
     job: Job,
     #[command(flatten, next_help_heading = "For ftr")]
-    redaction: Redaction,
-    #[command(flatten)]
     filter: FilterFlags,
 }
 
 #[derive(clap::Args)]
 pub struct Job {
     #[command(flatten)]
-    pub input: Input,
+    input: Input,
     /// The file to write; - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -85,6 +83,8 @@ pub struct Job {
     syntax: Option<Syntax>,
     #[command(flatten)]
     pub scope: ScopeFlags,
+    #[command(flatten)]
+    redaction: Redaction,
 }
 
 /// What a finished export has to report.
@@ -105,7 +105,13 @@ impl Job {
             by_process: true,
             syntax: Some(syntax),
             scope: ScopeFlags::default(),
+            redaction: Redaction::default(),
         }
+    }
+
+    /// The files, without their secrets.
+    pub fn input(&self) -> Input {
+        self.input.redacting(self.redaction.names())
     }
 
     fn written(&self, caveats: Caveats, events: Events) -> Written {
@@ -160,11 +166,11 @@ pub fn flame(job: &Job, out: &mut impl Write) -> Result<()> {
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments { to, every_event, job, redaction, filter } = arguments;
-    let (filter, secrets) = (filter.filter(&job.scope), redaction.names(false));
+    let Arguments { to, every_event, job, filter } = arguments;
+    let filter = filter.filter(&job.scope);
     ensure!(
-        matches!(to, Format::Ftr) || !filter.is_by_content() && secrets.is_empty(),
-        "only --to ftr redacts and filters by content; export to that first, and then export its file"
+        matches!(to, Format::Ftr) || !filter.is_by_content(),
+        "only --to ftr filters by content; export to that first, and then export its file"
     );
     let write = |output: &mut Output| match to {
         Format::Perfetto => perfetto::write(job, output),
@@ -178,7 +184,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         Format::Callgrind => callgrind::write(job, output),
         Format::Mermaid => mermaid::write(job, output),
         Format::Dbg => dbg::write(job, *every_event, output),
-        Format::Ftr => ftr::write(job, &filter, &secrets, output),
+        Format::Ftr => ftr::write(job, &filter, output),
     };
     job.run(write, out)
 }

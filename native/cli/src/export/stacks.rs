@@ -22,7 +22,7 @@ impl<'a> Stacks<'a> {
     pub fn read(job: &'a Job, folds_idle: bool) -> Result<Self> {
         let Groups { names: roots, groups } = Groups::read(job, folds_idle)?;
         let (mut replay, events) =
-            job.scope.replay(&job.input, Paths::grouped(groups), |_| Ok(()))?;
+            job.scope.replay(&job.input(), Paths::grouped(groups), |_| Ok(()))?;
         Paths::finish(&mut replay, &events.metas());
         let is_timed = stacks::has_timed_calls(&replay, job.running);
         let is_sampled = shows_samples(&replay.cpu, job.samples, is_timed)?;

@@ -89,7 +89,7 @@ impl Arguments {
             ("print", Some(Term::atom("false"))),
             ("events", Some(Term::List(vec![Term::atom("telemetry"), Term::atom("log")]))),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
-            ("redact", Some(self.redaction.term(true))),
+            ("redact", Some(self.redaction.term())),
             ("budget", self.budget.map(options::budget)),
         ];
         options::present(own.into_iter().chain(self.following.options()))

@@ -247,7 +247,6 @@ impl Options {
     pub fn pairs(&self, purpose: Purpose) -> Vec<(&'static str, Option<Term>)> {
         let flag = |on: bool| on.then(|| Term::atom("true"));
         let specs = |given: &[String]| (!given.is_empty()).then(|| texts(given));
-        let is_redacted = !self.follow_entry.is_empty() || purpose == Purpose::Leave;
         let ring = match purpose {
             Purpose::Print => None,
             Purpose::Fetch => self.ring,
@@ -267,7 +266,7 @@ impl Options {
             ("detail", self.detail.as_deref().map(Term::atom)),
             ("follow", specs(&self.follow_entry)),
             ("max_requests", self.max_requests.map(Term::Integer)),
-            ("redact", Some(self.redaction.term(is_redacted))),
+            ("redact", Some(self.redaction.term())),
             ("interval", self.interval.map(Term::Integer)),
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),

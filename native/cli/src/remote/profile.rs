@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::By;
-use ferrotrace_format::{SecretNames, Term};
+use ferrotrace_format::Term;
 use ferrotrace_report::findings::Findings;
 use ferrotrace_views::Syntax;
 use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping, ProcessTable, overview};
@@ -18,6 +18,7 @@ use crate::input::Input;
 use crate::output::{Output, has_ending};
 use crate::report;
 use crate::scope::ScopeFlags;
+use crate::secrets::Redaction;
 
 /// So many functions fit on a screen, under the processes.
 const ROWS: usize = 10;
@@ -47,11 +48,22 @@ pub struct Arguments {
     /// How to write names [default: erlang; on a terminal, the trace's language]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
+    #[command(flatten)]
+    redaction: Redaction,
 }
 
 pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments { nodes, max_time, output, overwrite, load, sample_cpu, limit, syntax } =
-        arguments;
+    let Arguments {
+        nodes,
+        max_time,
+        output,
+        overwrite,
+        load,
+        sample_cpu,
+        limit,
+        syntax,
+        redaction,
+    } = arguments;
     let (picture, kept) = match output {
         Some(path) if has_ending(path, "svg") || has_ending(path, "html") => (Some(path), None),
         other => (None, other.clone()),
@@ -67,7 +79,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         ("file", Term::atom(options::SPOOL)),
         ("max_time", Term::Integer(*max_time)),
         ("events", Term::List(vec![Term::atom("log")])),
-        ("redact", Term::atom("common")),
+        ("redact", redaction.term()),
         ("sample_cpu", Term::Integer(*sample_cpu)),
         ("sample_processes", interval.clone()),
         ("sample_memory", interval),
@@ -80,7 +92,7 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         out,
     )?;
 
-    let input = Input::new(fetched.files(), nodes.json);
+    let input = Input::new(fetched.files(), nodes.json).redacting(redaction.names());
     if !input.files.is_empty() {
         let page = picture.filter(|path| has_ending(path, "html"));
         let syntax = &if page.is_some() {
@@ -106,8 +118,7 @@ fn show(
     page: Option<&PathBuf>,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (mut survey, events) =
-        report::survey(input, &ScopeFlags::default(), syntax, SecretNames::new(Vec::new(), true))?;
+    let (mut survey, events) = report::survey(input, &ScopeFlags::default(), syntax)?;
     let metas = events.metas();
     let facts = survey.finish(&metas);
     let (replay, findings) = (facts.replay(), Findings::of(facts));

@@ -10,8 +10,8 @@ use ferrotrace_views::{Syntax, time};
 
 use super::options::{self, Options, Purpose};
 use super::{Nodes, Request};
+use crate::choice;
 use crate::terms::TermFlags;
-use crate::{choice, secrets};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -84,9 +84,5 @@ pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     }
     let request = Request::record(spec, options::present(pairs), *load);
     let output = output.as_ref().map(|output| (output, *overwrite));
-    let report = nodes.run(request, output, &mut (), out)?;
-    if !options.redaction.is_declined() {
-        report.files().iter().try_for_each(|path| secrets::warn_of_secrets(path))?;
-    }
-    report.conclude(out)
+    nodes.run(request, output, &mut (), out)?.conclude(out)
 }

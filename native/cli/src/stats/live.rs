@@ -129,7 +129,7 @@ pub fn run(
         ("subscriber", Some(Term::atom("true"))),
         ("file", output.as_ref().map(|_| Term::atom(options::SPOOL))),
         ("procs", procs.term()),
-        ("redact", Some(redaction.term(false))),
+        ("redact", Some(redaction.term())),
         ("budget", budget.map(options::budget)),
     ];
     let (pending, total, is_terminal) =

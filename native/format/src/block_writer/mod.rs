@@ -37,6 +37,13 @@ pub trait Namer {
     fn name(&self, word: Word, out: &mut Vec<u8>);
 }
 
+/// For a block that has no symbols.
+pub struct Nameless;
+
+impl Namer for Nameless {
+    fn name(&self, _: Word, _: &mut Vec<u8>) {}
+}
+
 /// The sizes of a block.
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {

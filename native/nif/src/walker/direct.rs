@@ -4,7 +4,6 @@
 use ferrotrace_format::{Code, CutKind, MAX_DEPTH, Pen, Shape, Word};
 
 use super::Walker;
-use crate::secrets;
 use crate::term::Term;
 use crate::term::heap::Direct;
 
@@ -96,9 +95,6 @@ impl<'a> Walker<'a, '_> {
     #[inline(never)]
     fn tuple(&mut self, pen: Pen, items: &[Term<'a>], depth: usize) -> Pen {
         let mut pen = self.block.draft(pen, Code::tuple(items.len()));
-        if self.secrets.is_some() && self.has_secret_value(items) {
-            return self.secret(pen, items, depth);
-        }
         let mut rest = items;
         while let Some(&item) = rest.split_off_first() {
             if !goes_on(pen, depth) {
@@ -189,48 +185,7 @@ impl<'a> Walker<'a, '_> {
             Some(word) => self.word(pen, word),
             None => self.with_reserve(pen, key, STUB_BYTES, depth),
         };
-        if self.is_secret(key) {
-            self.redact(pen)
-        } else {
-            self.field(pen, value, following, depth)
-        }
-    }
-
-    #[cold]
-    fn redact(&mut self, pen: Pen) -> Pen {
-        self.block.append(pen, |block| block.cut(CutKind::Redacted, b""))
-    }
-
-    #[inline(always)]
-    fn is_secret(&self, key: Term<'a>) -> bool {
-        // Once the VM has had to copy a binary, no other is read, and so any may be a secret's key.
-        self.secrets.is_some_and(|secrets| {
-            self.copied && self.env.is_binary(key) || secrets.has(self.env, key)
-        })
-    }
-
-    /// Whether the tuple is a pair or a map's iterator, and begins with a secret key.
-    #[inline(never)]
-    fn has_secret_value(&self, items: &[Term<'a>]) -> bool {
-        match *items {
-            [key, _] => self.is_secret(key),
-            [key, _, next] => secrets::is_iterator(self.env, next) && self.is_secret(key),
-            _ => false,
-        }
-    }
-
-    #[cold]
-    fn secret(&mut self, pen: Pen, items: &[Term<'a>], depth: usize) -> Pen {
-        if !goes_on(pen, depth) {
-            return self.cut_short(pen);
-        }
-        let pen = self.with_reserve(pen, items[0], 0, depth);
-        let pen = self.redact(pen);
-        match *items {
-            [_, _, next] if goes_on(pen, depth) => self.with_reserve(pen, next, 0, depth),
-            [_, _, _] => self.cut_short(pen),
-            _ => pen,
-        }
+        self.field(pen, value, following, depth)
     }
 }
 

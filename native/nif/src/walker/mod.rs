@@ -3,6 +3,8 @@
 //! An event's terms are first written in order. If the budget runs out, they are written again
 //! with a share each, so that one huge argument does not crowd out the others, nor one huge field
 //! the rest of its record or struct.
+//!
+//! Secrets are copied like anything else. The drain takes them out, before any destination gets the block.
 
 mod direct;
 mod opaque;
@@ -15,7 +17,6 @@ use rustler::Atom;
 use crate::atoms;
 use crate::host::Vm;
 use crate::node::Node;
-use crate::secrets::Secrets;
 use crate::term::{Env, Term};
 
 pub use opaque::{knows_closure, set_bounds};
@@ -30,7 +31,6 @@ pub struct Walker<'a, 'b> {
     env: Env<'a>,
     pub block: &'b mut BlockWriter,
     node: &'b Node,
-    secrets: Option<&'b Secrets>,
     minimal: bool,
     /// The block's size at which the budget is spent. An element is begun only below it. It comes
     /// down for whatever costs more than the bytes that it takes. While there is a pen, that has
@@ -65,7 +65,6 @@ impl<'a, 'b> Walker<'a, 'b> {
             env,
             block,
             node: &vm.node,
-            secrets: vm.secrets.as_ref(),
             minimal: vm.minimal,
             limit,
             ran_out: false,
@@ -147,9 +146,8 @@ impl<'a, 'b> Walker<'a, 'b> {
         }
     }
 
-    /// The data of one of Ferrotrace's own records, which neither a small budget nor `redact` spoils.
+    /// The data of one of Ferrotrace's own records, which a small budget does not spoil.
     pub fn own(&mut self, term: Term<'a>, allowance: usize) {
-        self.secrets = None;
         self.set_left(self.left().max(allowance as isize));
         self.part(term);
     }

@@ -297,14 +297,11 @@ impl<H: Host> Lane<H> {
         }
     }
 
-    /// The same for a record without which the trace would be misread. With no room, it goes to a
-    /// spare block. This may allocate, so callbacks do not call it.
+    /// The same for a record without which the trace would be misread. It goes to a spare block, which
+    /// neither a full buffer nor a stalled destination loses. This may allocate, so callbacks do not call it.
     pub fn note_surely(&mut self, time: i64, write: impl Fn(&mut BlockWriter, &H)) {
-        let from = self.first_unwritten(time);
-        if renew(&self.shared, &mut self.block, self.role, from).is_some() {
-            self.note_often(time, &write);
-        } else if !self.write_spare(RecordCopy::First, time, &write) {
-            return self.refuse(GapCause::Buffer, time);
+        if !self.write_spare(RecordCopy::First, time, &write) {
+            return self.note(time, write);
         }
         if self.shared.keeps_rare && !self.keep_rare(time, &write) {
             self.write_spare(RecordCopy::Rare, time, &write);

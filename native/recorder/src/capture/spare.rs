@@ -1,6 +1,6 @@
 //! Blocks outside the pool, for the records that say what a trace has stopped recording.
 //!
-//! A trace mutes when it is overloaded, which is just when the pool runs out. A reader that missed that
+//! A trace mutes when it is overloaded, which is just when the pool runs out and files stall. A reader that missed that
 //! record would take the muted code for idle. These blocks are allocated when they are needed, so
 //! callbacks never use them.
 

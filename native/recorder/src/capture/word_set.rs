@@ -39,6 +39,11 @@ impl<const N: usize> WordSet<N> {
             && members().any(|held| held.load(Relaxed) == word)
     }
 
+    pub fn members(&self) -> impl Iterator<Item = Word> {
+        let places = self.words.iter().take(self.used.load(Relaxed));
+        places.map(|held| held.load(Relaxed)).filter(|&word| word != 0)
+    }
+
     /// Drops the members that `keep` rejects, then adds as many of `new` as fit.
     pub fn update(&self, keep: impl Fn(Word) -> bool, new: &[Word]) {
         let _changing = locked(&self.changing);

@@ -145,7 +145,7 @@ impl Background {
     }
 
     pub fn write_block(&mut self, block: &EncodedBlock, receipt: &Arc<Receipt>) {
-        if self.drains_to(self.capacity) {
+        if self.drains_to(block.room(self.capacity)) {
             self.push(Job::Block(block.clone(), Some(receipt.clone())));
         } else {
             block.lose(&mut self.gap, GapCause::Buffer);

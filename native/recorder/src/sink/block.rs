@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrotrace_format::{BlockWriter, Frame, FrameKind, Namer, Shape, Word};
+use ferrotrace_format::{BlockWriter, Frame, FrameKind, Nameless, Shape, Word};
 
 use crate::gap::{Gap, GapCause};
 
@@ -17,15 +17,15 @@ pub struct EncodedBlock {
     pub span: (i64, i64),
     /// Whether it is the second copy of rare events, which only rings take.
     pub rare: bool,
+    /// Whether the trace would be misread without it, as for the record of a mute. Such blocks are
+    /// few and small, and are queued for a destination that has no room.
+    pub is_essential: bool,
     /// The processes that it names.
     pub processes: Arc<[Word]>,
 }
 
-struct Nameless;
-
-impl Namer for Nameless {
-    fn name(&self, _: Word, _: &mut Vec<u8>) {}
-}
+/// So many bytes beyond a destination's room can wait for it, in essential blocks. That is the mutes of days.
+const ESSENTIAL_BYTES: usize = 16 << 20;
 
 impl EncodedBlock {
     fn bare(frame: Frame, span: (i64, i64)) -> Self {
@@ -35,6 +35,7 @@ impl EncodedBlock {
             gapped: 0,
             span,
             rare: false,
+            is_essential: false,
             processes: Arc::new([]),
         }
     }
@@ -60,6 +61,11 @@ impl EncodedBlock {
         block.encode(&Nameless, &mut payload);
         let bare = EncodedBlock::bare(Frame::new(FrameKind::Block, &payload), block.span());
         Some(EncodedBlock { gapped: gaps.iter().map(|gap| gap.count).sum(), ..bare })
+    }
+
+    /// The bytes that may be waiting for a destination of this capacity, for it to take this block.
+    pub fn room(&self, capacity: usize) -> usize {
+        if self.is_essential { capacity + ESSENTIAL_BYTES } else { capacity }
     }
 
     /// Adds this block to the gap of a destination that could not take it.

@@ -72,7 +72,8 @@ impl Sink for LiveQueue {
             return Ok(false);
         }
         let mut queue = locked(&self.queue);
-        let fits = queue.bytes == 0 || queue.bytes + block.frame.size() <= self.capacity;
+        let fits =
+            queue.bytes == 0 || queue.bytes + block.frame.size() <= block.room(self.capacity);
         if fits {
             queue.close_gap();
             let new = queue.described.add(&block.processes);

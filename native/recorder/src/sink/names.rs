@@ -17,6 +17,8 @@ pub struct ProcessNames {
     undescribed: VecDeque<Word>,
     /// Described anew since the drain last looked.
     changed: HashSet<Word>,
+    /// A label can have a secret, so it is known only once the drain has seen it.
+    new_labels: FxHashMap<Word, String>,
 }
 
 impl ProcessNames {
@@ -27,6 +29,7 @@ impl ProcessNames {
             {
                 self.known.remove(&oldest);
                 self.changed.remove(&oldest);
+                self.new_labels.remove(&oldest);
             }
             self.order.push_back(process);
         }
@@ -59,12 +62,18 @@ impl ProcessNames {
         found.into_iter().collect()
     }
 
-    pub fn describe(&mut self, process: Word, known: Keyed) {
+    pub fn describe(&mut self, process: Word, mut known: Keyed) {
+        self.new_labels.extend(known.remove("label").map(|label| (process, label)));
         self.entry(process).extend(known);
         self.changed.insert(process);
     }
 
-    pub fn take_changed(&mut self) -> HashSet<Word> {
+    /// `scrub` takes the secrets out of a label.
+    pub fn take_changed(&mut self, mut scrub: impl FnMut(&mut String)) -> HashSet<Word> {
+        for (process, mut label) in std::mem::take(&mut self.new_labels) {
+            scrub(&mut label);
+            self.entry(process).insert("label".into(), label);
+        }
         std::mem::take(&mut self.changed)
     }
 

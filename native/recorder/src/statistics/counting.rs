@@ -73,6 +73,9 @@ impl Counting {
     /// Counts a call. `frame` is there if its end will be counted too.
     #[inline]
     pub fn call(&mut self, key: usize, addend: Addend, frame: Option<FramePlace>, time: i64) {
+        if self.shared.keys.is_muted(key) {
+            return frame.into_iter().for_each(|frame| self.pass(frame));
+        }
         self.add(key, if frame.is_some() { TIMED_CALLS } else { CALLS }, 1);
         match addend {
             Addend::Nothing => {}

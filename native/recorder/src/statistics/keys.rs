@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use ferrotrace_format::{BlockWriter, FunctionKey, Word};
 
@@ -54,6 +54,8 @@ pub struct Keys {
     hashes: Box<[AtomicU64]>,
     known: Box<[OnceLock<(FunctionKey, Values)>]>,
     with_values: AtomicUsize,
+    /// Patterns go some milliseconds after their mute begins. The calls meanwhile are not counted.
+    muted: Box<[AtomicBool]>,
 }
 
 #[inline(always)]
@@ -80,6 +82,7 @@ impl Keys {
             hashes: (0..REST).map(|_| AtomicU64::new(0)).collect(),
             known: (0..REST).map(|_| OnceLock::new()).collect(),
             with_values: AtomicUsize::new(0),
+            muted: (0..CAPACITY).map(|_| AtomicBool::new(false)).collect(),
         }
     }
 
@@ -137,6 +140,19 @@ impl Keys {
     /// `None` for the last number, and for a key that is being filled in.
     pub fn get(&self, number: usize) -> Option<&(FunctionKey, Values)> {
         self.known.get(number)?.get()
+    }
+
+    #[inline(always)]
+    pub fn is_muted(&self, number: usize) -> bool {
+        self.muted[number].load(Relaxed)
+    }
+
+    pub fn set_muted(&self, number: usize, is_muted: bool) {
+        self.muted[number].store(is_muted, Relaxed);
+    }
+
+    pub fn has_values(&self) -> bool {
+        self.with_values.load(Relaxed) > 0
     }
 
     pub fn is_ready(&self, number: usize) -> bool {

@@ -7,10 +7,12 @@
 mod counters;
 mod counting;
 mod keys;
+mod mutes;
 mod report;
 mod timings;
 
 pub use counting::{Addend, Counting};
+pub use mutes::Muted;
 pub use report::{Report, Row};
 
 use self::counters::Counters;

@@ -1,6 +1,6 @@
 //! Processes that crashed, with what they had last received, requests that raised, and errors that were logged.
 
-use ferrotrace_format::{Kind, Meta, Term};
+use ferrotrace_format::{Kind, Meta};
 use ferrotrace_views::Label;
 use ferrotrace_views::family::{is_standard, named_function};
 use ferrotrace_views::text::count;
@@ -56,22 +56,17 @@ fn describe(facts: Facts, crash: &Crash, earlier: u32) -> Found {
         facts.wording(ROOM).with_records(&records),
         Label::new(&crash.process, crash.trace, facts.metas, facts.survey.syntax),
     );
-    let scrubbed = |term: &Term| {
-        let mut term = term.clone();
-        facts.survey.secrets.scrub(&mut term, &mut |_| {});
-        term
-    };
     let own =
         crash.stack.iter().find(|function| !is_standard(&function.module)).or(crash.stack.first());
     let place = own.map(|function| facts.spelling().mfa(&named_function(function)));
-    let reason = scrubbed(&crash.reason);
+    let reason = &crash.reason;
     let mut text = match (&crash.source, &place) {
-        (Source::Log { level }, _) => format!("{label} logged {}", wording.log(level, &reason)),
-        (_, Some(place)) => format!("{label} crashed in {place} with {}", wording.term(&reason)),
-        (_, None) => format!("{label} exited with {}", wording.term(&reason)),
+        (Source::Log { level }, _) => format!("{label} logged {}", wording.log(level, reason)),
+        (_, Some(place)) => format!("{label} crashed in {place} with {}", wording.term(reason)),
+        (_, None) => format!("{label} exited with {}", wording.term(reason)),
     };
     if let Some(message) = &crash.last_message {
-        text += &format!(". It had last received {}", wording.term(&scrubbed(message)));
+        text += &format!(". It had last received {}", wording.term(message));
     }
     let noun =
         if matches!(crash.source, Source::Log { .. }) { "more error" } else { "more such exit" };

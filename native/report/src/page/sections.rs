@@ -31,12 +31,9 @@ fn of_lines(id: &'static str, title: &str, lines: Vec<String>) -> Option<Section
 /// What was recorded, and the load meanwhile.
 pub fn summary(facts: Facts) -> Vec<String> {
     let header = |key| facts.metas.first()?.header.get(key).filter(|value| *value != "[]");
-    let scrubbed =
-        |text: &String| facts.survey.secrets.scrub_text(text).unwrap_or_else(|| text.clone());
     let parts = [("otp", "OTP"), ("spec", "tracing"), ("follow", "following")];
-    let parts = parts
-        .into_iter()
-        .filter_map(|(key, words)| Some(format!("{words} {}", scrubbed(header(key)?))));
+    let parts =
+        parts.into_iter().filter_map(|(key, words)| Some(format!("{words} {}", header(key)?)));
     facts.processes().load_lines().into_iter().chain([Vec::from_iter(parts).join(", ")]).collect()
 }
 

@@ -19,10 +19,11 @@ use crate::requests::{self, Found};
 const MAX_DEPTH: usize = 200;
 
 pub fn write(job: &Job, timeline: &mut Timeline, out: &mut impl Write) -> Result<()> {
-    if !job.input.has_trace(|meta| meta.follows)? {
+    if !job.input().has_trace(|meta| meta.follows)? {
         return Ok(());
     }
-    let (events, filter, mut start) = (job.input.quiet().open(false, true)?, job.scope.filter(), 0);
+    let (events, filter, mut start) =
+        (job.input().quiet().open(false, true)?, job.scope.filter(), 0);
     requests::read(events, job.syntax(), |found| {
         match found {
             Found::Event(item) => start = item.start,

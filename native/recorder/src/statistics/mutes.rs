@@ -1,0 +1,65 @@
+//! For how long each function was not counted, without which its rate would be too low.
+
+use std::collections::BTreeMap;
+
+use ferrotrace_format::{FunctionKey, Word};
+
+/// The calls that a mute takes away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Muted {
+    All,
+    Module(Word),
+    Function(Word, Word, u8),
+}
+
+impl Muted {
+    /// The mutes that cover a function.
+    pub(super) fn covering(function: FunctionKey) -> [Muted; 3] {
+        let FunctionKey { module, name, arity } = function;
+        [Muted::All, Muted::Module(module), Muted::Function(module, name, arity)]
+    }
+}
+
+/// The time for which one function was muted in the open interval.
+#[derive(Default)]
+pub struct MutedTime {
+    /// Since when it is muted, or was when the interval began.
+    since: Option<i64>,
+    nanoseconds: i64,
+}
+
+#[derive(Default)]
+pub struct Mutes {
+    active: Vec<Muted>,
+    /// The functions that have been counted.
+    functions: BTreeMap<(Word, Word, u8), MutedTime>,
+}
+
+impl Mutes {
+    pub fn set(&mut self, changed: &[Muted], is_muted: bool) {
+        self.active.retain(|mute| !changed.contains(mute));
+        self.active.extend(changed.iter().filter(|_| is_muted));
+    }
+
+    /// Brings a function's time up to date after a change, and says whether it is muted now.
+    pub fn update(&mut self, function: FunctionKey, now: i64) -> bool {
+        let is_muted = Muted::covering(function).iter().any(|mute| self.active.contains(mute));
+        let time =
+            self.functions.entry((function.module, function.name, function.arity)).or_default();
+        time.nanoseconds += time.since.map_or(0, |since| (now - since).max(0));
+        time.since = is_muted.then_some(now);
+        is_muted
+    }
+
+    /// Gives each function that was muted in the interval from `start` to `end`, and for how long.
+    pub fn end_interval(&mut self, start: i64, end: i64) -> Vec<(FunctionKey, i64)> {
+        let take = |(&(module, name, arity), time): (&_, &mut MutedTime)| {
+            let open = time.since.map_or(0, |since| (end - since).max(0));
+            time.since = time.since.map(|since| since.max(end));
+            let nanoseconds = (std::mem::take(&mut time.nanoseconds) + open).min(end - start);
+            (nanoseconds > 0).then_some((FunctionKey { module, name, arity }, nanoseconds))
+        };
+        self.functions.iter_mut().filter_map(take).collect()
+    }
+}

@@ -1,0 +1,118 @@
+%% Tells a recorder that redacts what it cannot see in events: the node's cookies, the secrets in its
+%% configuration, and where the code is whose records and arguments have secret names.
+%%
+%% A trace does that once before its first event. As a source, this does it again when the node gets
+%% another name or loads code.
+-module(ferrotrace_hints).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-behaviour(ferrotrace_source).
+
+-export([gather/1, give/2, give_configuration/2]).
+-export([interval/1, init/1, sample/2]).
+
+-export_type([t/0]).
+
+-define(INTERVAL_MS, 1000).
+%% How long it waits for `auth` and for the code server.
+-define(PATIENCE_MS, 3000).
+
+-type t() :: [{cookie, atom()} | {code_path, [{Folder :: binary(), IsOtp :: boolean()}]}].
+
+-record(hints, {
+    recorder :: ferrotrace_recorder:t(),
+    node :: node(),
+    code :: code_version()
+}).
+
+-type code_version() :: {Modules :: pos_integer(), Purges :: non_neg_integer()}.
+
+%% It asks servers of the node's, and so can take seconds.
+-spec gather(ferrotrace_options:t()) -> t().
+gather(Options) ->
+    case redacts(Options) of
+        true -> patiently(fun cookies/0) ++ patiently(fun code_path/0);
+        false -> []
+    end.
+
+-spec give(t(), ferrotrace_recorder:t()) -> ok.
+give(Hints, Recorder) ->
+    Give = fun
+        ({cookie, Cookie}) -> ferrotrace_recorder:add_cookie(Recorder, Cookie);
+        ({code_path, Folders}) -> ferrotrace_recorder:set_code_path(Recorder, Folders)
+    end,
+    lists:foreach(Give, Hints).
+
+%% The environments of the applications and of the OS process. Reading them waits for no server.
+-spec give_configuration(ferrotrace_options:t(), ferrotrace_recorder:t()) -> ok.
+give_configuration(Options, Recorder) ->
+    case redacts(Options) of
+        true ->
+            Give = fun(Entry) -> ferrotrace_recorder:add_configuration(Recorder, Entry) end,
+            GiveAll = fun({Name, _, _}) -> lists:foreach(Give, application:get_all_env(Name)) end,
+            lists:foreach(GiveAll, application:loaded_applications()),
+            lists:foreach(Give, os:env());
+        false ->
+            ok
+    end.
+
+-spec redacts(ferrotrace_options:t()) -> boolean().
+redacts(#{redact := Redact, detail := Detail}) ->
+    Redact =/= [] andalso Detail =/= null.
+
+-spec patiently(fun(() -> t())) -> t().
+patiently(Ask) ->
+    Alias = alias([reply]),
+    Helper = ferrotrace_own:spawn(fun() -> Alias ! {Alias, try Ask() catch _:_ -> [] end} end, [{priority, high}]),
+    receive
+        {Alias, Hints} -> Hints
+    after ?PATIENCE_MS ->
+        exit(Helper, kill),
+        unalias(Alias),
+        receive {Alias, Hints} -> Hints after 0 -> [] end
+    end.
+
+%% A cookie that is also the name of a module or a process is in every trace anyway, and hiding that name
+%% would only give it away.
+-spec cookies() -> t().
+cookies() ->
+    Cookies = lists:usort([erlang:get_cookie(Node) || Node <- nodes(known)]) -- [nocookie],
+    [{cookie, Cookie} || Cookie <- Cookies, not erlang:module_loaded(Cookie), whereis(Cookie) =:= undefined].
+
+%% A module can have been loaded from a folder that is not on the path.
+-spec code_path() -> t().
+code_path() ->
+    OfLoaded = lists:usort([filename:dirname(File) || {_, [_ | _] = File} <- code:all_loaded()]),
+    Folders = lists:uniq(code:get_path() ++ OfLoaded),
+    [{code_path, [{ferrotrace_path:native(Folder), is_platform(Folder)} || Folder <- Folders]}].
+
+%% A folder is such as `lib/stdlib-5.2/ebin`.
+-spec is_platform(file:filename()) -> boolean().
+is_platform(Folder) ->
+    [Application | _] = string:split(filename:basename(filename:dirname(Folder)), "-"),
+    lists:any(fun(Name) -> atom_to_list(Name) =:= Application end, ferrotrace_select:platform()).
+
+-spec interval(ferrotrace_options:t()) -> pos_integer() | off.
+interval(Options) ->
+    case redacts(Options) of
+        true -> ?INTERVAL_MS;
+        false -> off
+    end.
+
+-spec init(ferrotrace_source:context()) -> #hints{}.
+init(#{recorder := Recorder}) ->
+    #hints{recorder = Recorder, node = node(), code = code_version()}.
+
+-spec sample(ferrotrace_source:occasion(), #hints{}) -> #hints{}.
+sample(periodic, #hints{recorder = Recorder, node = Node, code = Code} = Hints) ->
+    Now = Hints#hints{node = node(), code = code_version()},
+    Questions = [fun cookies/0 || Now#hints.node =/= Node] ++ [fun code_path/0 || Now#hints.code =/= Code],
+    give(lists:flatmap(fun patiently/1, Questions), Recorder),
+    Now;
+sample(_, Hints) ->
+    Hints.
+
+-spec code_version() -> code_version().
+code_version() ->
+    {length(erlang:loaded()), ferrotrace_sampler:purges()}.
