@@ -4,7 +4,7 @@ BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
 .PHONY: demo test test-rust test-beam test-install test-exports test-page test-real test-aarch64 lint bench bench-rust
-.PHONY: fuzz-reader fuzz-specs soak valgrind dist clean
+.PHONY: fuzz-reader fuzz-secrets fuzz-specs soak valgrind dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -48,6 +48,9 @@ bench-rust:
 # These three take SECONDS, and the last two a SEED.
 fuzz-reader:
 	scripts/fuzz-reader $(or $(SECONDS),600)
+
+fuzz-secrets:
+	scripts/fuzz-secrets $(or $(SECONDS),600)
 
 fuzz-specs:
 	$(BEAM) scripts/torture ft_fuzz $(or $(SECONDS),600) $(SEED)

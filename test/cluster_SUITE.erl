@@ -53,7 +53,7 @@ t_a_request_across_three_nodes(Config) ->
         Late = [From || {From, 'receive'} <- lists:ukeysort(1, Hops)],
         ?assert(length(Late) < 10 andalso length(Whole) >= 50 - length(Late), {Late, length(Whole)})
     end || Fetched <- [Snapshots, Results]],
-    lists:foreach(fun ft_cluster:await_bare/1, tl(Peers)),
+    lists:foreach(fun ft_cluster:await_idle/1, tl(Peers)),
     ?assertEqual([], temporary_files(Config)),
     ?assertMatch({ok, #{'a@127.0.0.1' := {error, {ended, stopped}}}},
         call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)).
@@ -125,7 +125,7 @@ t_a_killed_controller_leaves_nothing(Config) ->
     ft_cluster:signal("KILL", call(Controller, fun os:getpid/0)),
     ?assertMatch(#{reason := owner_down}, call(With, fun() -> ft_record:ended(Trace) end)),
     call(With, fun ft_record:assert_clean/0),
-    ft_cluster:await_bare(Bare).
+    ft_cluster:await_idle(Bare).
 
 t_loading_again_maps_no_second_library(Config) ->
     Folder = ft:path("traces", Config),
@@ -135,7 +135,7 @@ t_loading_again_maps_no_second_library(Config) ->
         call(Bare, fun() -> ft_subject:id(Round) end),
         ?assertMatch({ok, #{'a@127.0.0.1' := {ok, #{events := 1}}}},
             call(Controller, fun() -> ferrotrace_cluster:stop(Cluster, Folder) end)),
-        ft_cluster:await_bare(Bare),
+        ft_cluster:await_idle(Bare),
         call(Bare, fun() -> os:cmd("grep -c ferrotrace_nif /proc/" ++ os:getpid() ++ "/maps") end)
     end || Round <- [1, 2, 3]],
     ?assertMatch([Same, Same, Same], Mappings),

@@ -62,7 +62,7 @@ t_record_until_interrupted(Config) ->
         ?assertMatch([_], [Line || Line <- Lines,
             re:run(Line, lists:concat(["^", Node, " .* ft_subject:id\\(#{pin => <redacted>}\\)"])) =/= nomatch])
     end || Node <- [name(a), name(b)]],
-    ft_cluster:await_bare(lists:last(Peers)),
+    ft_cluster:await_idle(lists:last(Peers)),
     ?assertEqual([], cluster_SUITE:temporary_files(Config)).
 
 t_record_to_a_limit_and_past_a_death(Config) ->
@@ -173,7 +173,7 @@ t_profile_names_the_faults_of_a_bare_node(Config) ->
         {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--load", "--max-time", "2s", "-o", Output],
             Config),
         cpu_SUITE:names_the_faults(string:lexemes(unicode:characters_to_list(Text), "\n")),
-        ft_cluster:await_bare(Peer)
+        ft_cluster:await_idle(Peer)
     end || Output <- [Picture, Path]],
     ?assertNotEqual(nomatch, binary:match(element(2, file:read_file(Picture)), <<"<title>ft_sick:hot/1 (">>)),
     ?assertMatch({ok, [#{mfa := {ft_sick, hot, 1}} | _], _}, ferrotrace:analyze(Path)).

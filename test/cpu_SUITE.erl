@@ -213,7 +213,7 @@ t_with_the_signal_taken_time_is_by_process(_) ->
         Lines = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{by => process, print => To}) end),
         ?assertMatch([_], [Line || Line <- Lines, string:find(Line, "busy_one") =/= nomatch]),
         ?assertEqual("note: CPU time is by process only, and estimated from reductions, because another library "
-            "in the VM has the signal SIGPROF", lists:last(Lines)),
+            "in the VM has the signal SIGURG", lists:last(Lines)),
         ?assertEqual({true, 0}, {ft_work:has_signal(), timers()})
     end) || IsEarly <- [true, false]].
 

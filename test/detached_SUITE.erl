@@ -46,8 +46,8 @@ t_a_recorder_is_left_on_a_bare_node_and_fetched_whole(Config) ->
     0 = says("point\\(#point{x = 1,y = #{password => <redacted>}}\\)\n.* exit boom",
         ft_record:cli(["print", Snapshot])),
     ?assertEqual([later], ft_record:arguments(Ring)),
-    ?assert(call(Peer, fun ft_cluster:is_bare/0)),
-    ft_cluster:await_bare(Peer),
+    ?assert(call(Peer, fun ft_cluster:is_idle/0)),
+    ft_cluster:await_idle(Peer),
     ?assertEqual([], cluster_SUITE:temporary_files(Config)),
     1 = says("No trace is running", cli("stop", [], Config)).
 
@@ -86,7 +86,7 @@ t_a_refused_start_leaves_nothing(Config) ->
         {["ft_subject:id", "--snapshot-on", "crash"], "'on' takes .* abnormal_exit"},
         {["ft_subject:id", "--procs", "nobody"], "Nothing that is alive on this node is nobody"}
     ]],
-    ft_cluster:await_bare(Peer),
+    ft_cluster:await_idle(Peer),
     ?assertEqual([], cluster_SUITE:temporary_files(Config)).
 
 init([]) -> {ok, {#{}, [#{id => 1, start => {gen_event, start_link, []}}]}}.
@@ -125,9 +125,9 @@ t_nohup_keeps_a_recording_going(Config) ->
     receive {Port, {data, {eol, "ferrotrace: recording on" ++ _}}} -> ok after 60000 -> error(ft:flush()) end,
     ft_cluster:signal("HUP", element(2, erlang:port_info(Port, os_pid))),
     0 = says("1 trace running", cli("status", [], Config)),
-    call(Peer, fun() -> ft_subject:id(#{<<"Authorization">> => <<"Bearer x">>}) end),
+    call(Peer, fun() -> ft_subject:id(1) end),
     {0, Lines} = command_SUITE:finish(Port),
-    0 = says("Authorization.*--redact-common.*1 events from a@127.0.0.1 \\(max_events\\)", {0, Lines}).
+    0 = says("1 events from a@127.0.0.1 \\(max_events\\)", {0, Lines}).
 
 t_a_node_on_ipv6_is_not_taken_for_a_wrong_cookie(Config) ->
     Peer = node(a, with, Config),

@@ -132,7 +132,7 @@ t_a_request_crosses_to_a_node_that_lacks_its_entry_function(Config) ->
     ?assertEqual([name(front), name(back), name(back)], lists:map(fun erlang:node/1, Processes)),
     {Price, Priced} = {{call, {price, chosen}}, {reply, {priced, chosen}}},
     ?assertEqual([{call, {run, chosen, [{call, audit}]}}, Price, Priced, Priced, Price, Priced], hops(Request)),
-    ft_cluster:await_bare(Back).
+    ft_cluster:await_idle(Back).
 
 %%% Trees
 
@@ -268,7 +268,7 @@ t_the_command_shows_the_slow_request_of_a_bare_node(Config) ->
     {0, Json} = command_SUITE:cli(Arguments ++ ["--json"], Config),
     [assert_has([$", Key, "\":"], Json) || Key <- string:lexemes("requests entry shown time duration_ns cut processes "
         "hops kind from to message offset_ns queued_ns tree text count critical outlasts_reply children", " ")],
-    ft_cluster:await_bare(Peer).
+    ft_cluster:await_idle(Peer).
 
 %% The VM aborts if it is told there to remove its seq_trace tracer, or if that is removed meanwhile.
 t_a_trace_can_end_on_a_dirty_scheduler(_) ->

@@ -33,7 +33,7 @@ t_generated_terms_read_back(_) ->
             [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
         [?assert(Term =:= Read, {Term, Read}) || {Term, Read} <- lists:zip(Terms, ft_record:arguments(Trace))],
         [begin
-            {Cut, _} = ft_record:calls(#{max_term_bytes => Bytes},
+            {Cut, _} = ft_record:calls(#{max_term_bytes => Bytes, redact => []},
                 [fun() -> lists:map(fun ft_subject:id/1, Terms) end]),
             ?assertMatch({ok, 3000, #{complete := true}}, ferrotrace:fold(fun(_, N) -> N + 1 end, 0, Cut)),
             Pairs = lists:zip(ft_record:arguments(Cut), Terms),

@@ -119,7 +119,7 @@ t_a_trace_says_what_it_could_not_have_shown(Config) ->
 t_a_ring_gives_a_page_without_secrets(Config) ->
     Page = ft:path("page.html", Config),
     Crash = fun() -> ft:await(spawn(erlang, exit, [{refused, #{token => <<"hunter2">>, pin => 4711}}])) end,
-    {ok, Trace} = ferrotrace:start([], #{events => [procs], procs => new}),
+    {ok, Trace} = ferrotrace:start([], #{events => [procs], procs => new, redact => []}),
     Crash(),
     Written = fun(Options) ->
         ok = ferrotrace:report(Trace, Options#{file => Page, overwrite => true, print => false}),

@@ -326,7 +326,8 @@ load() ->
 
 %% Terms of each kind that the library may read from the heap, if it finds them laid out as it expects.
 %% The first of each list is its model.
--spec boxed_samples(term()) -> {[map()], [float()], [bitstring()], [reference()], [function()]}.
+-spec boxed_samples(term()) ->
+    {[map()], [float()], [bitstring()], [reference()], [function()], [bitstring()]}.
 boxed_samples(Any) ->
     Monitor = monitor(process, self(), [{alias, demonitor}]),
     true = demonitor(Monitor),
@@ -336,8 +337,16 @@ boxed_samples(Any) ->
         [float(length(Any)), -1.5e300],
         [binary:copy(<<"sample">>, N) || N <- [2, 0, 1, 10, 100]] ++ [<<(length(Any)):13>>],
         [make_ref(), Monitor, atomics:new(1, []), make_ref()],
-        [Closure(Any), Closure(self()), fun() -> {Any} end, fun lists:seq/2]
+        [Closure(Any), Closure(self()), fun() -> {Any} end, fun lists:seq/2],
+        parts(binary:copy(<<"sample">>, 100))
     }.
+
+%% native/nif/src/term/off_heap.rs says which. With no `split_binary/2` for bits, these have to be matched.
+-spec parts(binary()) -> [bitstring()].
+parts(Whole) ->
+    <<_:59, Shifted:2400/bits, _/bits>> = Whole,
+    <<_:56, Longer:2405/bits, _/bits>> = Whole,
+    [Whole, binary_part(Whole, 7, 300), Shifted, Longer].
 
 -spec keep_resource_type() -> true.
 keep_resource_type() -> erlang:nif_error(not_loaded).

@@ -80,6 +80,8 @@ text({bad_regex, Pattern}) ->
         "put a backslash before a bracket that is meant as text"];
 text(no_stacks) ->
     ["the trace has no stacks; record with ", {option, sample_cpu, "true"}, " or ", {option, call_tree, "true"}];
+text(empty_trace) ->
+    "the trace is empty, so there is nothing to report; check the path, or record again";
 text({keeps_nothing, Key}) ->
     ["the option ", key(Key), " writes records, which detail count and null do not keep; use minimal"];
 text({needs_sequence, Path}) ->
@@ -200,6 +202,16 @@ text({cannot_load, otp, Ours, Theirs}) ->
         "; connect from the node's release, or one or two before it"];
 text({cannot_load, platform, Ours, Theirs}) ->
     ["the node runs on ", Theirs, ", and the library to load is for ", Ours, "; name the right one in FERROTRACE_NIF"];
+text({no_room, atom_limit, Free, Needed}) ->
+    ["the node has room for only ", term(Free), " more atoms, and dies when they run out; ",
+        "loading Ferrotrace takes up to ", term(Needed), ". Look for code that makes atoms from data, and raise +t"];
+text({no_room, process_limit, Free, Needed}) ->
+    ["the node has room for only ", term(Free), " more processes, and Ferrotrace takes up to ", term(Needed),
+        ". Look for processes that never end, and raise +P"];
+text({cannot_unload, in_use}) ->
+    "Ferrotrace is in use on the node; 'ferrotrace status' gives the traces to stop first";
+text({cannot_unload, dirty_nif}) ->
+    "a dirty NIF is still sending messages of a followed request, and unloading could crash the VM; try again later";
 text({choose_trace, []}) ->
     "no trace with a ring is running on the node; start one there, or record instead";
 text({choose_trace, Names}) ->

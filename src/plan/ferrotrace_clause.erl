@@ -181,8 +181,12 @@ as_tuple(At, Name, Given, Fields) ->
         [] ->
             {tuple, At, [{atom, At, Name} | [proplists:get_value(Field, Values, Others) || Field <- Fields]]};
         [Field | _] ->
-            throw(io_lib:format("the record ~tw has the fields [~ts], and no ~ts", [Name, lists:join(",", Fields), Field]))
+            no_field(Name, Fields, Field)
     end.
+
+-spec no_field(Record :: atom(), Fields :: [binary()], Missing :: binary()) -> no_return().
+no_field(Name, Fields, Field) ->
+    throw(io_lib:format("the record ~tw has the fields [~ts], and no ~ts", [Name, lists:join(",", Fields), Field])).
 
 %%% Constants
 
@@ -267,9 +271,9 @@ expression({call, _, {remote, _, {atom, _, Module}, {atom, _, Name}}, Arguments}
     throw(io_lib:format("a guard cannot call ~tw:~tw/~b", [Module, Name, length(Arguments)]));
 expression({record_index, _, Name, {atom, _, Field}}, #scope{module = Module}) ->
     Fields = record(Module, Name),
-    case lists:keyfind(Field, 2, lists:enumerate(Fields)) of
+    case lists:keyfind(atom_to_binary(Field), 2, lists:enumerate(Fields)) of
         {Index, _} -> Index + 1;
-        false -> throw(io_lib:format("the record ~tw has the fields ~0tp, and no ~tw", [Name, Fields, Field]))
+        false -> no_field(Name, Fields, atom_to_binary(Field))
     end;
 expression({record_field, _, _, _, _}, _) ->
     throw("a guard cannot read a record's field; match the field in the pattern");

@@ -7,8 +7,10 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([entry_watchers/1, telemetry_watchers/1, telemetry_keys/1]).
--export([chance/0, take_actions/0, pass_actions/0, send_filter/0, label/0]).
+-export([chance/0, take_actions/0, pass_actions/0, send_filter/0, label/0, is_our_token/1]).
 
+%% The bits of `send` and `'receive'` in a token.
+-define(TOKEN_FLAGS, 3).
 %% The values of an event's metadata that tell most: those of Plug and Phoenix, of Ecto, and of Oban.
 -define(TELLING_KEYS, [
     [conn, method], [conn, request_path], [conn, status], [route], [query], [source], [job, worker]
@@ -45,6 +47,11 @@ telemetry_keys(#{redact := Redact} = Options) ->
     end,
     lists:map(Keyed, [lists:flatten([Key]) || Key <- maps:get(telemetry_keys, Options, [])] ++ ?TELLING_KEYS).
 
+%% Takes what `process_info/2` gives as `sequential_trace_token`. `has_our_token/0` is the same test.
+-spec is_our_token(tuple()) -> boolean().
+is_our_token(Token) ->
+    element(1, Token) =:= ?TOKEN_FLAGS andalso is_pid(element(2, Token)).
+
 %%% Pieces of match specs
 
 %% The guard under which a request may begin. The trace control word says how many more may.
@@ -55,24 +62,32 @@ chance() ->
 %% For a call that begins a request. The `send` flag makes `send_filter/0` run in this process.
 -spec take_actions() -> [tuple()].
 take_actions() ->
-    [{set_tcw, {'-', {get_tcw}, 1}} | set_token()] ++ [{trace, [], [send]}].
+    [{set_tcw, {'-', {get_tcw}, 1}}, set_token(), {trace, [], [send]}].
 
 %% For any other call of an entry function. A process that served a followed request would pass its
-%% token on for ever, and get it back with every reply. A label that is no pid is not ours.
+%% token on for ever, and get it back with every reply.
 -spec pass_actions() -> [tuple()].
 pass_actions() ->
-    [{'andalso', {is_seq_trace}, {is_pid, label()}, {set_seq_token, sequential_trace_token, []}}, {trace, [send], []}].
+    Clear = {set_seq_token, sequential_trace_token, []},
+    [{'andalso', {is_seq_trace}, has_our_token(), Clear}, {trace, [send], []}].
 
 %% A process loses its token when it takes a message that has none. This gives an entry process its own
 %% back before each send, and gives no event.
 -spec send_filter() -> [tuple()].
 send_filter() ->
-    [{'_', [], set_token() ++ [{message, false}]}].
+    [{'_', [], [set_token(), {message, false}]}].
 
-%% The label is a pid because a term that a match spec builds would not outlive the match.
--spec set_token() -> [tuple()].
+%% For a process that has a token. A program that only passes a label on does not ask for events.
+-spec has_our_token() -> tuple().
+has_our_token() ->
+    {'andalso', {is_pid, label()}, {'=:=', {element, 1, {get_seq_token}}, ?TOKEN_FLAGS}}.
+
+%% A token of the program's own stays as it is. The label is a pid because a term that a match spec builds
+%% would not outlive the match.
+-spec set_token() -> tuple().
 set_token() ->
-    [{set_seq_token, label, {self}}, {set_seq_token, send, true}, {set_seq_token, 'receive', true}].
+    Set = [{set_seq_token, label, {self}}, {set_seq_token, send, true}, {set_seq_token, 'receive', true}],
+    {'andalso', {'orelse', {'not', {is_seq_trace}}, has_our_token()}, {is_list, Set}}.
 
 %% In a process that has no token, this is the atom `EXIT`.
 -spec label() -> tuple().

@@ -93,9 +93,11 @@ watching(#{bits := Bits, stack := Stack} = Watcher, Rules) ->
             ])]
     end.
 
+%% The label tells the recorder whether the process has got its token.
 -spec beginning_request(#way{}) -> #way{}.
 beginning_request(#way{guards = Guards, bits = Bits} = Way) ->
-    Way#way{guards = [ferrotrace_follow:chance() | Guards], bits = Bits bor ?BEGINS_REQUEST}.
+    Chance = ferrotrace_follow:chance(),
+    Way#way{guards = [Chance | Guards], bits = Bits bor ?BEGINS_REQUEST, label = ferrotrace_follow:label()}.
 
 %% `within` counts as a trigger here.
 -spec role(watcher()) -> entry | telemetry | trigger.

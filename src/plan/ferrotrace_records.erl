@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([of_module/1, in_file/1, is_file_loaded/1]).
+-export([of_module/1, in_file/1, is_file_loaded/1, called_modules/1]).
 
 -export_type([definition/0]).
 
@@ -33,6 +33,15 @@ is_file_loaded(Module) ->
         [_ | _] = Path -> beam_lib:md5(Path) =:= {ok, {Module, erlang:get_module_info(Module, md5)}};
         _ -> true
     end.
+
+%% For a module that is loaded. Any other file could have new atoms in it.
+-spec called_modules(module()) -> [module()].
+called_modules(Module) ->
+    lists:usort([
+        Called
+     || erlang:module_loaded(Module), is_file_loaded(Module), [_ | _] = Path <- [code:which(Module)],
+        {ok, {_, [{imports, Imports}]}} <- [beam_lib:chunks(Path, [imports])], {Called, _, _} <- Imports
+    ]).
 
 -spec read({ok, string()} | error) -> [definition()].
 read({ok, Path}) ->

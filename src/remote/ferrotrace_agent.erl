@@ -27,18 +27,25 @@
 
 -spec start(Protocol :: pos_integer(), Worker :: pid()) -> {ok, pid()} | ferrotrace:error().
 start(1, Worker) ->
-    case ferrotrace_launch:ensure_started() of
-        ok -> gen_server:start(?MODULE, Worker, []);
+    case ferrotrace_loader:hold() of
+        ok -> start_with_application(Worker);
         {error, _} = Error -> Error
     end;
 start(_, _) ->
     _ = application:load(ferrotrace),
     {error, {other_version, element(2, {ok, _} = application:get_key(ferrotrace, vsn))}}.
 
+-spec start_with_application(pid()) -> {ok, pid()} | ferrotrace:error().
+start_with_application(Worker) ->
+    case ferrotrace_launch:ensure_started() of
+        ok -> gen_server:start(?MODULE, Worker, []);
+        {error, _} = Error -> Error
+    end.
+
 -spec init(pid()) -> {ok, #agent{}}.
 init(Worker) ->
     ferrotrace_own:hide(self()),
-    ferrotrace_loader:hold(),
+    ok = ferrotrace_loader:hold(),
     monitor(process, Worker, [{tag, worker_down}]),
     {ok, #agent{}}.
 
@@ -61,7 +68,7 @@ answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
         try
             ok(ferrotrace_who:with_processes(Options, Start))
         catch
-            %% A keeper that went only with the agent would hold a loaded copy past the command's end.
+            %% A keeper that went only with the agent would keep a loaded copy running past the command's end.
             throw:Reason when is_pid(Keeper) -> ferrotrace_keeper:discard(Keeper), throw(Reason)
         end,
     _ = Keeper =:= undefined orelse ferrotrace_keeper:keep(Keeper, Trace),

@@ -23,12 +23,22 @@ main(Folder, Compile) ->
     spawn_link(fun() -> listen(open_port({fd, 0, 0}, [in, binary, eof, {packet, 4}]), Main, Folder) end),
     Request = receive {input, Bytes} -> binary_to_term(Bytes) end,
     #{command := Command, cookie := Cookie, host := Host, long := IsLong} = Request,
-    Name = list_to_atom(lists:concat(["ferrotrace_", os:getpid(), "@", Host | [".invalid" || IsLong]])),
+    Name = list_to_atom(lists:concat(["ferrotrace_", own_number(1), "@", Host | [".invalid" || IsLong]])),
     Domain = if IsLong -> longnames; true -> shortnames end,
     {ok, _} = net_kernel:start(Name, #{name_domain => Domain, dist_listen => false, hidden => true}),
     true = erlang:set_cookie(binary_to_atom(Cookie, latin1)),
     maps:foreach(fun ferrotrace_say:report/2, run(Command, Request, Compile)),
     halt().
+
+%% Each name of a controller stays in the node's table of atoms, so they are used again. On Linux a socket with
+%% no file reserves a number for as long as this VM lives.
+-spec own_number(pos_integer()) -> string().
+own_number(Number) ->
+    case gen_udp:open(0, [{ifaddr, {local, [0 | "ferrotrace-" ++ integer_to_list(Number)]}}, {active, false}]) of
+        {ok, _} -> integer_to_list(Number);
+        {error, eaddrinuse} -> own_number(Number + 1);
+        {error, _} -> os:getpid()
+    end.
 
 -spec listen(port(), pid(), file:filename()) -> no_return().
 listen(Port, Main, Folder) ->
@@ -37,14 +47,19 @@ listen(Port, Main, Folder) ->
         {Port, eof} -> _ = file:del_dir_r(Folder), halt(1)
     end.
 
--spec run(record | snapshot | status | start | update | stop, request(), compile()) -> #{node() => term()}.
+-spec run(record | snapshot | status | start | update | stop | unload, request(), compile()) -> #{node() => term()}.
 run(status, #{nodes := Nodes, timeout := Timeout}, _) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         try ferrotrace_remote:attach(Node, none, Tick) of
-            Agent -> {traces, ferrotrace_remote:ask(Agent, traces)}
+            Agent -> {traces, ask_and_close(Agent, traces)}
         catch
             throw:not_installed -> {traces, []}
         end
+    end);
+run(unload, #{nodes := Nodes, timeout := Timeout}, _) ->
+    ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
+        ferrotrace_connect:connect(Node, Tick),
+        {unloaded, ferrotrace_payload:unload(Node, Tick)}
     end);
 run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->

@@ -1,5 +1,5 @@
 %% Owns a trace that `ferrotrace start` has left on a node, and the folder of its snapshots, until
-%% `ferrotrace stop` has fetched them. It also keeps a loaded copy of Ferrotrace from being taken away.
+%% `ferrotrace stop` has fetched them. It also keeps a loaded copy of Ferrotrace running.
 -module(ferrotrace_keeper).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -97,7 +97,7 @@ init(Agent) ->
     ferrotrace_own:hide(self()),
     %% Not that of the controller, which will be gone.
     group_leader(whereis(init), self()),
-    ferrotrace_loader:hold(),
+    ok = ferrotrace_loader:hold(),
     Folder = ferrotrace_path:temporary(""),
     case {file:make_dir(Folder), file:change_mode(Folder, 8#700)} of
         {ok, ok} -> {ok, #keeper{folder = Folder, monitor = monitor(process, Agent)}};

@@ -177,13 +177,19 @@ require_function(Node, Function, FunctionArity) ->
 -spec attach(node(), payload(), tick()) -> pid().
 attach(Node, Payload, Tick) ->
     ferrotrace_connect:connect(Node, Tick),
-    HasModule = fun(Module) -> erpc:call(Node, code, ensure_loaded, [Module]) =:= {module, Module} end,
+    IsLoaded = fun(Module) -> erpc:call(Node, erlang, module_loaded, [Module]) end,
+    HasModule = fun(Module) -> IsLoaded(Module) orelse erpc:call(Node, code, which, [Module]) =/= non_existing end,
     case {HasModule(ferrotrace_agent), HasModule(ferrotrace), Payload} of
-        {true, _, _} -> ok;
+        {true, _, _} ->
+            _ = IsLoaded(ferrotrace_agent) orelse ferrotrace_payload:require_room(Node),
+            _ = Payload =:= none orelse ferrotrace_payload:renew(Node, Payload, Tick);
         %% The one release that has no agent.
-        {false, true, _} -> throw({other_version, "0.1.0"});
-        {false, false, none} -> throw(not_installed);
-        {false, false, _} -> ferrotrace_payload:install(Node, Payload(), Tick)
+        {false, true, _} ->
+            throw({other_version, "0.1.0"});
+        {false, false, none} ->
+            throw(not_installed);
+        {false, false, _} ->
+            ferrotrace_payload:install(Node, Payload(), Tick)
     end,
     Tick(),
     case erpc:call(Node, ferrotrace_agent, start, [?PROTOCOL, self()]) of
@@ -269,7 +275,7 @@ copy(Agent, Number, Path, Tick) ->
     Check(file:rename(Partial, Path)),
     Path.
 
-%% Returns once the agent has cleared up, and what was loaded for it alone is gone.
+%% Returns once the agent has cleared up, and a loaded copy that ran for it alone has stopped.
 -spec close(pid()) -> ok.
 close(Agent) ->
     gen_server:cast(Agent, close),

@@ -57,6 +57,8 @@ report(Node, {updated, {Name, Summary}}) ->
 report(Node, {stopped, Name, #{files := Files} = Summary}) ->
     say(stopped, Node, [Name | figures(Summary)]),
     [say(fetched, Node, [Path]) || Path <- Files];
+report(Node, {unloaded, HadCopy}) ->
+    say(unloaded, Node, [atom_to_list(HadCopy)]);
 report(Node, {ok, #{files := Files} = Summary}) ->
     say(done, Node, [length(Files) | figures(Summary)]).
 

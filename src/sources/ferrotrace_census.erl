@@ -24,6 +24,7 @@
     pid := pid(),
     mailbox := non_neg_integer(),
     memory := non_neg_integer(),
+    estimated => true,
     reductions := non_neg_integer(),
     reduction_rate := non_neg_integer(),
     growth := integer()
@@ -31,7 +32,7 @@
 %% How many processes this look measured, and how many the node has.
 -type coverage() :: #{scanned := non_neg_integer(), total := pos_integer(), unanswered := [pid()]}.
 %% Times are monotonic microseconds.
--type measured() :: {Reductions :: non_neg_integer(), Bytes :: non_neg_integer(), Time :: integer()}.
+-type measured() :: {Reductions :: non_neg_integer(), ferrotrace_size:t(), Time :: integer()}.
 
 -record(census, {
     per_look :: pos_integer(),
@@ -60,8 +61,11 @@ look(Watched, #census{left = [], this_pass = Finished, began = Began} = Census) 
     look(Watched, Census#census{left = All, this_pass = #{}, last_pass = Finished, began = Now, last_began = Began});
 look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Census) ->
     Turn = lists:sublist(Left, PerLook),
-    {Answers, Unanswered} = ferrotrace_ask:each(fun measure/1, lists:usort(Watched ++ Turn) -- [self()]),
-    Notable = [{Pid, Measured} || {Pid, {_, Measured}} <- Answers, is_notable(Measured)],
+    Known = maps:merge(maps:with(Watched, Census#census.last_pass), maps:with(Watched, Earlier)),
+    HasFewMonitors = ferrotrace_size:has_few_monitors(),
+    Measure = fun(Pid) -> measure(Pid, HasFewMonitors, Known) end,
+    {Answers, Unanswered} = ferrotrace_ask:each(Measure, lists:usort(Watched ++ Turn) -- [self()]),
+    Notable = [Answer || {_, Measured} = Answer <- Answers, is_notable(Measured)],
     %% If some did not answer, others may not have been asked. None of them is new at the next pass.
     Carried = case Unanswered of [] -> #{}; _ -> maps:with(Turn, Census#census.last_pass) end,
     Coverage = #{scanned => length(Answers), total => erlang:system_info(process_count), unanswered => Unanswered},
@@ -70,7 +74,7 @@ look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Ce
         everyone = [self() | Unanswered ++ [Pid || {Pid, _} <- Answers]],
         this_pass = maps:merge(maps:merge(Carried, Earlier), maps:from_list(Notable))
     },
-    {[row(Pid, Mailbox, Measured, Census) || {Pid, {Mailbox, Measured}} <- Answers], Coverage, Next}.
+    {[row(Pid, Measured, Census) || {Pid, Measured} <- Answers], Coverage, Next}.
 
 %% Listing walks the VM's whole table, which takes milliseconds however few it holds. If one process has
 %% replaced another, the count is the same, and the new one is found a look later.
@@ -81,27 +85,23 @@ list_processes(Known) ->
         false -> processes()
     end.
 
--spec measure(pid()) -> {Mailbox :: non_neg_integer(), measured()} | undefined.
-measure(Pid) ->
-    case process_info(Pid, [message_queue_len, reductions, memory]) of
-        [{_, Mailbox}, {_, Reductions}, {_, Bytes}] ->
-            {Mailbox, {Reductions, Bytes, erlang:monotonic_time(microsecond)}};
-        undefined ->
-            undefined
+-spec measure(pid(), HasFewMonitors :: boolean(), Known :: #{pid() => measured()}) -> measured() | undefined.
+measure(Pid, HasFewMonitors, Known) ->
+    Earlier = case Known of #{Pid := {_, Before, _}} -> Before; #{} -> none end,
+    case ferrotrace_size:measure(Pid, HasFewMonitors, Earlier) of
+        {Size, Reductions} -> {Reductions, Size, erlang:monotonic_time(microsecond)};
+        undefined -> undefined
     end.
 
 -spec is_notable(measured()) -> boolean().
-is_notable({Reductions, Bytes, _}) ->
+is_notable({Reductions, #{memory := Bytes}, _}) ->
     Reductions >= ?NOTABLE_REDUCTIONS orelse Bytes >= ?NOTABLE_BYTES.
 
--spec row(pid(), non_neg_integer(), measured(), t()) -> row().
-row(Pid, Mailbox, {Reductions, Bytes, Time} = Measured, Census) ->
-    {EarlierReductions, EarlierBytes, EarlierTime} = earlier(Pid, Measured, Census),
+-spec row(pid(), measured(), t()) -> row().
+row(Pid, {Reductions, #{memory := Bytes} = Size, Time} = Measured, Census) ->
+    {EarlierReductions, #{memory := EarlierBytes}, EarlierTime} = earlier(Pid, Measured, Census),
     Rate = (Reductions - EarlierReductions) * 1000000 div max(1, Time - EarlierTime),
-    #{
-        pid => Pid, mailbox => Mailbox, memory => Bytes, reductions => Reductions,
-        reduction_rate => max(0, Rate), growth => Bytes - EarlierBytes
-    }.
+    Size#{pid => Pid, reductions => Reductions, reduction_rate => max(0, Rate), growth => Bytes - EarlierBytes}.
 
 %% A notable process that the last pass does not have was new or insignificant then.
 -spec earlier(pid(), measured(), t()) -> measured().
@@ -109,6 +109,6 @@ earlier(Pid, Now, #census{this_pass = This, last_pass = Last, last_began = LastB
     case {This, Last, is_notable(Now)} of
         {#{Pid := Measured}, _, _} -> Measured;
         {_, #{Pid := Measured}, _} -> Measured;
-        {_, _, true} when LastBegan =/= undefined -> {0, 0, LastBegan};
+        {_, _, true} when LastBegan =/= undefined -> {0, #{mailbox => 0, memory => 0}, LastBegan};
         _ -> Now
     end.

@@ -1,8 +1,8 @@
 %% Tells the recorder the definitions of the Erlang records that a trace's terms may have, so that its files
 %% can name their fields.
 %%
-%% A module often passes on records that another defines. So after the modules that have had events come the
-%% program's other loaded modules. They are read a slice at a time, out of the trace's budget.
+%% A module often passes on records that another defines. So after the modules that have had events come those
+%% that they call, and then the program's other loaded ones. They are read in slices, out of the trace's budget.
 -module(ferrotrace_definitions).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -18,7 +18,8 @@
 
 %% How far a module is from the trace's events. The nearest are read first.
 -define(TRACED, 0).
--define(RELATED, 1).
+-define(CALLED, 1).
+-define(RELATED, 2).
 
 -type distance() :: ?TRACED..?RELATED.
 
@@ -89,17 +90,20 @@ read_until(Deadline, #definitions{to_read = [{Distance, Module} | Later]} = Defi
         false -> Read
     end.
 
-%% The file of a module that is not loaded says nothing of the code that runs.
 -spec read(distance(), module(), #definitions{}) -> #definitions{}.
 read(Distance, Module, #definitions{recorder = Recorder, defined = Defined} = Definitions) ->
     IsNew = fun(Record) -> Distance =:= ?TRACED orelse not is_map_key(Record, Defined) end,
-    InFile = [Record || erlang:module_loaded(Module), Record <- ferrotrace_records:in_file(Module), IsNew(Record)],
+    IsInUse = Distance < ?RELATED orelse erlang:module_loaded(Module),
+    InFile = [Record || IsInUse, Record <- ferrotrace_records:in_file(Module), IsNew(Record)],
     New = case InFile =/= [] andalso ferrotrace_records:is_file_loaded(Module) of true -> InFile; false -> [] end,
     lists:foreach(fun(Record) -> ferrotrace_recorder:define(Recorder, Module, Record) end, New),
     Known = Definitions#definitions{defined = maps:merge(Defined, maps:from_keys(New, []))},
     case Distance =:= ?TRACED andalso is_of_program(Module) of
-        true -> add_program(Known);
-        false -> Known
+        true ->
+            Called = lists:filter(fun is_of_program/1, ferrotrace_records:called_modules(Module)),
+            add_program(add(?CALLED, Called, Known));
+        false ->
+            Known
     end.
 
 -spec is_of_program(module()) -> boolean().

@@ -1,7 +1,9 @@
 %% CPU time by process where stacks cannot be sampled. Its `cpu` records have no stack, and say why.
 %%
 %% The VM keeps no time for a process. So the time that the schedulers worked is divided by reductions,
-%% which is rough for BIFs and NIFs. What processes did that were not seen twice is given to none.
+%% which is rough for BIFs and NIFs. What processes did that were not seen is given to none.
+%%
+%% The VM's total of reductions is not asked for, as that resets a figure which the node's metrics read.
 -module(ferrotrace_estimate).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -13,14 +15,21 @@
 -define(INTERVAL_MS, 500).
 %% This many processes get a record each time.
 -define(RECORDED, 50).
+%% The reductions after which a process has to make way.
+-define(TIME_SLICE, 4000).
+
+%% The monotonic time and the VM's CPU time in nanoseconds, its context switches, and the newest process.
+-type totals() :: {integer(), non_neg_integer(), non_neg_integer(), pid()}.
 
 -record(estimate, {
     why :: ferrotrace_sampler:refusal(),
     census :: ferrotrace_census:t(),
     schedulers :: ferrotrace_schedulers:t(),
     leaders = [] :: [pid()],
-    %% At the last sample: the monotonic time and the VM's CPU time in nanoseconds, and its reductions.
-    totals :: {integer(), non_neg_integer(), non_neg_integer()}
+    %% The reductions that a process is taken to do in its life, if that is short.
+    life = ?TIME_SLICE :: non_neg_integer(),
+    %% At the last sample.
+    totals :: totals()
 }).
 
 -opaque t() :: #estimate{}.
@@ -30,29 +39,35 @@ new(Why) ->
     {_, _, Census} = ferrotrace_census:look([], ferrotrace_census:new(?INTERVAL_MS)),
     #estimate{why = Why, census = Census, schedulers = ferrotrace_schedulers:start(), totals = totals()}.
 
--spec totals() -> {integer(), non_neg_integer(), non_neg_integer()}.
+-spec totals() -> totals().
 totals() ->
-    {erlang:monotonic_time(nanosecond), ferrotrace_tracer:os_cpu_time(), element(1, erlang:statistics(reductions))}.
+    {Switches, _} = erlang:statistics(context_switches),
+    Newest = ferrotrace_own:spawn(fun() -> ok end, []),
+    {erlang:monotonic_time(nanosecond), ferrotrace_tracer:os_cpu_time(), Switches, Newest}.
 
 -spec sample(ferrotrace_source:occasion(), ferrotrace_recorder:t(), t()) -> t().
 sample(first, _, Estimate) ->
     Estimate;
-sample(Occasion, Recorder, #estimate{totals = {Then, _, _}} = Estimate) ->
+sample(Occasion, Recorder, #estimate{totals = {Then, _, _, _}} = Estimate) ->
     case Occasion =:= periodic andalso erlang:monotonic_time(nanosecond) - Then < ?INTERVAL_MS * 1000000 of
         true -> Estimate;
         false -> estimate(Recorder, Estimate)
     end.
 
 -spec estimate(ferrotrace_recorder:t(), t()) -> t().
-estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierReductions}} = Estimate) ->
-    {Rows, _, Census} = ferrotrace_census:look(Estimate#estimate.leaders, Estimate#estimate.census),
+estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierSwitches, EarlierNewest}} = Estimate) ->
+    {Rows, Coverage, Census} = ferrotrace_census:look(Estimate#estimate.leaders, Estimate#estimate.census),
     {Use, Schedulers} = ferrotrace_schedulers:take(Estimate#estimate.schedulers),
-    {Now, Cpu, Reductions} = Totals = totals(),
+    {Now, Cpu, Switches, Newest} = Totals = totals(),
     {Elapsed, Used} = {Now - Then, Cpu - EarlierCpu},
     Worked = min(Used, round(Elapsed * busy_schedulers(Use))),
     Done = [{Rate * Elapsed div 1000000000, Pid} || #{pid := Pid, reduction_rate := Rate} <- Rows, Rate > 0],
-    Leaders = lists:sublist(lists:reverse(lists:sort(Done)), ?RECORDED),
-    All = lists:max([1, Reductions - EarlierReductions, lists:sum([Count || {Count, _} <- Leaders])]),
+    IsTheirs = fun({_, Pid}) -> not ferrotrace_tracer:is_hidden(Pid) end,
+    Leaders = lists:sublist(lists:reverse(lists:sort(lists:filter(IsTheirs, Done))), ?RECORDED),
+    Life = life(EarlierNewest, Rows, Estimate#estimate.life),
+    Seen = lists:sum([Count || {Count, _} <- Done]),
+    Missed = Life * max(0, number(Newest) - number(EarlierNewest)) + unscanned(Done, Leaders, Coverage),
+    All = lists:max([1, Seen, min(Seen + Missed, ?TIME_SLICE * (Switches - EarlierSwitches))]),
     Shares = [{Pid, erlang, Worked * Count div All} || {Count, Pid} <- Leaders],
     Unseen = Worked - lists:sum([Ns || {_, _, Ns} <- Shares]),
     Write = fun({Pid, State, Ns}) ->
@@ -62,7 +77,27 @@ estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierReduc
     Others = [{undefined, erlang, Unseen}, {undefined, scheduler, Used - Worked}],
     lists:foreach(Write, [Share || {_, _, Ns} = Share <- Shares ++ Others, Ns > 0]),
     Pids = [Pid || {_, Pid} <- Leaders],
-    Estimate#estimate{census = Census, schedulers = Schedulers, leaders = Pids, totals = Totals}.
+    Estimate#estimate{census = Census, schedulers = Schedulers, leaders = Pids, life = Life, totals = Totals}.
+
+%% Those that were born since `Newest` are halfway through their lives, on average.
+-spec life(Newest :: pid(), [ferrotrace_census:row()], Earlier :: non_neg_integer()) -> non_neg_integer().
+life(Newest, Rows, Earlier) ->
+    case [Count || #{pid := Pid, reductions := Count} <- Rows, Pid > Newest, not ferrotrace_tracer:is_hidden(Pid)] of
+        [] -> Earlier;
+        Counts -> 2 * lists:sum(Counts) div length(Counts)
+    end.
+
+%% It rises by one for each new process.
+-spec number(pid()) -> non_neg_integer().
+number(Pid) ->
+    [_, Number, Serial] = string:lexemes(pid_to_list(Pid), "<.>"),
+    (list_to_integer(Serial) bsl 15) + list_to_integer(Number).
+
+%% The processes that this look has left out are taken to be like those in it that do not lead.
+-spec unscanned(Done :: [{non_neg_integer(), pid()}], Leaders :: list(), ferrotrace_census:coverage()) ->
+    non_neg_integer().
+unscanned(Done, Leaders, #{scanned := Scanned, total := Total}) ->
+    lists:sum([Count || {Count, _} <- Done -- Leaders]) * max(0, Total - Scanned) div max(1, Scanned).
 
 %% How many schedulers were at work, on average. Dirty I/O schedulers mostly wait when they are active.
 -spec busy_schedulers(ferrotrace_schedulers:use()) -> number().

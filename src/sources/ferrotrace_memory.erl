@@ -12,6 +12,9 @@
 
 %% After a look at allocators and tables, this many times as long passes before the next.
 -define(REST, 30).
+%% The totals are read again, up to so many times, if our own processes changed by more bytes meanwhile.
+-define(TRIES, 10).
+-define(STEADY_BYTES, 200000).
 
 -record(memory, {
     recorder :: ferrotrace_recorder:t(),
@@ -34,7 +37,7 @@ init(#{recorder := Recorder, plan := Plan}) ->
 sample(snapshot, Memory) ->
     Memory;
 sample(Occasion, #memory{recorder = Recorder, thresholds = Thresholds, rested = Rested} = Memory) ->
-    Kinds = kinds(),
+    Kinds = without_own(?TRIES),
     Sampled =
         case Occasion =:= periodic andalso erlang:monotonic_time(microsecond) < Rested of
             true ->
@@ -54,8 +57,27 @@ sample_in_detail(Kinds, #memory{recorder = Recorder, tables = Earlier} = Memory)
     ferrotrace_recorder:sample(Recorder, memory, undefined, Kinds#{allocators => Allocators, tables => Largest}),
     Memory#memory{tables = Tables, rested = End + ?REST * (End - Start)}.
 
+%% Measuring a big node takes heaps that would pass for its own growth.
+-spec without_own(Tries :: pos_integer()) -> #{atom() => non_neg_integer()}.
+without_own(Tries) ->
+    Before = own_bytes(),
+    Kinds = kinds(),
+    Own = own_bytes(),
+    case Tries > 1 andalso abs(Own - Before) > ?STEADY_BYTES of
+        true ->
+            timer:sleep(5),
+            without_own(Tries - 1);
+        false ->
+            Less = fun(_, Bytes) -> max(0, Bytes - Own) end,
+            maps:merge(Kinds, maps:map(Less, maps:with([total, processes], Kinds)))
+    end.
+
+-spec own_bytes() -> non_neg_integer().
+own_bytes() ->
+    lists:sum([Bytes || Pid <- ferrotrace_tracer:hidden(), {_, Bytes} <- [process_info(Pid, memory)]]).
+
 %% A VM with an allocator switched off does not know them.
--spec kinds() -> #{atom() => term()}.
+-spec kinds() -> #{atom() => non_neg_integer()}.
 kinds() ->
     try
         maps:from_list(erlang:memory([total, processes, system, binary, ets, code, atom]))

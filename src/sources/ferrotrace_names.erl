@@ -19,6 +19,9 @@
 -define(PATIENCE_MS, 200).
 -define(MAX_REGISTERED, 5000).
 -define(MAX_LABEL_CHARS, 80).
+%% A heap of this size holds a dictionary of some megabytes at most, unless its values nest each other.
+-define(SMALL_WORDS, 5000).
+-define(SHALLOW_WORDS, 50).
 
 %% The label is text, as it can be any term.
 -type identity() :: #{name => atom(), label => binary(), initial_call => mfa()}.
@@ -125,8 +128,36 @@ dictionary(Pid) ->
         undefined -> [];
         Entries -> [{Key, Value} || {{_, Key}, Value} <- Entries, Value =/= undefined]
     catch
-        error:badarg -> lists:append([All || {dictionary, All} <- [process_info(Pid, dictionary)]])
+        error:badarg -> whole_dictionary(Pid)
     end.
+
+%% Before OTP 26.2 the VM gives only a copy of all of it, in which a shared value is there once for each use.
+%% So that is asked only of a small process. A big server with a shallow stack still shows its module.
+-spec whole_dictionary(pid()) -> [{term(), term()}].
+whole_dictionary(Pid) ->
+    case process_info(Pid, [message_queue_len, stack_size]) of
+        [{_, Length}, {_, Stack}] ->
+            case Length =< ?SMALL_WORDS andalso process_info(Pid, total_heap_size) of
+                {_, Words} when Words =< ?SMALL_WORDS ->
+                    lists:append([All || {dictionary, All} <- [process_info(Pid, dictionary)]]);
+                _ ->
+                    [{'$initial_call', {Module, init, 1}} || Stack =< ?SHALLOW_WORDS, Module <- callback_module(Pid)]
+            end;
+        undefined ->
+            []
+    end.
+
+%% The first variable on the stack that is a server's module. The VM cuts each value's text off.
+-spec callback_module(pid()) -> [module()].
+callback_module(Pid) ->
+    Variable = "^y\\(\\d+\\) +(?:\\{callback_cache,)?'?([\\w.@]{1,255})'?(?:,|$)",
+    Options = [global, multiline, {capture, all_but_first, binary}],
+    lists:sublist([
+        Module
+     || {backtrace, Text} <- [process_info(Pid, backtrace)], {match, Names} <- [re:run(Text, Variable, Options)],
+        [Name] <- Names, Module <- try [binary_to_existing_atom(Name)] catch error:badarg -> [] end,
+        erlang:function_exported(Module, init, 1), erlang:function_exported(Module, handle_call, 3)
+    ], 1).
 
 -spec from_dictionary({term(), term()}, identity()) -> identity().
 from_dictionary({'$process_label', Label}, Identity) ->

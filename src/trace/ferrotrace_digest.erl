@@ -60,6 +60,7 @@ show(Kind, Source, Options, Settings) ->
         {ok, #{syntax := Syntax} = Checked} ->
             case ferrotrace_read:result(Source, {digest, {Kind, Settings(Checked)}, Syntax =:= elixir}) of
                 {ok, [{nothing, _}], _} when Kind =:= stacks -> {error, no_stacks};
+                {ok, [{nothing, _}], _} when Kind =:= report -> {error, empty_trace};
                 {ok, [{nothing, Why}], #{problems := Problems}} -> print([], [Why | Problems], Checked);
                 {ok, [{lines, Lines}], #{problems := Problems}} -> print(Lines, Problems, Checked);
                 {error, _} = Error -> Error

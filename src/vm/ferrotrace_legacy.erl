@@ -13,11 +13,15 @@
 -export([create_table/0]).
 
 %% The spec of `erlang:trace_pattern/3` in OTP 25 leaves out its documented forms for messages.
--dialyzer({[no_fail_call, no_return], set_messages/3}).
+-dialyzer({[no_fail_call, no_return], [set_messages/3, set_filter/3]}).
 
 -define(TABLE, ferrotrace_vm).
 %% The trace's process has this flag, which gives no event, to show when a tool clears all flags.
 -define(CANARY_FLAG, scheduler_id).
+%% An entry process has two flags beside `send`. The first gives no event, and tells it from the processes of
+%% other tools. With `silent` its sends give none either, so the one filter need not hold back anybody's.
+-define(ENTRY_FLAG, scheduler_id).
+-define(ENTRY_FLAGS, [?ENTRY_FLAG, silent, send]).
 %% How many processes lose their flags between two pauses.
 -define(BETWEEN_PAUSES, 5000).
 
@@ -71,20 +75,30 @@ set_functions(Id, Pattern, Kind, Setting) ->
     _ =
         case Kind of
             meta when Setting =/= false ->
-                erlang:trace_pattern(Pattern, naming_tracer(Setting, abs(Id)), [{meta, ferrotrace_tracer, Id}]);
+                erlang:trace_pattern(Pattern, sparing_others(Setting, abs(Id)), [{meta, ferrotrace_tracer, Id}]);
             _ ->
                 erlang:trace_pattern(Pattern, Setting, [Kind])
         end,
     write_down(Id, Pattern, Kind, fun(_) -> New end).
 
-%% With no session, an action that sets a flag has to say whose it is.
--spec naming_tracer(ferrotrace_match_spec:t(), pos_integer()) -> ferrotrace_match_spec:t().
-naming_tracer(MatchSpec, Id) ->
-    Name = fun
-        ({trace, Off, [_ | _] = On}) -> {trace, Off, [{const, {tracer, ferrotrace_tracer, Id}} | On]};
-        (Action) -> Action
+%% The actions of following, changed so that they leave the processes of other tools alone. `{trace, Off, On}`
+%% says whether it has changed anything, and changes nothing in a process that has no tracer.
+-spec sparing_others(ferrotrace_match_spec:t(), pos_integer()) -> ferrotrace_match_spec:t().
+sparing_others(MatchSpec, Id) ->
+    HasOtherTracer =
+        case has_flags(Id, new_processes) of
+            true -> false;
+            false -> {'andalso', {trace, [], [?ENTRY_FLAG]}, {trace, [?ENTRY_FLAG], []}}
+        end,
+    Spare = fun
+        ({trace, [], [send]}) ->
+            {'orelse', HasOtherTracer, {trace, [], [{const, {tracer, ferrotrace_tracer, Id}} | ?ENTRY_FLAGS]}};
+        ({trace, [send], []}) ->
+            {'andalso', {trace, [?ENTRY_FLAG], []}, {trace, ?ENTRY_FLAGS, []}};
+        (Action) ->
+            Action
     end,
-    [{Head, Guards, lists:map(Name, Body)} || {Head, Guards, Body} <- MatchSpec].
+    [{Head, Guards, lists:map(Spare, Body)} || {Head, Guards, Body} <- MatchSpec].
 
 %% Changes what the table says of each function that the pattern covers.
 -spec write_down(t(), ferrotrace_vm:pattern(), ferrotrace_vm:kind(), fun((list()) -> list())) -> term().
@@ -212,7 +226,14 @@ set_messages(Id, Event, true) ->
         true -> erlang:trace_pattern(Event, true, []);
         false -> 0
     end;
+set_messages(Id, send, [{'_', [], Actions}]) when Id < 0 ->
+    %% It cannot test a flag: `trace` aborts the VM on a dirty scheduler, where a NIF's send can run this.
+    set_filter(Id, send, [{'_', [], Actions -- [{message, false}]}]);
 set_messages(Id, Event, Filter) ->
+    set_filter(Id, Event, Filter).
+
+-spec set_filter(t(), send | 'receive', [tuple()]) -> term().
+set_filter(Id, Event, Filter) ->
     Key = {Id, messages, Event},
     ets:insert(?TABLE, {Key, [Filter | lists:sublist(lookup(Key, []), 1)]}),
     erlang:trace_pattern(Event, Filter, []).
@@ -225,7 +246,7 @@ has_our_filter(Id, Event) ->
 
 -spec set_flags(t(), ferrotrace_vm:who(), boolean(), [atom()]) -> term().
 set_flags(Id, Who, On, Flags) when Id < 0 ->
-    set_flags(-Id, Who, On, Flags);
+    set_flags(-Id, Who, On, ?ENTRY_FLAGS ++ Flags);
 set_flags(Id, Group, false, Flags) when Group =:= existing_processes; Group =:= existing_ports ->
     take_from_each(Id, members(Group), Flags, ?BETWEEN_PAUSES);
 set_flags(Id, Who, false, Flags) ->

@@ -1,18 +1,20 @@
 %% The two things that following requests needs, and of which a node has only one: the `seq_trace` system
 %% tracer, and the trace control word, which here is the number of requests that may still begin.
-%%
-%% Tokens themselves are left where they are, as the one way to clear them would clear other tools' too.
 -module(ferrotrace_tokens).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([taken/0, listen/2, is_listening/1, allow/2, release/1]).
+-export([taken/0, listen/2, is_listening/1, is_lingering/0, allow/2, release/1]).
 
 %% The specs of `seq_trace` do not know that a tracer can be a module.
--dialyzer({nowarn_function, [is_free/1, listen/2, set_tracer/1, await_quiet/1, is_listening/1]}).
+-dialyzer({nowarn_function, [is_free/1, listen/2, leave/1, is_listening/1, is_lingering/0]}).
 
 -define(MAX_WORD, (1 bsl 30)).
--define(PATIENCE_MS, 2000).
+%% The end of a trace waits this long for the tracer to go, which may then take as long as it needs.
+-define(PATIENCE_MS, 1000).
+-define(RETRY_MS, 50).
+%% Clearing the tokens stops the node while the VM goes through every mailbox.
+-define(MOST_MESSAGES, 100000).
 
 %% What another tool has of the two.
 -spec taken() -> [{seq_trace, Tracer :: term()} | {trace_control_word, pos_integer()}].
@@ -27,32 +29,26 @@ is_free(Pid) when is_pid(Pid) -> not is_process_alive(Pid);
 is_free({ferrotrace_tracer, State}) -> ferrotrace_tracer:enabled(trace_status, State, undefined) =:= remove;
 is_free(Tracer) -> Tracer =:= false.
 
-%% Makes the recorder the system tracer, or ends that. Another tool's tracer is left alone.
+%% Makes the recorder the system tracer, or ends that if it is safe. Another tool's tracer is left alone.
 -spec listen(RecorderId :: pos_integer(), boolean()) -> ok.
 listen(Id, true) ->
-    case is_free(seq_trace:get_system_tracer()) of
-        true -> set_tracer({ferrotrace_tracer, Id});
-        false -> ok
-    end;
+    _ = is_free(seq_trace:get_system_tracer()) andalso seq_trace:set_system_tracer({ferrotrace_tracer, Id}),
+    ok;
 listen(Id, false) ->
-    case is_listening(Id) of
-        true -> set_tracer(false);
-        false -> ok
-    end.
-
--spec set_tracer(false | {ferrotrace_tracer, pos_integer()}) -> ok.
-set_tracer(Tracer) ->
-    await_quiet(erlang:monotonic_time(millisecond) + ?PATIENCE_MS),
-    _ = seq_trace:set_system_tracer(Tracer),
+    _ = is_listening(Id) andalso is_quiet() andalso seq_trace:set_system_tracer(false),
     ok.
 
-%% native/nif/src/dirty.rs says why. It cannot wait for ever, as a tracer must not outlast its module.
--spec await_quiet(Deadline :: integer()) -> ok.
-await_quiet(Deadline) ->
-    IsQuiet = try ferrotrace_tracer:dirty_schedulers_are_quiet() catch error:_ -> true end,
-    case IsQuiet orelse erlang:monotonic_time(millisecond) >= Deadline of
-        true -> ok;
-        false -> receive after 20 -> await_quiet(Deadline) end
+%% native/nif/src/dirty.rs says why this matters.
+-spec is_quiet() -> boolean().
+is_quiet() ->
+    try ferrotrace_tracer:dirty_schedulers_are_quiet() catch error:_ -> true end.
+
+%% Whether a recorder of ours is the tracer. Its module may not be taken away then.
+-spec is_lingering() -> boolean().
+is_lingering() ->
+    case seq_trace:get_system_tracer() of
+        {ferrotrace_tracer, _} -> true;
+        _ -> false
     end.
 
 -spec is_listening(pos_integer()) -> boolean().
@@ -70,4 +66,37 @@ allow(Id, Requests) ->
 -spec release(pos_integer()) -> ok.
 release(Id) ->
     allow(Id, 0),
-    listen(Id, false).
+    Leave = fun() ->
+        %% An application that stops kills the processes of its group.
+        group_leader(whereis(init), self()),
+        leave(Id)
+    end,
+    Monitor = monitor(process, ferrotrace_own:spawn(Leave, [{priority, high}])),
+    receive
+        {'DOWN', Monitor, _, _, _} -> ok
+    after ?PATIENCE_MS ->
+        demonitor(Monitor, [flush]),
+        ok
+    end.
+
+%% Until it can go, the tracer discards every event, as its recorder has ended.
+-spec leave(pos_integer()) -> ok.
+leave(Id) ->
+    listen(Id, false),
+    case is_listening(Id) of
+        true -> receive after ?RETRY_MS -> leave(Id) end;
+        false -> clear_tokens()
+    end.
+
+%% The one way to clear tokens clears all of them, and so is of use only where all are ours. A process keeps
+%% the token of the last message that it took, so a program that has its own shows some at any time.
+-spec clear_tokens() -> ok.
+clear_tokens() ->
+    Pids = case ferrotrace_crowd:is_crowded() of true -> []; false -> processes() end,
+    Answers = [process_info(Pid, [sequential_trace_token, message_queue_len]) || Pid <- Pids],
+    Tokens = [Token || [{_, Token}, _] <- Answers, is_tuple(Token)],
+    _ =
+        Tokens =/= [] andalso lists:all(fun ferrotrace_follow:is_our_token/1, Tokens) andalso
+            lists:sum([Length || [_, {_, Length}] <- Answers]) =< ?MOST_MESSAGES andalso
+            seq_trace:get_system_tracer() =:= false andalso is_quiet() andalso seq_trace:reset_trace(),
+    ok.

@@ -1,7 +1,7 @@
 %% Named nodes on loopback, which find each other through an epmd of their own.
 -module(ft_cluster).
 
--export([start/1, stop/1, node/3, name/1, signal/2, env/1, cookie/0, relay/1, is_bare/0, await_bare/1]).
+-export([start/1, stop/1, node/3, name/1, signal/2, env/1, cookie/0, relay/1, is_bare/0, is_idle/0, await_idle/1]).
 
 start(Config) ->
     {ok, Socket} = gen_tcp:listen(0, [{ip, loopback}]),
@@ -59,6 +59,13 @@ is_bare() ->
         [Name || {ferrotrace = Name, _, _} <- application:loaded_applications()] ++
         [Folder || Folder <- code:get_path(), filename:basename(filename:dirname(Folder)) =:= "ferrotrace"].
 
-%% Until nothing of Ferrotrace's is left on the node.
-await_bare(Peer) ->
-    ft_peer:call(Peer, fun() -> ft:until(fun is_bare/0), ft_record:assert_clean() end).
+%% Whether no process runs Ferrotrace's code.
+is_idle() ->
+    Ours = fun(Name) -> lists:prefix("ferrotrace", atom_to_list(Name)) end,
+    [] =:= lists:filter(Ours, registered()) ++
+        [Pid || Pid <- processes(), {_, Stack} <- [process_info(Pid, current_stacktrace)], {Module, _, _, _} <- Stack,
+            Ours(Module)].
+
+%% Until Ferrotrace has nothing running and nothing set on the node.
+await_idle(Peer) ->
+    ft_peer:call(Peer, fun() -> ft:until(fun is_idle/0), ft_record:assert_clean() end).

@@ -25,7 +25,7 @@ static size_t thread_stack_size, steps_in_native;
 static unsigned char seen[PLACES];
 static char signal_stack[1 << 18];
 
-/* SIGPROF is blocked in the handler, so it arrives as that returns, at the instruction that was stopped.
+/* SIGURG is blocked in the handler, so it arrives as that returns, at the instruction that was stopped.
  * If it does not come in ten seconds of CPU time, nothing is sampling, and the stepping ends. */
 static void await_timer(void) {
     clock_t deadline = clock() + 10 * CLOCKS_PER_SEC;
@@ -33,7 +33,7 @@ static void await_timer(void) {
     do {
         sigpending(&pending);
         if (clock() > deadline) is_stepping = 0;
-    } while (is_stepping && !sigismember(&pending, SIGPROF));
+    } while (is_stepping && !sigismember(&pending, SIGURG));
 }
 
 /* A place is an instruction together with the last call in Erlang code, as the JIT's helpers have many callers. */

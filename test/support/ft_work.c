@@ -39,20 +39,20 @@ static ERL_NIF_TERM take_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM arg
     memset(&action, 0, sizeof action);
     action.sa_handler = on_signal;
     action.sa_flags = SA_ONSTACK | SA_RESTART;
-    return enif_make_atom(env, sigaction(SIGPROF, &action, NULL) == 0 ? "ok" : "error");
+    return enif_make_atom(env, sigaction(SIGURG, &action, NULL) == 0 ? "ok" : "error");
 }
 
 /* As a library that borrows the signal with signal() does, but for a flag whose loss is harmless. */
 static ERL_NIF_TERM drop_signal_flag(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
     struct sigaction action;
-    sigaction(SIGPROF, NULL, &action);
+    sigaction(SIGURG, NULL, &action);
     action.sa_flags &= ~SA_RESTART;
-    return enif_make_atom(env, sigaction(SIGPROF, &action, NULL) == 0 ? "ok" : "error");
+    return enif_make_atom(env, sigaction(SIGURG, &action, NULL) == 0 ? "ok" : "error");
 }
 
 static ERL_NIF_TERM has_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
     struct sigaction action;
-    sigaction(SIGPROF, NULL, &action);
+    sigaction(SIGURG, NULL, &action);
     return enif_make_atom(env, action.sa_handler == on_signal ? "true" : "false");
 }
 

@@ -11,6 +11,8 @@ const MAX_LEADERS: usize = 20_000;
 const MAX_NODES: usize = 1000;
 const MAX_UNANSWERED: usize = 100;
 const MAX_FRAMES: usize = 64;
+/// Waking up to pass over a message takes a process some five reductions, and handling one many more.
+const REDUCTIONS_TO_SKIP: i64 = 8;
 /// The kinds of scheduler, as the records name them.
 pub const SCHEDULERS: [&str; 3] = ["normal", "dirty_cpu", "dirty_io"];
 
@@ -27,6 +29,8 @@ pub struct Leader {
     pub(crate) memory_before: Option<i64>,
     /// Its rates in those samples, added up.
     rates: i64,
+    /// Whether its memory was only estimated in any of them.
+    pub is_estimated: bool,
     /// These three are from the last of them.
     pub status: Option<Arc<str>>,
     /// Innermost first.
@@ -43,6 +47,8 @@ pub struct Load {
     pub total: Gauge,
     /// How many a sample has measured.
     pub scanned: Gauge,
+    /// The same for all samples together.
+    pub measurements: i64,
     /// The length of the run queues, for each of [`SCHEDULERS`].
     pub run_queues: [Gauge; 3],
     /// Those that did not answer some sample in time.
@@ -58,6 +64,11 @@ impl Load {
     pub fn busy(&self, kind: usize) -> Option<f64> {
         let (busy, measured) = self.busy[kind];
         (measured > 0.0).then(|| busy / measured)
+    }
+
+    /// Whether there were processes that no sample can have measured twice, which it takes to see them change.
+    pub fn is_partial(&self) -> bool {
+        self.scanned.max < self.total.min && self.measurements < 19 * self.total.min / 10
     }
 
     /// Whether the process was among the leaders at the end.
@@ -88,6 +99,7 @@ impl Leaders {
         load.times.add(time);
         load.total.add(number(data.get("total")));
         load.scanned.add(number(data.get("scanned")));
+        load.measurements = load.measurements.saturating_add(load.scanned.last);
         for (index, kind) in SCHEDULERS.into_iter().enumerate() {
             load.run_queues[index]
                 .add(number(data.get("run_queues").and_then(|all| all.get(kind))));
@@ -115,14 +127,25 @@ impl Leader {
             self.memory_before = growth.map(before);
         }
         let mailbox = number(entry.get("mailbox"));
-        self.mailbox_rises += u64::from(self.mailbox.samples > 0 && mailbox > self.mailbox.last);
+        let arrived = if self.mailbox.samples > 0 { mailbox - self.mailbox.last } else { 0 };
+        let work = number(entry.get("reductions")) - self.reductions.last;
+        self.mailbox_rises += u64::from(arrived > 0);
+        self.is_estimated |= entry.get("estimated").is_some();
         self.mailbox.add(mailbox);
         self.memory.add(number(entry.get("memory")));
         self.reductions.add(number(entry.get("reductions")));
         self.rates = self.rates.saturating_add(number(entry.get("reduction_rate")));
-        self.status = entry.get("status").and_then(Term::as_atom).map(Arc::from);
         let frames = entry.get("stack").map_or(&[][..], Term::items).iter().take(MAX_FRAMES);
-        self.stack = frames.filter_map(Term::as_function).collect();
+        let stack = Vec::from_iter(frames.filter_map(Term::as_function));
+        // Each message wakes a process that is stuck in a `receive`, so a flood keeps it runnable.
+        let only_skips = arrived > 0
+            && (arrived / 2..=REDUCTIONS_TO_SKIP.saturating_mul(arrived)).contains(&work)
+            && stack == self.stack;
+        self.status = match entry.get("status").and_then(Term::as_atom) {
+            Some("running" | "runnable") if only_skips => Some("waiting".into()),
+            status => status.map(Arc::from),
+        };
+        self.stack = stack;
         self.time = time;
     }
 }

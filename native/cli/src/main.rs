@@ -126,7 +126,7 @@ enum Command {
   ferrotrace update --node shop@host crashes 'shop -> return'
   ferrotrace update --node shop@host crashes --procs '{supervisor,shop_sup}' --budget 2")]
     Update(remote::detached::Update),
-    /// Ends a trace, brings back its ring and snapshots, and unloads what --load brought
+    /// Ends a trace, and brings back its ring and snapshots
     #[command(before_help = "Examples:
   ferrotrace stop --node shop@host
   ferrotrace stop --node shop@host crashes -o traces/")]
@@ -141,6 +141,11 @@ enum Command {
   ferrotrace status --node shop@host
   RELEASE_COOKIE=$(cat releases/COOKIE) ferrotrace status --node shop --json")]
     Status(remote::Nodes),
+    /// Takes what --load has brought off nodes, where it otherwise stays with nothing running
+    #[command(before_help = "Examples:
+  ferrotrace unload --node shop@host
+  ferrotrace unload --node a@one --node b@two --json")]
+    Unload(remote::Nodes),
     /// A script that completes this command's words in a shell
     #[command(before_help = "Examples:
   ferrotrace completions bash > ~/.local/share/bash-completion/completions/ferrotrace
@@ -189,7 +194,8 @@ fn run(command: Command, colour: bool, out: &mut impl Write) -> anyhow::Result<(
         Command::Update(arguments) => remote::detached::update(&arguments, out),
         Command::Stop(arguments) => remote::detached::stop(&arguments, out),
         Command::Snapshot(arguments) => remote::snapshot(&arguments, out),
-        Command::Status(nodes) => remote::status(&nodes, out),
+        Command::Status(nodes) => remote::plain("status", &nodes, out),
+        Command::Unload(nodes) => remote::plain("unload", &nodes, out),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ferrotrace_analysis::Lookahead;
 use ferrotrace_report::findings::{Doubt, Finding, Findings, Unseen};
-use ferrotrace_report::{Facts, Survey, page};
+use ferrotrace_report::{Facts, NOTHING_TO_REPORT, Survey, page};
 use ferrotrace_views::{Syntax, json};
 use serde_json::{Value, json};
 
@@ -85,6 +85,7 @@ pub fn run(
     let syntax =
         if page.is_some() { input.syntax_for_people(*syntax)? } else { input.syntax(*syntax)? };
     let (mut survey, events) = survey(&input.redacting(redaction.names()), &times.scope(), syntax)?;
+    ensure!(!survey.is_empty(), NOTHING_TO_REPORT);
     let metas = events.metas();
     let facts = survey.finish(&metas);
     let findings = Findings::of(facts);

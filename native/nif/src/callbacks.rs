@@ -84,7 +84,9 @@ extern "C" fn ask_recorder(state: i64, arguments: &[Term; 3]) -> ErlNifTerm {
 #[inline(never)]
 extern "C" fn ask_recorder_closely(state: i64, &[tag, _, tracee]: &[Term; 3]) -> ErlNifTerm {
     answer(tag, tracee, || {
-        dirty::note(tag);
+        if dirty::note(tag) {
+            return Answer::Discard;
+        }
         let answer = match state {
             0.. => record::enabled(state as u64, tag, tracee),
             _ => following::enabled(state.unsigned_abs(), tag, tracee),

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use ferrotrace_analysis::{Lookahead, Paths, Replay};
 use ferrotrace_format::Meta;
 use ferrotrace_report::findings::Findings;
-use ferrotrace_report::{Survey, page};
+use ferrotrace_report::{NOTHING_TO_REPORT, Survey, page};
 use ferrotrace_views::memory::{self, Memories};
 use ferrotrace_views::samples::{self, Measure, ProcessSamples, ProcessTable};
 use ferrotrace_views::stacks::{self, StackView};
@@ -143,6 +143,9 @@ impl Digest {
     pub fn finish<'a>(&mut self, env: Env<'a>, metas: &[&Meta]) -> Result<Term<'a>, Term<'a>> {
         let syntax = self.syntax;
         let outcome = match &mut self.gathered {
+            Gathered::Report { survey, is_bare: false, .. } if survey.is_empty() => {
+                Outcome::Nothing(NOTHING_TO_REPORT.into())
+            }
             Gathered::Report { survey, page, is_bare } => {
                 let facts = survey.finish(metas);
                 let findings = Findings::of(facts);

@@ -42,6 +42,9 @@ pub fn sift<'a>(env: Env<'a>, lane: &mut Lane<Vm>, seen: &mut Seen<'a>, status: 
         Kind::SeqTrace => match message(env, seen.event.message) {
             Some((process, traffic)) => {
                 seen.tracee = process;
+                if traffic.is_outgoing() && !env.is_pid(seen.event.tracee) {
+                    note_other_label(lane, process);
+                }
                 is_inside(env, lane, process, Some(seen.event.tracee), traffic)
             }
             None => false,
@@ -49,6 +52,8 @@ pub fn sift<'a>(env: Env<'a>, lane: &mut Lane<Vm>, seen: &mut Seen<'a>, status: 
         Kind::Call if seen.bits & bits::BEGINS_REQUEST != 0 => {
             if !begin(lane, seen.tracee, status) {
                 seen.bits &= unrecorded;
+            } else if seen.label.and_then(Term::tracee) != Some(seen.tracee) {
+                note_other_label(lane, seen.tracee);
             }
             true
         }
@@ -71,6 +76,12 @@ fn begin(lane: &mut Lane<Vm>, process: Word, status: Status) -> bool {
         note(lane, RecordKind::Request, process, None);
     }
     has_room
+}
+
+fn note_other_label(lane: &mut Lane<Vm>, process: Word) {
+    if lane.host().requests.as_ref().is_some_and(|all| all.note_other_label(process)) {
+        note(lane, RecordKind::RequestCut, process, Some(Bound::Label));
+    }
 }
 
 /// An entry call has returned or raised.

@@ -21,7 +21,7 @@ use crate::{callbacks, node, record, resource, walker};
 type Terms<'a> = Vec<rustler::Term<'a>>;
 /// What `ferrotrace_tracer` gives `erlang:load_nif/2`.
 type Info<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, rustler::Term<'a>, Terms<'a>, Boxed<'a>);
-type Boxed<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>);
+type Boxed<'a> = (Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>, Terms<'a>);
 
 /// Called by the VM at each `erlang:load_nif/2`. It keeps the pointer, so the one entry is leaked.
 #[unsafe(no_mangle)]
@@ -77,8 +77,8 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
         (tags::hold(&samples) && layout::holds(env.into(), &[samples, terms(shapes)].concat()))
             .then_some(())?;
         (pin() && resource::register(env)).then_some(())?;
-        let [maps, floats, binaries, references, funs] = <[_; 5]>::from(boxed).map(terms);
-        heap::learn(env.into(), &heap::Samples { maps, floats, binaries, references, funs });
+        let [maps, floats, binaries, references, funs, parts] = <[_; 6]>::from(boxed).map(terms);
+        heap::learn(env.into(), &heap::Samples { maps, floats, binaries, references, funs, parts });
         walker::set_bounds(terms(bounds));
         record::learn_tags(env)
     }));

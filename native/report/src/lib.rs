@@ -17,4 +17,4 @@ mod slices;
 mod survey;
 mod timeline;
 
-pub use survey::{Facts, Survey};
+pub use survey::{Facts, NOTHING_TO_REPORT, Survey};

@@ -26,6 +26,10 @@ const ALL_LEAVES: [Leaf; 4] = [Leaf::Running, Leaf::Waiting, Leaf::Gc, Leaf::Una
 /// About how many characters the terms of a step in a request get.
 pub(crate) const STEP_ROOM: usize = 72;
 
+/// What to say of an empty survey.
+pub const NOTHING_TO_REPORT: &str =
+    "the trace has no event and no sample here, so there is nothing to report on";
+
 /// What has been read so far.
 pub struct Survey {
     pub(crate) syntax: Syntax,
@@ -47,6 +51,7 @@ pub struct Survey {
     paths: Replay<Paths>,
     requests: Requests,
     has_triggers: bool,
+    has_begun: bool,
 }
 
 /// A finished survey, with its traces.
@@ -89,6 +94,7 @@ impl Survey {
             followed: Followed::default(),
             requests: Requests::default(),
             has_triggers: false,
+            has_begun: false,
         }
     }
 
@@ -97,10 +103,16 @@ impl Survey {
         let has_none = |meta: &&Meta| {
             meta.header.get("options").is_some_and(|all| all.contains("triggers => []"))
         };
+        self.has_begun = true;
         self.has_triggers = !metas.iter().all(has_none);
         self.end = wall_time(first, meta);
         self.slices = Slices::new(self.end);
         self.requests.expect(metas);
+    }
+
+    /// Whether it has had no event and no sample.
+    pub fn is_empty(&self) -> bool {
+        !self.has_begun
     }
 
     /// Takes the next event.

@@ -78,6 +78,9 @@ pub fn cut_text(cause: &str) -> String {
         "events" => format!("followed for its first {} events only", follow::MAX_EVENTS),
         "time" => "still going on when its time was up".into(),
         "exit" => "its process was killed".into(),
+        "label" => {
+            "its messages have the program's own seq_trace label, and were not followed".into()
+        }
         "gap" => "events were dropped, so it may have done more".into(),
         "budget" => "following was muted, so it may have done more".into(),
         "muted" => "some functions were muted, so calls may be missing".into(),

@@ -27,8 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut calls, mut memory) =
         (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
     let (mut statistics, mut requests) = (Statistics::default(), Requests::default());
-    let (mut survey, mut has_begun) =
-        (Survey::new(Syntax::Elixir, Lookahead::default()), false);
+    let (mut survey, mut has_begun) = (Survey::new(Syntax::Elixir, Lookahead::default()), false);
     let mut take = |event: &Event, meta: &Meta| {
         if !std::mem::replace(&mut has_begun, true) {
             survey.begin(event, meta, &[meta]);

@@ -30,7 +30,7 @@ pub struct Start {
     /// Replace the node's files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, until 'ferrotrace stop'
+    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
     #[arg(long)]
     load: bool,
     #[command(flatten)]

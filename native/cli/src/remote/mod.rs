@@ -1,4 +1,4 @@
-//! The commands that connect to running nodes, with `snapshot` and `status` themselves.
+//! The commands that connect to running nodes, with `snapshot`, `status` and `unload` themselves.
 
 mod controller;
 mod cookie;
@@ -202,13 +202,8 @@ pub fn snapshot(
         .conclude(out)
 }
 
-pub fn status(nodes: &Nodes, out: &mut impl Write) -> Result<()> {
-    nodes
-        .run(
-            Request { pairs: vec![("command", Term::atom("status"))], load: false },
-            None,
-            &mut (),
-            out,
-        )?
-        .conclude(out)
+/// `status` and `unload`, which need only the nodes.
+pub fn plain(command: &str, nodes: &Nodes, out: &mut impl Write) -> Result<()> {
+    let pairs = vec![("command", Term::atom(command))];
+    nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
 }

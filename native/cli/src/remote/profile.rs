@@ -36,7 +36,7 @@ pub struct Arguments {
     /// Replace a trace that exists
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
+    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
     #[arg(long)]
     load: bool,
     /// Samples a second of each busy scheduler

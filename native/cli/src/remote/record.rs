@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
+    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
     #[arg(long)]
     load: bool,
     #[command(flatten)]

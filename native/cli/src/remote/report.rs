@@ -127,6 +127,9 @@ impl Report<'_> {
                 warn(&format!("{node}: {text}"));
                 self.results.insert(node.into(), json!({"error": harmless(text)}));
             }
+            ["unloaded", node, had_copy] => {
+                self.results.insert(node.into(), json!({"unloaded": had_copy == "true"}));
+            }
             ["node", node] => _ = self.results.insert(node.into(), json!({"traces": []})),
             ["trace", node, name, ref rest @ ..] => {
                 let mut trace = figures(rest);
@@ -158,6 +161,9 @@ impl Report<'_> {
                     ["events", "dropped", "muted", "reason"].map(|key| text(&result[key]));
                 let aside = if events == "0" { "; samples do not count as events" } else { "" };
                 lines.push(format!("{file}: {events} events from {node} ({reason}), {dropped} dropped, {muted} muted{aside}"));
+            } else if let Some(had_copy) = result["unloaded"].as_bool() {
+                let done = if had_copy { "is unloaded" } else { "was not brought by --load" };
+                lines.push(format!("{node}: Ferrotrace {done}"));
             } else if result["name"].is_string() {
                 lines.extend(about_one_trace(node, result));
             } else if let Some(traces) = result["traces"].as_array() {

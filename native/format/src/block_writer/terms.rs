@@ -74,12 +74,23 @@ impl BlockWriter {
 
     /// The first bytes, or all, of a binary of `size` bytes.
     pub fn binary(&mut self, prefix: &[u8], size: usize) {
-        if prefix.len() == size {
+        self.begin_binary(prefix.len(), size);
+        self.bytes.extend(prefix);
+    }
+
+    /// The same for bytes that do not lie in a row.
+    pub fn binary_from(&mut self, prefix: impl ExactSizeIterator<Item = u8>, size: usize) {
+        self.begin_binary(prefix.len(), size);
+        prefix.for_each(|byte| self.bytes.push([byte]));
+    }
+
+    fn begin_binary(&mut self, length: usize, size: usize) {
+        if length == size {
             self.bytes.push([tag::BINARY]);
         } else {
             self.put(Code::tagged(tag::BINARY_PREFIX, size as u64));
         }
-        self.bytes.sized(prefix);
+        self.bytes.varint(length as u64);
     }
 
     /// A term that [`crate::external::parse`] takes.

@@ -45,7 +45,7 @@ impl CpuFeed {
     }
 
     /// A record stands for a whole number of periods. That thins out a faster sampler's samples,
-    /// makes up for a kernel that ticks slower than was asked, and compresses well.
+    /// evens out the weights, and compresses well.
     fn weigh(&mut self, usage: &Usage) -> i64 {
         let owed = self.owed.entry(usage.spender.clone()).or_default();
         *owed += usage.nanoseconds as i64;

@@ -3,9 +3,10 @@
 //! Each part uses only those listed before it:
 //!
 //! 1. `memory` reads this OS process's memory without ever faulting, and `threads` lists its threads.
+//!    `timer` has the kernel's timers, and `seccomp` checks that those system calls do not kill.
 //! 2. `unwind`, `symbols`, `code` and `layout` find out beforehand what a sample needs to know.
-//! 3. `capture` takes one raw sample, and `signal` has it run on each busy scheduler. Only these two,
-//!    and the lookups that they call, run in the signal handler.
+//! 3. `capture` takes one raw sample, `pacing` says when, and `signal` has both run on each busy
+//!    scheduler. Only these three, and the lookups that they call, run in the signal handler.
 //! 4. `places` and `naming` turn addresses into functions, on a trace's drain thread.
 //! 5. `bearing` is what Erlang tells, `session` is the node's one sampler, and `feed` one trace's share of it.
 //!
@@ -19,11 +20,14 @@ mod frame;
 mod layout;
 mod memory;
 mod naming;
+mod pacing;
 mod places;
+mod seccomp;
 mod session;
 mod signal;
 mod symbols;
 mod threads;
+mod timer;
 mod unwind;
 
 use std::sync::{Arc, OnceLock};
@@ -70,6 +74,7 @@ fn key((module, name, arity): (Atom, Atom, u8)) -> FunctionKey {
 /// Reads the tables of all loaded libraries, which takes some tens of milliseconds.
 #[rustler::nif(schedule = "DirtyIo")]
 fn cpu_prepare() -> Result<Resource<Prepared>, Refusal> {
+    seccomp::check()?;
     let code = CodeMap::read(None).ok_or(Refusal::MemoryUnreadable)?;
     // `cpu_check` looks up names in the VM and in this library, and may not read files itself.
     for address in [rustler::sys::enif_alloc_env as *const (), key as *const ()] {

@@ -1,9 +1,10 @@
-//! Has each scheduler take samples of itself: a timer on its CPU clock sends it SIGPROF.
+//! Has each scheduler take samples of itself, in the handler of the signal that its timers send it.
 //!
 //! The library is never unloaded, so the handler stays valid. All that it uses is in `SHARED`, which
-//! it only ever tries to lock: with no luck, its CPU time goes to the thread's next sample.
+//! it only ever tries to lock: with no luck, its CPU time goes to the thread's later samples.
 
 use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -16,9 +17,13 @@ use super::Refusal;
 use super::capture::{RawSample, capture};
 use super::code::CodeMap;
 use super::layout::Layout;
-use super::threads::{self, Scheduler, ThreadId};
+use super::memory;
+use super::pacing::{Activity, Clock, Now, Pacing};
+use super::threads::{self, Scheduler, ThreadId, this_thread};
+use super::timer::{SIGNAL, Timer};
 use super::unwind::Registers;
 use crate::posix::read_clock;
+use crate::record::REGISTRY;
 
 /// The handler takes about 25 KB. The VM's own stacks for signals can be as small as 8 KB.
 const STACK_BYTES: usize = 128 << 10;
@@ -36,13 +41,16 @@ struct Shared {
     layout: Layout,
     code: Arc<CodeMap>,
     seats: Vec<Seat>,
-    timers: Vec<Timer>,
+    /// The mean nanoseconds between two samples. At zero no timer runs.
+    period: AtomicU64,
 }
 
 /// What the handler has for one scheduler.
 struct Seat {
     thread: ThreadId,
     scheduler: Scheduler,
+    /// One for each [`Clock`]. The value of their signals is twice the seat's number, plus the clock's.
+    timers: [Timer; 2],
     /// Whoever holds this lock may use the stack in it. A `Mutex` would not do: it can read
     /// thread-local data, whose first use on a thread allocates.
     inner: TryLock<SeatInner>,
@@ -52,8 +60,7 @@ struct SeatInner {
     stack: Stack,
     /// It never grows beyond the capacity that it is made with.
     queue: Vec<Taken>,
-    /// The thread's CPU time at its last sample.
-    clock: u64,
+    pacing: Pacing,
     /// The CPU time of the samples that found the queue full.
     lost: u64,
 }
@@ -110,9 +117,31 @@ impl Drop for Stack {
     }
 }
 
-fn this_thread() -> ThreadId {
-    // SAFETY: the call takes no argument, and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as ThreadId }
+impl Seat {
+    fn now(&self) -> Option<Now> {
+        let cpu = read_clock(threads::clock(self.thread))?;
+        Some(Now { wall: read_clock(libc::CLOCK_MONOTONIC)?, cpu })
+    }
+
+    /// Sets the timer of the clock that `pacing` has chosen, and stops that of the `earlier` one. A timer
+    /// goes on at the plain period, so that a signal whose handler found a lock taken is not the last.
+    fn set_timer(&self, pacing: &mut Pacing, earlier: Clock, wall: u64, period: u64) -> bool {
+        let first = Duration::from_nanos(pacing.next_interval(wall, period));
+        (earlier == pacing.clock || self.timers[earlier as usize].stop())
+            && self.timers[pacing.clock as usize].set(first, Duration::from_nanos(period))
+    }
+
+    /// Has an idle thread sampled by the wall clock again, if it has begun to work.
+    fn look(&self, pacing: &mut Pacing, period: u64) -> Option<()> {
+        let wall = read_clock(libc::CLOCK_MONOTONIC)?;
+        if period > 0 && pacing.is_due_for_a_look(wall) {
+            pacing.on_look(self.now()?);
+            if pacing.clock == Clock::Wall {
+                self.set_timer(pacing, Clock::Cpu, wall, period);
+            }
+        }
+        Some(())
+    }
 }
 
 /// # Safety
@@ -125,10 +154,11 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
             return;
         }
         let saved = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-        let [pc, rsp, rbp, r13] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R13]
-            .map(|name| saved[name as usize] as usize);
+        let [pc, rsp, rbp, r13, rax] =
+            [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R13, libc::REG_RAX]
+                .map(|name| saved[name as usize] as usize);
         let errno = *libc::__errno_location();
-        on_timer((*info).si_value().sival_ptr.addr(), Registers { pc, rsp, rbp, r13 });
+        on_timer((*info).si_value().sival_ptr.addr(), Registers { pc, rsp, rbp, r13 }, rax);
         *libc::__errno_location() = errno;
     }
 }
@@ -137,30 +167,57 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
 ///
 /// # Safety
 /// Every signal is blocked.
-unsafe fn on_timer(index: usize, interrupted: Registers) -> Option<()> {
+unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<()> {
     let shared = SHARED.try_read().ok()?;
-    let shared = shared.as_ref()?;
+    let (shared, index) = (shared.as_ref()?, value / 2);
     // The signal may be from a timer of an earlier run, or of another library.
     let seat = shared.seats.get(index).filter(|seat| seat.thread == this_thread())?;
     let mut inner = seat.inner.try_lock()?;
-    let SeatInner { stack, queue, clock, lost } = &mut *inner;
+    let SeatInner { stack, queue, pacing, lost } = &mut *inner;
     let mut sample = || {
-        let at = Instant::now();
-        let now = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(*clock);
-        let nanoseconds = now.saturating_sub(mem::replace(clock, now));
+        let (at, clock, period) = (Instant::now(), pacing.clock, shared.period.load(Relaxed));
+        // It may also have been on its way as its timer was stopped.
+        let Some(now) = seat.now().filter(|_| period > 0 && value % 2 == clock as usize) else {
+            seat.timers[value % 2].stop();
+            return;
+        };
+        let nanoseconds =
+            pacing.on_signal(now, activity(interrupted.pc, rax, &shared.layout), period);
         if queue.len() == queue.capacity() {
             *lost += nanoseconds;
-            return;
+        } else if nanoseconds > 0 {
+            let (mut raw, is_dirty) = (RawSample::default(), seat.scheduler == Scheduler::Dirty);
+            capture(interrupted, is_dirty, &shared.layout, &shared.code, &mut raw);
+            // What Ferrotrace's own processes do is not the node's work.
+            if !REGISTRY.is_hidden(raw.pid as u64) {
+                queue.push(Taken { at, nanoseconds, seat: index, scheduler: seat.scheduler, raw });
+            }
         }
-        let (mut raw, is_dirty) = (RawSample::default(), seat.scheduler == Scheduler::Dirty);
-        capture(interrupted, is_dirty, &shared.layout, &shared.code, &mut raw);
-        queue.push(Taken { at, nanoseconds, seat: index, scheduler: seat.scheduler, raw });
-        let after = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(now);
-        HANDLER_TIME.fetch_add(after.saturating_sub(now), Relaxed);
+        seat.set_timer(pacing, clock, now.wall, period);
+        let after = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(now.cpu);
+        pacing.skip_to(after);
+        HANDLER_TIME.fetch_add(after.saturating_sub(now.cpu), Relaxed);
     };
     // SAFETY: the caller's promise.
     unsafe { stack.run(&mut sample) };
     Some(())
+}
+
+/// A thread that the signal has woken is at its `syscall` instruction, to make the call again, or just
+/// after it with `EINTR` as the result.
+fn activity(pc: usize, rax: usize, layout: &Layout) -> Activity {
+    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+    let is_syscall = |address| {
+        let mut code = [0; 2];
+        memory::read_some(address, &mut code) == 2 && code == SYSCALL
+    };
+    if rax as isize == -(libc::EINTR as isize) && is_syscall(pc.wrapping_sub(2)) {
+        if layout.running_process().is_some() { Activity::Disturbed } else { Activity::Asleep }
+    } else if is_syscall(pc) {
+        Activity::Asleep
+    } else {
+        Activity::Running
+    }
 }
 
 pub fn handler_time() -> u64 {
@@ -175,12 +232,12 @@ fn present_action() -> libc::sigaction {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call changes nothing.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(libc::SIGPROF, ptr::null(), &mut action);
+        libc::sigaction(SIGNAL, ptr::null(), &mut action);
         action
     }
 }
 
-/// Whether another library has SIGPROF, or has changed it while we sample. One that borrows it with
+/// Whether another library has the signal, or has changed it while we sample. One that borrows it with
 /// `signal()` gives our handler back without its flags.
 pub fn is_taken() -> bool {
     let action = present_action();
@@ -202,7 +259,7 @@ pub fn keep_running() -> bool {
 
 fn set_handler(handler: libc::sighandler_t) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and ones a valid mask, which also has the signals that
-    // `sigfillset` leaves to libc. The handler is ours or SIG_IGN. With SA_ONSTACK it never runs on
+    // `sigfillset` leaves to libc. The handler is ours or SIG_DFL. With SA_ONSTACK it never runs on
     // an Erlang stack, as the VM gives a signal stack to each thread that uses those. There it
     // takes some hundred bytes, beside the kernel's frame, before it goes over to a stack of ours.
     unsafe {
@@ -210,41 +267,7 @@ fn set_handler(handler: libc::sighandler_t) -> bool {
         action.sa_sigaction = handler;
         action.sa_flags = FLAGS;
         (&raw mut action.sa_mask).write_bytes(0xff, 1);
-        libc::sigaction(libc::SIGPROF, &action, ptr::null_mut()) == 0
-    }
-}
-
-/// The kernel's id of a timer. The system calls are made directly, as libc's differ in what they take.
-struct Timer(c_int);
-
-impl Timer {
-    fn new(thread: ThreadId, seat: usize) -> Option<Self> {
-        let mut id: c_int = 0;
-        // SAFETY: zeroes are a valid `sigevent`, and both pointers are to live values.
-        let status = unsafe {
-            let mut event: libc::sigevent = mem::zeroed();
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGPROF);
-            event.sigev_notify_thread_id = thread;
-            event.sigev_value.sival_ptr = ptr::without_provenance_mut(seat);
-            libc::syscall(libc::SYS_timer_create, threads::clock(thread), &event, &mut id)
-        };
-        (status == 0).then(|| Timer(id))
-    }
-
-    fn set(&self, period: Duration) -> bool {
-        let period =
-            libc::timespec { tv_sec: period.as_secs() as _, tv_nsec: period.subsec_nanos().into() };
-        let times = libc::itimerspec { it_interval: period, it_value: period };
-        let no_old_times = ptr::null_mut::<libc::itimerspec>();
-        // SAFETY: the timer is ours, and the pointer is to a live value.
-        unsafe { libc::syscall(libc::SYS_timer_settime, self.0, 0, &times, no_old_times) == 0 }
-    }
-}
-
-impl Drop for Timer {
-    fn drop(&mut self) {
-        // SAFETY: the timer is ours, and is deleted once.
-        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+        libc::sigaction(SIGNAL, &action, ptr::null_mut()) == 0
     }
 }
 
@@ -252,8 +275,19 @@ impl Drop for Timer {
 pub struct Signals(());
 
 impl Shared {
+    /// A seat that is locked is in its handler, and takes up the period there or at its next signal.
     fn set_period(&self, period: Duration) -> bool {
-        self.timers.iter().filter(|timer| !timer.set(period)).count() == 0
+        let nanoseconds = period.as_nanos() as u64;
+        self.period.store(nanoseconds, Relaxed);
+        let set = |seat: &Seat| match seat.inner.try_lock().zip(seat.now()) {
+            Some((mut inner, now)) if nanoseconds > 0 => {
+                let clock = inner.pacing.clock;
+                seat.set_timer(&mut inner.pacing, clock, now.wall, nanoseconds)
+            }
+            None if nanoseconds > 0 => true,
+            _ => seat.timers.iter().filter(|timer| !timer.stop()).count() == 0,
+        };
+        self.seats.iter().filter(|seat| !set(seat)).count() == 0
     }
 }
 
@@ -271,21 +305,30 @@ impl Signals {
         if is_taken() {
             return Err(Refusal::SignalTaken);
         }
-        let seat = |&(thread, scheduler): &(ThreadId, Scheduler)| {
-            let clock = read_clock(threads::clock(thread))?;
+        let seat = |(index, &(thread, scheduler)): (usize, &(ThreadId, Scheduler))| {
+            let timers = [
+                Timer::new(threads::clock(thread), thread, 2 * index + Clock::Cpu as usize)?,
+                Timer::new(libc::CLOCK_MONOTONIC, thread, 2 * index + Clock::Wall as usize)?,
+            ];
+            let now = Now {
+                wall: read_clock(libc::CLOCK_MONOTONIC)?,
+                cpu: read_clock(threads::clock(thread))?,
+            };
+            // Waiting in system calls is what dirty NIFs are for.
+            let (may_be_woken, seed) =
+                (scheduler == Scheduler::Normal, RandomState::new().hash_one(thread));
+            let pacing = Pacing::new(now, may_be_woken, seed);
             let inner = SeatInner {
                 stack: Stack::new()?,
                 queue: Vec::with_capacity(QUEUE),
-                clock,
+                pacing,
                 lost: 0,
             };
-            Some(Seat { thread, scheduler, inner: TryLock::new(inner) })
+            Some(Seat { thread, scheduler, timers, inner: TryLock::new(inner) })
         };
-        let timer = |(index, &(thread, _))| Timer::new(thread, index);
-        let seats = schedulers.iter().map(seat).collect::<Option<_>>().ok_or(Refusal::NoTimers)?;
-        let timers = schedulers.iter().enumerate().map(timer).collect::<Option<_>>();
-        let timers = timers.ok_or(Refusal::NoTimers)?;
-        change_shared(|shared| *shared = Some(Shared { layout, code, seats, timers }));
+        let seats = schedulers.iter().enumerate().map(seat).collect::<Option<_>>();
+        let (seats, period) = (seats.ok_or(Refusal::NoTimers)?, AtomicU64::new(0));
+        change_shared(|shared| *shared = Some(Shared { layout, code, seats, period }));
         let signals = Signals(());
         set_handler(our_handler()).then_some(()).ok_or(Refusal::SignalTaken)?;
         IS_INSTALLED.store(true, Relaxed);
@@ -305,9 +348,11 @@ impl Signals {
     /// Moves the samples so far to `taken`, and gives the CPU time of those that were lost.
     pub fn collect(&self, taken: &mut Vec<Taken>) -> u64 {
         let shared = SHARED.read().unwrap_or_else(PoisonError::into_inner);
+        let period = shared.as_ref().map_or(0, |shared| shared.period.load(Relaxed));
         let from_seat = |seat: &Seat| {
             // The samples of a seat whose handler is at work come next time.
             let Some(mut inner) = seat.inner.try_lock() else { return 0 };
+            seat.look(&mut inner.pacing, period);
             taken.append(&mut inner.queue);
             mem::take(&mut inner.lost)
         };
@@ -315,14 +360,13 @@ impl Signals {
     }
 }
 
-/// A signal can still be on its way, and by default SIGPROF kills. So it is left ignored, which
-/// also lets another library, or another copy of this one, take it.
+/// Another library, or another copy of this one, can then take the signal.
 impl Drop for Signals {
     fn drop(&mut self) {
         drop(change_shared(Option::take));
         IS_INSTALLED.store(false, Relaxed);
         if present_action().sa_sigaction == our_handler() {
-            set_handler(libc::SIG_IGN);
+            set_handler(libc::SIG_DFL);
         }
     }
 }

@@ -15,6 +15,11 @@ pub enum Scheduler {
     Dirty,
 }
 
+pub fn this_thread() -> ThreadId {
+    // SAFETY: the call takes no argument, and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as ThreadId }
+}
+
 /// The oldest first.
 fn all() -> impl Iterator<Item = ThreadId> {
     let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
@@ -56,7 +61,7 @@ pub fn clock(thread: ThreadId) -> libc::clockid_t {
     !thread << 3 | 6
 }
 
-/// Follows the CPU time of the threads that are not sampled.
+/// Follows the CPU time of the node's threads that are not sampled. Ferrotrace's own are left out.
 pub struct Others {
     sampled: Vec<ThreadId>,
     /// Each one's kind, and its CPU time at the last look.
@@ -78,7 +83,9 @@ impl Others {
             let Some(((kind, before), now)) = before.zip(read_clock(clock(thread))) else {
                 continue;
             };
-            *used.entry(kind.clone()).or_default() += now.saturating_sub(before);
+            if !kind.starts_with("ferrotrace") {
+                *used.entry(kind.clone()).or_default() += now.saturating_sub(before);
+            }
             self.known.insert(thread, (kind, now));
         }
         used

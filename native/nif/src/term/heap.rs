@@ -11,33 +11,39 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use ferrotrace_format::{Term as Recorded, external};
 
 use super::layout::{KIND_BITS, address};
+use super::off_heap::{self, PART, SLICE};
 use super::{Boxed, Env, Term};
 
-const NEVER: u64 = u64::MAX;
+pub(super) const NEVER: u64 = u64::MAX;
 const KIND: u64 = (1 << KIND_BITS) - 1;
 /// A reference's numbers follow these 32 bits. Where a resource's reference has a pointer, they cannot be.
 const REFERENCE_MARK: u32 = u32::MAX;
 
 /// A header, or for binaries and funs its kind, as it is in use and as it was learnt.
-struct Learnt {
+pub(super) struct Learnt {
     name: &'static str,
     in_use: AtomicU64,
     learnt: AtomicU64,
 }
 
 impl Learnt {
-    const fn new(name: &'static str) -> Self {
+    pub const fn new(name: &'static str) -> Self {
         Learnt { name, in_use: AtomicU64::new(NEVER), learnt: AtomicU64::new(NEVER) }
     }
 
     #[inline(always)]
-    fn is(&self, header: u64) -> bool {
+    pub fn is(&self, header: u64) -> bool {
         self.in_use.load(Relaxed) == header
+    }
+
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        !self.is(NEVER)
     }
 
     /// Takes the header into use only if `holds` finds that reading by it is right. Callbacks may be
     /// running meanwhile, after a reload.
-    fn learn(&self, header: Option<u64>, holds: impl FnOnce(u64) -> bool) {
+    pub fn learn(&self, header: Option<u64>, holds: impl FnOnce(u64) -> bool) {
         let header = header.filter(|&header| holds(header)).unwrap_or(NEVER);
         self.learnt.store(header, Relaxed);
         self.in_use.store(header, Relaxed);
@@ -71,7 +77,7 @@ pub enum Direct<'a> {
 /// # Safety
 /// The term is boxed, and has more than `index` words.
 #[inline(always)]
-unsafe fn word<'a>(term: Term<'a>, index: usize) -> Term<'a> {
+pub(super) unsafe fn word<'a>(term: Term<'a>, index: usize) -> Term<'a> {
     // SAFETY: the caller's promise. A `Term` is any word.
     unsafe { *address(term).add(index) }
 }
@@ -173,6 +179,8 @@ pub struct Samples<'a> {
     pub references: Vec<Term<'a>>,
     /// The second has the code of the first, and the others have not.
     pub funs: Vec<Term<'a>>,
+    /// See [`off_heap::learn`].
+    pub parts: Vec<Term<'a>>,
 }
 
 /// Call it on a normal scheduler, once the layout of tuples is known to hold.
@@ -222,6 +230,7 @@ pub fn learn<'a>(env: Env<'a>, samples: &Samples<'a>) {
         let count = [5, REFERENCE_NUMBERS].into_iter().find(|&count| references_hold(model, count));
         count.inspect(|&count| ALIAS_NUMBERS.store(count, Relaxed)).is_some()
     });
+    off_heap::learn(env, &samples.parts);
     FUN.learn(header(&samples.funs, 0).map(|model| model & KIND), |model| {
         // SAFETY: a fun has to say what its code is, so it has a word beside its header.
         let codes = Vec::from_iter(like(&samples.funs, KIND, model).into_iter().map(|term| unsafe { word(term, 1) }));
@@ -267,9 +276,9 @@ fn reference_holds<'a>(env: Env<'a>, term: Term<'a>, count: usize) -> bool {
 /// Lets tests run both ways. Gives the kinds that are read from the heap from now on.
 #[rustler::nif]
 fn read_heap(is_allowed: bool) -> Vec<&'static str> {
-    let kinds = [&MAP, &FLOAT, &BINARY, &REFERENCE, &ALIAS, &FUN];
+    let kinds = [&MAP, &FLOAT, &BINARY, &REFERENCE, &ALIAS, &FUN, &SLICE, &PART];
     for kind in kinds {
         kind.in_use.store(if is_allowed { kind.learnt.load(Relaxed) } else { NEVER }, Relaxed);
     }
-    kinds.into_iter().filter(|kind| !kind.is(NEVER)).map(|kind| kind.name).collect()
+    kinds.into_iter().filter(|kind| kind.is_in_use()).map(|kind| kind.name).collect()
 }

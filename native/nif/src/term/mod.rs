@@ -8,6 +8,7 @@ mod constants;
 pub mod heap;
 mod inspect;
 pub mod layout;
+mod off_heap;
 pub mod tags;
 
 use std::ffi::c_uint;
@@ -20,6 +21,7 @@ use rustler::sys::{self, ErlNifEnv, ErlNifPid, ErlNifPort, ErlNifTerm, ErlNifTim
 
 pub use constants::Constants;
 pub use inspect::Boxed;
+pub use off_heap::Bits;
 
 /// A term that is valid for `'a`. Equality compares words, so it is exact only when one side is
 /// an atom, a small integer, or a local pid or port.

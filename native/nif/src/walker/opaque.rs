@@ -8,11 +8,11 @@ use once_cell::sync::OnceCell;
 
 use super::Walker;
 use crate::fun_names;
-use crate::term::{self, Boxed, Constants, Term};
+use crate::term::{self, Bits, Boxed, Constants, Term};
 
 /// What a look at a bitstring or an unknown term costs, in bytes of about the same work.
 const PROBE_BYTES: isize = 256;
-/// A binary that is not byte-aligned is copied whole. From this size on, that is dear.
+/// The NIF API copies all of a binary that is not byte-aligned. From this size on, that is dear.
 const COPY_BYTES: usize = 16 << 10;
 /// A bitstring is kept if the VM's text for it ends within this.
 const BITSTRING_PIECES: usize = 100;
@@ -34,6 +34,9 @@ impl<'a> Walker<'a, '_> {
     /// So the functions with buffers stay out of line.
     #[inline(never)]
     pub(super) fn through_api(&mut self, term: Term<'a>, depth: usize) {
+        if let Some(bits) = self.env.off_heap_bits(term) {
+            return self.bits(term, bits);
+        }
         if self.copied && self.env.is_binary(term) {
             return self.block.cut(CutKind::Term, b"");
         }
@@ -52,14 +55,27 @@ impl<'a> Walker<'a, '_> {
         }
     }
 
-    fn binary(&mut self, bytes: &[u8]) {
-        let left = self.left().max(0) as usize;
-        if bytes.len() <= left {
-            return self.block.binary(bytes, bytes.len());
+    fn bits(&mut self, term: Term<'a>, bits: Bits) {
+        match (bits.aligned(), bits.size()) {
+            (Some(bytes), _) => self.binary(bytes),
+            (None, Some(size)) => {
+                let length = self.room_for_binary(size);
+                self.block.binary_from(bits.shifted().take(length), size);
+            }
+            (None, None) => self.other(term),
         }
-        // One that does not fit leaves half of the room to what follows it.
-        self.ran_out = true;
-        self.block.binary(&bytes[..left / 2], bytes.len());
+    }
+
+    fn binary(&mut self, bytes: &[u8]) {
+        let length = self.room_for_binary(bytes.len());
+        self.block.binary(&bytes[..length], bytes.len());
+    }
+
+    /// How many of a binary's bytes are kept. One that does not fit leaves half of the room to what follows it.
+    fn room_for_binary(&mut self, size: usize) -> usize {
+        let left = self.left().max(0) as usize;
+        self.ran_out |= size > left;
+        if size <= left { size } else { left / 2 }
     }
 
     /// One of this node's references, for which the draft had no room.

@@ -44,12 +44,14 @@ pub enum Bound {
     Time,
     /// Its entry process was killed.
     Exit,
+    /// The program has a `seq_trace` label of its own in it, so its messages do not carry ours.
+    Label,
 }
 
 impl Bound {
     /// The `cause` of a `request_cut` record.
     pub fn name(self) -> &'static str {
-        ["hops", "events", "time", "exit"][self as usize]
+        ["hops", "events", "time", "exit", "label"][self as usize]
     }
 }
 
@@ -66,6 +68,13 @@ pub enum Traffic {
     Arrived,
     /// The event is no message.
     None,
+}
+
+impl Traffic {
+    /// Whether a message is sent.
+    pub fn is_outgoing(self) -> bool {
+        matches!(self, Traffic::Sent | Traffic::Dispatched)
+    }
 }
 
 /// Whether an event is part of a request.
@@ -107,6 +116,7 @@ struct Request {
     hops: AtomicU32,
     under_way: AtomicI32,
     is_cut: AtomicBool,
+    has_other_label: AtomicBool,
     is_wanted: AtomicBool,
     is_flagged: AtomicBool,
     /// Set by each event, and cleared by each review.
@@ -136,8 +146,8 @@ impl Request {
             Traffic::Received => _ = self.under_way.fetch_sub(1, Relaxed),
             _ => {}
         }
-        let is_hop = matches!(traffic, Traffic::Sent | Traffic::Dispatched);
-        let bound = if is_hop && self.hops.fetch_add(1, Relaxed) >= follow::MAX_HOPS {
+        let bound = if traffic.is_outgoing() && self.hops.fetch_add(1, Relaxed) >= follow::MAX_HOPS
+        {
             Bound::Hops
         } else if self.events.fetch_add(1, Relaxed) >= follow::MAX_EVENTS {
             Bound::Events
@@ -202,11 +212,18 @@ impl Requests {
         request.hops.store(0, Relaxed);
         request.under_way.store(0, Relaxed);
         request.is_cut.store(false, Relaxed);
+        request.has_other_label.store(false, Relaxed);
         request.is_wanted.store(false, Relaxed);
         let number = self.begun.fetch_add(1, Relaxed) + 1;
         request.state.store(number << 2 | RUNNING, Release);
         request.is_flagged.store(true, Release);
         true
+    }
+
+    /// The process has a label of the program's own. True the first time in an entry call of its.
+    pub fn note_other_label(&self, process: Word) -> bool {
+        let own = self.find(process).filter(|request| request.phase() == RUNNING);
+        own.is_some_and(|request| !request.has_other_label.swap(true, Relaxed))
     }
 
     /// The process's entry call has returned or raised. Only the process itself calls this.

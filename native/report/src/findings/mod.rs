@@ -110,6 +110,7 @@ impl Findings {
                 None => findings.add_unseen(&rule),
             }
         }
+        findings.unseen.extend(unmeasured(facts));
         weighed.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight));
         for (kind, Found { subject, text, next, .. }) in weighed {
             let [subject, text, next] =
@@ -165,6 +166,18 @@ impl Findings {
         }
         lines
     }
+}
+
+/// On a very big node the processes take turns, and a short trace does not get round to all of them.
+fn unmeasured(facts: Facts) -> Option<Unseen> {
+    let load = facts.replay().leaders.0.values().find(|load| load.is_partial())?;
+    let (measured, total) = (load.measurements.min(load.total.last), load.total.last);
+    let what = if measured < total {
+        format!("a fault in {} of the {total} processes, which were not measured", total - measured)
+    } else {
+        format!("growth in some of the {total} processes, which were measured only once")
+    };
+    Some(Unseen { what, option: "--sample-processes 1s --max-time 1m" })
 }
 
 /// `41%`.

@@ -8,8 +8,8 @@ pub fn estimate(why: &str) -> String {
         "unknown_vm" => {
             "this VM has no JIT, or is laid out in a way that the sampler does not know"
         }
-        "signal_taken" => "another library in the VM has the signal SIGPROF",
-        "no_timers" => "the OS refuses timers on threads' CPU clocks",
+        "signal_taken" => "another library in the VM has the signal SIGURG",
+        "no_timers" => "the OS refuses timer_create",
         other => other,
     };
     format!("CPU time is by process only, and estimated from reductions, because {reason}")

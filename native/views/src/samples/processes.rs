@@ -15,6 +15,9 @@ use crate::text::{bytes, columns, duration, growth, harmless};
 /// How many of the processes that did not answer a note names.
 const NAMED: usize = 3;
 
+const ESTIMATED: &str = "memory after > is an estimate from below, as measuring a very long mailbox, or very \
+    many monitors and links, would hold a scheduler";
+
 /// What a process can lead by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -225,13 +228,13 @@ impl<'a> ProcessTable<'a> {
         let heading =
             ["mailbox", "growth", "max", "memory", "growth", "reds/s", "process"].map(String::from);
         let cells = |row: &ProcessRow| {
-            let Leader { mailbox, memory, .. } = row.leader;
+            let Leader { mailbox, memory, is_estimated, .. } = row.leader;
             let change = |count: i64, text: String| if count == 0 { "-".into() } else { text };
             vec![
                 mailbox.last.to_string(),
                 change(mailbox.growth(), format!("{:+}", mailbox.growth())),
                 mailbox.max.to_string(),
-                bytes(memory.last),
+                format!("{}{}", if *is_estimated { ">" } else { "" }, bytes(memory.last)),
                 change(memory.growth(), growth(memory.growth())),
                 row.reduction_rate.to_string(),
                 row.name() + &self.whereabouts(row),
@@ -259,6 +262,9 @@ impl<'a> ProcessTable<'a> {
             if !names.is_empty() {
                 notes.push(format!("{names}{more} did not always answer, as in a long NIF or BIF"));
             }
+        }
+        if self.rows.iter().any(|row| row.leader.is_estimated) {
+            notes.push(ESTIMATED.into());
         }
         notes.iter().map(|note| harmless(note).into_owned()).collect()
     }

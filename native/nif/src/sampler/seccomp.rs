@@ -1,0 +1,86 @@
+//! Tries the sampler's system calls in a child process first, where a seccomp filter could kill for them.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{fs, io, mem, ptr};
+
+use super::timer::Timer;
+use super::{Refusal, memory, threads};
+
+const STACK_BYTES: usize = 64 << 10;
+/// Before this release of Linux, a process that is killed so takes all that share its memory along.
+const SHARING_SINCE: [u32; 2] = [5, 16];
+
+/// A filter cannot be lifted, and a child inherits it, so one trial holds for good.
+pub fn check() -> Result<(), Refusal> {
+    static OUTCOME: OnceLock<Result<(), Refusal>> = OnceLock::new();
+    let status = fs::read_to_string("/proc/self/status").or(Err(Refusal::MemoryUnreadable))?;
+    let mode = status.lines().find_map(|line| line.strip_prefix("Seccomp:"));
+    if mode.is_none_or(|mode| mode.trim() == "0") {
+        return Ok(());
+    }
+    *OUTCOME.get_or_init(|| {
+        if !survives(read_memory) {
+            Err(Refusal::MemoryUnreadable)
+        } else if !survives(use_timer) {
+            Err(Refusal::NoTimers)
+        } else {
+            Ok(())
+        }
+    })
+}
+
+fn read_memory() {
+    let word = 0usize;
+    memory::word((&raw const word).addr());
+}
+
+fn use_timer() {
+    if let Some(timer) = Timer::new(libc::CLOCK_MONOTONIC, threads::this_thread(), 0) {
+        timer.set(Duration::from_secs(60), Duration::ZERO);
+    }
+}
+
+/// Copying the page tables of a big VM holds it up, so the child shares its memory where that is safe.
+fn can_share_memory() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().unwrap_or(0));
+    numbers.take(2).ge(SHARING_SINCE)
+}
+
+/// # Safety
+/// `trial` points at a `fn()` that is as safe in a child as in a signal handler.
+unsafe extern "C" fn child(trial: *mut c_void) -> c_int {
+    // At a limit of one byte Linux writes no core dump, not even to a pipe.
+    let no_dump = libc::rlimit { rlim_cur: 1, rlim_max: 1 };
+    // SAFETY: the limit is a live value and this process's own, and the rest is the caller's promise.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &no_dump);
+        (*trial.cast::<fn()>())();
+    }
+    0
+}
+
+/// Whether a child comes through `trial` alive. That neither allocates, locks nor panics.
+fn survives(mut trial: fn()) -> bool {
+    let mut stack = vec![0u128; STACK_BYTES / size_of::<u128>()];
+    let flags = libc::CLONE_VFORK | if can_share_memory() { libc::CLONE_VM } else { 0 };
+    // SAFETY: zeroes are a valid set of signals. With all signals blocked, the child runs none of the VM's
+    // handlers. It has its own aligned stack, and this thread stands still until it has ended, so the stack
+    // and `trial` outlive it. Its end sends no signal, which is why waiting needs `__WCLONE`.
+    unsafe {
+        let [mut all, mut before] = mem::zeroed::<[libc::sigset_t; 2]>();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let entry = mem::transmute::<unsafe extern "C" fn(_) -> _, extern "C" fn(_) -> _>(child);
+        let top = stack.as_mut_ptr_range().end.cast();
+        let (pid, mut status) = (libc::clone(entry, top, flags, (&raw mut trial).cast()), -1);
+        while pid > 0
+            && libc::waitpid(pid, &mut status, libc::__WCLONE) < 0
+            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+        {}
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        status == 0
+    }
+}
