@@ -51,7 +51,7 @@ defmodule Ferrotrace.MixProject do
       name: "Ferrotrace",
       docs: [
         main: "readme",
-        extras: ["README.md" | Path.wildcard("docs/*.md")],
+        extras: ["README.md", "CHANGELOG.md" | Path.wildcard("docs/*.md")],
         assets: %{"docs" => "docs"}
       ],
       deps: []

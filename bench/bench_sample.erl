@@ -7,11 +7,17 @@
 -define(ALONE_REQUESTS, 500).
 -define(SAMPLED_MS, 800).
 -define(SERVICE_CORES, 1.3).
+-define(TIMER_MS, 20000).
+-define(IDLE_MS, 4000).
 
 -spec run() -> ok.
 run() ->
     io:format("~nCPU samples of a server with seven kinds of work~n"),
     lists:foreach(fun accuracy/1, [[] | [["+JPperf", "fp"] || erlang:system_info(otp_release) >= "26"]]),
+    io:format("~nTwo functions that do equal work at each tick of a timer, on a node that is otherwise idle~n"),
+    lists:foreach(fun timer_split/1, [4, 10, 12, 20, 100]),
+    io:format("~nCPU samples at 99 Hz on an idle node with 64 schedulers~n"),
+    idle_cost(),
     io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
     cost(),
     bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).
@@ -71,6 +77,39 @@ shares(Times) ->
     ByKind = maps:remove(other, maps:groups_from_list(fun({Kind, _}) -> Kind end, fun({_, Ns}) -> Ns end, Times)),
     All = lists:sum(lists:append(maps:values(ByKind))),
     maps:map(fun(_, Some) -> 100 * lists:sum(Some) / All end, ByKind).
+
+%% Each tick gives work for a fifth of the interval. The standard error is that of tossing a coin for each sample.
+-spec timer_split(Interval :: pos_integer()) -> ok.
+timer_split(Interval) ->
+    [First, Second] = bench:in_peer([], fun() ->
+        Steps = round(100000 * Interval * 1.0e5 / bench:cpu_time(fun() -> ft_work:first_half(100000) end)),
+        Tick = fun() -> receive tick -> ft_work:first_half(Steps), ft_work:second_half(Steps), ok end end,
+        {ok, _} = timer:send_interval(Interval, spawn(ft_work, loop, [Tick]), tick),
+        {ok, Trace} = ferrotrace:start([], #{sample_cpu => true}),
+        timer:sleep(?TIMER_MS),
+        {ok, _} = ferrotrace:stop(Trace),
+        Stacks = [Stack || #{stack := Stack} <- samples(Trace)],
+        [length([Stack || Stack <- Stacks, lists:keymember(Half, 2, Stack)]) || Half <- [first_half, second_half]]
+    end),
+    Label = io_lib:format("every ~b ms: ~b to ~b samples, in standard errors off even", [Interval, First, Second]),
+    bench:row(Label, abs(First - Second) / math:sqrt(max(1, First + Second)), {at_most, 3}).
+
+-spec idle_cost() -> ok.
+idle_cost() ->
+    Rounds = bench:in_peer(["+S", "64:64"], fun() ->
+        Idle = fun() -> timer:sleep(1500), bench:cpu_time(fun() -> timer:sleep(?IDLE_MS) end) end,
+        Under = fun(Options) ->
+            {ok, Trace} = ferrotrace:start([], Options),
+            try Idle() after ferrotrace:stop(Trace) end
+        end,
+        Traced = [{bare, fun() -> Under(#{}) end}, {sampled, fun() -> Under(#{sample_cpu => true}) end}],
+        bench:rounds(5, [{untraced, Idle} | Traced])
+    end),
+    Over = fun(Other) ->
+        bench:median([map_get(sampled, Round) - map_get(Other, Round) || Round <- Rounds]) / ?IDLE_MS / 1.0e4
+    end,
+    bench:row("percent of one core, beyond a trace that samples nothing", Over(bare), {at_most, 0.5}),
+    bench:row("the same beyond no trace", Over(untraced)).
 
 %% A paced service of a hundred servers. Its pace is set by the machine's speed, as a service that has
 %% fallen behind would be measured by its backlog.

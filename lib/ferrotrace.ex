@@ -105,7 +105,8 @@ defmodule Ferrotrace do
     * `:within` is a spec, outside whose calls nothing is recorded.
     * `:triggers` is a list of `[on: condition, do: action]`. With `:suspended`, recording waits
       for one.
-    * `:redact` is `:common`, or a list of keys whose values are never recorded.
+    * `:redact` says which values are never recorded: the usual secrets with `:common`, which is
+      the default, those and more with `{:common, keys}`, or only those under a list of keys.
 
   ## Limits
 
@@ -163,7 +164,8 @@ defmodule Ferrotrace do
   def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
 
   @doc """
-  Runs `fun` as `run/3` does, and gives its events, for a test to assert on.
+  Runs `fun` as `run/3` does, and gives its events, for a test to assert on. Unless it also
+  writes a `:file`, it redacts nothing by default.
 
       iex> {:ok, 3, events} = Ferrotrace.capture(fn -> Enum.sum([1, 2]) end, &Enum.sum/1)
       iex> for {:trace_ts, _pid, :call, call, _time} <- events, do: call

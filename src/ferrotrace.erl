@@ -196,7 +196,8 @@ start(Spec) ->
     "- `follow` is a spec whose calls begin requests, at most `follow_rate` a second and `max_requests` in all.\n"
     "- `within` is a spec, outside whose calls nothing is recorded.\n"
     "- `triggers` is a list of `#{on => Condition, do => Action}`. With `suspended`, recording waits for one.\n"
-    "- `redact` is `common`, or a list of keys whose values are never recorded.\n\n"
+    "- `redact` says which values are never recorded: the usual secrets with `common`, which is the default,\n"
+    "  those and more with `{common, Keys}`, or only those under a list of keys.\n\n"
     "Limits:\n\n"
     "- `budget` is the percent of the node's CPU that the trace may take, 5 by default.\n"
     "- `max_events`, `max_time` and `max_bytes` end the trace. `max_rate` drops events above so many a second.\n"
@@ -230,7 +231,8 @@ capture(Fun, Spec) ->
     capture(Fun, Spec, #{}).
 
 ?DOC(
-    "Runs `Fun` as `run/3` does, and gives its events, for a test to assert on.\n\n"
+    "Runs `Fun` as `run/3` does, and gives its events, for a test to assert on.\n"
+    "Unless it also writes a `file`, it redacts nothing by default.\n\n"
     "    {ok, 3, [{trace_ts, _, call, {lists, sum, [[1, 2]]}, _}]} =\n"
     "        ferrotrace:capture(fun() -> lists:sum([1, 2]) end, \"lists:sum/1\")."
 ).

@@ -57,14 +57,16 @@ each_kind() ->
     Kinds = fun(Stack) -> [Name || {ft_work, Name, 1} <- Stack, lists:member(Name, ft_work:kinds())] end,
     ?assertEqual([], [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace), length(Kinds(Stack)) > 1]).
 
-t_busy_waiting_and_other_threads_are_no_process(_) ->
+t_busy_waiting_is_no_process_and_our_own_work_is_left_out(_) ->
     ft_peer:run(["+sbwt", "very_long"], fun() ->
         Trace = sampling(#{}),
         looping(fun() -> timer:sleep(1) end),
         Waiting = await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"waiting for work">> end),
         ?assertMatch(#{pid := undefined, state := scheduler, stack := []}, Waiting),
-        ?assertMatch(#{pid := undefined, stack := []},
-            await(Trace, fun(Sample) -> maps:get(thread, Sample, none) =:= <<"ferrotrace">> end))
+        %% Its own threads and processes are not the node's work.
+        ?assertEqual([], [Sample || #{pid := Pid} = Sample <- ft_record:records(cpu, Trace),
+            maps:get(thread, Sample, none) =:= <<"ferrotrace">> orelse
+                is_pid(Pid) andalso ferrotrace_tracer:is_hidden(Pid)])
     end).
 
 %% Both sides are CPU time, so a busy machine does not part them.
@@ -143,6 +145,8 @@ t_the_callers_are_true_at_every_instruction(_) ->
 every_instruction() ->
     Table = ets:new(rows, [public]),
     ft_frames:all(Table),
+    %% Loading a library passes for a purge, beside which new code gets no stacks.
+    {module, _} = code:ensure_loaded(ft_step),
     Trace = sampling(#{budget => infinity}),
     Pid = spawn(ft_step, through, [fun() -> ft_frames:all(Table) end]),
     ft:await(Pid),
@@ -225,6 +229,54 @@ t_a_handler_that_has_lost_its_flags_counts_as_taken(_) ->
         ?assertMatch(#{estimate := signal_taken}, await(Trace, fun(Sample) -> is_map_key(estimate, Sample) end)),
         {ok, _} = ferrotrace:stop(Trace),
         ?assertEqual(0, timers())
+    end).
+
+t_a_library_that_resets_the_signals_does_not_kill_the_vm(_) ->
+    ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        Trace = sampling(#{}),
+        await_stack(Trace, looping(fun ft_sick:worker/0), erlang, [{ft_sick, hot, 1}]),
+        ok = ft_work:reset_signals(),
+        ?assertMatch(#{estimate := signal_taken}, await(Trace, fun(Sample) -> is_map_key(estimate, Sample) end))
+    end).
+
+t_a_seccomp_filter_does_not_kill_the_vm(_) ->
+    [ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        ok = ft_work:forbid(Call),
+        Pid = looping(fun ft_sick:worker/0),
+        ?assertMatch(#{estimate := Why}, await(sampling(#{}), fun(Sample) -> map_get(pid, Sample) =:= Pid end))
+    end) || {Call, Why} <- [{process_vm_readv, memory_unreadable}, {timer_create, no_timers}]].
+
+t_the_estimate_leaves_the_figure_of_metrics_reporters_alone(_) ->
+    ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        ok = ft_work:take_signal(),
+        Pid = looping(fun ft_sick:worker/0),
+        {Before, _} = erlang:statistics(reductions),
+        await(sampling(#{}), fun(Sample) -> map_get(pid, Sample) =:= Pid end),
+        {After, SinceLastCall} = erlang:statistics(reductions),
+        ?assertEqual(After - Before, SinceLastCall)
+    end).
+
+%% Each does the same work, so neither has under a third of 300 samples but once in ten million runs.
+t_equal_work_on_a_timer_gets_equal_samples(_) ->
+    ft_peer:run(fun() ->
+        Trace = sampling(#{sample_cpu => 250}),
+        Ticked = fun() -> receive tick -> ft_work:first_half(250000), ft_work:second_half(250000), ok end end,
+        timer:send_interval(20, looping(Ticked), tick),
+        Counts = fun() ->
+            Stacks = [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace)],
+            [length([1 || Stack <- Stacks, lists:keymember(Half, 2, Stack)]) || Half <- [first_half, second_half]]
+        end,
+        ft:until(fun() -> timer:sleep(500), lists:sum(Counts()) >= 300 end),
+        ?assertMatch([First, Second] when First < 2 * Second andalso Second < 2 * First, Counts())
+    end).
+
+t_a_process_gets_no_cpu_time_for_being_measured(_) ->
+    ft_peer:run(fun() ->
+        Sleeper = processes_SUITE:stuffed(2000000),
+        Trace = sampling(#{sample_processes => 20}),
+        ft:until(fun() -> timer:sleep(100), length(ft_record:records(processes, Trace)) >= 30 end),
+        {ok, _} = ferrotrace:stop(Trace),
+        ?assert(lists:sum([Ns || #{pid := Pid, ns := Ns} <- ft_record:records(cpu, Trace), Pid =:= Sleeper]) < 5000000)
     end).
 
 t_the_check_refuses_a_stack_that_is_not_as_expected(_) ->

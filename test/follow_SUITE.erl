@@ -271,9 +271,9 @@ t_the_command_shows_the_slow_request_of_a_bare_node(Config) ->
     ft_cluster:await_idle(Peer).
 
 %% The VM aborts if it is told there to remove its seq_trace tracer, or if that is removed meanwhile.
-t_a_trace_can_end_on_a_dirty_scheduler(_) ->
+t_a_trace_can_end_while_a_dirty_scheduler_sends(_) ->
     ft_peer:run(fun() ->
-        Sink = spawn(ft_sick, blocked, []),
+        Sink = spawn(ft_work, loop, [fun() -> receive _ -> ok end end]),
         {ok, Trace} = ferrotrace:start([], #{follow => "ft_dirty:flood", max_events => 50}),
         ft:await(spawn(ft_dirty, flood, [Sink])),
         ?assertMatch(#{reason := max_events}, ft_record:ended(Trace))

@@ -10,14 +10,22 @@ recorded(Terms, Options) ->
     ft_record:arguments(Trace).
 
 t_every_layout_holds_on_this_vm(_) ->
-    ?assertEqual([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>, <<"alias">>, <<"fun">>],
-        ferrotrace_tracer:read_heap(true)).
+    OffHeap = case ft:otp() >= 27 of true -> <<"slice">>; false -> <<"part">> end,
+    ?assertEqual(lists:sort([<<"map">>, <<"float">>, <<"binary">>, <<"reference">>, <<"alias">>, <<"fun">>, OffHeap]),
+        lists:sort(ferrotrace_tracer:read_heap(true))).
+
+%% Parts of binaries on and off the heap, which begin and end at every bit of a byte.
+parts() ->
+    [Part || Size <- [40, 700], Whole <- [rand:bytes(Size), <<(rand:bytes(Size))/binary, 1>>],
+        Skipped <- lists:seq(0, 9), Left <- lists:seq(0, 9), Bits <- [0, 8 * Size - Skipped - Left],
+        <<_:Skipped, Part:Bits/bits, _/bits>> <- [Whole]].
 
 t_both_ways_record_the_same(_) ->
     ft_peer:run(fun() ->
         rand:seed(exsss, 7),
         Closures = [fun() -> N end || N <- [1, 2]] ++ [fun() -> self() end, fun ft:otp/0, fun lists:seq/2],
-        Terms = [Closures, lists:reverse(Closures) | [ft_terms:random(N rem 5) || N <- lists:seq(1, 2000)]],
+        Terms = [Closures, lists:reverse(Closures) | parts()] ++
+            [ft_terms:random(N rem 5) || N <- lists:seq(1, 2000)],
         [begin
             [_ | _] = ferrotrace_tracer:read_heap(true),
             Direct = recorded(Terms, Options),

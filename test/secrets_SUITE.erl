@@ -39,14 +39,14 @@ spec() ->
 
 t_no_file_or_export_has_a_secret(Config) ->
     [Plain, Redacted, Scrubbed, Export] = [ft:path(Name, Config) || Name <- ["a.ftr", "b.ftr", "c.ftr", "export"]],
-    {ok, _, _} = ferrotrace:run(fun work/0, spec(), #{file => Plain}),
-    {ok, _, _} = ferrotrace:run(fun work/0, spec(), #{file => Redacted, redact => common}),
-    {0, _} = ft_record:cli(["export", Plain, "--to", "ftr", "--redact-common", "-o", Scrubbed]),
+    {ok, _, _} = ferrotrace:run(fun work/0, spec(), #{file => Plain, redact => []}),
+    {ok, _, _} = ferrotrace:run(fun work/0, spec(), #{file => Redacted}),
+    {0, _} = ft_record:cli(["export", Plain, "--to", "ftr", "-o", Scrubbed]),
     ?assertEqual([true, false, false], lists:map(fun file_has_secret/1, [Plain, Redacted, Scrubbed])),
     ?assertEqual(ft_record:arguments(Redacted), ft_record:arguments(Scrubbed)),
     ?assertMatch([#{user := kept} | _], ft_record:arguments(Scrubbed)),
     [begin
-        {0, _} = ft_record:cli(["export", Redacted, "--to", Format, "-o", Export]),
+        {0, _} = ft_record:cli(["export", Plain, "--to", Format, "-o", Export]),
         ?assertNot(file_has_secret(Export), Format)
     end || Format <- ["perfetto", "mermaid", "dbg"]].
 
@@ -62,22 +62,23 @@ t_no_update_or_refusal_has_a_secret(Config) ->
     {ok, Trace} = ferrotrace:start([], #{file => Path, redact => [password], triggers => Triggers, procs => []}),
     ok = ferrotrace:update(Trace, #{spec => spec()}),
     Refusals = [ferrotrace:update(Trace, #{spec => "ft_subject:idd" ++ Pattern}) |
-        [ferrotrace:start(Spec, #{redact => common}) || Spec <- ["nowhere:f" ++ Pattern, "m:f" ++ Pattern ++ ")"]]],
+        [ferrotrace:start(Spec) || Spec <- ["nowhere:f" ++ Pattern, "m:f" ++ Pattern ++ ")"]]],
     {ok, _} = ferrotrace:stop(Trace),
     ?assertNot(file_has_secret(Path)),
     [?assertNot(has_secret(io_lib:format("~p ~ts", [Reason, ferrotrace:format_error(Reason)])), Reason)
         || Refusal <- Refusals, Reason <- [element(2, {error, _} = Refusal)]],
     ?assertNotEqual(nomatch, string:find(ferrotrace:format_error(hd(Refusals)), "did you mean id?")).
 
-%% The list stands once in Erlang, once in Rust, and once in the manual.
-t_the_usual_keys_are_the_same_everywhere(_) ->
+%% The list stands once in the code, and once in the manual.
+t_the_manual_has_the_usual_keys(_) ->
     Words = fun(File, Pattern) ->
         {ok, Text} = file:read_file(filename:join(os:getenv("FERROTRACE_ROOT"), File)),
         {match, [List]} = re:run(Text, Pattern, [dotall, {capture, all_but_first, binary}]),
         lists:sort(lists:append(element(2, re:run(List, "[a-z]+", [global, {capture, first, binary}]))))
     end,
-    ?assertEqual(Words("src/plan/ferrotrace_secrets.erl", "define\\(COMMON, (.*?)\\)"),
-        Words("native/format/src/secrets.rs", "const COMMON: &str = (.*?);")).
+    Names = "native/format/src/secrets/names.rs",
+    ?assertEqual(lists:merge(Words(Names, "const COMMON: .*? = (.*?);"), Words(Names, "const SESSIONS: .*? = (.*?);")),
+        Words("docs/secrets.md", "```text\n(.*?)```")).
 
 t_a_trace_is_cut_by_the_filters_of_print(Config) ->
     [Whole, Cut] = [ft:path(Name, Config) || Name <- ["whole.ftr", "cut.ftr"]],

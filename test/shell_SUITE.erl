@@ -48,17 +48,12 @@ t_a_live_tree_of_slow_calls_has_parents_first(_) ->
     Lines = print_SUITE:printed("ft_subject", 1, #{tree => true, only => {slower_than, 0}}, Work),
     ?assertMatch({match, _}, re:run(Lines, "^[^(]*outer\\(1\\).*inner.*id", [unicode]), Lines).
 
-compile_in(Folder, Name, Source, Options) ->
-    File = filename:join(Folder, atom_to_list(Name) ++ ".erl"),
-    ok = file:write_file(File, ["-module(", atom_to_list(Name), "). -export([f/1]). ", Source]),
-    {ok, Name} = compile:file(File, [{outdir, Folder} | Options]).
-
 t_a_file_names_the_fields_of_records(Config) ->
     Path = ft:path("run.ftr", Config),
     Folder = filename:dirname(Path),
-    compile_in(Folder, ft_owner, "-record(user, {id, name, age}). f(Id) -> #user{id = Id}.", [debug_info]),
-    compile_in(Folder, ft_courier, "f(new) -> ft_owner:f(1); f(User) -> User.", []),
-    compile_in(Folder, ft_covered, "-record(guest, {nick, city}). f(#guest{} = Guest) -> Guest.", [debug_info]),
+    ft:compile(Folder, ft_owner, "-record(user, {id, name, age}). f(Id) -> #user{id = Id}.", [debug_info]),
+    ft:compile(Folder, ft_courier, "f(new) -> ft_owner:f(1); f(User) -> User.", []),
+    ft:compile(Folder, ft_covered, "-record(guest, {nick, city}). f(#guest{} = Guest) -> Guest.", [debug_info]),
     ft_peer:run(fun() ->
         true = code:add_patha(Folder),
         {ok, _} = cover:compile_beam(ft_covered),

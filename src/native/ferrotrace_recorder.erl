@@ -9,7 +9,7 @@
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
--export([add_cookie/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
+-export([add_cookie/2, add_secret_key/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
 -export([note/4, sample/4, hit/4, review_requests/1]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3, take_new_modules/1, define/3]).
 -export([stats/1, no_stats/0, totals/1, statistics/1, end_interval/1, take_reading/1, flush/1, flush/2, snapshot/4]).
@@ -184,6 +184,10 @@ define(Recorder, Module, {Name, Fields}) ->
 -spec add_cookie(t(), atom()) -> ok.
 add_cookie(Recorder, Cookie) ->
     native(recorder_add_cookie, Recorder, [atom_to_binary(Cookie)], ok).
+
+-spec add_secret_key(t(), atom()) -> ok.
+add_secret_key(Recorder, Key) ->
+    native(recorder_add_secret_key, Recorder, [atom_to_binary(Key)], ok).
 
 %% The secrets in this entry of an environment are known from now on, also where they come with no key.
 -spec add_configuration(t(), {Key :: term(), Value :: term()}) -> ok.

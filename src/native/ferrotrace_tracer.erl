@@ -25,7 +25,7 @@
     recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
-    recorder_mute/3, recorder_take_log_time/1, hidden/0,
+    recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -126,6 +126,10 @@ recorder_take_log_time(_Handle) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_add_cookie(handle(), binary()) -> ok.
 recorder_add_cookie(_Handle, _Cookie) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_add_secret_key(handle(), binary()) -> ok.
+recorder_add_secret_key(_Handle, _Name) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_add_configuration(handle(), {Key :: term(), Value :: term()}) -> ok.

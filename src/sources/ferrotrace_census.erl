@@ -62,16 +62,18 @@ look(Watched, #census{left = [], this_pass = Finished, began = Began} = Census) 
 look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Census) ->
     Turn = lists:sublist(Left, PerLook),
     Known = maps:merge(maps:with(Watched, Census#census.last_pass), maps:with(Watched, Earlier)),
+    %% Being measured costs a process a reduction, and those of the purger tell when code was purged.
+    Spared = [self(), whereis(erts_code_purger)],
     HasFewMonitors = ferrotrace_size:has_few_monitors(),
     Measure = fun(Pid) -> measure(Pid, HasFewMonitors, Known) end,
-    {Answers, Unanswered} = ferrotrace_ask:each(Measure, lists:usort(Watched ++ Turn) -- [self()]),
+    {Answers, Unanswered} = ferrotrace_ask:each(Measure, lists:usort(Watched ++ Turn) -- Spared),
     Notable = [Answer || {_, Measured} = Answer <- Answers, is_notable(Measured)],
     %% If some did not answer, others may not have been asked. None of them is new at the next pass.
     Carried = case Unanswered of [] -> #{}; _ -> maps:with(Turn, Census#census.last_pass) end,
     Coverage = #{scanned => length(Answers), total => erlang:system_info(process_count), unanswered => Unanswered},
     Next = Census#census{
         left = lists:nthtail(length(Turn), Left),
-        everyone = [self() | Unanswered ++ [Pid || {Pid, _} <- Answers]],
+        everyone = Spared ++ Unanswered ++ [Pid || {Pid, _} <- Answers],
         this_pass = maps:merge(maps:merge(Carried, Earlier), maps:from_list(Notable))
     },
     {[row(Pid, Measured, Census) || {Pid, Measured} <- Answers], Coverage, Next}.

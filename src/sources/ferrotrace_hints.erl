@@ -1,5 +1,6 @@
 %% Tells a recorder that redacts what it cannot see in events: the node's cookies, the secrets in its
-%% configuration, and where the code is whose records and arguments have secret names.
+%% configuration, the fields that its Ecto schemas redact, and where the code is whose records and
+%% arguments have secret names.
 %%
 %% A trace does that once before its first event. As a source, this does it again when the node gets
 %% another name or loads code.
@@ -18,7 +19,7 @@
 %% How long it waits for `auth` and for the code server.
 -define(PATIENCE_MS, 3000).
 
--type t() :: [{cookie, atom()} | {code_path, [{Folder :: binary(), IsOtp :: boolean()}]}].
+-type t() :: [{cookie | key, atom()} | {code_path, [{Folder :: binary(), IsOtp :: boolean()}]}].
 
 -record(hints, {
     recorder :: ferrotrace_recorder:t(),
@@ -32,7 +33,7 @@
 -spec gather(ferrotrace_options:t()) -> t().
 gather(Options) ->
     case redacts(Options) of
-        true -> patiently(fun cookies/0) ++ patiently(fun code_path/0);
+        true -> lists:flatmap(fun patiently/1, [fun cookies/0, fun redacted_fields/0, fun code_path/0]);
         false -> []
     end.
 
@@ -40,6 +41,7 @@ gather(Options) ->
 give(Hints, Recorder) ->
     Give = fun
         ({cookie, Cookie}) -> ferrotrace_recorder:add_cookie(Recorder, Cookie);
+        ({key, Key}) -> ferrotrace_recorder:add_secret_key(Recorder, Key);
         ({code_path, Folders}) -> ferrotrace_recorder:set_code_path(Recorder, Folders)
     end,
     lists:foreach(Give, Hints).
@@ -80,6 +82,15 @@ cookies() ->
     Cookies = lists:usort([erlang:get_cookie(Node) || Node <- nodes(known)]) -- [nocookie],
     [{cookie, Cookie} || Cookie <- Cookies, not erlang:module_loaded(Cookie), whereis(Cookie) =:= undefined].
 
+%% Those that a schema gives `redact: true`.
+-spec redacted_fields() -> t().
+redacted_fields() ->
+    Schemas = [Module || Module <- erlang:loaded(), erlang:function_exported(Module, '__schema__', 1)],
+    Fields = fun(Schema) ->
+        try [Field || Field <- Schema:'__schema__'(redact_fields), is_atom(Field)] catch error:_ -> [] end
+    end,
+    [{key, Field} || Field <- lists:usort(lists:flatmap(Fields, Schemas))].
+
 %% A module can have been loaded from a folder that is not on the path.
 -spec code_path() -> t().
 code_path() ->
@@ -107,7 +118,8 @@ init(#{recorder := Recorder}) ->
 -spec sample(ferrotrace_source:occasion(), #hints{}) -> #hints{}.
 sample(periodic, #hints{recorder = Recorder, node = Node, code = Code} = Hints) ->
     Now = Hints#hints{node = node(), code = code_version()},
-    Questions = [fun cookies/0 || Now#hints.node =/= Node] ++ [fun code_path/0 || Now#hints.code =/= Code],
+    OfCode = [Question || Now#hints.code =/= Code, Question <- [fun redacted_fields/0, fun code_path/0]],
+    Questions = [fun cookies/0 || Now#hints.node =/= Node] ++ OfCode,
     give(lists:flatmap(fun patiently/1, Questions), Recorder),
     Now;
 sample(_, Hints) ->

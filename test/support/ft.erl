@@ -1,7 +1,7 @@
 %% Small things that every suite needs.
 -module(ft).
 
--export([otp/0, has/1, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2]).
+-export([otp/0, has/1, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2, compile/4]).
 
 otp() ->
     list_to_integer(erlang:system_info(otp_release)).
@@ -57,3 +57,9 @@ path(Name, Config) ->
     ),
     ok = file:make_dir(Folder),
     filename:join(Folder, Name).
+
+%% Writes a module that exports all of its functions into the folder.
+compile(Folder, Name, Source, Options) ->
+    File = filename:join(Folder, atom_to_list(Name) ++ ".erl"),
+    ok = file:write_file(File, ["-module(", atom_to_list(Name), "). ", Source]),
+    {ok, Name} = compile:file(File, [export_all, {outdir, Folder} | Options]).

@@ -26,14 +26,15 @@ static unsigned char seen[PLACES];
 static char signal_stack[1 << 18];
 
 /* SIGURG is blocked in the handler, so it arrives as that returns, at the instruction that was stopped.
+ * A sample is recorded only if it stands for a whole millisecond of work, so this does that much.
  * If it does not come in ten seconds of CPU time, nothing is sampling, and the stepping ends. */
 static void await_timer(void) {
-    clock_t deadline = clock() + 10 * CLOCKS_PER_SEC;
+    clock_t enough = clock() + CLOCKS_PER_SEC / 800, deadline = enough + 10 * CLOCKS_PER_SEC;
     sigset_t pending;
     do {
         sigpending(&pending);
         if (clock() > deadline) is_stepping = 0;
-    } while (is_stepping && !sigismember(&pending, SIGURG));
+    } while (is_stepping && (!sigismember(&pending, SIGURG) || clock() < enough));
 }
 
 /* A place is an instruction together with the last call in Erlang code, as the JIT's helpers have many callers. */

@@ -1,7 +1,14 @@
-/* Native work for the CPU sampler to find, and a library that takes its signal. */
+/* Native work for the CPU sampler to find, and a library that takes its signal or forbids its system calls. */
 #include <erl_nif.h>
 #include <signal.h>
 #include <string.h>
+#ifdef __linux__
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 __attribute__((noinline)) unsigned long ft_churn(unsigned long steps) {
     volatile unsigned long state = 1;
@@ -56,6 +63,30 @@ static ERL_NIF_TERM has_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv
     return enif_make_atom(env, action.sa_handler == on_signal ? "true" : "false");
 }
 
+static ERL_NIF_TERM reset_signals(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    signal(SIGPROF, SIG_DFL);
+    signal(SIGURG, SIG_DFL);
+    return enif_make_atom(env, "ok");
+}
+
+/* From now on Linux kills the VM for the system call in its argument, as systemd's SystemCallFilter has it do. */
+static ERL_NIF_TERM forbid(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+#ifdef __linux__
+    int is_timer = enif_is_identical(argv[0], enif_make_atom(env, "timer_create"));
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, is_timer ? SYS_timer_create : SYS_process_vm_readv, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {4, steps};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter) == 0)
+        return enif_make_atom(env, "ok");
+#endif
+    return enif_make_atom(env, "error");
+}
+
 static ErlNifFunc functions[] = {
     {"spin", 1, spin, 0},
     {"dirty_spin", 1, spin, ERL_NIF_DIRTY_JOB_CPU_BOUND},
@@ -64,6 +95,8 @@ static ErlNifFunc functions[] = {
     {"take_signal", 0, take_signal, 0},
     {"drop_signal_flag", 0, drop_signal_flag, 0},
     {"has_signal", 0, has_signal, 0},
+    {"reset_signals", 0, reset_signals, 0},
+    {"forbid", 1, forbid, 0},
 };
 
 ERL_NIF_INIT(ft_work, functions, NULL, NULL, NULL, NULL)

@@ -5,6 +5,7 @@
 -export([init/1, handle_call/3, handle_cast/2]).
 -export([loops/1, bifs/1, tables/1, maps/1, nif/1, dirty_nif/1, collections/1]).
 -export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, drop_signal_flag/0, has_signal/0]).
+-export([reset_signals/0, forbid/1, first_half/1, second_half/1]).
 
 -on_load(load/0).
 
@@ -18,6 +19,8 @@ release() -> erlang:nif_error(not_loaded).
 take_signal() -> erlang:nif_error(not_loaded).
 drop_signal_flag() -> erlang:nif_error(not_loaded).
 has_signal() -> erlang:nif_error(not_loaded).
+reset_signals() -> erlang:nif_error(not_loaded).
+forbid(_) -> erlang:nif_error(not_loaded).
 
 kinds() ->
     [loops, bifs, tables, maps, nif, dirty_nif, collections].
@@ -53,6 +56,9 @@ maps(#{map := Map}) -> [map_size(update(Map, 500))].
 nif(_) -> [spin(30000)].
 dirty_nif(_) -> [dirty_spin(60000)].
 collections(_) -> [erlang:garbage_collect()].
+
+first_half(Steps) -> [arithmetic(Steps, 1)].
+second_half(Steps) -> [arithmetic(Steps, 1)].
 
 arithmetic(0, Sum) -> Sum;
 arithmetic(Steps, Sum) -> arithmetic(Steps - 1, ((Sum * 7919 + Steps) rem (Steps + 10007) * 31) rem (Steps + 101)).

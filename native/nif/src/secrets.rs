@@ -37,6 +37,12 @@ fn recorder_add_cookie(handle: Handle, cookie: String) -> Atom {
     atoms::ok()
 }
 
+#[rustler::nif]
+fn recorder_add_secret_key(handle: Handle, name: String) -> Atom {
+    handle.recorder().hint(Hint::Key(name));
+    atoms::ok()
+}
+
 /// Has the recorder learn the secrets in `{Key, Value}`. Nothing of it is recorded.
 #[rustler::nif]
 fn recorder_add_configuration<'a>(

@@ -30,6 +30,8 @@ pub struct CodeFolder {
 pub enum Hint {
     /// One of the node's cookies.
     Cookie(String),
+    /// A key that the program calls secret.
+    Key(String),
     /// The payload of a block that has entries of an application's environment.
     Configuration(Vec<u8>),
     /// Where the modules are. It is given again when code has been loaded.
@@ -83,6 +85,7 @@ impl Redaction {
         for hint in hints {
             match hint {
                 Hint::Cookie(cookie) => self.scrubber.add_cookie(&cookie),
+                Hint::Key(name) => self.scrubber.declare_key(name),
                 Hint::Configuration(block) => self.scrubber.learn_configuration(block),
                 Hint::CodePath(folders) => {
                     (self.folders, self.files, self.has_wanted_records) = (folders, None, false);

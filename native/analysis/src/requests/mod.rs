@@ -28,6 +28,13 @@ const MAX_WEIGHT: usize = 64 << 20;
 const GRACE: i64 = 1_000_000_000;
 const MAX_SAMPLES: usize = 10_000;
 
+/// What the records before an entry call have said of its request.
+#[derive(Default)]
+struct Beginning {
+    has_clock: bool,
+    cut: Option<Arc<str>>,
+}
+
 /// What a process is working for.
 struct Context {
     request: u64,
@@ -51,7 +58,7 @@ pub struct Requests {
     by_entry: HashMap<Arc<Id>, Vec<u64>>,
     deadlines: BTreeSet<(i64, u64)>,
     /// The processes whose next call is an entry call, and whether their traces have a clock.
-    beginning: HashMap<Arc<Id>, bool>,
+    beginning: HashMap<Arc<Id>, Beginning>,
     contexts: HashMap<Arc<Id>, Context>,
     /// Each with its request and its hop.
     under_way: HashMap<Serial, (u64, usize)>,
@@ -107,6 +114,9 @@ impl Requests {
             }
             (What::Cut(cause), None) => self.mark_all(cause),
             (_, None) => {}
+            (What::Cut(cause), Some(process)) if self.beginning.contains_key(&process) => {
+                self.beginning.entry(process).or_default().cut = Some(cause);
+            }
             (What::Cut(cause), Some(process)) => {
                 let latest = self.by_entry.get(&process).and_then(|numbers| numbers.last());
                 let growing = latest.and_then(|number| self.open.get_mut(number));
@@ -121,7 +131,7 @@ impl Requests {
                 if self.beginning.len() > MAX_SAMPLES {
                     self.beginning.clear();
                 }
-                self.beginning.insert(process, has_clock);
+                self.beginning.insert(process, Beginning { has_clock, cut: None });
             }
             (What::Call(function, call), Some(process))
                 if self.beginning.contains_key(&process) =>
@@ -136,9 +146,10 @@ impl Requests {
 
     fn begin(&mut self, process: &Arc<Id>, call: (Arc<Function>, Term), (time, trace): (i64, u64)) {
         let mut growing = Growing::new(process, call, time);
-        growing.request.has_clock = self.beginning.remove(process) == Some(true);
+        let Beginning { has_clock, cut } = self.beginning.remove(process).unwrap_or_default();
+        growing.request.has_clock = has_clock;
         growing.request.trace = trace;
-        growing.request.cut = (self.muted_functions > 0).then(|| "muted".into());
+        growing.request.cut = cut.or((self.muted_functions > 0).then(|| "muted".into()));
         self.numbered += 1;
         let (request, label) = (self.numbered, Term::Id(process.clone()));
         self.open.insert(request, growing);

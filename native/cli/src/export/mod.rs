@@ -65,7 +65,7 @@ pub struct Arguments {
 #[derive(clap::Args)]
 pub struct Job {
     #[command(flatten)]
-    input: Input,
+    unredacted: Input,
     /// The file to write; - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -98,7 +98,7 @@ impl Job {
     /// For all the CPU samples of these files, by kind of process.
     pub fn of_samples(input: Input, output: PathBuf, syntax: Syntax) -> Self {
         Job {
-            input,
+            unredacted: input,
             output,
             running: false,
             samples: true,
@@ -111,7 +111,7 @@ impl Job {
 
     /// The files, without their secrets.
     pub fn input(&self) -> Input {
-        self.input.redacting(self.redaction.names())
+        self.unredacted.redacting(self.redaction.names())
     }
 
     fn written(&self, caveats: Caveats, events: Events) -> Written {
@@ -120,7 +120,7 @@ impl Job {
 
     /// For a picture, which is for people.
     pub fn in_its_language(self) -> Result<Self> {
-        Ok(Job { syntax: Some(self.input.syntax(self.syntax)?), ..self })
+        Ok(Job { syntax: Some(self.unredacted.syntax(self.syntax)?), ..self })
     }
 
     pub fn syntax(&self) -> Syntax {
@@ -132,11 +132,11 @@ impl Job {
     }
 
     fn title(&self) -> String {
-        let first = self.input.files[0].file_name().unwrap_or_default().to_string_lossy();
+        let first = self.unredacted.files[0].file_name().unwrap_or_default().to_string_lossy();
         format!(
             "{}{}",
             harmless(&first),
-            if self.input.files.len() > 1 { " and others" } else { "" }
+            if self.unredacted.files.len() > 1 { " and others" } else { "" }
         )
     }
 
@@ -145,10 +145,10 @@ impl Job {
         write: impl FnOnce(&mut Output) -> Result<Written>,
         out: &mut impl Write,
     ) -> Result<()> {
-        let mut output = Output::new(&self.output, &self.input.files)?;
+        let mut output = Output::new(&self.output, &self.unredacted.files)?;
         let Written { caveats, notes, events } = write(&mut output)?;
         output.finish()?;
-        if self.input.json {
+        if self.unredacted.json {
             let report = json!({"file": harmless(&self.output.to_string_lossy())});
             let mut report =
                 json::with_caveats(report, &caveats, events.is_complete(), self.spelling());
@@ -157,7 +157,7 @@ impl Job {
         } else {
             notes.iter().for_each(|note| warn(note));
         }
-        self.input.conclude(events)
+        self.unredacted.conclude(events)
     }
 }
 

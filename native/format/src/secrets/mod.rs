@@ -75,6 +75,11 @@ impl Scrubber {
         self.values.add_cookie(cookie.as_bytes());
     }
 
+    /// Under `common`, a key that the program calls secret counts too.
+    pub fn declare_key(&mut self, name: String) {
+        self.values.revision += u64::from(self.values.names.declare(name));
+    }
+
     /// Learns the secrets in a block for good. The block has the node's configuration.
     pub fn learn_configuration(&mut self, mut block: Vec<u8>) {
         let wanted = self.take_wanted();

@@ -34,6 +34,8 @@ const COMMON: [&str; 25] = [
 const SESSIONS: [&str; 2] = ["session", "sessionid"];
 /// A longer text is no key's name.
 pub const MAX_NAME: usize = 255;
+/// Each key is compared with all of them.
+const MAX_NAMES: usize = 256;
 
 /// What the option `redact` names.
 #[derive(Debug, Default, Clone)]
@@ -82,6 +84,13 @@ impl SecretNames {
     /// Adds keys of any type.
     pub fn with_terms(self, terms: Vec<Term>) -> Self {
         SecretNames { terms, ..self }
+    }
+
+    /// Under `common`, adds a name that the program itself calls secret. False if that changes nothing.
+    pub(super) fn declare(&mut self, name: String) -> bool {
+        let is_new = self.has_common && self.names.len() < MAX_NAMES && !self.has(name.as_bytes());
+        self.names.extend(is_new.then_some(name));
+        is_new
     }
 
     /// Whether no key is secret.

@@ -72,6 +72,7 @@ pub fn with_processes(mut view: Value, table: &ProcessTable, limit: usize) -> Va
             "status": row.leader.status.as_deref().map(harmless),
             "stack": texts(row.leader.stack.iter().map(|function| table.spelling.mfa(function))),
             "current": row.load.is_current(row.leader),
+            "estimated": row.leader.is_estimated,
         })
     };
     let nodes = table.loads.iter().map(|(meta, load)| {

@@ -297,7 +297,7 @@ pub fn write(job: &Job, out: &mut impl Write) -> Result<Written> {
     };
     timeline.put(TracePacket { sequence_flags: STATE_CLEARED, ..Default::default() });
     let drain = |timeline: &mut Timeline| Ok(out.write_all(timeline.bytes.drain(..).as_slice())?);
-    let (mut replay, events) = job.scope.replay(&job.input, timeline, drain)?;
+    let (mut replay, events) = job.scope.replay(&job.input(), timeline, drain)?;
     replay.finish(events.metas());
     out.write_all(replay.observer.bytes.drain(..).as_slice())?;
     requests::write(job, &mut replay.observer, out)?;

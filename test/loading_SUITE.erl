@@ -1,0 +1,95 @@
+%% What `--load` costs a node, and `ferrotrace unload`.
+-module(loading_SUITE).
+-compile([export_all, nowarn_export_all]).
+-include_lib("stdlib/include/assert.hrl").
+
+-needs({linux, [t_further_commands_add_no_atoms_and_purge_nothing]}).
+
+-import(ft_cluster, [node/3]).
+-import(ft_peer, [call/2]).
+-import(detached_SUITE, [cli/3, says/2]).
+
+all() -> ft:cases(?MODULE).
+
+init_per_testcase(_, Config) -> ft_cluster:start(Config).
+end_per_testcase(_, Config) -> ft_cluster:stop(Config).
+
+profile(Config) ->
+    cli("profile", ["--load", "--max-time", "300ms"], Config).
+
+atoms() ->
+    erlang:system_info(atom_count).
+
+leave_atoms(Free) ->
+    lists:foreach(fun(N) -> binary_to_atom(<<"filler ", (integer_to_binary(N))/binary>>) end,
+        lists:seq(1, erlang:system_info(atom_limit) - atoms() - Free)).
+
+t_a_node_that_is_short_of_atoms_is_refused_and_lives(Config) ->
+    [begin
+        Peer = node(a, Kind, Config),
+        call(Peer, fun() -> leave_atoms(1500) end),
+        1 = says("room for only 1\\d+ more atoms", profile(Config)),
+        ?assertNot(call(Peer, fun() -> erlang:module_loaded(ferrotrace_agent) end)),
+        ft_peer:stop(Peer),
+        ft:until(fun() -> re:run(element(2, cli("status", [], Config)), "No node of that name") =/= nomatch end)
+    end || Kind <- [bare, with]].
+
+t_the_room_that_loading_asks_for_is_enough(Config) ->
+    Peer = node(a, bare, Config),
+    call(Peer, fun() -> leave_atoms(8300) end),
+    0 = says("schedulers", profile(Config)),
+    {0, _} = cli("record", ["lists:seq(A, _) when A > 1", "--events", "send", "--print", "--max-time", "300ms"], Config),
+    ?assert(call(Peer, fun() -> erlang:system_info(atom_limit) - atoms() end) > 2000).
+
+t_further_commands_add_no_atoms_and_purge_nothing(Config) ->
+    Peer = node(a, bare, Config),
+    Figures = fun() ->
+        {0, _} = profile(Config),
+        ft_cluster:await_idle(Peer),
+        call(Peer, fun() -> {atoms(), erlang:module_loaded(ferrotrace_tracer), ferrotrace_sampler:purges()} end)
+    end,
+    [_, _, {Atoms, true, Purges}, {LaterAtoms, true, LaterPurges}] = [Figures() || _ <- [1, 2, 3, 4]],
+    ?assertEqual({Atoms, Purges}, {LaterAtoms, LaterPurges}).
+
+t_unload_takes_away_a_copy_that_is_not_in_use(Config) ->
+    Peer = node(a, bare, Config),
+    0 = says("was not brought by --load", cli("unload", [], Config)),
+    {0, _} = cli("start", ["--load", "--name", "night", "ft_subject:id"], Config),
+    1 = says("is in use", cli("unload", [], Config)),
+    {0, _} = cli("stop", ["-o", ft:path("fetched", Config)], Config),
+    0 = says("\"unloaded\": true", cli("unload", ["--json"], Config)),
+    ?assert(call(Peer, fun ft_cluster:is_bare/0)),
+    Mappings = fun() -> call(Peer, fun() -> os:cmd("grep -c ferrotrace_nif /proc/" ++ os:getpid() ++ "/maps") end) end,
+    Before = Mappings(),
+    {0, _} = profile(Config),
+    ?assertEqual(Before, Mappings()).
+
+t_unload_leaves_the_nodes_own_ferrotrace_alone(Config) ->
+    Peer = node(a, with, Config),
+    {0, _} = profile(Config),
+    0 = says("was not brought by --load", cli("unload", [], Config)),
+    ?assert(call(Peer, fun ferrotrace_registry:is_running/0)).
+
+t_the_copy_of_another_build_is_replaced(Config) ->
+    [Controller, Peer] = [node(Name, Kind, Config) || {Name, Kind} <- [{hub, with}, {a, bare}]],
+    Folder = ft:path("traces", Config),
+    call(Controller, fun() ->
+        {ok, Cluster} = ferrotrace_cluster:start([ft_cluster:name(a)], "ft_subject:id", #{load => true}),
+        {ok, _} = ferrotrace_cluster:stop(Cluster, Folder)
+    end),
+    Earlier = call(Peer, fun ferrotrace_loader:build/0),
+    {0, _} = profile(Config),
+    ?assertMatch([_ | _] = Later when Later =/= Earlier, call(Peer, fun ferrotrace_loader:build/0)).
+
+t_the_definitions_of_records_add_no_atoms(Config) ->
+    Path = ft:path("run.ftr", Config),
+    Names = [["unheard_of_", integer_to_list(N)] || N <- lists:seq(1, 200)],
+    Source = ["-record(wide, {", lists:join(",", Names), "}). f(Record) -> element(2, Record)."],
+    ft:compile(filename:dirname(Path), ft_wide, Source, [debug_info]),
+    ft_peer:run(fun() ->
+        true = code:add_patha(filename:dirname(Path)),
+        Work = fun() -> ft_wide:f(erlang:make_tuple(201, 7, [{1, wide}])) end,
+        {ok, _, _} = ferrotrace:run(Work, "ft_wide:f", #{file => Path}),
+        ?assertError(badarg, binary_to_existing_atom(iolist_to_binary(hd(Names))))
+    end),
+    leaks_SUITE:assert_has(["#wide{unheard_of_1 = 7"], leaks_SUITE:printed(Path)).
