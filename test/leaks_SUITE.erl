@@ -92,7 +92,8 @@ t_report_and_export_redact_an_older_file(Config) ->
         [{["export", "--to", Format], "out." ++ Format} || Format <- ["ftr", "dbg", "perfetto", "mermaid"]]]].
 
 t_the_bytes_of_a_followed_request_lose_their_secrets(Config) ->
-    Source = "serve(Buffer) -> self() ! {state, Buffer}, receive {state, _} -> ok end.",
+    Source = "-on_load(load/0). load() -> ft_service:load_telemetry(), ok. "
+        "serve(Buffer) -> self() ! {state, Buffer}, receive {state, _} -> ok end.",
     Requests = [
         <<"POST /in HTTP/1.1\r\nCookie: _shop_key=", ?SECRET, "\r\n\r\nuser%5Bpassword%5D=", ?SECRET, "&plan=gold">>,
         <<"{\"plan\":\"silver\",\"password\":\"", ?SECRET, "\"}">>,
@@ -100,12 +101,11 @@ t_the_bytes_of_a_followed_request_lose_their_secrets(Config) ->
     ],
     Response = ["HTTP/1.1 200 OK\r\n", [<<"set-cookie">>, <<": ">>, <<"_shop_key=", ?SECRET>>, "\r\n"], "\r\nwelcome"],
     Work = fun() ->
-        ft_service:load_telemetry(),
         Send = fun() -> telemetry:execute([thousand_island, connection, send], #{data => Response}, #{}) end,
         ft_service:request(1, [Send | [fun() -> ft_shop:serve(Request) end || Request <- Requests]])
     end,
     Options = #{follow => "ft_service:request/2", events => [telemetry]},
-    Text = traced("-on_load(load/0). load() -> ft_service:load_telemetry(), ok. " ++ Source, [], Options, Work, Config),
+    Text = traced(Source, [], Options, Work, Config),
     assert_has(["plan=gold", "silver", "plan=bronze", "set-cookie", "welcome"], Text).
 
 t_a_bare_argument_is_known_by_its_name_or_its_value(Config) ->

@@ -45,11 +45,11 @@ t_further_commands_add_no_atoms_and_purge_nothing(Config) ->
     Peer = node(a, bare, Config),
     Figures = fun() ->
         {0, _} = profile(Config),
-        ft_cluster:await_idle(Peer),
         call(Peer, fun() -> {atoms(), erlang:module_loaded(ferrotrace_tracer), ferrotrace_sampler:purges()} end)
     end,
     [_, _, {Atoms, true, Purges}, {LaterAtoms, true, LaterPurges}] = [Figures() || _ <- [1, 2, 3, 4]],
-    ?assertEqual({Atoms, Purges}, {LaterAtoms, LaterPurges}).
+    ?assertEqual({Atoms, Purges}, {LaterAtoms, LaterPurges}),
+    ft_cluster:await_idle(Peer).
 
 t_unload_takes_away_a_copy_that_is_not_in_use(Config) ->
     Peer = node(a, bare, Config),
