@@ -20,6 +20,20 @@ parts() ->
         Skipped <- lists:seq(0, 9), Left <- lists:seq(0, 9), Bits <- [0, 8 * Size - Skipped - Left],
         <<_:Skipped, Part:Bits/bits, _/bits>> <- [Whole]].
 
+%% Growing moves a binary that is being appended to, and so does a collection that takes its spare room away.
+t_a_binary_that_has_moved_is_read_where_it_is(_) ->
+    ft_peer:run(fun() ->
+        Grow = fun(N, [Last | _] = Earlier) -> [<<Last/binary, N:32>> | Earlier] end,
+        Work = fun() ->
+            Stages = lists:foldl(Grow, [<<>>], lists:seq(1, 700)),
+            Built = [<< <<Byte>> || Byte <- lists:seq(1, Size) >> || Size <- lists:seq(1, 200)],
+            [begin erlang:garbage_collect(), rand:bytes(300) end || _ <- [1, 2, 3]],
+            lists:map(fun ft_subject:id/1, Stages ++ Built)
+        end,
+        {ok, Binaries, Events} = ferrotrace:capture(Work, "ft_subject:id"),
+        ?assert(Binaries =:= [Binary || {trace_ts, _, call, {_, _, [Binary]}, _} <- Events])
+    end).
+
 t_both_ways_record_the_same(_) ->
     ft_peer:run(fun() ->
         rand:seed(exsss, 7),

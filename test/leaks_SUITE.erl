@@ -27,7 +27,8 @@ traced(Source, Spec, Options, Work, Config) ->
     ft_peer:run(fun() ->
         true = code:add_patha(filename:dirname(Path)),
         {module, _} = code:ensure_loaded(ft_shop),
-        ok = application:load({application, shop, [{env, [{endpoint, [{secret_key_base, <<"c0nfigured-", ?SECRET>>}]}]}]}),
+        Endpoint = [{secret_key_base, <<"c0nfigured-", ?SECRET>>}],
+        ok = application:load({application, shop, [{env, [{endpoint, Endpoint}]}]}),
         {ok, Trace} = ferrotrace:start(Spec, Options#{file => Path, budget => infinity}),
         ft:await(spawn(Work)),
         {ok, _} = ferrotrace:stop(Trace)
@@ -48,10 +49,11 @@ t_every_way_to_trace_from_a_shell_redacts(Config) ->
     ft:await(spawn(Work)),
     {ok, _} = ferrotrace:snapshot(Trace, Snapshot),
     {ok, _} = ferrotrace:stop(Trace),
+    Subscribed = io_lib:format("~p", [ft:flush()]),
     [begin
         assert_has(["ann", "redacted"], Text),
         ?assertNot(has_secret(Text))
-    end || Text <- [Calls, Stats, io_lib:format("~p", [ft:flush()]) | lists:map(fun printed/1, [File, Ring, Snapshot])]],
+    end || Text <- [Calls, Stats, Subscribed | lists:map(fun printed/1, [File, Ring, Snapshot])]],
     ?assertEqual([], lists:filter(fun secrets_SUITE:file_has_secret/1, [File, Ring, Snapshot])).
 
 t_the_commands_record_and_stats_redact(Config) ->
@@ -116,7 +118,8 @@ t_a_bare_argument_is_known_by_its_name_or_its_value(Config) ->
         ft_shop:plug([{<<"authorization">>, <<"Bearer seen-before-", ?SECRET>>}]),
         ft_shop:verify(<<"seen-before-", ?SECRET>>, <<"api">>)
     end,
-    assert_has(["log_in(<<\"ann\">>", "salted", "authorization", "\"api\""], traced(Source, "ft_shop", #{}, Work, Config)).
+    Text = traced(Source, "ft_shop", #{}, Work, Config),
+    assert_has(["log_in(<<\"ann\">>", "salted", "authorization", "\"api\""], Text).
 
 t_a_records_field_a_url_and_a_label_are_redacted(Config) ->
     Source = "-record(user, {name, password}). greet(#user{}) -> ok. connect(_) -> ok.",
@@ -126,8 +129,7 @@ t_a_records_field_a_url_and_a_label_are_redacted(Config) ->
         ft_shop:connect(<<"postgres://shop:url-", ?SECRET, "@db/shop">>),
         %% It has to be asked for its label while it lives.
         [Trace] = ferrotrace:list(),
-        ft:until(fun() -> lists:any(fun(#{top := Top}) -> [P || #{pid := P, label := _} <- Top, P =:= self()] =/= [] end,
-            ft_record:records(processes, Trace)) end)
+        processes_SUITE:await_entry(Trace, self())
     end,
     Text = traced(Source, "ft_shop", #{sample_processes => 20, ring => 1 bsl 20}, Work, Config),
     assert_has(["#user{name = ann,password = <redacted>}", "postgres://shop:<redacted>@db/shop", "lobby"], Text).

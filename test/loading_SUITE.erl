@@ -38,7 +38,8 @@ t_the_room_that_loading_asks_for_is_enough(Config) ->
     Peer = node(a, bare, Config),
     call(Peer, fun() -> leave_atoms(8300) end),
     0 = says("schedulers", profile(Config)),
-    {0, _} = cli("record", ["lists:seq(A, _) when A > 1", "--events", "send", "--print", "--max-time", "300ms"], Config),
+    Record = ["lists:seq(A, _) when A > 1", "--events", "send", "--print", "--max-time", "300ms"],
+    {0, _} = cli("record", Record, Config),
     ?assert(call(Peer, fun() -> erlang:system_info(atom_limit) - atoms() end) > 2000).
 
 t_further_commands_add_no_atoms_and_purge_nothing(Config) ->

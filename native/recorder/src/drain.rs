@@ -25,6 +25,8 @@ use crate::sync::locked;
 
 /// How long an idle thread's events can wait in its lane.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// The first pass over a batch asks for the code, the second learns by its names, and the third uses that.
+const MAX_PASSES: usize = 3;
 /// The same while no event comes. The first one wakes the drain.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 /// Sweeps make small blocks, so those that are asked for come no faster than this.
@@ -385,23 +387,19 @@ impl<H: Host> Drain<H> {
         if batch.is_empty() {
             return;
         }
-        let mut revisions = Vec::new();
-        if let Some(redaction) = &mut self.redaction {
-            redaction.take_hints();
-            for block in &mut batch {
-                revisions.push(redaction.scrubber.revision());
-                redaction.scrubber.scrub_once(&mut block.payload);
+        self.redaction.iter_mut().for_each(Redaction::take_hints);
+        // What a pass learns, or the code that it asks for, can tell more of the events before.
+        let mut revisions = vec![None; batch.len()];
+        for _ in 0..MAX_PASSES {
+            let Some(Redaction { scrubber, .. }) = &mut self.redaction else { break };
+            for (block, revision) in batch.iter_mut().zip(&mut revisions) {
+                if revision.replace(scrubber.revision()) != Some(scrubber.revision()) {
+                    scrubber.scrub_once(&mut block.payload);
+                }
             }
+            self.read_code(false);
         }
-        self.read_code(false);
-        for (index, mut block) in batch.into_iter().enumerate() {
-            if let Some(Redaction { scrubber, .. }) = &mut self.redaction
-                && revisions[index] != scrubber.revision()
-            {
-                scrubber.scrub_once(&mut block.payload);
-            }
-            self.compress_and_deliver(block);
-        }
+        batch.into_iter().for_each(|block| self.compress_and_deliver(block));
         self.cpu.charge();
     }
 

@@ -13,13 +13,18 @@ use super::heap::{Learnt, NEVER, word};
 use super::layout::{KIND_BITS, address};
 use super::{Boxed, Env, Term};
 
-/// From OTP 27 on: a base address with two bits of flags, and the start and the end in bits.
+/// From OTP 27 on: a base address with two bits of flags, the start and the end in bits, and a handle.
 pub(super) static SLICE: Learnt = Learnt::new("slice");
+/// A handle's first word is the address of a block, whose bytes begin this far into it.
+static BLOCK_HEAD: AtomicU64 = AtomicU64::new(0);
+const MAX_BLOCK_HEAD: u64 = 64;
 /// Before that: a size, an offset, the bits beyond each of those, and the original binary.
 pub(super) static PART: Learnt = Learnt::new("part");
 /// Such an original, unless it lies on the heap: its size, two other words, and the address of its bytes.
 static ORIGINAL: AtomicU64 = AtomicU64::new(NEVER);
 const FLAGS: u64 = 0x3;
+/// The binary is or was being appended to. Its block can have moved, which leaves the base address stale.
+const VOLATILE: u64 = 0x2;
 /// The samples are parts of one binary, from this byte on, with so many whole bytes.
 const SAMPLE_OFFSET: usize = 7;
 const SAMPLE_BYTES: usize = 300;
@@ -79,12 +84,25 @@ impl Place {
 }
 
 /// # Safety
-/// The term is boxed, and has three words after its header.
+/// The term is a slice.
+#[inline(always)]
+unsafe fn block_address(term: Term) -> u64 {
+    // SAFETY: the caller's promise, and a handle has a word after its header.
+    unsafe { word(word(term, 4), 1) }.bits()
+}
+
+/// # Safety
+/// The term is boxed, and has three words after its header. If it is flagged as volatile, it is a slice.
 #[inline(always)]
 unsafe fn slice_place(term: Term) -> Place {
     // SAFETY: the caller's promise.
     let [base, start, end] = [1, 2, 3].map(|index| unsafe { word(term, index) }.bits());
-    let first_byte = (base & !FLAGS).wrapping_add(start / 8) as usize;
+    let base = match base & VOLATILE {
+        0 => base & !FLAGS,
+        // SAFETY: the caller's promise.
+        _ => unsafe { block_address(term) }.wrapping_add(BLOCK_HEAD.load(Relaxed)),
+    };
+    let first_byte = base.wrapping_add(start / 8) as usize;
     Place { first_byte, skipped: (start % 8) as u32, count: end.wrapping_sub(start) as usize }
 }
 
@@ -137,7 +155,7 @@ impl<'a> Env<'a> {
 }
 
 /// The samples are a big binary, and three parts of it: a binary, one that begins three bits later, and a
-/// bitstring that ends five bits later. It only compares addresses and sizes, and follows no pointer.
+/// bitstring that ends five bits later. It only compares addresses and sizes, and reads none of their bytes.
 pub(super) fn learn<'a>(env: Env<'a>, samples: &[Term<'a>]) {
     let &[whole, part, shifted, longer] = samples else { return };
     let Boxed::Binary(bytes) = env.boxed(whole) else { return };
@@ -155,8 +173,19 @@ pub(super) fn learn<'a>(env: Env<'a>, samples: &[Term<'a>]) {
 
     SLICE.learn(env.header(part), |model| {
         let mut all = parts.into_iter().chain([(whole, of_whole)]);
-        // SAFETY: the header says that there are three such words.
-        all.all(|(term, place)| is_like(term, model) && unsafe { slice_place(term) } == place)
+        // SAFETY: the header says that there are four such words, and none of the terms is volatile. The
+        // handle is followed only once the rest has agreed, and its own header has a word after it.
+        unsafe {
+            let is_plain = |term| is_like(term, model) && word(term, 1).bits() & VOLATILE == 0;
+            model >> KIND_BITS >= 4
+                && all.all(|(term, place)| is_plain(term) && slice_place(term) == place)
+                && env.header(word(whole, 4)).is_some_and(|handle| handle >> KIND_BITS >= 1)
+                && {
+                    let head = (first_byte as u64).wrapping_sub(block_address(whole));
+                    BLOCK_HEAD.store(head, Relaxed);
+                    head <= MAX_BLOCK_HEAD
+                }
+        }
     });
     PART.learn(env.header(part), |model| {
         let original = env.header(whole).filter(|&own| own != model && own >> KIND_BITS >= 4);
