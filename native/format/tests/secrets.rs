@@ -190,6 +190,7 @@ fn text_that_only_mentions_a_secret_stays() {
 fn a_secret_with_no_key_is_known_by_its_form() {
     for (text, left) in [
         ("sent Bearer eyJhbGciOiJIUzI1NiJ9.e30 to it", "sent Bearer <redacted> to it"),
+        ("ann $2b$12$R9h/cIPz0gi.URNNX3kh2O 7", "ann $2b$<redacted> 7"),
         ("amqp://guest:p@ss@mq:5672", "amqp://guest:<redacted>@mq:5672"),
         (
             "-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA",

@@ -43,7 +43,7 @@ pub enum Form {
 pub fn find(text: &[u8], names: &SecretNames, found: &mut Vec<Found>) {
     const IS_SEPARATOR: [bool; 256] = {
         let mut table = [false; 256];
-        let (separators, mut index) = (b"=:,> %", 0);
+        let (separators, mut index) = (b"=:,> %$", 0);
         while index < separators.len() {
             table[separators[index] as usize] = true;
             index += 1;
@@ -77,6 +77,7 @@ fn at_separator(text: &[u8], at: usize, names: &SecretNames) -> Option<Found> {
     match text[at..] {
         [b' ', ..] if names.has_common() => after_word(text, at),
         [b':', b'/', b'/', ..] if names.has_common() => url_password(text, at),
+        [b'$', ..] if names.has_common() => password_hash(text, at),
         [b'%', b'3', b'D' | b'd', ..] => encoded_parameter(text, at, names),
         [b',', ..] => pair(text, at, names),
         [b'>', ..] => xml_element(text, at, names),
@@ -321,6 +322,20 @@ fn url_password(text: &[u8], colon: usize) -> Option<Found> {
     let user_end = until(&text[..end], start, |byte| byte == b':');
     let password_end = user_end + text[user_end..end].iter().rposition(|&byte| byte == b'@')?;
     Some(Found { key: colon..start, value: user_end + 1..password_end, form: Form::Quoted })
+}
+
+/// `$2b$12$…` and the like, as a database's row has it.
+fn password_hash(text: &[u8], dollar: usize) -> Option<Found> {
+    const SCHEMES: [&[u8]; 6] = [b"$2a$", b"$2b$", b"$2y$", b"$argon2", b"$pbkdf2", b"$scrypt"];
+    SCHEMES.iter().find(|scheme| text[dollar..].starts_with(scheme))?;
+    let start = until(text, dollar + 1, |byte| !is_letter(byte)) + 1;
+    let is_end = |byte: u8| !byte.is_ascii_alphanumeric() && !b"$./+=,".contains(&byte);
+    let value = start..until(text, start, is_end);
+    (text.get(start - 1) == Some(&b'$')).then_some(Found {
+        key: dollar..start,
+        value,
+        form: Form::Quoted,
+    })
 }
 
 /// What `Bearer` announces, and the private key of a PEM file.
