@@ -241,10 +241,12 @@ t_a_library_that_resets_the_signals_does_not_kill_the_vm(_) ->
 
 t_a_seccomp_filter_does_not_kill_the_vm(_) ->
     [ft_peer:run(["-kernel", "logger_level", "error"], fun() ->
+        "" = os:cmd("prlimit --core=" ++ Core ++ " --pid " ++ os:getpid()),
         ok = ft_work:forbid(Call),
         Pid = looping(fun ft_sick:worker/0),
         ?assertMatch(#{estimate := Why}, await(sampling(#{}), fun(Sample) -> map_get(pid, Sample) =:= Pid end))
-    end) || {Call, Why} <- [{process_vm_readv, memory_unreadable}, {timer_create, no_timers}]].
+    end) || {Call, Why} <- [{process_vm_readv, memory_unreadable}, {timer_create, no_timers}],
+        Core <- ["0:", "0:0"]].
 
 t_the_estimate_leaves_the_figure_of_metrics_reporters_alone(_) ->
     ft_peer:run(["-kernel", "logger_level", "error"], fun() ->

@@ -75,10 +75,15 @@ t_another_tracer_keeps_its_sends(_) ->
         ?assertEqual(Others, lists:sort([Pid || {trace, Pid, send, {sent, _}, _} <- ft:flush()]))
     end).
 
-t_tokens_end_with_the_trace(_) ->
+%% OTP has no safe way to clear them.
+t_tokens_that_outlive_their_trace_count_in_no_later_request(_) ->
     following(fun(Trace) ->
         request(1, [{call, pricer}]),
-        ?assert(lists:keymember(whereis(pricer), 1, tokens())),
         {ok, _} = ferrotrace:stop(Trace),
-        ft:until(fun() -> tokens() =:= [] end)
+        Stale = element(2, {_, _} = lists:keyfind(whereis(pricer), 1, tokens())),
+        {ok, Later} = ferrotrace:start([], #{follow => "ft_service:request/2"}),
+        ft:await(spawn(fun() -> seq_trace:set_token(Stale), gen_server:call(pricer, {price, stale}) end)),
+        request(2, [{call, pricer}]),
+        {ok, _} = ferrotrace:stop(Later),
+        ?assertEqual([[{call, {price, 2}}, {reply, {priced, 2}}]], lists:map(fun follow_SUITE:hops/1, requests(Later)))
     end).

@@ -335,6 +335,7 @@ load() ->
 boxed_samples(Any) ->
     Monitor = monitor(process, self(), [{alias, demonitor}]),
     true = demonitor(Monitor),
+    Big = binary:copy(<<"sample">>, 100),
     Closure = fun(Held) -> fun() -> Held end end,
     {
         [#{a => self(), b => Any, {c} => 1}, #{}, #{1 => 2} | [maps:from_keys(lists:seq(1, N), Any) || N <- [32, 33]]],
@@ -342,15 +343,16 @@ boxed_samples(Any) ->
         [binary:copy(<<"sample">>, N) || N <- [2, 0, 1, 10, 100]] ++ [<<(length(Any)):13>>],
         [make_ref(), Monitor, atomics:new(1, []), make_ref()],
         [Closure(Any), Closure(self()), fun() -> {Any} end, fun lists:seq/2],
-        parts(binary:copy(<<"sample">>, 100))
+        [Big | parts(Big)]
     }.
 
-%% native/nif/src/term/off_heap.rs says which. With no `split_binary/2` for bits, these have to be matched.
+%% native/nif/src/term/off_heap.rs says which. With no `split_binary/2` for bits, these have to be matched,
+%% after which the compiler may have the whole only as a part of itself.
 -spec parts(binary()) -> [bitstring()].
 parts(Whole) ->
     <<_:59, Shifted:2400/bits, _/bits>> = Whole,
     <<_:56, Longer:2405/bits, _/bits>> = Whole,
-    [Whole, binary_part(Whole, 7, 300), Shifted, Longer].
+    [binary_part(Whole, 7, 300), Shifted, Longer].
 
 -spec keep_resource_type() -> true.
 keep_resource_type() -> erlang:nif_error(not_loaded).

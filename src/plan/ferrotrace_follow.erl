@@ -7,7 +7,7 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([entry_watchers/1, telemetry_watchers/1, telemetry_keys/1]).
--export([chance/0, take_actions/0, pass_actions/0, send_filter/0, label/0, is_our_token/1]).
+-export([chance/0, take_actions/0, pass_actions/0, send_filter/0, label/0]).
 
 %% The bits of `send` and `'receive'` in a token.
 -define(TOKEN_FLAGS, 3).
@@ -46,11 +46,6 @@ telemetry_keys(#{redact := Redact} = Options) ->
         end
     end,
     lists:map(Keyed, [lists:flatten([Key]) || Key <- maps:get(telemetry_keys, Options, [])] ++ ?TELLING_KEYS).
-
-%% Takes what `process_info/2` gives as `sequential_trace_token`. `has_our_token/0` is the same test.
--spec is_our_token(tuple()) -> boolean().
-is_our_token(Token) ->
-    element(1, Token) =:= ?TOKEN_FLAGS andalso is_pid(element(2, Token)).
 
 %%% Pieces of match specs
 

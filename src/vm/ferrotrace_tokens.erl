@@ -1,5 +1,8 @@
 %% The two things that following requests needs, and of which a node has only one: the `seq_trace` system
 %% tracer, and the trace control word, which here is the number of requests that may still begin.
+%%
+%% Tokens themselves are left where they are. `seq_trace:reset_trace/0` would clear the program's too, races
+%% with dirty NIFs, and on OTP 25 and 26 aborts the VM if a process is just being asked for its mailbox's length.
 -module(ferrotrace_tokens).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -13,8 +16,6 @@
 %% The end of a trace waits this long for the tracer to go, which may then take as long as it needs.
 -define(PATIENCE_MS, 1000).
 -define(RETRY_MS, 50).
-%% Clearing the tokens stops the node while the VM goes through every mailbox.
--define(MOST_MESSAGES, 100000).
 
 %% What another tool has of the two.
 -spec taken() -> [{seq_trace, Tracer :: term()} | {trace_control_word, pos_integer()}].
@@ -85,18 +86,5 @@ leave(Id) ->
     listen(Id, false),
     case is_listening(Id) of
         true -> receive after ?RETRY_MS -> leave(Id) end;
-        false -> clear_tokens()
+        false -> ok
     end.
-
-%% The one way to clear tokens clears all of them, and so is of use only where all are ours. A process keeps
-%% the token of the last message that it took, so a program that has its own shows some at any time.
--spec clear_tokens() -> ok.
-clear_tokens() ->
-    Pids = case ferrotrace_crowd:is_crowded() of true -> []; false -> processes() end,
-    Answers = [process_info(Pid, [sequential_trace_token, message_queue_len]) || Pid <- Pids],
-    Tokens = [Token || [{_, Token}, _] <- Answers, is_tuple(Token)],
-    _ =
-        Tokens =/= [] andalso lists:all(fun ferrotrace_follow:is_our_token/1, Tokens) andalso
-            lists:sum([Length || [_, {_, Length}] <- Answers]) =< ?MOST_MESSAGES andalso
-            seq_trace:get_system_tracer() =:= false andalso is_quiet() andalso seq_trace:reset_trace(),
-    ok.
