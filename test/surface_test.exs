@@ -77,7 +77,7 @@ defmodule SurfaceTest do
              overwrite: false,
              detail: :full,
              max_term_bytes: 4096,
-             redact: [],
+             redact: :common,
              buffer: 33_554_432,
              procs: :all,
              children: false,
@@ -140,9 +140,11 @@ defmodule SurfaceTest do
             reading ++
               ~w(tree follow width only event match exclude slower-than around-trigger last fields no-strings),
           top: reading ++ ~w(by callers sort limit samples),
-          flame: reading ++ ~w(output running samples by-process),
+          flame: reading ++ ~w(output running samples by-process redact redact-common no-redact),
           processes: reading ++ ~w(sort limit),
-          profile: nodes ++ ~w(max-time output overwrite load sample-cpu limit syntax),
+          profile:
+            nodes ++
+              ~w(max-time output overwrite load sample-cpu limit syntax redact redact-common no-redact),
           memory: reading ++ ~w(output interval limit),
           export:
             reading ++
@@ -158,6 +160,7 @@ defmodule SurfaceTest do
           report: ~w(json strict since until syntax output redact redact-common no-redact),
           diff: ~w(json per output limit syntax),
           status: nodes,
+          unload: nodes,
           snapshot: nodes ++ ~w(output overwrite),
           record:
             recording ++ ~w(output print tree slower-than exceptions width fields no-strings),

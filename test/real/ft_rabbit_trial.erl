@@ -76,6 +76,7 @@ killed_queue() ->
     check("its report names the crash", "^1. <[^\n]* exited with killed", cli(["report", Snapshot, "-o", "page.html"])).
 
 assert_clean() ->
+    on_broker(["unload"]),
     IsOurs = fun(Name) -> string:find(Name, "ferrotrace") =/= nomatch end,
     Pid = ft_rabbit:call(os, getpid, []),
     Threads = [element(2, file:read_file(Path)) || Path <- filelib:wildcard("/proc/" ++ Pid ++ "/task/*/comm")],

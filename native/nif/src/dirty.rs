@@ -3,7 +3,7 @@
 //! The VM frees its `seq_trace` tracer without waiting for dirty schedulers. If one of them is between
 //! reading that tracer and using it, the VM crashes. So the tracer is taken away only while they are quiet.
 //!
-//! `seq_trace:reset_trace/0` does not wait for them either. Where the tracer wants an event, the VM goes on to
+//! A program's `seq_trace:reset_trace/0` does not wait for them either. Where the tracer wants an event, the VM goes on to
 //! write to a token that may have been cleared meanwhile. So no such event is wanted on a dirty scheduler.
 
 use std::cell::Cell;

@@ -29,7 +29,7 @@ pub struct Flags {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, for as long as this runs
+    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
     #[arg(long)]
     load: bool,
     #[command(flatten)]
