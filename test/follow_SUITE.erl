@@ -234,7 +234,7 @@ t_a_killed_trace_leaves_nothing_behind(_) ->
 %% Unloading the library at that moment does the same. Here a module that the start needs is emptied.
 t_a_crash_halfway_through_the_start_leaves_nothing_behind(_) ->
     ft_peer:run(["-kernel", "logger_level", "none"], fun() ->
-        {ok, Module, Empty} = compile:forms([{attribute, 1, module, ferrotrace_intake}]),
+        {ok, Module, Empty} = compile:forms([{attribute, 1, module, ferrotrace_quota}]),
         {module, _} = code:load_binary(Module, "", Empty),
         {ok, Trace} = ferrotrace:start([], #{follow => "ft_service:request/2"}),
         ?assertMatch(#{reason := crashed}, ft_record:ended(Trace)),

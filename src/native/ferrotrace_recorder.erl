@@ -8,7 +8,7 @@
 ?MODULEDOC(false).
 
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
--export([hold/2, suspend/2, limit_terms/2, signal/1, patrol/1, guard_frames/1, forget_frames/1]).
+-export([hold/2, suspend/2, limit_terms/2, signal/1, check_slow_calls/1, guard_frames/1, forget_frames/1]).
 -export([add_cookie/2, add_secret_key/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
 -export([note/4, sample/4, hit/4, review_requests/1]).
 -export([set_clock/2, set_node/1, this_node/0, take_undescribed/2, describe/3, take_new_modules/1, define/3]).
@@ -119,9 +119,9 @@ signal(Recorder) ->
     native(recorder_signal, Recorder, [], ok).
 
 %% Hits the triggers on slow calls that are still running.
--spec patrol(t()) -> ok.
-patrol(Recorder) ->
-    native(recorder_patrol, Recorder, [], ok).
+-spec check_slow_calls(t()) -> ok.
+check_slow_calls(Recorder) ->
+    native(recorder_check_slow_calls, Recorder, [], ok).
 
 %% Writes a rare record, of which a ring keeps a second copy. It is kept even if the buffer is full.
 -spec note(t(), note_kind(), About :: pid() | undefined, map()) -> ok.

@@ -18,8 +18,8 @@
     recorder_open/1, recorder_end/2, recorder_release/1, recorder_suspend/2, recorder_hold/2,
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_reading/1, recorder_clock/2,
     recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
-    recorder_signal/1, recorder_patrol/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, spare/1,
+    recorder_signal/1, recorder_check_slow_calls/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
+    recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, protect_tracer/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
     reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
     recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
@@ -241,8 +241,8 @@ cpu_handler_time() -> erlang:nif_error(not_loaded()).
 recorder_signal(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec recorder_patrol(handle()) -> ok.
-recorder_patrol(_Handle) -> erlang:nif_error(not_loaded()).
+-spec recorder_check_slow_calls(handle()) -> ok.
+recorder_check_slow_calls(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec hide(pid()) -> ok.
@@ -256,10 +256,10 @@ hidden() -> erlang:nif_error(not_loaded()).
 -spec is_hidden(pid()) -> boolean().
 is_hidden(_Pid) -> erlang:nif_error(not_loaded()).
 
-%% With no library there is no tracer to spare.
+%% With no library there is no tracer to protect.
 ?DOC(false).
--spec spare(pid() | none) -> ok.
-spare(_Pid) -> ok.
+-spec protect_tracer(pid() | none) -> ok.
+protect_tracer(_Pid) -> ok.
 
 ?DOC(false).
 -spec reader_open(tuple(), term(), non_neg_integer()) -> {ok, handle()} | {error, term()}.

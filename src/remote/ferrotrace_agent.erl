@@ -66,7 +66,7 @@ answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
     Start = fun(Found) -> ferrotrace_launch:start(start, Spec, Found, Skew) end,
     Trace =
         try
-            ok(ferrotrace_who:with_processes(Options, Start))
+            ok(ferrotrace_lookup:with_processes(Options, Start))
         catch
             %% A keeper that went only with the agent would keep a loaded copy running past the command's end.
             throw:Reason when is_pid(Keeper) -> ferrotrace_keeper:discard(Keeper), throw(Reason)
@@ -86,7 +86,7 @@ answer(trace, #agent{trace = Trace} = Agent) ->
         false -> throw({ended, stopped})
     end;
 answer({update, Changes, Mode}, #agent{trace = Trace} = Agent) ->
-    case ferrotrace_who:with_processes(Changes, fun(Found) -> ferrotrace_launch:update(Trace, Found, Mode) end) of
+    case ferrotrace_lookup:with_processes(Changes, fun(Found) -> ferrotrace_launch:update(Trace, Found, Mode) end) of
         ok -> {ok, Agent};
         {error, Reason} -> throw(Reason)
     end;

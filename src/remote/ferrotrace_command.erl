@@ -2,7 +2,7 @@
 %%
 %% native/cli/src/remote has the other half. The request comes on standard input, so that the
 %% cookie is in no process list; any further packet means stop, and its end means halt.
-%% `ferrotrace_say` writes the output.
+%% `ferrotrace_reply` writes the output.
 -module(ferrotrace_command).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -27,7 +27,7 @@ main(Folder, Compile) ->
     Domain = if IsLong -> longnames; true -> shortnames end,
     {ok, _} = net_kernel:start(Name, #{name_domain => Domain, dist_listen => false, hidden => true}),
     true = erlang:set_cookie(binary_to_atom(Cookie, latin1)),
-    maps:foreach(fun ferrotrace_say:report/2, run(Command, Request, Compile)),
+    maps:foreach(fun ferrotrace_reply:report/2, run(Command, Request, Compile)),
     halt().
 
 %% Each name of a controller stays in the node's table of atoms, so they are used again. On Linux a socket with
@@ -69,16 +69,16 @@ run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _)
 run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request, Compile) ->
     Main = self(),
     Subscribers = maps:from_list([
-        {Node, spawn(fun() -> ferrotrace_say:subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
+        {Node, spawn(fun() -> ferrotrace_reply:subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
     ]),
     Destinations = fun
-        (Node) when map_get(print, Options) -> #{print => spawn(fun() -> ferrotrace_say:device(Node) end)};
+        (Node) when map_get(print, Options) -> #{print => spawn(fun() -> ferrotrace_reply:device(Node) end)};
         (Node) when is_map_key(subscriber, Options) -> #{subscriber => map_get(Node, Subscribers)};
         (_) -> #{}
     end,
     Announce = fun(Node, {Agent, #{functions := Functions} = Summary}) ->
-        _ = is_map_key(print, Options) orelse ferrotrace_say:warnings(Node, Summary),
-        ferrotrace_say:say(started, Node, [Functions]),
+        _ = is_map_key(print, Options) orelse ferrotrace_reply:warnings(Node, Summary),
+        ferrotrace_reply:write(started, Node, [Functions]),
         spawn(fun() -> watch(Node, Agent, Main) end)
     end,
     with_started(Request, Destinations, Compile, fun(Started) ->
@@ -87,7 +87,7 @@ run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request,
         Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
             ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
         end),
-        lists:foreach(fun ferrotrace_say:stop_subscriber/1, maps:values(Subscribers)),
+        lists:foreach(fun ferrotrace_reply:stop_subscriber/1, maps:values(Subscribers)),
         Results
     end);
 run(start, #{nodes := Nodes, timeout := Timeout} = Request, Compile) ->
@@ -132,7 +132,7 @@ with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec} = Request, Dest
             ShowProgress = fun
                 %% A trace that prints shows it by itself.
                 (_, _) when map_get(print, Options) -> ok;
-                (Node, Progress) -> ferrotrace_say:say(progress, Node, [ferrotrace_progress:text(Progress)])
+                (Node, Progress) -> ferrotrace_reply:write(progress, Node, [ferrotrace_progress:text(Progress)])
             end,
             case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
                 {ok, Started} -> Then(Started);

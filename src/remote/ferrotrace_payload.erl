@@ -9,7 +9,7 @@
 
 %% Only a controller needs these.
 -define(LEFT_OUT, [
-    ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote, ferrotrace_say
+    ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote, ferrotrace_reply
 ]).
 
 %% With the modules of OTP that it may load, a first start adds under half as many atoms, and then needs under

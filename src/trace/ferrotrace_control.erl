@@ -21,12 +21,12 @@
 -record(control, {
     plan :: ferrotrace_plan:t(),
     target :: ferrotrace_target:t(),
-    restraint :: ferrotrace_restraint:t(),
+    throttle :: ferrotrace_throttle:t(),
     settings :: ferrotrace_settings:t(),
-    intake :: ferrotrace_intake:t(),
+    quota :: ferrotrace_quota:t(),
     is_in_line = false :: boolean(),
     %% The recorder is held during the start, so it does no harm then if a wildcard sets too much.
-    leeway :: ferrotrace_patterns:leeway(),
+    tolerance :: ferrotrace_patterns:tolerance(),
     recorder :: ferrotrace_recorder:t(),
     account :: ferrotrace_account:t(),
     report = #{} :: #{atom() => term()},
@@ -40,17 +40,17 @@
 -opaque t() :: #control{}.
 
 -spec new(
-    ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_patterns:leeway(),
+    ferrotrace_plan:t(), ferrotrace_target:t(), ferrotrace_vm:t(), ferrotrace_patterns:tolerance(),
     ferrotrace_recording:t()
 ) -> t().
-new(Plan, Prepared, Vm, Leeway, #{recorder := Recorder, account := Account}) ->
+new(Plan, Prepared, Vm, Tolerance, #{recorder := Recorder, account := Account}) ->
     reconcile(#control{
         plan = Plan,
         target = ferrotrace_target:adopt(Prepared, undefined),
-        restraint = ferrotrace_restraint:new(Plan, Recorder, Account),
+        throttle = ferrotrace_throttle:new(Plan, Recorder, Account),
         settings = ferrotrace_settings:new(Vm),
-        intake = ferrotrace_intake:new(Plan, Recorder),
-        leeway = Leeway,
+        quota = ferrotrace_quota:new(Plan, Recorder),
+        tolerance = Tolerance,
         recorder = Recorder,
         account = Account,
         scanned_at = erlang:monotonic_time(millisecond)
@@ -58,33 +58,33 @@ new(Plan, Prepared, Vm, Leeway, #{recorder := Recorder, account := Account}) ->
 
 %% `Note` is the data of the `updated` record.
 -spec update(ferrotrace_plan:t(), ferrotrace_target:t(), Note :: map(), t()) -> t().
-update(Plan, Prepared, Note, #control{target = Current, restraint = Restraint, notes = Notes} = Control) ->
+update(Plan, Prepared, Note, #control{target = Current, throttle = Throttle, notes = Notes} = Control) ->
     reconcile(Control#control{
         plan = Plan,
         target = ferrotrace_target:adopt(Prepared, Current),
-        restraint = ferrotrace_restraint:update(Plan, Restraint),
+        throttle = ferrotrace_throttle:update(Plan, Throttle),
         notes = [{updated, Note} | Notes]
     }).
 
 %% Says what the VM is to have. `work/1` then makes the changes.
 -spec reconcile(t()) -> t().
-reconcile(#control{target = Target, restraint = Restraint, settings = Settings, leeway = Leeway} = Control) ->
-    Wanted = ferrotrace_target:wanted(Target, ferrotrace_restraint:mutes(Restraint)),
-    with_report(Control#control{settings = ferrotrace_settings:want(Wanted, Leeway, Settings), is_in_line = false}).
+reconcile(#control{target = Target, throttle = Throttle, settings = Settings, tolerance = Tolerance} = Control) ->
+    Wanted = ferrotrace_target:wanted(Target, ferrotrace_throttle:mutes(Throttle)),
+    with_report(Control#control{settings = ferrotrace_settings:want(Wanted, Tolerance, Settings), is_in_line = false}).
 
 %% Makes changes in the VM for a short time. With `more`, call it again soon.
 -spec work(t()) -> {more | done, t()}.
 work(#control{is_in_line = true} = Control) ->
     {done, Control};
-work(#control{settings = Settings, recorder = Recorder, notes = Notes, restraint = Restraint} = Control) ->
+work(#control{settings = Settings, recorder = Recorder, notes = Notes, throttle = Throttle} = Control) ->
     case ferrotrace_settings:work(?SLICE_MS, Settings) of
         {more, Next} ->
             {more, Control#control{settings = Next}};
         {done, Next} ->
             Write = fun({Kind, Data}) -> ferrotrace_recorder:note(Recorder, Kind, undefined, Data) end,
             lists:foreach(Write, lists:reverse(Notes)),
-            InLine = Control#control{settings = Next, is_in_line = true, leeway = none, notes = []},
-            {_, Admitting} = admit_requests(InLine#control{restraint = ferrotrace_restraint:settled(Restraint)}),
+            InLine = Control#control{settings = Next, is_in_line = true, tolerance = none, notes = []},
+            {_, Admitting} = admit_requests(InLine#control{throttle = ferrotrace_throttle:settled(Throttle)}),
             {done, with_report(Admitting)}
     end.
 
@@ -106,8 +106,8 @@ report(#control{report = Report}) ->
     Report.
 
 -spec with_report(t()) -> t().
-with_report(#control{target = Target, restraint = Restraint} = Control) ->
-    Report = maps:merge(ferrotrace_target:matched(Target), ferrotrace_restraint:report(Target, Restraint)),
+with_report(#control{target = Target, throttle = Throttle} = Control) ->
+    Report = maps:merge(ferrotrace_target:matched(Target), ferrotrace_throttle:report(Target, Throttle)),
     Control#control{report = Report}.
 
 %% How much is still to be changed.
@@ -117,8 +117,8 @@ pending(#control{settings = Settings}) ->
 
 %% When the next tick is due.
 -spec tick_ms(t()) -> pos_integer().
-tick_ms(#control{restraint = Restraint}) ->
-    ferrotrace_restraint:tick_ms(Restraint).
+tick_ms(#control{throttle = Throttle}) ->
+    ferrotrace_throttle:tick_ms(Throttle).
 
 %% Anything but `ok` is a reason to end.
 -spec tick(t()) -> {ok | budget | cleared | max_events, t()}.
@@ -129,16 +129,16 @@ tick(Control) ->
     end.
 
 -spec admit_requests(t()) -> {ok | enough, t()}.
-admit_requests(#control{intake = Intake, restraint = Restraint} = Control) ->
-    IsMuted = lists:member(seq_trace, ferrotrace_restraint:mutes(Restraint)),
-    {Outcome, Next} = ferrotrace_intake:tick(vm(Control), IsMuted, Intake),
-    {Outcome, Control#control{intake = Next}}.
+admit_requests(#control{quota = Quota, throttle = Throttle} = Control) ->
+    IsMuted = lists:member(seq_trace, ferrotrace_throttle:mutes(Throttle)),
+    {Outcome, Next} = ferrotrace_quota:tick(vm(Control), IsMuted, Quota),
+    {Outcome, Control#control{quota = Next}}.
 
 -spec watch_over(t()) -> {ok | budget | cleared, t()}.
 watch_over(#control{account = Account} = Control) ->
     case ferrotrace_account:timed(Account, fun() -> scan_if_due(follow_names(Control)) end) of
-        {_, {ok, #control{target = Target, restraint = Restraint, is_in_line = IsInLine} = Scanned}} ->
-            restrain(ferrotrace_restraint:tick(Target, vm(Scanned), not IsInLine, Restraint), Scanned);
+        {_, {ok, #control{target = Target, throttle = Throttle, is_in_line = IsInLine} = Scanned}} ->
+            restrain(ferrotrace_throttle:tick(Target, vm(Scanned), not IsInLine, Throttle), Scanned);
         {_, cleared} ->
             {cleared, Control}
     end.
@@ -160,8 +160,8 @@ handle({?MODULE, look_for_successors} = Again, #control{eager_until = Until} = C
         false ->
             Followed#control{eager_until = undefined}
     end;
-handle({ferrotrace_recorder, {frames, MFA}}, #control{restraint = Restraint} = Control) ->
-    {ok, Guarded} = restrain(ferrotrace_restraint:guard(MFA, Restraint), Control),
+handle({ferrotrace_recorder, {frames, MFA}}, #control{throttle = Throttle} = Control) ->
+    {ok, Guarded} = restrain(ferrotrace_throttle:guard(MFA, Throttle), Control),
     Guarded;
 handle(_, Control) ->
     Control.
@@ -186,8 +186,8 @@ pick_up(cleared, _) ->
     cleared;
 pick_up({ok, [], Target}, Control) ->
     {ok, Control#control{target = Target}};
-pick_up({ok, Changed, Target}, #control{settings = Settings, restraint = Restraint, notes = Notes} = Control) ->
-    Traced = ferrotrace_target:patterns(Target, ferrotrace_restraint:mutes(Restraint)),
+pick_up({ok, Changed, Target}, #control{settings = Settings, throttle = Throttle, notes = Notes} = Control) ->
+    Traced = ferrotrace_target:patterns(Target, ferrotrace_throttle:mutes(Throttle)),
     Late = [
         {reloaded, #{module => Module, since => Since}}
      || {Module, Since} <- Changed, is_map_key(Module, Traced), not ferrotrace_settings:is_traced_on_load(Settings)
@@ -197,12 +197,12 @@ pick_up({ok, Changed, Target}, #control{settings = Settings, restraint = Restrai
 
 %% A trace with a ring waits for better times, however much it has to hold back. So do statistics, whose rates
 %% are of the time in which they counted.
--spec restrain({ferrotrace_restraint:change(), ferrotrace_restraint:t()}, t()) -> {ok | budget, t()}.
-restrain({#{has_changed := HasChanged, hot := Hot, is_hopeless := IsHopeless}, Restraint}, Control) ->
+-spec restrain({ferrotrace_throttle:change(), ferrotrace_throttle:t()}, t()) -> {ok | budget, t()}.
+restrain({#{has_changed := HasChanged, hot := Hot, is_hopeless := IsHopeless}, Throttle}, Control) ->
     Restrained =
         case HasChanged of
-            true -> reconcile(Control#control{restraint = Restraint});
-            false -> Control#control{restraint = Restraint}
+            true -> reconcile(Control#control{throttle = Throttle});
+            false -> Control#control{throttle = Throttle}
         end,
     Hurried = Restrained#control{settings = ferrotrace_settings:hurry(Hot, Restrained#control.settings)},
     #{options := #{detail := Detail} = Options} = Control#control.plan,

@@ -1,6 +1,6 @@
 %% Charges the recording of log events to a trace's account, and mutes the class `log` in a storm of them.
 %%
-%% It is apart from `ferrotrace_restraint`, as a trace can record logs and set nothing in the VM. The registry
+%% It is apart from `ferrotrace_throttle`, as a trace can record logs and set nothing in the VM. The registry
 %% takes the filter out of `logger` while no trace wants its events. Triggers on logs are never muted.
 -module(ferrotrace_log_budget).
 -include("../ferrotrace_doc.hrl").

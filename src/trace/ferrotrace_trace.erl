@@ -145,9 +145,9 @@ handle_info(tick, #state{plan = Plan, recording = #{recorder := Recorder} = Reco
         #{reason := running} = Stats -> tick(watch_log(follow_the_node(State#state{stats = Stats})));
         #{} -> end_by_itself(stopped, State)
     end;
-handle_info(patrol, #state{plan = Plan, recording = #{recorder := Recorder, account := Account}} = State) ->
+handle_info(check_slow_calls, #state{plan = Plan, recording = #{recorder := Recorder, account := Account}} = State) ->
     schedule_patrol(Plan),
-    _ = ferrotrace_account:timed(Account, fun() -> ferrotrace_recorder:patrol(Recorder) end),
+    _ = ferrotrace_account:timed(Account, fun() -> ferrotrace_recorder:check_slow_calls(Recorder) end),
     {noreply, State};
 handle_info(progress, #state{request = start} = State) ->
     erlang:send_after(?PROGRESS_MS, self(), progress),
@@ -231,12 +231,12 @@ open_recorder(#state{plan = #{options := Options} = Plan, recording = Unopened, 
     end.
 
 %% Opens the VM, if the plan needs that for the first time.
--spec take_control(ferrotrace_target:t() | none, ferrotrace_patterns:leeway(), state()) -> state().
+-spec take_control(ferrotrace_target:t() | none, ferrotrace_patterns:tolerance(), state()) -> state().
 take_control(Target, _, #state{control = Control} = State) when Target =:= none; Control =/= none ->
     State;
 take_control(Target, _, #state{plan = #{uses_vm := false}, recording = #{report := Report} = Recording} = State) ->
     publish(Recording#{report := maps:merge(Report, ferrotrace_target:matched(Target))}, State);
-take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
+take_control(Target, Tolerance, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
     Vm =
         case ferrotrace_plan:is_following(Plan) of
             true -> ferrotrace_vm:open_following(ferrotrace_recorder:id(Recorder));
@@ -245,7 +245,7 @@ take_control(Target, Leeway, #state{plan = Plan, recording = #{recorder := Recor
     tell({vm, Vm}, State),
     ferrotrace_vm:set_canaries(Vm),
     schedule_patrol(Plan),
-    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Leeway, Recording)}.
+    State#state{control = ferrotrace_control:new(Plan, Target, Vm, Tolerance, Recording)}.
 
 -spec apply_update(ferrotrace_plan:t(), ferrotrace_plan:changes(), ferrotrace_target:t() | none, state()) -> state().
 apply_update(Plan, #{options := Options} = Changes, Target, #state{recording = Recording} = State) ->
@@ -353,7 +353,7 @@ schedule_tick(Interval) ->
 schedule_patrol(#{triggers := Triggers}) ->
     case [max(5, min(?TICK_MS, round(Ms / 4))) || #{on := {slow, _, Ms}} <- Triggers] of
         [] -> ok;
-        Intervals -> erlang:send_after(lists:min(Intervals), self(), patrol)
+        Intervals -> erlang:send_after(lists:min(Intervals), self(), check_slow_calls)
     end.
 
 %% Keeps the node's name and the files' wall clock up to date.

@@ -368,7 +368,7 @@ info(What, Item) -> value(erlang:trace_info(What, Item)).
 %% while we ask, and is removed with `erlang:trace/3`, which waits until the signals are handled.
 -spec ask_process(pid(), atom()) -> term().
 ask_process(Pid, Item) ->
-    ferrotrace_tracer:spare(Pid),
+    ferrotrace_tracer:protect_tracer(Pid),
     Tracer = value(erlang:trace_info(Pid, tracer)),
     Value =
         case has_ended(Tracer) of
@@ -376,7 +376,7 @@ ask_process(Pid, Item) ->
             false when Item =:= tracer -> Tracer;
             false -> value(erlang:trace_info(Pid, Item))
         end,
-    ferrotrace_tracer:spare(none),
+    ferrotrace_tracer:protect_tracer(none),
     Value.
 
 -spec has_ended(term()) -> boolean().

@@ -8,7 +8,7 @@
 
 -export([new/1, want/4, hurry/2, step/1, pending/1, find_lost/3, forget/2]).
 
--export_type([t/0, by_function/0, by_module/0, leeway/0]).
+-export_type([t/0, by_function/0, by_module/0, tolerance/0]).
 
 %% From this many modules on, one wildcard for all of them is considered.
 -define(MANY_MODULES, 40).
@@ -18,7 +18,7 @@
 -type by_function() :: #{{atom(), arity()} => ferrotrace_match_spec:t()}.
 -type by_module() :: #{module() => by_function()}.
 %% What a wildcard may get wrong until the exceptions are put right: nothing, or anything.
--type leeway() :: none | any.
+-type tolerance() :: none | any.
 
 -record(patterns, {
     vm :: ferrotrace_vm:t(),
@@ -27,7 +27,7 @@
     set = #{} :: by_module(),
     wanted_kind = meta :: ferrotrace_vm:kind(),
     wanted = #{} :: by_module(),
-    leeway = none :: leeway(),
+    tolerance = none :: tolerance(),
     %% The modules that may differ, in the order to change them.
     queue = [] :: [module()],
     %% Whether a wildcard for all modules is still to be considered for this queue.
@@ -41,9 +41,9 @@ new(Vm) ->
     #patterns{vm = Vm}.
 
 %% Changes nothing in the VM yet.
--spec want(ferrotrace_vm:kind(), by_module(), leeway(), t()) -> t().
-want(Kind, Wanted, Leeway, Patterns) ->
-    plan_changes(Patterns#patterns{wanted_kind = Kind, wanted = Wanted, leeway = Leeway}).
+-spec want(ferrotrace_vm:kind(), by_module(), tolerance(), t()) -> t().
+want(Kind, Wanted, Tolerance, Patterns) ->
+    plan_changes(Patterns#patterns{wanted_kind = Kind, wanted = Wanted, tolerance = Tolerance}).
 
 %% A function with patterns of both kinds would give each event twice. So all those of the old kind
 %% are cleared before any of the new kind is set.
@@ -80,11 +80,11 @@ step(#patterns{queue = [], kind = Kind, wanted_kind = Kind}) ->
     done;
 step(#patterns{queue = []} = Patterns) ->
     {more, plan_changes(Patterns#patterns{set = #{}})};
-step(#patterns{is_fresh = true, queue = Queue, set = Set, leeway = Leeway} = Patterns) when
+step(#patterns{is_fresh = true, queue = Queue, set = Set, tolerance = Tolerance} = Patterns) when
     length(Queue) > ?MANY_MODULES
 ->
     %% Weighing it up takes a look at every function, which a trace that is muting has no time for.
-    case (Leeway =:= any andalso map_size(Set) =:= 0) orelse map_size(goal(Patterns)) =:= 0 of
+    case (Tolerance =:= any andalso map_size(Set) =:= 0) orelse map_size(goal(Patterns)) =:= 0 of
         true -> {more, (set_everywhere_if_better(Patterns))#patterns{is_fresh = false}};
         false -> {more, Patterns#patterns{is_fresh = false}}
     end;
@@ -125,7 +125,7 @@ uniform(Module, MatchSpec) -> maps:from_keys(ferrotrace_select:functions(Module)
 
 %% Functions that another tool has taken meanwhile are left alone.
 -spec next_change(module(), t()) -> {ferrotrace_vm:pattern(), ferrotrace_vm:setting()} | none.
-next_change(Module, #patterns{vm = Vm, kind = Kind, set = Set, leeway = Leeway} = Patterns) ->
+next_change(Module, #patterns{vm = Vm, kind = Kind, set = Set, tolerance = Tolerance} = Patterns) ->
     {Old, New} = {in(Module, Set), in(Module, goal(Patterns))},
     Foreign = if Old =:= New -> []; true -> ferrotrace_vm:foreign_functions(Vm, Module, Kind) end,
     Functions = ferrotrace_select:functions(Module) -- Foreign,
@@ -136,7 +136,7 @@ next_change(Module, #patterns{vm = Vm, kind = Kind, set = Set, leeway = Leeway} 
         [] ->
             none;
         [{Name, Arity} = Function | _] ->
-            case IsWildcardBetter andalso is_allowed(Commonest, Functions, Old, New, Leeway) of
+            case IsWildcardBetter andalso is_allowed(Commonest, Functions, Old, New, Tolerance) of
                 true -> {{Module, '_', '_'}, Commonest};
                 false -> {{Module, Name, Arity}, setting(Function, New)}
             end
@@ -146,8 +146,8 @@ next_change(Module, #patterns{vm = Vm, kind = Kind, set = Set, leeway = Leeway} 
 setting(Function, Functions) ->
     maps:get(Function, Functions, false).
 
-%% With no leeway, a wildcard has to leave each function as it was or as it is wanted.
--spec is_allowed(ferrotrace_vm:setting(), [{atom(), arity()}], by_function(), by_function(), leeway()) -> boolean().
+%% With no tolerance, a wildcard has to leave each function as it was or as it is wanted.
+-spec is_allowed(ferrotrace_vm:setting(), [{atom(), arity()}], by_function(), by_function(), tolerance()) -> boolean().
 is_allowed(_, _, _, _, any) ->
     true;
 is_allowed(Wildcard, Functions, Old, New, none) ->

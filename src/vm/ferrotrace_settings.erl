@@ -50,12 +50,12 @@ vm(#settings{vm = Vm}) ->
     Vm.
 
 %% A filter on messages is set before the flag that it goes with, and removed after it.
--spec want(ferrotrace_target:wanted(), ferrotrace_patterns:leeway(), t()) -> t().
-want(#{kind := Kind, patterns := Patterns, population := Population, flags := Flags} = Wanted, Leeway, Settings) ->
+-spec want(ferrotrace_target:wanted(), ferrotrace_patterns:tolerance(), t()) -> t().
+want(#{kind := Kind, patterns := Patterns, population := Population, flags := Flags} = Wanted, Tolerance, Settings) ->
     #{on_load := OnLoad, filters := Filters, entries := Entries, is_following := IsFollowing} = Wanted,
     Ready = set_on_load(OnLoad, set_filters(Filters, set_following(IsFollowing, Settings))),
     Ready#settings{
-        patterns = ferrotrace_patterns:want(Kind, Patterns, Leeway, Ready#settings.patterns),
+        patterns = ferrotrace_patterns:want(Kind, Patterns, Tolerance, Ready#settings.patterns),
         entries = ferrotrace_patterns:want(meta, Entries, none, Ready#settings.entries),
         flags = ferrotrace_flags:want(Population, Flags, Ready#settings.flags),
         is_stopping_calls = Kind =:= local andalso not lists:member(call, Flags),

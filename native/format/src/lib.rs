@@ -7,48 +7,35 @@
 
 #![forbid(unsafe_code)]
 
-mod block;
-mod block_writer;
-mod bytes;
-mod code;
-mod deframer;
-mod event;
-pub mod external;
-mod files;
 pub mod follow;
-mod frame;
 mod kinds;
-mod meta;
-mod reader;
-mod records;
-mod rewriter;
-pub mod ring_layout;
+mod layout;
+mod read;
 mod secrets;
-mod series;
-pub mod synthetic;
 mod tally;
 mod term;
-mod term_decoder;
-mod term_writer;
-mod timeline;
-mod wire;
+mod write;
 
-pub use block::decode_fragment;
-pub use block_writer::{
-    BlockWriter, Checkpoint, Fields, FunctionKey, Nameless, Namer, Pen, Shape, Word,
-};
-pub use bytes::Malformed;
-pub use code::Code;
-pub use event::{Called, Event, Parts};
-pub use files::{Cause, FileError, Files};
-pub use frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};
 pub use kinds::{Class, CpuState, Kind, KindSet, RecordKind, WAITING_FOR_WORK};
-pub use meta::{Keyed, Meta, Names, Totals};
-pub use reader::{Problem, ReadError, Reader, Step};
-pub use records::{Definition, Records};
-pub use rewriter::Rewriter;
+pub use layout::bytes::Malformed;
+pub use layout::code::Code;
+pub use layout::frame::{Frame, FrameKind, Framer, HEAD_BYTES, VERSION};
+pub use layout::keyed::{Keyed, Names, Totals};
+pub use layout::ring_layout;
+pub use layout::wire::{MAX_DEPTH, MAX_TERM_BYTES, RARE_STREAM};
+pub use read::block::decode_fragment;
+pub use read::definitions::{Definition, Records};
+pub use read::error::{FileError, FileFault, Problem, ReadError};
+pub use read::event::{Called, Event, Parts};
+pub use read::meta::Meta;
+pub use read::reader::{Reader, Step};
+pub use read::series::rotation_number;
+pub use read::source::Files;
 pub use secrets::{CodeWanted, Scrubber, SecretNames};
-pub use series::rotation_number;
 pub use tally::{Tally, bucket};
-pub use term::{Cut, CutKind, Function, Id, IdKind, Term};
-pub use wire::{MAX_DEPTH, MAX_TERM_BYTES, RARE_STREAM};
+pub use term::{Cut, CutKind, Function, Id, IdKind, Term, external};
+pub use write::block_writer::{
+    BlockWriter, Checkpoint, Cursor, Fields, FunctionKey, Nameless, Namer, Shape, Word,
+};
+pub use write::rewriter::Rewriter;
+pub use write::synthetic;

@@ -14,9 +14,9 @@ use ferrotrace_views::stacks::{self, StackView};
 use ferrotrace_views::{CaveatsText, Item, Spelling, Syntax};
 use rustler::{Encoder, Env, NifMap, NifTaggedEnum, NifUnitEnum, Term};
 
-use crate::posix::{self, NativePath};
-use crate::secrets::SecretKeys;
+use crate::control::secrets::SecretKeys;
 use crate::style::PLAIN_LAYOUT;
+use crate::vm::posix::{self, NativePath};
 
 #[derive(NifUnitEnum, Clone, Copy)]
 #[rustler(decode)]

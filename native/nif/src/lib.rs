@@ -8,39 +8,19 @@
 #[cfg(not(all(unix, target_pointer_width = "64")))]
 compile_error!("Ferrotrace supports 64-bit Linux and macOS");
 
-mod atoms;
-mod batch;
 mod callbacks;
 mod control;
 mod digests;
-mod dirty;
-mod event;
-mod following;
-mod forward;
-mod fun_names;
-mod host;
 mod library;
-mod matcher;
-mod node;
-mod notes;
-mod plain_call;
-mod posix;
 mod printing;
 mod profiling;
 mod reading;
-mod record;
-mod reported;
-mod resource;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sampler;
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 mod sampler_absent;
-mod secrets;
-mod seen;
-mod settings;
 mod source;
-mod spared;
 mod style;
-mod telling;
 mod term;
+mod vm;
 mod walker;

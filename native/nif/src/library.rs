@@ -14,9 +14,13 @@ use rustler::Nif;
 use rustler::codegen_runtime::inventory;
 use rustler::sys::{self, ErlNifEntry, ErlNifEnv, ErlNifFunc, ErlNifTerm};
 
-use crate::record::REGISTRY;
+use crate::callbacks;
+use crate::callbacks::entries;
 use crate::term::{Term, heap, layout, tags};
-use crate::{callbacks, node, record, resource, walker};
+use crate::vm::host::REGISTRY;
+use crate::vm::node;
+use crate::vm::resource;
+use crate::walker;
 
 type Terms<'a> = Vec<rustler::Term<'a>>;
 /// What `ferrotrace_tracer` gives `erlang:load_nif/2`.
@@ -31,7 +35,7 @@ extern "C" fn nif_init() -> *const ErlNifEntry {
         // SAFETY: this runs once, before the library calls any `enif_*` function.
         unsafe { sys::internal_write_symbols() };
         let functions: Vec<ErlNifFunc> =
-            inventory::iter::<Nif>().map(Nif::get_def).chain(callbacks::entries()).collect();
+            inventory::iter::<Nif>().map(Nif::get_def).chain(entries::entries()).collect();
         let mut entry = ErlNifEntry::new(c"ferrotrace_tracer", functions.leak(), load);
         entry.upgrade = Some(upgrade);
         AtomicPtr::new(Box::into_raw(Box::new(entry)))
@@ -69,7 +73,7 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
         (env, rustler::Term::new(env, info))
     };
     let loaded = catch_unwind(AssertUnwindSafe(|| {
-        callbacks::prepare()?;
+        entries::prepare()?;
         let (samples, shapes, bounds, closure, identifiers, boxed): Info = info.decode().ok()?;
         walker::knows_closure(closure.into()).then_some(())?;
         node::holds(env.into(), &terms(identifiers)).then_some(())?;
@@ -80,7 +84,7 @@ unsafe fn set_up(env: *mut ErlNifEnv, private: *mut *mut c_void, info: ErlNifTer
         let [maps, floats, binaries, references, funs, parts] = <[_; 6]>::from(boxed).map(terms);
         heap::learn(env.into(), &heap::Samples { maps, floats, binaries, references, funs, parts });
         walker::set_bounds(terms(bounds));
-        record::learn_tags(env)
+        callbacks::tags::learn_tags(env)
     }));
     c_int::from(!matches!(loaded, Ok(Some(()))))
 }

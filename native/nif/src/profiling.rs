@@ -6,8 +6,8 @@ use ferrotrace_views::samples::{CpuKey, CpuTable, CpuView, Grouping, ProcessTabl
 use ferrotrace_views::{CaveatsText, Order, Syntax, Top};
 use rustler::{Atom, Encoder, Env, NifMap, NifUnitEnum, Term};
 
-use crate::atoms;
-use crate::batch::{Builder, TablesFull};
+use crate::vm::atoms;
+use crate::vm::term_builder::{Builder, TablesFull};
 
 #[derive(NifUnitEnum, Clone, Copy)]
 #[rustler(decode)]

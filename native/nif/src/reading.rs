@@ -10,14 +10,14 @@ use ferrotrace_format::{Event, Kind, Malformed, Meta, Problem, Step};
 use ferrotrace_views::Item;
 use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, NifTaggedEnum, Term};
 
-use crate::atoms;
-use crate::batch::{self, Builder, Encoded, TablesFull};
 use crate::digests::{Digest, Wanted};
 use crate::printing::{Answer, Printing};
 use crate::profiling::Report;
-use crate::resource::Resource;
 use crate::source::{Origin, Source, failure};
 use crate::style::{Choices, Shown, Style};
+use crate::vm::atoms;
+use crate::vm::resource::Resource;
+use crate::vm::term_builder::{self, Builder, Encoded, TablesFull};
 
 /// A batch ends at this many terms or bytes, or after this many events that were not shown.
 const BATCH_TERMS: usize = 1000;
@@ -146,7 +146,7 @@ impl Reading {
         let (paths, failed) = (origin.paths(), |error| failure(env, error));
         // Events are refused before the first is given, and not halfway.
         if !matches!(view, View::Profile(_) | View::Digest(..))
-            && !batch::atoms_fit(env, &paths, atom_room).map_err(failed)?
+            && !term_builder::atoms_fit(env, &paths, atom_room).map_err(failed)?
         {
             return Err(TablesFull.error(env));
         }

@@ -3,7 +3,7 @@
 
 use rustler::Atom;
 
-use crate::atoms;
+use crate::vm::atoms;
 
 #[rustler::nif]
 fn cpu_prepare() -> (Atom, Atom) {

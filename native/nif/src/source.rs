@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use ferrotrace_format::{
-    Cause, Event, FileError, Files, Meta, Problem, ReadError, Reader, SecretNames, Step,
+    Event, FileError, FileFault, Files, Meta, Problem, ReadError, Reader, SecretNames, Step,
 };
 use rustler::{Env, NifTaggedEnum, Term};
 
-use crate::atoms;
-use crate::control::Handle;
-use crate::posix::{self, NativePath};
+use crate::vm::atoms;
+use crate::vm::host::Handle;
+use crate::vm::posix::{self, NativePath};
 
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
@@ -115,11 +115,11 @@ impl Source {
 
 pub fn failure<'a>(env: Env<'a>, FileError { path, cause }: FileError) -> Term<'a> {
     match cause {
-        Cause::Io(error) => posix::file_error(env, &path, &error),
-        Cause::Read(ReadError::NotATrace) => {
+        FileFault::Io(error) => posix::file_error(env, &path, &error),
+        FileFault::Read(ReadError::NotATrace) => {
             env.error_tuple((atoms::not_a_trace(), NativePath(path)))
         }
-        Cause::Read(ReadError::NewerVersion(version)) => {
+        FileFault::Read(ReadError::NewerVersion(version)) => {
             env.error_tuple((atoms::newer_version(), NativePath(path), version))
         }
     }

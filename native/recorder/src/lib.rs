@@ -41,7 +41,7 @@ mod status;
 mod sync;
 mod triggers;
 
-pub use capture::{Admission, Detail, Lane, Rate, Selection, Stopwatch};
+pub use capture::{Admission, Detail, Importance, Lane, Rate, Selection, Stopwatch};
 pub use config::{Config, OpenError};
 pub use feed::{Feed, FeedBlocks};
 pub use host::{Host, Notice};
@@ -55,5 +55,5 @@ pub use statistics::{Addend, Counting, Muted, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;
 pub use triggers::{
-    Condition, FramePlace, Gate, OpenFrames, Sighting, Trigger, TriggerSet, Verdict, bits,
+    Condition, FramePlace, Gate, OpenFrames, Trigger, TriggerSet, Verdict, WatchedEvent, bits,
 };

@@ -33,7 +33,7 @@ impl Status {
 
     /// Whether events are neither recorded nor shown to triggers, whatever the gate says.
     #[inline]
-    pub fn is_muffled(self) -> bool {
+    pub fn ignores_events(self) -> bool {
         self.has(Self::HELD | Self::NULL | Self::DISCARDING)
     }
 

@@ -177,7 +177,7 @@ fn the_record_of_a_mute_survives_a_full_buffer_and_the_rounds_of_a_ring() {
     REGISTRY.enter(trace.recorder.id(), |lane| {
         let time = lane.now(0);
         assert!(lane.admit(Kind::Call, time).is_none(), "the buffer is to be full");
-        lane.note_surely(time, |block, _| {
+        lane.write_record(Importance::Essential, time, |block, _| {
             block.begin(Kind::Record, 0, time, Fields::default());
             block.atom(RecordKind::Muted.name());
             block.map(0);

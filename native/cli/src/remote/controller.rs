@@ -43,7 +43,7 @@ const BOOT: &str = r#"
             Cached
     end,
     Own = case Cached of
-        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,say,typed}.erl");
+        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,reply,typed}.erl");
         _ -> lists:keydelete(ferrotrace_tracer, 1, Cached)
     end,
     ok = code:atomic_load([{Module, "", Code} || {Module, Code} <- Own]),

@@ -1,4 +1,4 @@
-//! The flag `--procs`. What is more than a name goes to the node as text, for `ferrotrace_who` to read.
+//! The flag `--procs`. What is more than a name goes to the node as text, for `ferrotrace_lookup` to read.
 
 use ferrotrace_format::Term;
 

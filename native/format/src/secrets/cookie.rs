@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use crate::block::{Block, Symbol};
 use crate::kinds::Kind;
+use crate::read::block::Block;
+use crate::read::symbol::Symbol;
 use crate::term::Term;
 
 const REQUEST: &str = "get_cookie";

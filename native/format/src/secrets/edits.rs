@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::bytes::varint;
+use crate::layout::bytes::varint;
 
 /// Replaces a range of the block by a range of [`Edits::replacements`].
 #[derive(Clone)]

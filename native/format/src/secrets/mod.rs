@@ -29,13 +29,14 @@ pub use self::names::SecretNames;
 use self::symbols::Symbols;
 use self::values::SecretValues;
 use self::walk::Walk;
-use crate::block::{Block, Known};
-use crate::block_writer::{BlockWriter, Fields, Nameless, Shape};
-use crate::bytes::{Input, Result};
 use crate::kinds::{Kind, RecordKind};
-use crate::meta::Keyed;
+use crate::layout::bytes::{Input, Result};
+use crate::layout::keyed::Keyed;
+use crate::layout::wire::head;
+use crate::read::block::Block;
+use crate::read::symbol::SymbolCache;
 use crate::term::{CutKind, Function, Term};
-use crate::wire::head;
+use crate::write::block_writer::{BlockWriter, Fields, Nameless, Shape};
 
 /// A block's stream, sequence and two times.
 const BLOCK_HEAD_BYTES: usize = 28;
@@ -47,7 +48,7 @@ pub struct Scrubber {
     values: SecretValues,
     code: SecretPlaces,
     cookies: CookieSearch,
-    symbols: Known,
+    symbols: SymbolCache,
     scratch: Vec<u8>,
 }
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::edits::Edits;
 use super::values::{Hidden, SecretValues, overlapping, write_part};
-use crate::bytes::varint;
+use crate::layout::bytes::varint;
+use crate::layout::wire::tag;
 use crate::term::CutKind;
-use crate::wire::tag;
 
 /// A term that is cut whole, as redacted.
 pub const REDACTED: [u8; 3] = [tag::CUT, CutKind::Redacted as u8, 0];

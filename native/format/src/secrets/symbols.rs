@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::code::SecretPlaces;
 use super::edits::Edits;
 use super::values::SecretValues;
-use crate::block::{Known, Symbol};
-use crate::bytes::{Input, Result, ensure, varint};
-use crate::external;
-use crate::wire::{MAX_SYMBOLS, symbol};
+use crate::layout::bytes::{Input, Result, ensure, varint};
+use crate::layout::wire::{MAX_SYMBOLS, symbol};
+use crate::read::symbol::{Symbol, SymbolCache};
+use crate::term::external;
 
 /// What an atom, a pid or a function means for the terms around it.
 #[derive(Default, Clone, Copy)]
@@ -36,7 +36,7 @@ impl Symbols {
     pub fn read(
         input: &mut Input,
         size: usize,
-        cache: &mut Known,
+        cache: &mut SymbolCache,
         values: &SecretValues,
         code: &SecretPlaces,
     ) -> Result<Self> {

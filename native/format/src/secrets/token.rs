@@ -1,7 +1,7 @@
 //! Reads the terms of a block piece by piece, without building them.
 
-use crate::bytes::{Input, Malformed, Result};
-use crate::wire::tag;
+use crate::layout::bytes::{Input, Malformed, Result};
+use crate::layout::wire::tag;
 
 /// A term without its elements, or the mark that closes one.
 #[derive(Clone, Copy)]

@@ -8,12 +8,12 @@ use super::run::{Encoding, Learning, REDACTED, Run};
 use super::symbols::{Symbols, Verdict, judge_atom};
 use super::token::{self, Token};
 use super::values::SecretValues;
-use crate::block::Symbol;
-use crate::bytes::{Input, Malformed, Result, ensure};
 use crate::kinds::{Kind, RecordKind};
+use crate::layout::bytes::{Input, Malformed, Result, ensure};
+use crate::layout::wire::{MAX_DEPTH, field, tag};
+use crate::read::symbol::Symbol;
+use crate::read::term_decoder::TermDecoder;
 use crate::term::{CutKind, Term};
-use crate::term_decoder::TermDecoder;
-use crate::wire::{MAX_DEPTH, field, tag};
 
 /// A little more than a reader decodes.
 const MAX_NESTING: usize = MAX_DEPTH + 4;

@@ -8,17 +8,17 @@ use ferrotrace_format::{BlockWriter, CpuState, Fields, FunctionKey, Kind, Record
 use ferrotrace_recorder::{Feed, FeedBlocks};
 use rustc_hash::FxHashMap;
 
-use super::Refusal;
-use super::bearing::{self, Bearing};
 use super::code::CodeMap;
 use super::layout::Layout;
 use super::naming::{Sample, Stack};
+use super::refusal::Refusal;
 use super::session::{Spender, Subscription, Usage};
 use super::signal;
-use crate::atoms;
+use super::vm_reading::{self, VmReading};
 use crate::term::Term;
+use crate::vm::atoms;
 
-/// A named sample waits for the next bearing, which tells whether its names can be trusted, for at
+/// A named sample waits for the next reading, which tells whether its names can be trusted, for at
 /// most this long. Every scheduler may be stuck.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -59,19 +59,19 @@ impl Feed for CpuFeed {
     fn pull(&mut self, is_urgent: bool, blocks: &mut FeedBlocks) -> i64 {
         let began = Instant::now();
         self.waiting.extend(self.subscription.take(is_urgent));
-        let Some(bearing) = bearing::latest() else { return i64::MAX };
+        let Some(reading) = vm_reading::latest() else { return i64::MAX };
         let is_due = |usage: &&Usage| {
-            is_urgent || usage.named_at <= bearing.at || usage.named_at.elapsed() > PATIENCE
+            is_urgent || usage.named_at <= reading.at || usage.named_at.elapsed() > PATIENCE
         };
         let due = self.waiting.iter().take_while(is_due).count();
         for usage in Vec::from_iter(self.waiting.drain(..due)) {
             let weight = self.weigh(&usage);
             if weight > 0 {
-                let write = |block: &mut _, time| write(block, time, &usage, weight, &bearing);
-                blocks.write(bearing.vm_time(usage.at), write);
+                let write = |block: &mut _, time| write(block, time, &usage, weight, &reading);
+                blocks.write(reading.vm_time(usage.at), write);
             }
         }
-        bearing.vm_time(self.waiting.front().map_or(began, |usage| usage.at))
+        reading.vm_time(self.waiting.front().map_or(began, |usage| usage.at))
     }
 
     fn take_cost(&mut self) -> u64 {
@@ -81,7 +81,7 @@ impl Feed for CpuFeed {
 }
 
 /// The parts that seldom change stand together, which makes them compress to a few bytes.
-fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing: &Bearing) {
+fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, reading: &VmReading) {
     let nothing = Sample {
         pid: 0,
         state: CpuState::Native,
@@ -92,10 +92,10 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     let Sample { pid, state, stack, native, initial_call } =
         usage.sample.as_deref().unwrap_or(&nothing);
     // After a purge, code that was first seen since the sample may have taken the place of the sampled.
-    let is_doubtful = bearing.purged_at.min(stack.known_since) > Some(usage.at);
+    let is_doubtful = reading.purged_at.min(stack.known_since) > Some(usage.at);
     let (stack, cut_at) =
         if is_doubtful { (&[][..], Some(0)) } else { (&stack.functions[..], stack.cut_at) };
-    let initial_call = initial_call.filter(|&call| bearing.knows(call) && is_telling(call));
+    let initial_call = initial_call.filter(|&call| reading.knows(call) && is_telling(call));
     let write_text = |block: &mut BlockWriter, key, text: &str| {
         block.atom(key);
         block.binary(text.as_bytes(), text.len());
@@ -121,7 +121,7 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     }
     block.atom("stack");
     block.list();
-    stack.iter().for_each(|&function| write_function(block, function, bearing));
+    stack.iter().for_each(|&function| write_function(block, function, reading));
     block.end();
     if let Some(frames) = cut_at {
         block.atom("cut_at");
@@ -129,7 +129,7 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, bearing
     }
     if let Some(function) = initial_call {
         block.atom("initial_call");
-        write_function(block, function, bearing);
+        write_function(block, function, reading);
     }
     block.atom("pid");
     if *pid == 0 {
@@ -146,8 +146,8 @@ fn is_telling(initial_call: FunctionKey) -> bool {
     !is_in(atoms::erlang()) && !is_in(atoms::proc_lib()) && !is_in(atoms::erts_internal())
 }
 
-fn write_function(block: &mut BlockWriter, function: FunctionKey, bearing: &Bearing) {
-    if bearing.knows(function) {
+fn write_function(block: &mut BlockWriter, function: FunctionKey, reading: &VmReading) {
+    if reading.knows(function) {
         let symbol = block.function(function);
         block.symbol(symbol);
     } else {

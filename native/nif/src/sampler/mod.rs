@@ -8,11 +8,10 @@
 //! 3. `capture` takes one raw sample, `pacing` says when, and `signal` has both run on each busy
 //!    scheduler. Only these three, and the lookups that they call, run in the signal handler.
 //! 4. `places` and `naming` turn addresses into functions, on a trace's drain thread.
-//! 5. `bearing` is what Erlang tells, `session` is the node's one sampler, and `feed` one trace's share of it.
+//! 5. `vm_reading` is what Erlang tells, `session` is the node's one sampler, and `feed` one trace's share of it.
 //!
 //! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
 
-mod bearing;
 mod capture;
 mod code;
 mod feed;
@@ -22,6 +21,7 @@ mod memory;
 mod naming;
 mod pacing;
 mod places;
+mod refusal;
 mod seccomp;
 mod session;
 mod signal;
@@ -29,11 +29,12 @@ mod symbols;
 mod threads;
 mod timer;
 mod unwind;
+mod vm_reading;
 
 use std::sync::{Arc, OnceLock};
 
 use ferrotrace_format::FunctionKey;
-use rustler::{Atom, Encoder, Env, NifUnitEnum, Term};
+use rustler::{Atom, Encoder, Env, Term};
 
 use self::capture::RawSample;
 use self::code::CodeMap;
@@ -41,19 +42,11 @@ use self::feed::CpuFeed;
 use self::layout::{Known, Layout};
 use self::naming::Namer;
 use self::places::Places;
-use crate::control::Handle;
-use crate::resource::Resource;
-use crate::{atoms, term};
-
-/// Why there are no stacks. `native/views/src/samples/notes.rs` has a sentence for each.
-#[derive(NifUnitEnum, Clone, Copy)]
-#[rustler(encode)]
-enum Refusal {
-    MemoryUnreadable,
-    UnknownVm,
-    SignalTaken,
-    NoTimers,
-}
+use self::refusal::Refusal;
+use crate::term;
+use crate::vm::atoms;
+use crate::vm::host::Handle;
+use crate::vm::resource::Resource;
 
 /// What is known before the sampler starts.
 struct Prepared {
@@ -131,7 +124,7 @@ fn cpu_start(env: Env, handle: Handle, prepared: Resource<Prepared>, hertz: u32)
 /// number that rises whenever code is purged.
 #[rustler::nif]
 fn cpu_tick(env: Env, atom_count: u64, purges: u64) -> Term {
-    term::monotonic_time().inspect(|&time| bearing::take(time, atom_count, purges));
+    term::monotonic_time().inspect(|&time| vm_reading::take(time, atom_count, purges));
     answer(env, signal::keep_running().then_some(()).ok_or(Refusal::SignalTaken))
 }
 

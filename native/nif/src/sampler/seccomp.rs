@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
 
+use super::refusal::Refusal;
 use super::timer::Timer;
-use super::{Refusal, memory, threads};
+use super::{memory, threads};
 
 const STACK_BYTES: usize = 64 << 10;
 /// Before this release of Linux, a process that is killed so takes all that share its memory along.

@@ -11,9 +11,10 @@ use super::code::CodeMap;
 use super::layout::Layout;
 use super::naming::{Namer, Sample};
 use super::places::Places;
+use super::refusal::Refusal;
 use super::signal::{self, Signals};
 use super::threads::{self, Others};
-use super::{Refusal, bearing};
+use super::vm_reading;
 
 /// How often the other threads' clocks are read.
 const OTHERS_INTERVAL: Duration = Duration::from_secs(1);
@@ -104,12 +105,12 @@ impl Session {
         self.is_map_lacking |= taken.iter().any(|taken| taken.raw.is_off_the_map);
         self.remap_if_due();
         taken.sort_by_key(|taken| taken.at);
-        let purged_at = bearing::latest().and_then(|bearing| bearing.purged_at);
+        let purged_at = vm_reading::latest().and_then(|reading| reading.purged_at);
         self.places.begin_round(std::mem::replace(&mut self.purged_at, purged_at) != purged_at);
         let mut namer = Namer { places: &mut self.places, layout: &self.layout, code: &self.code };
         let mut usages = Vec::from_iter(taken.iter().map(|taken| {
             let sample = namer.name(&taken.raw, taken.scheduler == threads::Scheduler::Dirty);
-            let (spender, sample) = (Spender::Scheduler(taken.seat), Some(Arc::new(sample)));
+            let (spender, sample) = (Spender::Scheduler(taken.slot), Some(Arc::new(sample)));
             Usage {
                 at: taken.at,
                 named_at: Instant::now(),

@@ -13,17 +13,17 @@ use std::{mem, ptr};
 
 use try_lock::TryLock;
 
-use super::Refusal;
 use super::capture::{RawSample, capture};
 use super::code::CodeMap;
 use super::layout::Layout;
 use super::memory;
 use super::pacing::{Activity, Clock, Now, Pacing};
+use super::refusal::Refusal;
 use super::threads::{self, Scheduler, ThreadId, this_thread};
 use super::timer::{SIGNAL, Timer};
 use super::unwind::Registers;
-use crate::posix::read_clock;
-use crate::record::REGISTRY;
+use crate::vm::host::REGISTRY;
+use crate::vm::posix::read_clock;
 
 /// The handler takes about 25 KB. The VM's own stacks for signals can be as small as 8 KB.
 const STACK_BYTES: usize = 128 << 10;
@@ -40,23 +40,23 @@ static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 struct Shared {
     layout: Layout,
     code: Arc<CodeMap>,
-    seats: Vec<Seat>,
+    slots: Vec<SchedulerState>,
     /// The mean nanoseconds between two samples. At zero no timer runs.
     period: AtomicU64,
 }
 
 /// What the handler has for one scheduler.
-struct Seat {
+struct SchedulerState {
     thread: ThreadId,
     scheduler: Scheduler,
-    /// One for each [`Clock`]. The value of their signals is twice the seat's number, plus the clock's.
+    /// One for each [`Clock`]. The value of their signals is twice the slot's number, plus the clock's.
     timers: [Timer; 2],
     /// Whoever holds this lock may use the stack in it. A `Mutex` would not do: it can read
     /// thread-local data, whose first use on a thread allocates.
-    inner: TryLock<SeatInner>,
+    inner: TryLock<LockedState>,
 }
 
-struct SeatInner {
+struct LockedState {
     stack: Stack,
     /// It never grows beyond the capacity that it is made with.
     queue: Vec<Taken>,
@@ -69,7 +69,7 @@ struct SeatInner {
 pub struct Taken {
     pub at: Instant,
     pub nanoseconds: u64,
-    pub seat: usize,
+    pub slot: usize,
     pub scheduler: Scheduler,
     pub raw: RawSample,
 }
@@ -117,7 +117,7 @@ impl Drop for Stack {
     }
 }
 
-impl Seat {
+impl SchedulerState {
     fn now(&self) -> Option<Now> {
         let cpu = read_clock(threads::clock(self.thread))?;
         Some(Now { wall: read_clock(libc::CLOCK_MONOTONIC)?, cpu })
@@ -171,14 +171,14 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
     let shared = SHARED.try_read().ok()?;
     let (shared, index) = (shared.as_ref()?, value / 2);
     // The signal may be from a timer of an earlier run, or of another library.
-    let seat = shared.seats.get(index).filter(|seat| seat.thread == this_thread())?;
-    let mut inner = seat.inner.try_lock()?;
-    let SeatInner { stack, queue, pacing, lost } = &mut *inner;
+    let slot = shared.slots.get(index).filter(|slot| slot.thread == this_thread())?;
+    let mut inner = slot.inner.try_lock()?;
+    let LockedState { stack, queue, pacing, lost } = &mut *inner;
     let mut sample = || {
         let (at, clock, period) = (Instant::now(), pacing.clock, shared.period.load(Relaxed));
         // It may also have been on its way as its timer was stopped.
-        let Some(now) = seat.now().filter(|_| period > 0 && value % 2 == clock as usize) else {
-            seat.timers[value % 2].stop();
+        let Some(now) = slot.now().filter(|_| period > 0 && value % 2 == clock as usize) else {
+            slot.timers[value % 2].stop();
             return;
         };
         let nanoseconds =
@@ -186,14 +186,14 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
         if queue.len() == queue.capacity() {
             *lost += nanoseconds;
         } else if nanoseconds > 0 {
-            let (mut raw, is_dirty) = (RawSample::default(), seat.scheduler == Scheduler::Dirty);
+            let (mut raw, is_dirty) = (RawSample::default(), slot.scheduler == Scheduler::Dirty);
             capture(interrupted, is_dirty, &shared.layout, &shared.code, &mut raw);
             // What Ferrotrace's own processes do is not the node's work.
             if !REGISTRY.is_hidden(raw.pid as u64) {
-                queue.push(Taken { at, nanoseconds, seat: index, scheduler: seat.scheduler, raw });
+                queue.push(Taken { at, nanoseconds, slot: index, scheduler: slot.scheduler, raw });
             }
         }
-        seat.set_timer(pacing, clock, now.wall, period);
+        slot.set_timer(pacing, clock, now.wall, period);
         let after = read_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(now.cpu);
         pacing.skip_to(after);
         HANDLER_TIME.fetch_add(after.saturating_sub(now.cpu), Relaxed);
@@ -275,19 +275,19 @@ fn set_handler(handler: libc::sighandler_t) -> bool {
 pub struct Signals(());
 
 impl Shared {
-    /// A seat that is locked is in its handler, and takes up the period there or at its next signal.
+    /// A slot that is locked is in its handler, and takes up the period there or at its next signal.
     fn set_period(&self, period: Duration) -> bool {
         let nanoseconds = period.as_nanos() as u64;
         self.period.store(nanoseconds, Relaxed);
-        let set = |seat: &Seat| match seat.inner.try_lock().zip(seat.now()) {
+        let set = |slot: &SchedulerState| match slot.inner.try_lock().zip(slot.now()) {
             Some((mut inner, now)) if nanoseconds > 0 => {
                 let clock = inner.pacing.clock;
-                seat.set_timer(&mut inner.pacing, clock, now.wall, nanoseconds)
+                slot.set_timer(&mut inner.pacing, clock, now.wall, nanoseconds)
             }
             None if nanoseconds > 0 => true,
-            _ => seat.timers.iter().filter(|timer| !timer.stop()).count() == 0,
+            _ => slot.timers.iter().filter(|timer| !timer.stop()).count() == 0,
         };
-        self.seats.iter().filter(|seat| !set(seat)).count() == 0
+        self.slots.iter().filter(|slot| !set(slot)).count() == 0
     }
 }
 
@@ -305,7 +305,7 @@ impl Signals {
         if is_taken() {
             return Err(Refusal::SignalTaken);
         }
-        let seat = |(index, &(thread, scheduler)): (usize, &(ThreadId, Scheduler))| {
+        let slot = |(index, &(thread, scheduler)): (usize, &(ThreadId, Scheduler))| {
             let timers = [
                 Timer::new(threads::clock(thread), thread, 2 * index + Clock::Cpu as usize)?,
                 Timer::new(libc::CLOCK_MONOTONIC, thread, 2 * index + Clock::Wall as usize)?,
@@ -318,17 +318,17 @@ impl Signals {
             let (may_be_woken, seed) =
                 (scheduler == Scheduler::Normal, RandomState::new().hash_one(thread));
             let pacing = Pacing::new(now, may_be_woken, seed);
-            let inner = SeatInner {
+            let inner = LockedState {
                 stack: Stack::new()?,
                 queue: Vec::with_capacity(QUEUE),
                 pacing,
                 lost: 0,
             };
-            Some(Seat { thread, scheduler, timers, inner: TryLock::new(inner) })
+            Some(SchedulerState { thread, scheduler, timers, inner: TryLock::new(inner) })
         };
-        let seats = schedulers.iter().enumerate().map(seat).collect::<Option<_>>();
-        let (seats, period) = (seats.ok_or(Refusal::NoTimers)?, AtomicU64::new(0));
-        change_shared(|shared| *shared = Some(Shared { layout, code, seats, period }));
+        let slots = schedulers.iter().enumerate().map(slot).collect::<Option<_>>();
+        let (slots, period) = (slots.ok_or(Refusal::NoTimers)?, AtomicU64::new(0));
+        change_shared(|shared| *shared = Some(Shared { layout, code, slots, period }));
         let signals = Signals(());
         set_handler(our_handler()).then_some(()).ok_or(Refusal::SignalTaken)?;
         IS_INSTALLED.store(true, Relaxed);
@@ -349,14 +349,14 @@ impl Signals {
     pub fn collect(&self, taken: &mut Vec<Taken>) -> u64 {
         let shared = SHARED.read().unwrap_or_else(PoisonError::into_inner);
         let period = shared.as_ref().map_or(0, |shared| shared.period.load(Relaxed));
-        let from_seat = |seat: &Seat| {
-            // The samples of a seat whose handler is at work come next time.
-            let Some(mut inner) = seat.inner.try_lock() else { return 0 };
-            seat.look(&mut inner.pacing, period);
+        let from_slot = |slot: &SchedulerState| {
+            // The samples of a slot whose handler is at work come next time.
+            let Some(mut inner) = slot.inner.try_lock() else { return 0 };
+            slot.look(&mut inner.pacing, period);
             taken.append(&mut inner.queue);
             mem::take(&mut inner.lost)
         };
-        shared.iter().flat_map(|shared| &shared.seats).map(from_seat).sum()
+        shared.iter().flat_map(|shared| &shared.slots).map(from_slot).sum()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::posix::read_clock;
+use crate::vm::posix::read_clock;
 
 pub type ThreadId = libc::pid_t;
 

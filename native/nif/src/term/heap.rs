@@ -10,45 +10,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use ferrotrace_format::{Term as Recorded, external};
 
-use super::layout::{KIND_BITS, address};
+use super::layout::{KIND_BITS, address, word};
+use super::learnt::{Learnt, NEVER};
 use super::off_heap::{self, PART, SLICE};
 use super::{Boxed, Env, Term};
 
-pub(super) const NEVER: u64 = u64::MAX;
 const KIND: u64 = (1 << KIND_BITS) - 1;
 /// A reference's numbers follow these 32 bits. Where a resource's reference has a pointer, they cannot be.
 const REFERENCE_MARK: u32 = u32::MAX;
-
-/// A header, or for binaries and funs its kind, as it is in use and as it was learnt.
-pub(super) struct Learnt {
-    name: &'static str,
-    in_use: AtomicU64,
-    learnt: AtomicU64,
-}
-
-impl Learnt {
-    pub const fn new(name: &'static str) -> Self {
-        Learnt { name, in_use: AtomicU64::new(NEVER), learnt: AtomicU64::new(NEVER) }
-    }
-
-    #[inline(always)]
-    pub fn is(&self, header: u64) -> bool {
-        self.in_use.load(Relaxed) == header
-    }
-
-    #[inline(always)]
-    pub fn is_in_use(&self) -> bool {
-        !self.is(NEVER)
-    }
-
-    /// Takes the header into use only if `holds` finds that reading by it is right. Callbacks may be
-    /// running meanwhile, after a reload.
-    pub fn learn(&self, header: Option<u64>, holds: impl FnOnce(u64) -> bool) {
-        let header = header.filter(|&header| holds(header)).unwrap_or(NEVER);
-        self.learnt.store(header, Relaxed);
-        self.in_use.store(header, Relaxed);
-    }
-}
 
 static MAP: Learnt = Learnt::new("map");
 static FLOAT: Learnt = Learnt::new("float");
@@ -72,14 +41,6 @@ pub enum Direct<'a> {
     /// A number that all funs with the same code have, for as long as that code is loaded.
     Fun(u64),
     Unknown,
-}
-
-/// # Safety
-/// The term is boxed, and has more than `index` words.
-#[inline(always)]
-pub(super) unsafe fn word<'a>(term: Term<'a>, index: usize) -> Term<'a> {
-    // SAFETY: the caller's promise. A `Term` is any word.
-    unsafe { *address(term).add(index) }
 }
 
 /// # Safety

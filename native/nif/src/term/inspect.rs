@@ -128,7 +128,7 @@ impl<'a> Env<'a> {
 
     /// Shows `read` the external format, without its version byte. The cost grows with the term,
     /// so this is for terms that are known to be small. Only a normal scheduler may give it one of
-    /// this node's pids, ports or references; `crate::node` says why.
+    /// this node's pids, ports or references; `crate::vm::node` says why.
     pub fn external<T>(self, term: Term<'a>, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         // SAFETY: the env and the term are live, and callers keep to the rule above, without which the
         // VM can follow a null pointer. The bytes are ours until they are released.

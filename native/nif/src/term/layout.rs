@@ -71,3 +71,11 @@ pub fn holds<'a>(env: Env<'a>, samples: &[Term<'a>]) -> bool {
     };
     samples.iter().all(is_in_place) && samples.iter().all(agrees)
 }
+
+/// # Safety
+/// The term is boxed, and has more than `index` words.
+#[inline(always)]
+pub(super) unsafe fn word<'a>(term: Term<'a>, index: usize) -> Term<'a> {
+    // SAFETY: the caller's promise. A `Term` is any word.
+    unsafe { *address(term).add(index) }
+}

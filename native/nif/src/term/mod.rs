@@ -8,6 +8,7 @@ mod constants;
 pub mod heap;
 mod inspect;
 pub mod layout;
+mod learnt;
 mod off_heap;
 pub mod tags;
 

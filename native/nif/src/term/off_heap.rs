@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ptr, slice};
 
-use super::heap::{Learnt, NEVER, word};
-use super::layout::{KIND_BITS, address};
+use super::layout::{KIND_BITS, address, word};
+use super::learnt::{Learnt, NEVER};
 use super::{Boxed, Env, Term};
 
 /// From OTP 27 on: a base address with two bits of flags, the start and the end in bits, and a handle.

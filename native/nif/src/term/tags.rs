@@ -73,7 +73,7 @@ impl Term<'_> {
     pub unsafe fn from_word(word: Word) -> Self {
         // SAFETY: as in `bits`.
         let term = Term(unsafe { transmute::<u64, ErlNifTerm>(word) }, PhantomData);
-        if term.word().is_some() { term } else { crate::atoms::undefined().into() }
+        if term.word().is_some() { term } else { crate::vm::atoms::undefined().into() }
     }
 }
 

@@ -7,17 +7,18 @@
 //! Secrets are copied like anything else. The drain takes them out, before any destination gets the block.
 
 mod direct;
+mod fun_names;
 mod opaque;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrotrace_format::{BlockWriter, CutKind, Pen};
+use ferrotrace_format::{BlockWriter, Cursor, CutKind};
 use rustler::Atom;
 
-use crate::atoms;
-use crate::host::Vm;
-use crate::node::Node;
 use crate::term::{Env, Term};
+use crate::vm::atoms;
+use crate::vm::host::Vm;
+use crate::vm::node::Node;
 
 pub use opaque::{knows_closure, set_bounds};
 
@@ -33,7 +34,7 @@ pub struct Walker<'a, 'b> {
     node: &'b Node,
     minimal: bool,
     /// The block's size at which the budget is spent. An element is begun only below it. It comes
-    /// down for whatever costs more than the bytes that it takes. While there is a pen, that has
+    /// down for whatever costs more than the bytes that it takes. While there is a cursor, that has
     /// the budget.
     limit: isize,
     ran_out: bool,
@@ -93,7 +94,7 @@ impl<'a, 'b> Walker<'a, 'b> {
         if self.minimal {
             self.block.cut(CutKind::Term, b"")
         } else {
-            self.drafting(|walker, pen| walker.small_map(pen, keys, values, 1))
+            self.drafting(|walker, cursor| walker.small_map(cursor, keys, values, 1))
         }
     }
 
@@ -163,22 +164,22 @@ impl<'a, 'b> Walker<'a, 'b> {
 
     #[inline(always)]
     fn term(&mut self, term: Term<'a>) {
-        self.drafting(|walker, pen| walker.walk(pen, term, 0));
+        self.drafting(|walker, cursor| walker.walk(cursor, term, 0));
     }
 
-    /// Gives `write` a pen with what is left of the budget.
+    /// Gives `write` a cursor with what is left of the budget.
     #[inline(always)]
-    fn drafting(&mut self, write: impl FnOnce(&mut Self, Pen) -> Pen) {
-        let pen = write(self, self.block.pen(self.limit));
-        self.limit = self.block.commit(pen);
+    fn drafting(&mut self, write: impl FnOnce(&mut Self, Cursor) -> Cursor) {
+        let cursor = write(self, self.block.cursor(self.limit));
+        self.limit = self.block.commit(cursor);
     }
 
-    /// The reverse: lets `write` go on in the block, and then takes up a new pen.
+    /// The reverse: lets `write` go on in the block, and then takes up a new cursor.
     #[inline(never)]
-    fn appending(&mut self, pen: Pen, write: impl FnOnce(&mut Self)) -> Pen {
-        self.limit = self.block.commit(pen);
+    fn appending(&mut self, cursor: Cursor, write: impl FnOnce(&mut Self)) -> Cursor {
+        self.limit = self.block.commit(cursor);
         write(self);
-        self.block.pen(self.limit)
+        self.block.cursor(self.limit)
     }
 
     #[inline(always)]

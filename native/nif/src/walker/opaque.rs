@@ -7,8 +7,8 @@ use ferrotrace_format::{CutKind, IdKind, external};
 use once_cell::sync::OnceCell;
 
 use super::Walker;
-use crate::fun_names;
 use crate::term::{self, Bits, Boxed, Constants, Term};
+use crate::walker::fun_names;
 
 /// What a look at a bitstring or an unknown term costs, in bytes of about the same work.
 const PROBE_BYTES: isize = 256;
@@ -45,7 +45,9 @@ impl<'a> Walker<'a, '_> {
                 self.copied = bytes.len() > COPY_BYTES && self.env.was_copied(term, bytes);
                 self.binary(bytes);
             }
-            Boxed::Map(size) => self.drafting(|walker, pen| walker.map(pen, term, size, depth)),
+            Boxed::Map(size) => {
+                self.drafting(|walker, cursor| walker.map(cursor, term, size, depth))
+            }
             Boxed::Float(value) => self.block.float(value),
             Boxed::Integer(value) => self.block.integer(value),
             Boxed::Identifier => self.identifier(term),

@@ -14,7 +14,7 @@ use crate::gap::{Gap, GapCause};
 use crate::host::{Host, Notice};
 use crate::reason::Reason;
 use crate::statistics::Counting;
-use crate::triggers::{Context, OpenFrames, Sighting, TriggerSet, Verdict};
+use crate::triggers::{Context, OpenFrames, TriggerSet, Verdict, WatchedEvent};
 
 /// The notices that one lane can hold between two sweeps.
 const MAX_NOTICES: usize = 1024;
@@ -39,6 +39,18 @@ pub enum Admission<'a, H> {
     Write(&'a mut BlockWriter, &'a H),
     /// It is counted by its tag. Count a call by its function too, in this block.
     Count(&'a mut BlockWriter),
+}
+
+/// How well a lane guards one of Ferrotrace's own records against being lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Importance {
+    /// There are so many of its kind that they would crowd the rare ones out of a ring.
+    Routine,
+    /// A ring keeps a second copy, which busy events cannot push out.
+    Rare,
+    /// Without it the trace would be misread. It goes to a spare block, which neither a full buffer nor a
+    /// stalled destination loses. That may allocate, so callbacks write no such record.
+    Essential,
 }
 
 /// Held by one thread at a time, for one event.
@@ -167,8 +179,8 @@ impl<H: Host> Lane<H> {
     }
 
     /// Keeps count of return frames through an event that is neither recorded nor shown to triggers.
-    pub fn follow_frames(&mut self, sighting: &Sighting) {
-        self.shared.watch.follow_frames(context(&self.shared, &mut self.notices), sighting);
+    pub fn follow_frames(&mut self, watched: &WatchedEvent) {
+        self.shared.watch.follow_frames(context(&self.shared, &mut self.notices), watched);
     }
 
     /// How many return frames the process has open.
@@ -193,15 +205,15 @@ impl<H: Host> Lane<H> {
 
     /// Follows return frames, fires triggers and applies the gates that they work.
     #[inline]
-    pub fn watch(&mut self, sighting: &Sighting) -> Verdict {
-        let is_recorded = !self.selection.unrecorded.contains(sighting.kind);
-        self.shared.watch.see(context(&self.shared, &mut self.notices), sighting, is_recorded)
+    pub fn watch(&mut self, watched: &WatchedEvent) -> Verdict {
+        let is_recorded = !self.selection.unrecorded.contains(watched.kind);
+        self.shared.watch.see(context(&self.shared, &mut self.notices), watched, is_recorded)
     }
 
     /// Looks for calls that are slow and still running. Gives each tracee for which triggers
     /// fired, with those triggers.
-    pub fn patrol(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
-        self.shared.watch.patrol(context(&self.shared, &mut self.notices), time)
+    pub fn check_slow_calls(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
+        self.shared.watch.check_slow_calls(context(&self.shared, &mut self.notices), time)
     }
 
     /// Takes an event through the limits, and counts it as accepted or dropped.
@@ -291,20 +303,19 @@ impl<H: Host> Lane<H> {
 
     /// Writes one of Ferrotrace's own records, which pass every gate.
     /// With no room, the record counts as a dropped event.
-    pub fn note(&mut self, time: i64, write: impl Fn(&mut BlockWriter, &H)) {
-        if self.note_often(time, &write) {
+    pub fn write_record(
+        &mut self,
+        importance: Importance,
+        time: i64,
+        write: impl Fn(&mut BlockWriter, &H),
+    ) {
+        if importance == Importance::Essential && self.write_spare(RecordCopy::First, time, &write)
+        {
+            if self.shared.keeps_rare && !self.keep_rare(time, &write) {
+                self.write_spare(RecordCopy::Rare, time, &write);
+            }
+        } else if self.write_to_block(time, &write) && importance != Importance::Routine {
             self.keep_rare(time, write);
-        }
-    }
-
-    /// The same for a record without which the trace would be misread. It goes to a spare block, which
-    /// neither a full buffer nor a stalled destination loses. This may allocate, so callbacks do not call it.
-    pub fn note_surely(&mut self, time: i64, write: impl Fn(&mut BlockWriter, &H)) {
-        if !self.write_spare(RecordCopy::First, time, &write) {
-            return self.note(time, write);
-        }
-        if self.shared.keeps_rare && !self.keep_rare(time, &write) {
-            self.write_spare(RecordCopy::Rare, time, &write);
         }
     }
 
@@ -320,9 +331,8 @@ impl<H: Host> Lane<H> {
             .is_some_and(|block| block.attempt(|block| write(block, &self.host)))
     }
 
-    /// As [`Self::note`], for a kind of record that would crowd the rare ones out. False if there
-    /// is no room.
-    pub fn note_often(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
+    /// False if there is no room.
+    fn write_to_block(&mut self, time: i64, write: impl FnOnce(&mut BlockWriter, &H)) -> bool {
         let Some(block) = self.make_room(time).then_some(self.block.as_mut()).flatten() else {
             return false;
         };

@@ -10,7 +10,7 @@ mod slot;
 mod spare;
 mod word_set;
 
-pub use lane::{Admission, Lane, LaneRole, SweepResult};
+pub use lane::{Admission, Importance, Lane, LaneRole, SweepResult};
 pub use limits::{Limits, Rate};
 pub use meter::{Meter, Stopwatch};
 pub use pool::{Block, Pool};

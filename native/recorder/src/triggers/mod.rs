@@ -12,4 +12,4 @@ pub use processes::CAPACITY as PROCESS_PLACES;
 pub use processes::OpenFrames;
 pub use trigger::{Condition, Gate, Trigger};
 pub use watch::FramePlace;
-pub use watch::{Context, Sighting, Verdict, Watch};
+pub use watch::{Context, Verdict, Watch, WatchedEvent};

@@ -1,6 +1,6 @@
 //! What a trace remembers about single processes, in a table of fixed size.
 //!
-//! An entry is written only by the thread that runs its process, and read by the patrol. It
+//! An entry is written only by the thread that runs its process, and read by the periodic check. It
 //! exists only while it has something to say, and a dead process's is taken over on demand.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};

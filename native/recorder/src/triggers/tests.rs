@@ -49,14 +49,14 @@ impl Rig {
         Rig { watch, handle: Handle::detached(), notices: Vec::with_capacity(4) }
     }
 
-    fn see(&mut self, event: Sighting) -> Verdict {
+    fn see(&mut self, event: WatchedEvent) -> Verdict {
         let context = Context { handle: &self.handle, host: &Machine, notices: &mut self.notices };
         self.watch.see(context, &event, true)
     }
 
-    fn patrol(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
+    fn check_slow_calls(&mut self, time: i64) -> Vec<(Word, TriggerSet)> {
         let context = Context { handle: &self.handle, host: &Machine, notices: &mut self.notices };
-        self.watch.patrol(context, time)
+        self.watch.check_slow_calls(context, time)
     }
 }
 
@@ -64,12 +64,12 @@ fn trigger(on: Condition) -> Trigger {
     Trigger { on, gates: Vec::new(), notifies: false, skip: 0, times: None, cooldown: 0 }
 }
 
-fn event(kind: Kind, time: i64) -> Sighting {
-    Sighting { kind, tracee: 1, time, call: None, approved: 0 }
+fn event(kind: Kind, time: i64) -> WatchedEvent {
+    WatchedEvent { kind, tracee: 1, time, call: None, approved: 0 }
 }
 
-fn call(bits: u32, time: i64) -> Sighting {
-    Sighting { call: Some((function(1), bits)), ..event(Kind::Call, time) }
+fn call(bits: u32, time: i64) -> WatchedEvent {
+    WatchedEvent { call: Some((function(1), bits)), ..event(Kind::Call, time) }
 }
 
 /// The times, from 0 to 9, at which a trigger that is hit at each of them fires.
@@ -103,7 +103,7 @@ fn suspend_this_closes_the_gate_for_one_process() {
     let mut rig = Rig::new(&[suspend], false);
     rig.see(call(1, 0));
     assert!(!rig.see(call(RECORD, 1)).keep);
-    assert!(rig.see(Sighting { tracee: 2, ..call(RECORD, 2) }).keep);
+    assert!(rig.see(WatchedEvent { tracee: 2, ..call(RECORD, 2) }).keep);
 }
 
 #[test]
@@ -144,9 +144,9 @@ fn a_result_that_only_a_trigger_wanted_is_not_recorded() {
 fn a_slow_call_fires_once_although_both_the_patrol_and_its_return_see_it() {
     let mut rig = Rig::new(&[trigger(Condition::Slow(100))], false);
     rig.see(call(FRAME | 1, 1000));
-    assert_eq!(rig.patrol(1099), []);
-    assert_eq!(rig.patrol(1100), [(1, 1)]);
-    assert_eq!(rig.patrol(1200), []);
+    assert_eq!(rig.check_slow_calls(1099), []);
+    assert_eq!(rig.check_slow_calls(1100), [(1, 1)]);
+    assert_eq!(rig.check_slow_calls(1200), []);
     assert_eq!(rig.see(event(Kind::ReturnFrom, 1300)).fired, 0);
 }
 
@@ -173,7 +173,7 @@ fn the_function_whose_frames_pile_up_is_blamed_and_not_its_helper() {
     let framed = RECORD | FRAME | RECORD_RETURN;
     for _ in 0..10_050 {
         rig.see(call(framed, 0));
-        rig.see(Sighting { call: Some((function(2), framed)), ..call(0, 0) });
+        rig.see(WatchedEvent { call: Some((function(2), framed)), ..call(0, 0) });
         rig.see(event(Kind::ReturnFrom, 0));
     }
     assert_eq!(rig.notices, [Notice::Frames(function(1))]);

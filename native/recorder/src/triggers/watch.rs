@@ -33,7 +33,7 @@ impl<H> Context<'_, H> {
 
 /// An event, as far as triggers care.
 #[allow(missing_docs)]
-pub struct Sighting {
+pub struct WatchedEvent {
     pub kind: Kind,
     pub tracee: Word,
     pub time: i64,
@@ -152,7 +152,7 @@ impl Watch {
     }
 
     /// Whether an event of this kind means nothing to any trigger. `approved` gives
-    /// [`Sighting::approved`]. It lets a callback skip such an event without reading the clock.
+    /// [`WatchedEvent::approved`]. It lets a callback skip such an event without reading the clock.
     #[inline]
     pub fn is_deaf_to(&self, kind: Kind, approved: impl FnOnce() -> TriggerSet) -> bool {
         let listening = self.by_kind[kind as usize];
@@ -167,7 +167,7 @@ impl Watch {
     pub fn see<H: Host>(
         &self,
         context: Context<H>,
-        event: &Sighting,
+        event: &WatchedEvent,
         is_recorded: bool,
     ) -> Verdict {
         let call = event.call.map_or(0, |(_, bits)| bits);
@@ -192,7 +192,7 @@ impl Watch {
     fn see_closely<H: Host>(
         &self,
         context: Context<H>,
-        event: &Sighting,
+        event: &WatchedEvent,
         mut hits: TriggerSet,
         mut selected: bool,
     ) -> Verdict {
@@ -238,13 +238,13 @@ impl Watch {
 
     /// Opens or closes the event's return frame, and does no more. The result of a call that comes
     /// this way is not recorded, and fires nothing.
-    pub fn follow_frames<H: Host>(&self, context: Context<H>, event: &Sighting) {
+    pub fn follow_frames<H: Host>(&self, context: Context<H>, event: &WatchedEvent) {
         let mut entry = Entry::find(self, context, event.tracee);
         match (event.kind, event.call) {
             (Kind::ReturnFrom | Kind::ExceptionFrom, _) => _ = entry.get().map(Process::leave),
             (_, Some((function, call))) => {
                 let call = Some((function, call & (bits::FRAME | bits::WITHIN)));
-                entry.enter(&Sighting { call, ..*event });
+                entry.enter(&WatchedEvent { call, ..*event });
             }
             _ => {}
         }
@@ -282,7 +282,7 @@ impl Watch {
         each(candidates & self.timed).filter(is_over).fold(0, |over, index| over | 1 << index)
     }
 
-    /// The slow-call triggers that this run hits now. Each is hit once: by the patrol or by the
+    /// The slow-call triggers that this run hits now. Each is hit once: by the periodic check or by the
     /// return, whichever is first.
     fn overdue(&self, run: &Run, time: i64) -> TriggerSet {
         let candidates = run.bits.load(Acquire) & !run.hit.load(Relaxed);
@@ -306,7 +306,11 @@ impl Watch {
     }
 
     /// Fires the triggers on slow calls that are still running.
-    pub fn patrol<H: Host>(&self, context: Context<H>, time: i64) -> Vec<(Word, TriggerSet)> {
+    pub fn check_slow_calls<H: Host>(
+        &self,
+        context: Context<H>,
+        time: i64,
+    ) -> Vec<(Word, TriggerSet)> {
         let Context { handle, host, notices } = context;
         let Some(processes) = self.processes.get().filter(|_| self.timed != 0) else {
             return Vec::new();
@@ -363,7 +367,7 @@ impl<'a, H: Host> Entry<'a, H> {
     }
 
     /// Gives the return frame that the call opens, if it does.
-    fn enter(&mut self, event: &Sighting) -> Option<FramePlace> {
+    fn enter(&mut self, event: &WatchedEvent) -> Option<FramePlace> {
         let (function, call) = event.call.filter(|(_, call)| call & bits::FRAME != 0)?;
         let process = self.claim()?;
         self.count_unless(process.enter(call, event.time));
@@ -380,7 +384,7 @@ impl<'a, H: Host> Entry<'a, H> {
     }
 
     fn apply(&mut self, gate: Gate) {
-        // Atomically, as the patrol can work a process's gate while that process runs.
+        // Atomically, as the periodic check can work a process's gate while that process runs.
         let mut shift = |by: i32| {
             let change = |level: i32| level.checked_add(by);
             self.claim()

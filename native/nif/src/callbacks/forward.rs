@@ -1,0 +1,59 @@
+//! Forwarding: with a pid or port as its state, the tracer does just what `erl_tracer` does.
+
+use crate::callbacks::raw_event::Answer;
+use crate::callbacks::raw_event::Event;
+use crate::term::{self, Env, Term};
+use crate::vm::atoms;
+
+#[inline]
+pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
+    match env.receiver(state) {
+        Some(receiver) if env.is_alive(receiver) => {
+            if state == tracee {
+                Answer::Discard
+            } else {
+                Answer::Trace
+            }
+        }
+        _ => Answer::Gone,
+    }
+}
+
+#[inline]
+pub fn trace<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
+    let receiver = env.receiver(state)?;
+    let options = event.read_options(env);
+    let time = match options.timestamp {
+        Some(kind) => Some(timestamp(env, kind)?),
+        None => None,
+    };
+    let Event { tag, tracee, message, .. } = event;
+    let first = if time.is_some() { atoms::trace_ts() } else { atoms::trace() };
+    // The longest trace message has eight elements. A sequential one starts at its tag.
+    let mut elements = [first.into(), tracee, tag, message, tag, tag, tag, tag];
+    let (start, mut end) = (usize::from(tag.is(atoms::seq_trace())), 4);
+    if start == 1 {
+        elements.swap(1, 2);
+    }
+    for element in [options.extra, options.match_result, options.scheduler, time].iter().flatten() {
+        elements[end] = *element;
+        end += 1;
+    }
+    env.deliver(receiver, env.make_tuple(&elements[start..end]));
+    Some(())
+}
+
+fn timestamp<'a>(env: Env<'a>, kind: Term<'a>) -> Option<Term<'a>> {
+    let monotonic = || env.make_integer(term::monotonic_time().unwrap_or(i64::MIN));
+    if kind.is(atoms::monotonic()) {
+        Some(monotonic())
+    } else if kind.is(atoms::timestamp()) {
+        Some(env.now())
+    } else if kind.is(atoms::strict_monotonic()) {
+        Some(env.make_tuple(&[monotonic(), env.unique_integer()]))
+    } else if kind.is(atoms::cpu_timestamp()) {
+        env.cpu_time()
+    } else {
+        None
+    }
+}
