@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use ferrotrace_format::{BlockWriter, CpuState, Fields, FunctionKey, Kind, RecordKind};
 use ferrotrace_recorder::{Feed, FeedBlocks};
+use ferrotrace_stacks::{CodeMap, Sample, SampledStack};
 use rustc_hash::FxHashMap;
 
-use super::code::CodeMap;
-use super::layout::Layout;
-use super::naming::{Sample, Stack};
+use super::vm_layout::VmLayout;
 use super::refusal::Refusal;
 use super::session::{Spender, Subscription, Usage};
 use super::signal;
@@ -33,7 +32,7 @@ pub struct CpuFeed {
 }
 
 impl CpuFeed {
-    pub fn start(layout: Layout, code: Arc<CodeMap>, hertz: u32) -> Result<Self, Refusal> {
+    pub fn start(layout: VmLayout, code: Arc<CodeMap>, hertz: u32) -> Result<Self, Refusal> {
         let period = Duration::from_secs(1) / hertz.max(1);
         Ok(CpuFeed {
             subscription: Subscription::new(layout, code, period)?,
@@ -85,7 +84,7 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, reading
     let nothing = Sample {
         pid: 0,
         state: CpuState::Native,
-        stack: Stack::default(),
+        stack: SampledStack::default(),
         native: None,
         initial_call: None,
     };

@@ -2,47 +2,37 @@
 //!
 //! Each part uses only those listed before it:
 //!
-//! 1. `memory` reads this OS process's memory without ever faulting, and `threads` lists its threads.
+//! 1. `own_memory` reads this OS process's memory without ever faulting, and `threads` lists its threads.
 //!    `timer` has the kernel's timers, and `seccomp` checks that those system calls do not kill.
-//! 2. `unwind`, `symbols`, `code` and `layout` find out beforehand what a sample needs to know.
-//! 3. `capture` takes one raw sample, `pacing` says when, and `signal` has both run on each busy
-//!    scheduler. Only these three, and the lookups that they call, run in the signal handler.
-//! 4. `places` and `naming` turn addresses into functions, on a trace's drain thread.
-//! 5. `vm_reading` is what Erlang tells, `session` is the node's one sampler, and `feed` one trace's share of it.
+//! 2. `vm_layout` has `ferrotrace-stacks` take one raw sample, `pacing` says when, and `signal` has both
+//!    run on each busy scheduler. Only these three, and what they call, run in the signal handler.
+//! 3. `vm_reading` is what Erlang tells of the VM. `session` is the node's one sampler, which names the
+//!    samples on a trace's drain thread, and `feed` is one trace's share of it.
 //!
 //! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
 
-mod capture;
-mod code;
 mod feed;
-mod frame;
-mod layout;
-mod memory;
-mod naming;
+mod own_memory;
 mod pacing;
-mod places;
+mod vm_layout;
 mod refusal;
 mod seccomp;
 mod session;
 mod signal;
-mod symbols;
 mod threads;
 mod timer;
-mod unwind;
 mod vm_reading;
 
 use std::sync::{Arc, OnceLock};
 
 use ferrotrace_format::FunctionKey;
+use ferrotrace_stacks::{CodeMap, Places, RawSample, SampleNamer};
 use rustler::{Atom, Encoder, Env, Term};
 
-use self::capture::RawSample;
-use self::code::CodeMap;
 use self::feed::CpuFeed;
-use self::layout::{Known, Layout};
-use self::naming::Namer;
-use self::places::Places;
+use self::own_memory::{OwnMemory, address_in_vm};
 use self::refusal::Refusal;
+use self::vm_layout::{NifCall, VmLayout};
 use crate::term;
 use crate::vm::atoms;
 use crate::vm::host::Handle;
@@ -52,7 +42,7 @@ use crate::vm::resource::Resource;
 struct Prepared {
     code: Arc<CodeMap>,
     /// It is set once a sample of a known stack has come out right.
-    layout: OnceLock<Layout>,
+    layout: OnceLock<VmLayout>,
 }
 
 fn answer(env: Env, result: Result<(), Refusal>) -> Term {
@@ -68,10 +58,10 @@ fn key((module, name, arity): (Atom, Atom, u8)) -> FunctionKey {
 #[rustler::nif(schedule = "DirtyIo")]
 fn cpu_prepare() -> Result<Resource<Prepared>, Refusal> {
     seccomp::check()?;
-    let code = CodeMap::read(None).ok_or(Refusal::MemoryUnreadable)?;
+    let code = own_memory::code_map(None).ok_or(Refusal::MemoryUnreadable)?;
     // `cpu_check` looks up names in the VM and in this library, and may not read files itself.
-    for address in [rustler::sys::enif_alloc_env as *const (), key as *const ()] {
-        _ = code.library(address.addr()).map(|library| library.function(address.addr()));
+    for address in [address_in_vm(), (key as *const ()).addr()] {
+        _ = code.library(address).map(|library| library.function(address));
     }
     Ok(Resource(Arc::new(Prepared { code: Arc::new(code), layout: OnceLock::new() })))
 }
@@ -87,18 +77,18 @@ fn cpu_check(
 ) -> bool {
     let stack = Vec::from_iter(stack.into_iter().map(key));
     let check = || {
-        let known = Known {
+        let known = NifCall {
             env: env.as_c_arg().addr(),
             pid: term::Term::from(env.pid().encode(env)).tracee()?,
             current: *stack.first()?,
             initial: key(initial_call),
         };
-        let (mut layout, mut raw) = (Layout::learn(&known)?, Box::<RawSample>::default());
-        capture::capture_here(&layout, &prepared.code, &mut raw);
-        (layout.nif_return, layout.root) = (raw.entry, *raw.erlang.last()?);
-        capture::capture_here(&layout, &prepared.code, &mut raw);
-        let mut namer =
-            Namer { places: &mut Places::default(), layout: &layout, code: &prepared.code };
+        let (mut layout, mut raw) = (VmLayout::learn(&known)?, Box::<RawSample>::default());
+        layout.capture_here(&prepared.code, &mut raw);
+        (layout.process.nif_return, layout.process.root) = (raw.entry, *raw.erlang.last()?);
+        layout.capture_here(&prepared.code, &mut raw);
+        let (places, code) = (&mut Places::new(address_in_vm()), &prepared.code);
+        let mut namer = SampleNamer { memory: &OwnMemory, places, layout: &layout.process, code };
         let sample = namer.name(&raw, false);
         (sample.pid == known.pid
             && sample.stack.functions == stack

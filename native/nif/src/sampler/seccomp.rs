@@ -6,9 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, io, mem, ptr};
 
+use ferrotrace_stacks::Memory;
+
 use super::refusal::Refusal;
 use super::timer::Timer;
-use super::{memory, threads};
+use super::own_memory::OwnMemory;
+use super::threads;
 
 const STACK_BYTES: usize = 64 << 10;
 /// Before this release of Linux, a process that is killed so takes all that share its memory along.
@@ -32,7 +35,7 @@ pub fn check() -> Result<(), Refusal> {
 
 fn read_memory() {
     let word = 0usize;
-    memory::word((&raw const word).addr());
+    OwnMemory.word((&raw const word).addr());
 }
 
 fn use_timer() {

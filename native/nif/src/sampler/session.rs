@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::code::CodeMap;
-use super::layout::Layout;
-use super::naming::{Namer, Sample};
-use super::places::Places;
+use ferrotrace_stacks::{CodeMap, Places, Sample, SampleNamer};
+
+use super::own_memory::{self, OwnMemory, address_in_vm};
+use super::vm_layout::VmLayout;
 use super::refusal::Refusal;
 use super::signal::{self, Signals};
 use super::threads::{self, Others};
@@ -55,7 +55,7 @@ struct Subscriber {
 
 struct Session {
     signals: Signals,
-    layout: Layout,
+    layout: VmLayout,
     code: Arc<CodeMap>,
     mapped_at: Instant,
     is_map_lacking: bool,
@@ -75,7 +75,7 @@ fn session() -> MutexGuard<'static, Option<Session>> {
 }
 
 impl Session {
-    fn start(layout: Layout, code: Arc<CodeMap>) -> Result<Self, Refusal> {
+    fn start(layout: VmLayout, code: Arc<CodeMap>) -> Result<Self, Refusal> {
         let schedulers = threads::schedulers();
         if schedulers.is_empty() {
             return Err(Refusal::UnknownVm);
@@ -86,7 +86,7 @@ impl Session {
             code,
             mapped_at: Instant::now(),
             is_map_lacking: false,
-            places: Places::default(),
+            places: Places::new(address_in_vm()),
             purged_at: None,
             others: Others::new(schedulers.iter().map(|&(thread, _)| thread).collect()),
             others_read_at: Instant::now(),
@@ -107,7 +107,7 @@ impl Session {
         taken.sort_by_key(|taken| taken.at);
         let purged_at = vm_reading::latest().and_then(|reading| reading.purged_at);
         self.places.begin_round(std::mem::replace(&mut self.purged_at, purged_at) != purged_at);
-        let mut namer = Namer { places: &mut self.places, layout: &self.layout, code: &self.code };
+        let mut namer = SampleNamer { memory: &OwnMemory, places: &mut self.places, layout: &self.layout.process, code: &self.code };
         let mut usages = Vec::from_iter(taken.iter().map(|taken| {
             let sample = namer.name(&taken.raw, taken.scheduler == threads::Scheduler::Dirty);
             let (spender, sample) = (Spender::Scheduler(taken.slot), Some(Arc::new(sample)));
@@ -146,7 +146,7 @@ impl Session {
         {
             return;
         }
-        if let Some(code) = CodeMap::read(Some(&self.code)) {
+        if let Some(code) = own_memory::code_map(Some(&self.code)) {
             self.code = Arc::new(code);
             self.signals.set_code(self.code.clone());
         }
@@ -158,7 +158,7 @@ impl Session {
 pub struct Subscription(u64);
 
 impl Subscription {
-    pub fn new(layout: Layout, code: Arc<CodeMap>, period: Duration) -> Result<Self, Refusal> {
+    pub fn new(layout: VmLayout, code: Arc<CodeMap>, period: Duration) -> Result<Self, Refusal> {
         let mut place = session();
         let session = match place.take() {
             Some(running) => place.insert(running),

@@ -11,17 +11,15 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
+use ferrotrace_stacks::{CodeMap, Memory, RawSample, Registers};
 use try_lock::TryLock;
 
-use super::capture::{RawSample, capture};
-use super::code::CodeMap;
-use super::layout::Layout;
-use super::memory;
+use super::vm_layout::VmLayout;
+use super::own_memory::OwnMemory;
 use super::pacing::{Activity, Clock, Now, Pacing};
 use super::refusal::Refusal;
 use super::threads::{self, Scheduler, ThreadId, this_thread};
 use super::timer::{SIGNAL, Timer};
-use super::unwind::Registers;
 use crate::vm::host::REGISTRY;
 use crate::vm::posix::read_clock;
 
@@ -38,7 +36,7 @@ static HANDLER_TIME: AtomicU64 = AtomicU64::new(0);
 static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
 struct Shared {
-    layout: Layout,
+    layout: VmLayout,
     code: Arc<CodeMap>,
     slots: Vec<SchedulerState>,
     /// The mean nanoseconds between two samples. At zero no timer runs.
@@ -187,7 +185,7 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
             *lost += nanoseconds;
         } else if nanoseconds > 0 {
             let (mut raw, is_dirty) = (RawSample::default(), slot.scheduler == Scheduler::Dirty);
-            capture(interrupted, is_dirty, &shared.layout, &shared.code, &mut raw);
+            shared.layout.capture(interrupted, is_dirty, &shared.code, &mut raw);
             // What Ferrotrace's own processes do is not the node's work.
             if !REGISTRY.is_hidden(raw.pid as u64) {
                 queue.push(Taken { at, nanoseconds, slot: index, scheduler: slot.scheduler, raw });
@@ -205,11 +203,11 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
 
 /// A thread that the signal has woken is at its `syscall` instruction, to make the call again, or just
 /// after it with `EINTR` as the result.
-fn activity(pc: usize, rax: usize, layout: &Layout) -> Activity {
+fn activity(pc: usize, rax: usize, layout: &VmLayout) -> Activity {
     const SYSCALL: [u8; 2] = [0x0f, 0x05];
     let is_syscall = |address| {
         let mut code = [0; 2];
-        memory::read_some(address, &mut code) == 2 && code == SYSCALL
+        OwnMemory.read(address, &mut code) == 2 && code == SYSCALL
     };
     if rax as isize == -(libc::EINTR as isize) && is_syscall(pc.wrapping_sub(2)) {
         if layout.running_process().is_some() { Activity::Disturbed } else { Activity::Asleep }
@@ -298,7 +296,7 @@ fn change_shared<T>(change: impl FnOnce(&mut Option<Shared>) -> T) -> T {
 impl Signals {
     /// No signal comes before `set_period`.
     pub fn start(
-        layout: Layout,
+        layout: VmLayout,
         code: Arc<CodeMap>,
         schedulers: &[(ThreadId, Scheduler)],
     ) -> Result<Self, Refusal> {

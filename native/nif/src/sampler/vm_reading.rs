@@ -4,8 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ferrotrace_format::FunctionKey;
-
-use crate::term::tags;
+use ferrotrace_stacks::atom_index;
 
 static LATEST: Mutex<Option<VmReading>> = Mutex::new(None);
 
@@ -43,7 +42,7 @@ impl VmReading {
 
     /// Atoms are numbered from zero, and are never freed. So one below the count exists.
     pub fn knows(&self, function: FunctionKey) -> bool {
-        let exists = |word| tags::atom_index(word).is_some_and(|index| index < self.atom_count);
+        let exists = |word| atom_index(word).is_some_and(|index| index < self.atom_count);
         exists(function.module) && exists(function.name)
     }
 }

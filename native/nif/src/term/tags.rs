@@ -77,18 +77,6 @@ impl Term<'_> {
     }
 }
 
-/// The number of the atom that a word of the VM's memory would be, if it has an atom's tag.
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub fn atom_index(word: Word) -> Option<u64> {
-    (word & 0x3f == 0x0b && word >> 6 < 1 << 31).then_some(word >> 6)
-}
-
-/// Whether such a word has a local pid's tag.
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub fn is_local_pid(word: Word) -> bool {
-    word & 0xf == 0x3
-}
-
 /// Checks the tags on `[Atom, Pid, Port, -5, 1 bsl 58, [], [x], {}]`.
 pub fn hold(samples: &[Term]) -> bool {
     let &[atom, pid, port, negative, large, nil, cell, tuple] = samples else { return false };

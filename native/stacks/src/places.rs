@@ -1,17 +1,18 @@
 //! What an address in the JIT's code stands for, which is read from the code around it.
 //!
-//! The words that name a function here only look like atoms. `feed` checks that they are, before
-//! anything makes a term of them.
+//! The words that name a function here only look like atoms. Check that they are, before making a
+//! term of them.
 
 use std::time::Instant;
 
-use ferrotrace_format::{FunctionKey, Word};
+use ferrotrace_format::FunctionKey;
 use rustc_hash::FxHashMap;
 
-use super::code::{CodeMap, Library};
-use super::frame::{self, ReturnAddress};
-use super::memory::{self, WORD, Window};
-use crate::term::tags;
+use crate::code::{CodeMap, Library};
+use crate::memory::{Memory, PageCache, WORD};
+use crate::tags::function;
+use crate::x86_64::frame::{self, ReturnAddress};
+use crate::x86_64::instructions::{CALL_OPCODE, FarJump, far_jump, operands_before};
 
 /// The caches are emptied when they reach this size.
 const MAX_CACHED: usize = 20_000;
@@ -19,9 +20,6 @@ const MAX_CACHED: usize = 20_000;
 const MAX_FUNCTION_BYTES: usize = 4 << 20;
 /// Before a function's code stand a call instruction, a pointer, and the three words of its name.
 const HEADER_WORDS: usize = 5;
-const CALL_OPCODE: u8 = 0xe8;
-/// The JIT loads a BIF's address within this many bytes of the end of the call.
-const BIF_CALL_BYTES: usize = 26;
 /// How far ahead a function's code is followed, to find its return address.
 const LOOKAHEAD_BYTES: usize = 8192;
 
@@ -41,8 +39,10 @@ pub struct Place {
     pub is_stub: bool,
 }
 
-#[derive(Default)]
+/// The addresses that have been looked up so far.
 pub struct Places {
+    /// Any address in the VM's executable.
+    address_in_vm: usize,
     /// The JIT's shared helpers are in no function.
     known: FxHashMap<usize, Option<Place>>,
     /// By the address of a function's name.
@@ -53,19 +53,13 @@ pub struct Places {
     bifs: FxHashMap<usize, FunctionKey>,
 }
 
-pub fn function([module, name, arity]: [usize; 3]) -> Option<FunctionKey> {
-    let (module, name) = (module as Word, name as Word);
-    tags::atom_index(module).and(tags::atom_index(name))?;
-    Some(FunctionKey { module, name, arity: arity.try_into().ok()? })
-}
-
 /// The VM has a table of its BIFs among its variables. An entry starts with the name, whose arity
 /// fills only half a word, and the address.
-fn find_bifs(vm: &Library, code: &CodeMap) -> FxHashMap<usize, FunctionKey> {
+fn find_bifs(vm: &Library, code: &CodeMap, memory: &impl Memory) -> FxHashMap<usize, FunctionKey> {
     let mut bifs = FxHashMap::default();
     for range in &vm.data {
         let mut words = vec![0; range.len() / WORD];
-        for entry in memory::read_words(range.start.next_multiple_of(WORD), &mut words).windows(4) {
+        for entry in memory.read_words(range.start.next_multiple_of(WORD), &mut words).windows(4) {
             if let Some(name) = function([entry[0], entry[1], entry[2] as u32 as usize])
                 && code.library(entry[3]).is_some()
             {
@@ -77,11 +71,11 @@ fn find_bifs(vm: &Library, code: &CodeMap) -> FxHashMap<usize, FunctionKey> {
 }
 
 /// Searches back for the header of the function that holds this address.
-fn find_function(address: usize, code: &CodeMap) -> Option<(FunctionKey, usize)> {
+fn find_function(address: usize, code: &CodeMap, memory: &impl Memory) -> Option<(FunctionKey, usize)> {
     let word_start = address / WORD * WORD;
     let floor =
         code.region(address)?.range.start.max(word_start.saturating_sub(MAX_FUNCTION_BYTES));
-    let (mut memory, mut header) = (Window::new(), [0; HEADER_WORDS]);
+    let (mut memory, mut header) = (PageCache::new(memory), [0; HEADER_WORDS]);
     for start in (floor..word_start + WORD * HEADER_WORDS).step_by(WORD).rev() {
         header.rotate_right(1);
         header[0] = memory.word(start).unwrap_or(0);
@@ -106,24 +100,27 @@ fn bytes_to_next_function(address: usize, ahead: &[u8]) -> usize {
 }
 
 /// A function's code begins right after its name.
-fn is_function_start(address: usize) -> bool {
-    memory::words(address.wrapping_sub(3 * WORD)).and_then(function).is_some()
+fn is_function_start(address: usize, memory: &impl Memory) -> bool {
+    memory.words(address.wrapping_sub(3 * WORD)).and_then(function).is_some()
 }
 
-fn is_stub(address: usize, instructions: &[u8], code: &CodeMap) -> bool {
-    let (length, distance) = match *instructions {
-        // jmp [rip + offset]
-        [0xff, 0x25, ..] => return true,
-        // jmp distance, perhaps with a prefix that pads it
-        [0xe9, a, b, c, d, ..] => (5, [a, b, c, d]),
-        [0x40, 0xe9, a, b, c, d, ..] => (6, [a, b, c, d]),
-        _ => return false,
-    };
-    let target = (address + length).wrapping_add_signed(i32::from_le_bytes(distance) as isize);
-    !code.is_jit(target) || find_function(target, code).is_none()
+fn is_stub(address: usize, instructions: &[u8], code: &CodeMap, memory: &impl Memory) -> bool {
+    match far_jump(address, instructions) {
+        Some(FarJump::To(target)) => {
+            !code.is_jit(target) || find_function(target, code, memory).is_none()
+        }
+        Some(FarJump::Indirect) => true,
+        None => false,
+    }
 }
 
 impl Places {
+    /// `address_in_vm` is any address in the VM's executable, which has the table of BIFs.
+    pub fn new(address_in_vm: usize) -> Self {
+        let (known, headers, confirmed, bifs) = Default::default();
+        Places { address_in_vm, known, headers, confirmed, bifs }
+    }
+
     /// Call this before each batch of samples. The memory of purged code is used again.
     pub fn begin_round(&mut self, was_code_purged: bool) {
         self.confirmed.clear();
@@ -135,51 +132,45 @@ impl Places {
         }
     }
 
-    pub fn get(&mut self, address: usize, code: &CodeMap) -> Option<Place> {
+    pub(crate) fn get(&mut self, address: usize, code: &CodeMap, memory: &impl Memory) -> Option<Place> {
         if let Some(&known) = self.known.get(&address)
-            && known.is_none_or(|place| self.name_at(place.header) == Some(place.function))
+            && known.is_none_or(|place| self.name_at(place.header, memory) == Some(place.function))
         {
             return known;
         }
-        let place = self.read(address, code);
+        let place = self.read(address, code, memory);
         self.known.insert(address, place);
         place
     }
 
-    fn read(&mut self, address: usize, code: &CodeMap) -> Option<Place> {
-        let (function, header) = find_function(address, code)?;
+    fn read(&mut self, address: usize, code: &CodeMap, memory: &impl Memory) -> Option<Place> {
+        let (function, header) = find_function(address, code, memory)?;
         let seen = self.headers.entry(header).or_insert((function, Instant::now()));
         if seen.0 != function {
             *seen = (function, Instant::now());
         }
         let mut ahead = [0; LOOKAHEAD_BYTES];
-        memory::read_some(address, &mut ahead);
+        memory.read(address, &mut ahead);
         let own_code = &ahead[..bytes_to_next_function(address, &ahead)];
         Some(Place {
             function,
             header,
             since: seen.1,
-            bif: self.bif_before(address, code),
-            return_address: frame::return_address(address, own_code, is_function_start),
-            is_stub: is_stub(address, &ahead, code),
+            bif: self.bif_before(address, code, memory),
+            return_address: frame::return_address(address, own_code, |target| is_function_start(target, memory)),
+            is_stub: is_stub(address, &ahead, code, memory),
         })
     }
 
-    fn name_at(&mut self, address: usize) -> Option<FunctionKey> {
-        *self.confirmed.entry(address).or_insert_with(|| function(memory::words(address)?))
+    fn name_at(&mut self, address: usize, memory: &impl Memory) -> Option<FunctionKey> {
+        *self.confirmed.entry(address).or_insert_with(|| function(memory.words(address)?))
     }
 
-    /// A BIF leaves no frame. But its address is in the instructions that call it, as eight bytes,
-    /// or as four where the VM is loaded low.
-    fn bif_before(&mut self, address: usize, code: &CodeMap) -> Option<FunctionKey> {
+    /// A BIF leaves no frame, but its address is in the instructions that call it.
+    fn bif_before(&mut self, address: usize, code: &CodeMap, memory: &impl Memory) -> Option<FunctionKey> {
         if self.bifs.is_empty() {
-            self.bifs =
-                find_bifs(code.library(rustler::sys::enif_alloc_env as *const () as usize)?, code);
+            self.bifs = find_bifs(code.library(self.address_in_vm)?, code, memory);
         }
-        let bytes = memory::bytes(address.checked_sub(BIF_CALL_BYTES)?, BIF_CALL_BYTES)?;
-        bytes.windows(WORD).rev().find_map(|operand| {
-            let operand = usize::from_le_bytes(operand.try_into().ok()?);
-            self.bifs.get(&operand).or(self.bifs.get(&(operand as u32 as usize))).copied()
-        })
+        operands_before(address, memory).iter().find_map(|operand| self.bifs.get(operand)).copied()
     }
 }

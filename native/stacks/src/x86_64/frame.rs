@@ -7,9 +7,9 @@
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use super::memory::WORD;
+use crate::memory::WORD;
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReturnAddress {
     /// After so many words of the function's own.
     After(u16),
@@ -111,4 +111,61 @@ fn is_through_a_table(jump: &Instruction) -> bool {
 /// A fun's address is in a register. An exported function has several, of which `r12` picks one.
 fn is_tail_call(jump: &Instruction) -> bool {
     jump.op0_kind() == OpKind::Register || jump.memory_index() == Register::R12
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ReturnAddress::{After, AtFramePointer};
+    use super::*;
+
+    const RET: &[u8] = &[0xc3];
+    const UD2: &[u8] = &[0x0f, 0x0b];
+    const ADD_RSP_24: &[u8] = &[0x48, 0x83, 0xc4, 24];
+    const LEA_RSP_MINUS_24: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0xe8];
+    const CALL: &[u8] = &[0xe8, 0, 0x10, 0, 0];
+    const LEAVE: &[u8] = &[0xc9];
+    const START: usize = 0x1000;
+    /// The start of another function.
+    const OTHER: usize = 0x1105;
+
+    fn found(instructions: &[&[u8]]) -> Option<ReturnAddress> {
+        return_address(START, &instructions.concat(), |address| address == OTHER)
+    }
+
+    #[test]
+    fn a_frame_that_is_dropped_before_the_return_lies_above_the_return_address() {
+        assert_eq!(found(&[CALL, ADD_RSP_24, RET]), Some(After(3)));
+    }
+
+    #[test]
+    fn a_frame_that_is_not_made_yet_takes_no_room() {
+        assert_eq!(found(&[LEA_RSP_MINUS_24, CALL, ADD_RSP_24, RET]), Some(After(0)));
+    }
+
+    #[test]
+    fn a_tail_call_leaves_the_function() {
+        let (to_other, to_fun) = (&[0xe9, 0xfc, 0, 0, 0], &[0xff, 0xe0]);
+        assert_eq!(found(&[ADD_RSP_24, to_other]), Some(After(3)));
+        assert_eq!(found(&[ADD_RSP_24, to_fun]), Some(After(3)));
+    }
+
+    #[test]
+    fn a_branch_is_followed_where_the_next_instruction_leads_nowhere() {
+        let skip_two_if_zero = &[0x74, 2];
+        assert_eq!(found(&[skip_two_if_zero, UD2, ADD_RSP_24, RET]), Some(After(3)));
+    }
+
+    #[test]
+    fn a_frame_pointer_is_used_only_once_the_function_has_set_it() {
+        let enter = &[0x55, 0x48, 0x89, 0xe5];
+        assert_eq!(found(&[LEAVE, RET]), Some(AtFramePointer));
+        assert_eq!(found(&[enter, LEA_RSP_MINUS_24, LEAVE, RET]), Some(After(0)));
+    }
+
+    #[test]
+    fn code_that_never_leaves_has_no_return_address() {
+        let jump_to_itself = &[0xeb, 0xfe];
+        assert_eq!(found(&[jump_to_itself]), None);
+        assert_eq!(found(&[CALL]), None);
+    }
 }

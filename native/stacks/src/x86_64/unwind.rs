@@ -6,10 +6,11 @@ use gimli::{
     UnwindSection, UnwindTableRow, X86_64,
 };
 
-use super::memory::{WORD, Window};
+use crate::memory::{Memory, PageCache, WORD};
 
 /// The registers that unwinding follows.
 #[derive(Clone, Copy)]
+#[allow(missing_docs)]
 pub struct Registers {
     pub pc: usize,
     pub rsp: usize,
@@ -19,7 +20,7 @@ pub struct Registers {
 
 /// Where the caller's stack pointer is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Frame {
+enum CallerStack {
     FromRsp(i32),
     FromRbp(i32),
     Unknown,
@@ -30,22 +31,22 @@ enum Frame {
 struct Row {
     /// From the library's start.
     offset: u32,
-    frame: Frame,
+    frame: CallerStack,
     /// Where the caller's `rbp` and `r13` are saved, from its stack pointer. Zero if one is unchanged.
     saved: [i16; 2],
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct UnwindTable {
     base: usize,
     rows: Vec<Row>,
 }
 
-fn rule(row: &UnwindTableRow<usize>) -> Option<(Frame, [i16; 2])> {
+fn rule(row: &UnwindTableRow<usize>) -> Option<(CallerStack, [i16; 2])> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
     let frame = match register {
-        X86_64::RSP => Frame::FromRsp(offset.try_into().ok()?),
-        X86_64::RBP => Frame::FromRbp(offset.try_into().ok()?),
+        X86_64::RSP => CallerStack::FromRsp(offset.try_into().ok()?),
+        X86_64::RBP => CallerStack::FromRbp(offset.try_into().ok()?),
         _ => return None,
     };
     let saved = |register| match row.register(register) {
@@ -57,7 +58,7 @@ fn rule(row: &UnwindTableRow<usize>) -> Option<(Frame, [i16; 2])> {
     (row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some((frame, saved))
 }
 
-impl Table {
+impl UnwindTable {
     /// For a library that starts at `base`. `segment` is a copy of its memory from `segment_start`,
     /// which holds `.eh_frame_hdr` at `header` and `.eh_frame`.
     pub fn new(base: usize, segment: &[u8], segment_start: usize, header: usize) -> Option<Self> {
@@ -68,7 +69,7 @@ impl Table {
         let frames = EhFrame::new(from(frames_start as usize)?, NativeEndian);
         let (bases, index) = (bases.set_eh_frame(frames_start), index.table()?);
 
-        let (mut table, mut context) = (Table { base, rows: Vec::new() }, UnwindContext::new());
+        let (mut table, mut context) = (UnwindTable { base, rows: Vec::new() }, UnwindContext::new());
         // The index is sorted by address.
         let mut functions = index.iter(&bases);
         while let Ok(Some((_, place))) = functions.next() {
@@ -89,9 +90,9 @@ impl Table {
         Some(table)
     }
 
-    fn push(&mut self, address: u64, rule: Option<(Frame, [i16; 2])>) -> Option<()> {
+    fn push(&mut self, address: u64, rule: Option<(CallerStack, [i16; 2])>) -> Option<()> {
         let offset = (address as usize).checked_sub(self.base)?.try_into().ok()?;
-        let (frame, saved) = rule.unwrap_or((Frame::Unknown, [0; 2]));
+        let (frame, saved) = rule.unwrap_or((CallerStack::Unknown, [0; 2]));
         self.rows.pop_if(|last| last.offset == offset);
         if self.rows.last().is_none_or(|last| (last.frame, last.saved) != (frame, saved)) {
             self.rows.push(Row { offset, frame, saved });
@@ -101,14 +102,14 @@ impl Table {
 
     /// The registers as the caller will have them. `place` is an address inside the instruction
     /// that the function is at.
-    pub fn step(&self, place: usize, now: Registers, stack: &mut Window) -> Option<Registers> {
+    pub fn step(&self, place: usize, now: Registers, stack: &mut PageCache<impl Memory>) -> Option<Registers> {
         let offset = place.checked_sub(self.base)?;
         let after = self.rows.partition_point(|row| row.offset as usize <= offset);
         let row = self.rows.get(after.checked_sub(1)?)?;
         let rsp = match row.frame {
-            Frame::FromRsp(offset) => now.rsp.checked_add_signed(offset as isize)?,
-            Frame::FromRbp(offset) => now.rbp.checked_add_signed(offset as isize)?,
-            Frame::Unknown => return None,
+            CallerStack::FromRsp(offset) => now.rsp.checked_add_signed(offset as isize)?,
+            CallerStack::FromRbp(offset) => now.rbp.checked_add_signed(offset as isize)?,
+            CallerStack::Unknown => return None,
         };
         if rsp <= now.rsp {
             return None;
