@@ -354,7 +354,7 @@ print(Source, Options) ->
 ?DOC("A row for each function of files or a ring, with its calls and times, the most own time first.").
 -spec analyze(source()) -> {ok, [row()], read_info()} | error().
 analyze(Source) ->
-    explained(ferrotrace_profile:analyze(Source)).
+    explained(ferrotrace_views:analyze(Source)).
 
 ?DOC("As `top/2` with no options.").
 -spec top(source()) -> ok | error().
@@ -364,7 +364,7 @@ top(Source) ->
 ?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `samples`, `print`, `syntax`.").
 -spec top(source(), options()) -> ok | error().
 top(Source, Options) ->
-    explained(ferrotrace_profile:top(Source, Options)).
+    explained(ferrotrace_views:show(top, Source, Options)).
 
 ?DOC("As `memory/2` with no options.").
 -spec memory(source()) -> ok | error().
@@ -374,7 +374,7 @@ memory(Source) ->
 ?DOC("Prints what grew, and who holds it. The options are `limit`, `interval`, `print` and `syntax`.").
 -spec memory(source(), options()) -> ok | error().
 memory(Source, Options) ->
-    explained(ferrotrace_digest:memory(Source, Options)).
+    explained(ferrotrace_views:show(memory, Source, Options)).
 
 ?DOC("As `processes/2` with no options.").
 -spec processes(source()) -> ok | error().
@@ -387,7 +387,7 @@ processes(Source) ->
 ).
 -spec processes(source(), options()) -> ok | error().
 processes(Source, Options) ->
-    explained(ferrotrace_digest:processes(Source, Options)).
+    explained(ferrotrace_views:show(processes, Source, Options)).
 
 ?DOC("As `stacks/3` with no options.").
 -spec stacks(source(), path()) -> ok | error().
@@ -400,7 +400,7 @@ stacks(Source, Path) ->
 ).
 -spec stacks(source(), path(), options()) -> ok | error().
 stacks(Source, Path, Options) ->
-    explained(ferrotrace_digest:stacks(Source, Path, Options)).
+    explained(ferrotrace_views:stacks(Source, Path, Options)).
 
 ?DOC("As `report/2` with no options.").
 -spec report(source()) -> ok | error().
@@ -413,7 +413,7 @@ report(Source) ->
 ).
 -spec report(source(), options()) -> ok | error().
 report(Source, Options) ->
-    explained(ferrotrace_digest:report(Source, Options)).
+    explained(ferrotrace_views:show(report, Source, Options)).
 
 ?DOC("One sentence on a `Reason` or `{error, Reason}`: what is wrong, and the fix.").
 -spec format_error(term()) -> string().

@@ -1,32 +1,31 @@
-%% The NIFs that read files, rings and live traces, a batch at a time, and that word lines.
+%% The NIFs that read files, rings and live traces, a batch at a time, and that put lines into words.
+%% native/nif/src/reading has the other half.
 -module(ferrotrace_reader).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
 -export([open/2, next/1, lines/2, remark/2, close/1, fold/3]).
 
--export_type([t/0, origin/0, view/0, batch/0]).
+-export_type([t/0, origin/0, request/0, view/0, batch/0]).
 
 -type t() :: ferrotrace_tracer:handle().
 -type origin() ::
     {files, [binary()]} | {ring, ferrotrace_recorder:t()} | {live, ferrotrace_recorder:t(), Queue :: non_neg_integer()}.
 %% The items of a batch are events under `plain`, requests under `requests`, and the questions that `lines/2`
-%% needs answered under `lines`. A profile or a digest is one item, at the end.
--type view() ::
-    plain
-    | requests
-    | {lines, Style :: map(), Choices :: map(), ferrotrace_options:shown()}
-    | {profile, map()}
-    | {digest, {memory | processes | stacks | report, map()}, IsElixir :: boolean()}.
+%% needs answered under `lines`. At the end, `rows` gives what is missing and then the rows of `analyze/1`, and
+%% a view gives its lines or `{nothing, Why}`.
+-type request() ::
+    plain | requests | rows | {lines, Style :: map(), Choices :: map()} | {view, erlang | elixir, view()}.
+-type view() :: {top | overview | memory | processes | stacks | report, Options :: map()}.
 -type batch() :: #{next := more | wait | done, items := [term()], atom() => term()}.
 
--spec open(origin(), view()) -> {ok, t()} | ferrotrace:error().
-open({files, _} = Files, View) ->
-    ferrotrace_tracer:reader_open(Files, View, atom_room());
-open({ring, Recorder}, View) ->
-    ferrotrace_tracer:reader_open({ring, ferrotrace_recorder:handle(Recorder)}, View, 0);
-open({live, Recorder, Queue}, View) ->
-    ferrotrace_tracer:reader_open({live, ferrotrace_recorder:handle(Recorder), Queue}, View, 0).
+-spec open(origin(), request()) -> {ok, t()} | ferrotrace:error().
+open({files, _} = Files, Request) ->
+    ferrotrace_tracer:reader_open(Files, Request, atom_room());
+open({ring, Recorder}, Request) ->
+    ferrotrace_tracer:reader_open({ring, ferrotrace_recorder:handle(Recorder)}, Request, 0);
+open({live, Recorder, Queue}, Request) ->
+    ferrotrace_tracer:reader_open({live, ferrotrace_recorder:handle(Recorder), Queue}, Request, 0).
 
 %% A file may take half of the atoms that the node has left.
 -spec atom_room() -> non_neg_integer().
@@ -36,15 +35,15 @@ atom_room() ->
 
 -spec next(t()) -> {ok, batch()} | ferrotrace:error().
 next(Reader) ->
-    case ferrotrace_tracer:reader_next(Reader, atom_room()) of
-        {ok, Batch} -> with_events(Batch, ferrotrace_tracer:reader_events(Reader, atom_room()));
+    case ferrotrace_tracer:reader_next(Reader) of
+        {ok, Batch} -> with_items(Batch, ferrotrace_tracer:reader_items(Reader, atom_room()));
         {error, _} = Error -> Error
     end.
 
--spec with_events(map(), {ok, {[term()], [binary()]}} | ferrotrace:error()) -> {ok, batch()} | ferrotrace:error().
-with_events(#{items := Items} = Batch, {ok, {Events, Problems}}) ->
-    {ok, Batch#{items := Items ++ Events, problems => Problems}};
-with_events(_, {error, _} = Error) ->
+-spec with_items(map(), {ok, {[term()], [binary()]}} | ferrotrace:error()) -> {ok, batch()} | ferrotrace:error().
+with_items(Batch, {ok, {Items, Problems}}) ->
+    {ok, Batch#{items => Items, problems => Problems}};
+with_items(_, {error, _} = Error) ->
     Error.
 
 %% The latest batch as text. The line of one of Ferrotrace's own records has no time.
@@ -56,7 +55,7 @@ lines(Reader, Answers) ->
 %% A line that is not an event's.
 -spec remark(tuple(), Style :: map()) -> binary().
 remark(Remark, Style) ->
-    ferrotrace_tracer:word_remark(Remark, Style).
+    ferrotrace_tracer:format_remark(Remark, Style).
 
 -spec close(t()) -> ok.
 close(Reader) ->

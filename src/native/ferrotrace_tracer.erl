@@ -18,10 +18,10 @@
     recorder_open/1, recorder_end/2, recorder_release/1, recorder_suspend/2, recorder_hold/2,
     recorder_flush/2, recorder_stats/1, recorder_totals/1, recorder_reading/1, recorder_clock/2,
     recorder_undescribed/2, recorder_describe/3, recorder_snapshot/4, recorder_note/4,
-    recorder_signal/1, recorder_check_slow_calls/1, hide/1, reader_open/3, reader_next/2, reader_close/1,
-    recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_events/2, protect_tracer/1,
+    recorder_signal/1, recorder_check_slow_calls/1, hide/1, reader_open/3, reader_next/1, reader_close/1,
+    recorder_guard_frames/1, recorder_sample/4, recorder_node/2, reader_items/2, protect_tracer/1,
     recorder_forget_frames/1, recorder_limit_terms/2, recorder_update/3,
-    reader_lines/2, word_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
+    reader_lines/2, format_remark/2, mark/1, loaded/0, recorder_hit/4, log/4, os_cpu_time/0, is_hidden/1,
     recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
@@ -263,23 +263,23 @@ protect_tracer(_Pid) -> ok.
 
 ?DOC(false).
 -spec reader_open(tuple(), term(), non_neg_integer()) -> {ok, handle()} | {error, term()}.
-reader_open(_Origin, _View, _AtomRoom) -> erlang:nif_error(not_loaded()).
+reader_open(_Origin, _Request, _AtomRoom) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec reader_next(handle(), non_neg_integer()) -> {ok, map()} | {error, term()}.
-reader_next(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+-spec reader_next(handle()) -> {ok, map()} | {error, term()}.
+reader_next(_Reader) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec reader_events(handle(), non_neg_integer()) -> {ok, {[term()], Problems :: [binary()]}} | {error, term()}.
-reader_events(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
+-spec reader_items(handle(), non_neg_integer()) -> {ok, {[term()], Problems :: [binary()]}} | {error, term()}.
+reader_items(_Reader, _AtomRoom) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec reader_lines(handle(), [term()]) -> {ok, [{binary(), integer() | nil}]}.
 reader_lines(_Reader, _Answers) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
--spec word_remark(tuple(), map()) -> binary().
-word_remark(_Remark, _Style) -> erlang:nif_error(not_loaded()).
+-spec format_remark(tuple(), map()) -> binary().
+format_remark(_Remark, _Style) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec reader_close(handle()) -> ok.

@@ -196,7 +196,10 @@ text(not_installed) ->
     ["Ferrotrace is not on the node; add it to the release, or start a trace with ", {option, load, "true"},
         " or --load"];
 text({other_version, Version}) ->
-    ["the node has Ferrotrace ", term(Version), ", which cannot be driven from here; upgrade the older of the two"];
+    [
+        "the node has another release of Ferrotrace (", term(Version), "), whose protocol differs; ",
+        "upgrade the older of the two to the other's release"
+    ];
 text({cannot_load, otp, Ours, Theirs}) ->
     ["the node runs OTP ", term(Theirs), ", and the code to load was compiled by OTP ", term(Ours),
         "; connect from the node's release, or one or two before it"];

@@ -1,5 +1,5 @@
-%% Turns a reader's batch into lines. The library words them, after asking what only the node knows.
-%% native/nif/src/printing.rs has the other half.
+%% Turns a reader's batch into lines. The library writes them, after asking what only the node knows.
+%% native/nif/src/reading/printing.rs has the other half.
 -module(ferrotrace_lines).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -23,7 +23,10 @@
     fields := [{Name :: binary(), [binary()]}],
     strings := boolean(),
     matching := [binary()],
-    exclude := [binary()]
+    exclude := [binary()],
+    only := ferrotrace_options:shown(),
+    %% Of a stored source, only so many lines or trees at the end are printed.
+    last := pos_integer() | nil
 }.
 -type question() :: {inspect, term()} | {records, Module :: binary()} | {name, pid() | port()} | undefined.
 -type answer() :: {text, binary()} | by_fields | {records, [{Name :: binary(), Fields :: [binary()]}]} | unknown.
@@ -66,7 +69,9 @@ plain_style(Options) ->
         fields => lists:map(Texts, maps:get(fields, Options, [])),
         strings => HasStrings,
         matching => maps:get(match, Options, []),
-        exclude => maps:get(exclude, Options, [])
+        exclude => maps:get(exclude, Options, []),
+        only => ferrotrace_options:shown(Options),
+        last => case Options of #{last := Last} when Last < 1 bsl 60 -> Last; #{} -> nil end
     }.
 
 %% The lines of the batch that asked these questions, each with its event's time.

@@ -53,7 +53,7 @@
 start(Trace, #{options := #{buffer := Buffer} = Options} = Plan, Matched, Recorder, Account) ->
     Printer = fun() ->
         Begun = ferrotrace_printer:begin_live(Plan, Matched),
-        {ferrotrace_printer:view(Begun), {printer, Begun}}
+        {ferrotrace_printer:request(Begun), {printer, Begun}}
     end,
     Subscriber = fun() ->
         Pid = map_get(subscriber, Options),
@@ -65,16 +65,16 @@ start(Trace, #{options := #{buffer := Buffer} = Options} = Plan, Matched, Record
 
 -spec start_reader(
     {live, ferrotrace_recorder:t(), non_neg_integer()},
-    fun(() -> {ferrotrace_reader:view(), term()}),
+    fun(() -> {ferrotrace_reader:request(), term()}),
     ferrotrace_account:t()
 ) -> t().
 start_reader(Queue, MakeSink, Account) ->
     {Parent, Progress} = {self(), atomics:new(3, [])},
     Read = fun() ->
         try
-            {View, Sink} = MakeSink(),
+            {Request, Sink} = MakeSink(),
             Parent ! {ready, self()},
-            {ok, Source} = ferrotrace_reader:open(Queue, View),
+            {ok, Source} = ferrotrace_reader:open(Queue, Request),
             Reader = #reader{
                 parent = Parent,
                 source = Source,

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/1, view/1, print_all/2, put_lines/3, notice/2]).
+-export([new/1, request/1, print_all/2, put_lines/3, notice/2]).
 -export([progress/2, begin_live/2, print_batch/3, end_live/2]).
 
 -export_type([t/0]).
@@ -14,9 +14,6 @@
 -record(printer, {
     device :: io:device(),
     style :: ferrotrace_lines:style(),
-    shown :: ferrotrace_options:shown(),
-    %% Of a stored source, only so many lines or trees at the end are printed.
-    last :: pos_integer() | infinity,
     hangs = #{} :: ferrotrace_lines:hangs(),
     %% The limit of `calls`, where it counts printed lines.
     limit = none :: ferrotrace:limit() | none,
@@ -34,41 +31,28 @@ new(Options) ->
 
 -spec new(live | stored, ferrotrace_options:t()) -> t().
 new(Source, #{print := Device} = Options) ->
-    #printer{
-        device = Device,
-        style = ferrotrace_lines:style(Source, Options),
-        shown = ferrotrace_options:shown(Options),
-        last = maps:get(last, Options, infinity)
-    }.
+    #printer{device = Device, style = ferrotrace_lines:style(Source, Options)}.
 
-%% The view that the printer's reader has to be opened with.
--spec view(t()) -> ferrotrace_reader:view().
-view(#printer{style = Style, shown = Shown}) ->
-    {lines, Style, Style, Shown}.
+%% What the printer's reader has to be opened with.
+-spec request(t()) -> ferrotrace_reader:request().
+request(#printer{style = Style}) ->
+    {lines, Style, Style}.
 
 -spec print_all(ferrotrace_reader:t(), t()) -> ok | ferrotrace:error().
-print_all(Reader, #printer{device = Device, style = Style, shown = Shown, last = Last} = Printer) ->
-    Print = fun(Questions, {Count, Kept, Before}) ->
+print_all(Reader, #printer{device = Device, style = #{only := Only} = Style} = Printer) ->
+    Print = fun(Questions, {Count, Before}) ->
         {Lines, Hangs} = ferrotrace_lines:lines(Reader, Questions, Style, Before),
-        {Count + length(Lines), put_or_keep([Text || {Text, _} <- Lines], Kept, Last, Device), Hangs}
+        put_text(Device, [Text || {Text, _} <- Lines]),
+        {Count + length(Lines), Hangs}
     end,
-    case ferrotrace_reader:fold(Print, {0, [], #{}}, Reader) of
-        {ok, {0, _, _}, #{problems := Problems}} when Shown =/= all ->
+    case ferrotrace_reader:fold(Print, {0, #{}}, Reader) of
+        {ok, {0, _}, #{problems := Problems}} when Only =/= all ->
             put_lines([], ["no such call to show; 'only' needs rules with '-> return'" | Problems], Printer);
-        {ok, {_, Kept, _}, #{problems := Problems}} ->
-            put_text(Device, lists:reverse(Kept)),
+        {ok, _, #{problems := Problems}} ->
             put_lines([], Problems, Printer);
         {error, _} = Error ->
             Error
     end.
-
-%% Gives the lines that wait for the end, the newest first.
--spec put_or_keep([binary()], Kept :: [binary()], pos_integer() | infinity, io:device()) -> [binary()].
-put_or_keep(Lines, [], infinity, Device) ->
-    put_text(Device, Lines),
-    [];
-put_or_keep(Lines, Kept, Last, _) ->
-    lists:sublist(lists:reverse(Lines, Kept), Last).
 
 %% Lines of text, and then the problems that reading met.
 -spec put_lines([binary()], [unicode:chardata()], t()) -> ok.

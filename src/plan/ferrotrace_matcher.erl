@@ -1,6 +1,7 @@
 %% A pattern that the recorder matches by itself, where the VM takes no match spec: on exit reasons.
 %%
-%% It is the part of a match spec whose work does not grow with the term. native/nif/src/matcher.rs runs it.
+%% It is the part of a match spec whose work does not grow with the term.
+%% native/nif/src/vm/exit_reasons.rs runs it.
 -module(ferrotrace_matcher).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).

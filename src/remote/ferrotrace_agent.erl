@@ -1,7 +1,6 @@
 %% Runs one trace for a controller on another node, or acts on one that runs already, and hands its files over.
 %%
-%% The controller can be another release of Ferrotrace, so a request keeps its meaning for as long
-%% as the protocol has its number.
+%% A controller whose protocol has another number is refused. The number rises whenever a request or a reply changes.
 -module(ferrotrace_agent).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -26,7 +25,7 @@
 }).
 
 -spec start(Protocol :: pos_integer(), Worker :: pid()) -> {ok, pid()} | ferrotrace:error().
-start(1, Worker) ->
+start(2, Worker) ->
     case ferrotrace_loader:hold() of
         ok -> start_with_application(Worker);
         {error, _} = Error -> Error

@@ -125,7 +125,7 @@ run(stop, #{nodes := Nodes, timeout := Timeout, trace := Wanted, folder := Folde
 -spec with_started(request(), Destinations :: fun((node()) -> map()), compile(), Then :: fun((map()) -> map())) ->
     #{node() => term()}.
 with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec} = Request, Destinations, Compile, Then) ->
-    try maps:map(fun with_terms/2, map_get(options, Request)) of
+    try maps:map(fun with_terms/2, options(Request)) of
         Options ->
             Main = self(),
             ForNode = fun(Node) -> maps:merge(Options#{owner => Main}, Destinations(Node)) end,
@@ -141,6 +141,12 @@ with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec} = Request, Dest
     catch
         throw:Reason -> maps:from_keys(Nodes, {error, Reason, none})
     end.
+
+-spec options(request()) -> map().
+options(#{preset := profile, options := #{max_time := Ms} = Options}) ->
+    maps:merge(ferrotrace_preset:profile(Ms), Options);
+options(#{options := Options}) ->
+    Options.
 
 %% Conditions and triggers come as they were typed.
 -spec with_terms(atom(), term()) -> term().
@@ -164,7 +170,6 @@ as_errors(Failures) ->
     {pid(), Name :: binary(), ferrotrace:summary()}.
 choose(Node, Wanted, Main, Tick) ->
     Agent = try ferrotrace_remote:attach(Node, none, Tick) catch throw:not_installed -> throw({name_trace, []}) end,
-    ferrotrace_remote:require_function(Node, capture, 2),
     {Name, Summary} = ferrotrace_remote:ask(Agent, {choose, Wanted, Main}),
     {Agent, Name, Summary}.
 

@@ -7,12 +7,12 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([each/3, start/6, update/3, attach/3, ask/2, fetch/4, close/1, require_function/3]).
+-export([each/3, start/6, update/3, attach/3, ask/2, fetch/4, close/1]).
 
 -export_type([tick/0, failure/0, failures/0, payload/0, place/0]).
 
 %% What this release says to an agent.
--define(PROTOCOL, 1).
+-define(PROTOCOL, 2).
 -define(PINGS, 40).
 -define(PING_MS, 300).
 -define(PROGRESS_MS, 1000).
@@ -79,14 +79,13 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
     Start = fun(Node, Tick, Own) ->
         Agent = attach(Node, Payload, Tick),
         try
-            _ = is_map_key(snapshot_on, Own) andalso require_new(Node),
             Meanwhile = fun() ->
                 lists:foreach(fun(Progress) -> ShowProgress(Node, Progress) end, progress(Agent)),
                 Tick()
             end,
             {Agent, ask_patiently(Agent, {start, Spec, Own, skew(Agent, Tick)}, Meanwhile, Timeout)}
         catch
-            throw:Failure -> close(Agent), throw(with_release(Node, Failure))
+            throw:Failure -> close(Agent), throw(Failure)
         end
     end,
     Given = maps:from_list([{Node, Options(Node)} || Node <- Nodes]),
@@ -102,24 +101,6 @@ start(Nodes, Spec, Options, Payload, ShowProgress, Timeout) ->
             {error, Failures}
     end.
 
-%% A node of release 0.2 refuses what came later as it would a typo, and so its words need some more.
--spec with_release(node(), Failure :: term()) -> term().
-with_release(Node, {error, Reason, [_ | _] = Text} = Failure) when is_tuple(Reason) ->
-    try lists:member(element(1, Reason), [unknown_option, bad_option, bad_spec]) andalso require_new(Node) of
-        _ -> Failure
-    catch
-        throw:{other_version, Version} ->
-            {error, Reason, lists:append(["The node has Ferrotrace ", Version, ", which cannot sample, follow, "
-                "count statistics, show values or redact the usual secrets; upgrade it for those. It says: ", Text])}
-    end;
-with_release(_, Failure) ->
-    Failure.
-
-%% Throws if the node has release 0.2, which is the last without `capture/2`.
--spec require_new(node()) -> ok.
-require_new(Node) ->
-    require_function(Node, capture, 2).
-
 %% A node that may lack the entry function can still join the requests that begin on the others.
 -spec lacking_entry(Results :: #{node() => term()}, Options :: #{node() => map()}) -> [node()].
 lacking_entry(Results, Options) ->
@@ -132,7 +113,7 @@ lacking_entry(Results, Options) ->
         false -> []
     end.
 
-%% How far the agent's trace is with its start. It uses only what every release exports.
+%% How far the agent's trace is with its start.
 -spec progress(pid()) -> [ferrotrace_progress:t()].
 progress(Agent) ->
     Call = fun(Function, Arguments) -> erpc:call(node(Agent), ferrotrace, Function, Arguments) end,
@@ -148,7 +129,6 @@ failures(Results) ->
 update(Agents, Changes, Timeout) ->
     Round = fun(Mode) ->
         Update = fun(Node, Tick) ->
-            require_function(Node, update, 2),
             Meanwhile = fun() -> Node = erpc:call(Node, erlang, node, []), Tick() end,
             ask_patiently(map_get(Node, Agents), {update, Changes, Mode}, Meanwhile, Timeout)
         end,
@@ -162,39 +142,31 @@ update(Agents, Changes, Timeout) ->
         {error, _} = Error -> Error
     end.
 
-%% Throws unless the node's release has this public function. An agent crashes on a request that it does
-%% not know, and ends its trace.
--spec require_function(node(), atom(), arity()) -> ok.
-require_function(Node, Function, FunctionArity) ->
-    _ = erpc:call(Node, code, ensure_loaded, [ferrotrace]),
-    Exported = fun(Module, Name, Arity) -> erpc:call(Node, erlang, function_exported, [Module, Name, Arity]) end,
-    case Exported(ferrotrace, start, 2) andalso not Exported(ferrotrace, Function, FunctionArity) of
-        true -> throw({other_version, element(2, erpc:call(Node, application, get_key, [ferrotrace, vsn]))});
-        false -> ok
-    end.
-
 %% Connects, and starts an agent, which ends if the caller is killed.
 -spec attach(node(), payload(), tick()) -> pid().
 attach(Node, Payload, Tick) ->
     ferrotrace_connect:connect(Node, Tick),
-    IsLoaded = fun(Module) -> erpc:call(Node, erlang, module_loaded, [Module]) end,
-    HasModule = fun(Module) -> IsLoaded(Module) orelse erpc:call(Node, code, which, [Module]) =/= non_existing end,
-    case {HasModule(ferrotrace_agent), HasModule(ferrotrace), Payload} of
-        {true, _, _} ->
-            _ = IsLoaded(ferrotrace_agent) orelse ferrotrace_payload:require_room(Node),
+    IsLoaded = erpc:call(Node, erlang, module_loaded, [ferrotrace_agent]),
+    case IsLoaded orelse erpc:call(Node, code, which, [ferrotrace]) =/= non_existing of
+        true ->
+            _ = IsLoaded orelse ferrotrace_payload:require_room(Node),
             _ = Payload =:= none orelse ferrotrace_payload:renew(Node, Payload, Tick);
-        %% The one release that has no agent.
-        {false, true, _} ->
-            throw({other_version, "0.1.0"});
-        {false, false, none} ->
+        false when Payload =:= none ->
             throw(not_installed);
-        {false, false, _} ->
+        false ->
             ferrotrace_payload:install(Node, Payload(), Tick)
     end,
     Tick(),
-    case erpc:call(Node, ferrotrace_agent, start, [?PROTOCOL, self()]) of
+    start_agent(Node).
+
+%% This is the one check of versions. A node whose release has another protocol, or none, is refused.
+-spec start_agent(node()) -> pid().
+start_agent(Node) ->
+    try erpc:call(Node, ferrotrace_agent, start, [?PROTOCOL, self()]) of
         {ok, Agent} -> Agent;
         {error, Reason} -> throw(Reason)
+    catch
+        error:{exception, undef, _} -> throw({other_version, unknown})
     end.
 
 -spec ask(pid(), term()) -> term().

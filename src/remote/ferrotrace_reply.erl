@@ -1,4 +1,4 @@
-%% What the Erlang half of the command says to native/cli/src/remote/report.rs.
+%% What the Erlang half of the command says to native/cli/src/remote/results.rs.
 %%
 %% Each line is fields between NULs: a tag, a node, and what the tag says.
 -module(ferrotrace_reply).
@@ -69,9 +69,8 @@ warnings(Node, Summary) ->
 -spec figures(ferrotrace:summary()) -> [integer() | unicode:chardata()].
 figures(#{reason := Reason, muted := Muted, muted_events := Classes, options := Options} = Summary) ->
     Destinations = [atom_to_list(Key) || Key <- [file, ring, ring_file, print, subscriber], is_map_key(Key, Options)],
-    %% A node of an earlier release has neither key, and never lifts a mute.
-    MutedNow = maps:get(muted_now, Summary, Muted ++ Classes),
-    Deaf = lists:map(fun integer_to_list/1, maps:get(deaf_triggers, Summary, [])),
+    #{muted_now := MutedNow, deaf_triggers := Triggers} = Summary,
+    Deaf = lists:map(fun integer_to_list/1, Triggers),
     Texts = [io_lib:format("~0tp", [Reason]), lists:join(",", Destinations), lists:join(",", Deaf)],
     Counts = [map_get(Key, Summary) || Key <- [events, dropped, bytes, functions]],
     Texts ++ [length(Muted ++ Classes), length(MutedNow) | Counts] ++ maps:values(maps:with([snapshots], Summary)).

@@ -70,7 +70,7 @@ update(#{options := Options} = Plan, #{recorder := Recorder} = Recording) ->
 set_budget(#{options := Options, has_default_budget := IsDefault}, #{account := Account}) ->
     ferrotrace_account:set_budget(Account, maps:get(budget, Options, infinity), IsDefault).
 
-%% native/nif/src/settings.rs reads these.
+%% native/nif/src/control/settings.rs reads these.
 -spec settings(ferrotrace_plan:t()) -> map().
 settings(#{managed := Managed, options := Options, triggers := Triggers, limit := Limit, skew := Skew} = Plan) ->
     #{buffer := Buffer, max_events := MaxEvents, max_rate := MaxRate} = Options,

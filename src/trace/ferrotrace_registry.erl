@@ -76,10 +76,7 @@ stop(Trace) ->
 
 -spec stop(ferrotrace:trace_ref(), stopped | owner_down) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 stop(Trace, Reason) ->
-    Unknown = {error, {unknown_trace, Trace}},
-    %% Another node may run another release, which knows only the first form.
-    Request = if Reason =:= stopped -> {stop, Trace}; true -> {stop, Trace, Reason} end,
-    call(home(Trace), Request, ?STOP_TIMEOUT, Unknown).
+    call(home(Trace), {stop, Trace, Reason}, ?STOP_TIMEOUT, {error, {unknown_trace, Trace}}).
 
 %% This node may have had another name when the trace started.
 -spec home(ferrotrace:trace_ref()) -> node().
@@ -181,8 +178,6 @@ handle_call({update, Trace, Changes, Mode}, From, State) ->
         {error, _} = Error ->
             {reply, Error, State}
     end;
-handle_call({stop, Trace}, From, State) ->
-    handle_call({stop, Trace, stopped}, From, State);
 handle_call({stop, Trace, Reason}, From, State) ->
     stop_if_running(Trace, Reason, State),
     handle_call({await_end, Trace}, From, State);

@@ -39,7 +39,7 @@ listen(Id, false) ->
     _ = is_listening(Id) andalso is_quiet() andalso seq_trace:set_system_tracer(false),
     ok.
 
-%% native/nif/src/dirty.rs says why this matters.
+%% native/nif/src/callbacks/dirty.rs says why this matters.
 -spec is_quiet() -> boolean().
 is_quiet() ->
     try ferrotrace_tracer:dirty_schedulers_are_quiet() catch error:_ -> true end.

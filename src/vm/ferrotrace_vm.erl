@@ -73,7 +73,7 @@ open(RecorderId) ->
     Backend = case has_sessions() of true -> ferrotrace_session; false -> ferrotrace_legacy end,
     #vm{backend = Backend, state = Backend:open(RecorderId), id = RecorderId}.
 
-%% Entry functions have a tracer state of their own. native/nif/src/following.rs says why.
+%% Entry functions have a tracer state of their own. native/nif/src/callbacks/following.rs says why.
 -spec open_following(pos_integer()) -> t().
 open_following(RecorderId) ->
     Vm = open(RecorderId),

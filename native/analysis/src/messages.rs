@@ -1,4 +1,4 @@
-//! Pairs a receive with its send, and knows `gen`'s calls and replies.
+//! Pairs a receive with its send, and the reply of a `gen` call with that call.
 //!
 //! A receive does not name its sender, so it is paired with the oldest send of an equal message
 //! that could have been for it. A message that was not recorded at all is never paired.
@@ -26,7 +26,7 @@ fn reference(tag: &Term) -> Option<&Arc<Id>> {
 }
 
 /// The reference in `gen`'s `From`, which is `{Pid, Tag}`.
-pub fn from(term: &Term) -> Option<&Arc<Id>> {
+fn from(term: &Term) -> Option<&Arc<Id>> {
     match term.fields() {
         [Term::Id(_), tag] => reference(tag),
         _ => None,
@@ -41,26 +41,54 @@ pub fn from_in_argument(argument: &Term) -> Option<&Arc<Id>> {
     }
 }
 
-/// Whether the message is a cast.
-pub fn is_cast(message: &Term) -> bool {
-    matches!(message.fields(), [label, _] if label.as_atom() == Some("$gen_cast"))
+/// What a message is to `gen`. A call and its reply have the same reference as their tag.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum GenMessage<'a> {
+    Call {
+        tag: &'a Arc<Id>,
+        request: &'a Term,
+    },
+    /// It has the shape of a reply, which another message can have too.
+    Reply {
+        tag: &'a Arc<Id>,
+        result: &'a Term,
+    },
+    Cast,
+    Other,
 }
 
-/// The reference and the request, if the message is a call.
-pub fn request(message: &Term) -> Option<(&Arc<Id>, &Term)> {
-    match message.fields() {
-        [label, sender, request] if matches!(label.as_atom(), Some("$gen_call" | "system")) => {
-            Some((from(sender)?, request))
-        }
-        _ => None,
+impl<'a> GenMessage<'a> {
+    /// By the message's shape.
+    pub fn of(message: &'a Term) -> Self {
+        let known = match message.fields() {
+            [label, sender, request] if matches!(label.as_atom(), Some("$gen_call" | "system")) => {
+                from(sender).map(|tag| GenMessage::Call { tag, request })
+            }
+            [label, _] if label.as_atom() == Some("$gen_cast") => Some(GenMessage::Cast),
+            [label, result] => reference(label).map(|tag| GenMessage::Reply { tag, result }),
+            _ => None,
+        };
+        known.unwrap_or(GenMessage::Other)
     }
 }
 
-/// The reference and the result, if the message has the shape of a reply.
-pub fn reply(message: &Term) -> Option<(&Arc<Id>, &Term)> {
-    match message.fields() {
-        [tag, result] => Some((reference(tag)?, result)),
-        _ => None,
+/// The `gen` calls that wait for their replies, by tag, each with a `T` of the caller's.
+pub struct OpenCalls<T>(pub HashMap<Arc<Id>, T>);
+
+impl<T> Default for OpenCalls<T> {
+    fn default() -> Self {
+        OpenCalls(HashMap::new())
+    }
+}
+
+impl<T> OpenCalls<T> {
+    /// The tag and the result, if the message is the reply to one of them.
+    pub fn answered_by<'a>(&self, message: &'a Term) -> Option<(&'a Arc<Id>, &'a Term)> {
+        match GenMessage::of(message) {
+            GenMessage::Reply { tag, result } if self.0.contains_key(tag) => Some((tag, result)),
+            _ => None,
+        }
     }
 }
 
@@ -102,19 +130,19 @@ fn key(message: &Term) -> Option<u64> {
 type Sends<T> = HashMap<u64, VecDeque<(Option<Arc<Id>>, T)>>;
 
 /// The messages that are sent and not yet received, each with a `T` of the caller's.
-pub struct Post<T> {
+pub struct InFlight<T> {
     older: Sends<T>,
     newer: Sends<T>,
     count: usize,
 }
 
-impl<T> Default for Post<T> {
+impl<T> Default for InFlight<T> {
     fn default() -> Self {
-        Post { older: Sends::new(), newer: Sends::new(), count: 0 }
+        InFlight { older: Sends::new(), newer: Sends::new(), count: 0 }
     }
 }
 
-impl<T> Post<T> {
+impl<T> InFlight<T> {
     /// A name or an alias as `to` can stand for anyone.
     pub fn send(&mut self, message: &Term, to: &Term, note: T) {
         let Some(key) = key(message) else { return };

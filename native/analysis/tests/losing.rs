@@ -2,7 +2,7 @@
 
 mod support;
 
-use ferrotrace_analysis::{By, Key, Leaf, Memory, Node, Paths, Profile, Row, Spent, Trees};
+use ferrotrace_analysis::{By, Key, Leaf, Memory, Node, Paths, Profile, Row, TimeSplit, Trees};
 use ferrotrace_format::synthetic::pid;
 use ferrotrace_format::{Kind, Term};
 use proptest::collection::vec;
@@ -68,13 +68,13 @@ fn number(row: &Row) -> u64 {
     }
 }
 
-fn on_cpu(spent: Spent) -> i64 {
+fn on_cpu(spent: TimeSplit) -> i64 {
     spent.running() + spent.gc
 }
 
 /// With `gc` muted, a collection counts as running, so the two are taken together.
-fn is_within(shown: Spent, real: Spent) -> bool {
-    let parts = |spent: Spent| [spent.wall, spent.waiting, spent.gc, on_cpu(spent)];
+fn is_within(shown: TimeSplit, real: TimeSplit) -> bool {
+    let parts = |spent: TimeSplit| [spent.wall, spent.waiting, spent.gc, on_cpu(spent)];
     shown.running() >= 0 && parts(shown).iter().zip(parts(real)).all(|(shown, real)| *shown <= real)
 }
 
@@ -117,12 +117,12 @@ proptest! {
             let (own, total) = (machine.own[&number(row)], machine.total[&number(row)]);
             prop_assert!(is_within(row.own, own), "{row:?} has more than {own:?}");
             // The time after a death that a mute has hidden can be in a total, but only as unknown.
-            let known = Spent { wall: row.total.wall - row.total.unknown, unknown: 0, ..row.total };
+            let known = TimeSplit { wall: row.total.wall - row.total.unknown, unknown: 0, ..row.total };
             prop_assert!(is_within(known, total), "{row:?} has more than {total:?}");
         }
         let processes = replay(&bytes, Profile::new(By::Process)).observer.rows;
         for row in processes.iter().filter(|row| machine.of_process.contains_key(&number(row))) {
-            let known = Spent { wall: row.own.wall - row.own.unknown, unknown: 0, ..row.own };
+            let known = TimeSplit { wall: row.own.wall - row.own.unknown, unknown: 0, ..row.own };
             prop_assert!(is_within(known, machine.of_process[&number(row)]), "{row:?}");
         }
     }
@@ -246,5 +246,5 @@ fn after_an_update_that_drops_running_events_the_state_is_unknown() {
         (120, Naming(Kind::ReturnTo, 1, Some(9))),
     ];
     let rows = replay(&file(&["call_tree"], &events), Profile::new(By::Function)).observer.rows;
-    assert_eq!(rows[0].own, Spent { wall: 100, unknown: 100, ..Spent::default() });
+    assert_eq!(rows[0].own, TimeSplit { wall: 100, unknown: 100, ..TimeSplit::default() });
 }

@@ -1,205 +1,44 @@
-//! The `ferrotrace` command.
+//! The `ferrotrace` command: its flags, the terminal, and talking to nodes. It has no analysis of its own.
 
 #![forbid(unsafe_code)]
 
-mod choice;
-mod diff;
-mod export;
-mod filter;
-mod info;
+mod commands;
+mod files;
+mod flags;
 mod input;
-mod memory;
 mod output;
-mod print;
-mod processes;
 mod remote;
-mod report;
-mod requests;
-mod scope;
-mod secrets;
 mod signals;
 mod stats;
-mod terms;
-mod top;
+mod terminal;
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
+use ferrotrace_analysis::driver::DriverError;
 
-/// Traces running Erlang nodes, and explains the recordings
-#[derive(Parser)]
-#[command(
-    name = "ferrotrace",
-    version,
-    before_help = "Examples:
-  ferrotrace profile --node shop@host --load
-  ferrotrace follow --node shop@host --load 'shop:request/1' --slower-than 100ms
-  ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
-  ferrotrace print run.ftr --tree --slower-than 20ms
-  ferrotrace report run.ftr -o run.html
-  ferrotrace top run.ftr
-  ferrotrace flame run.ftr -o run.svg
-  ferrotrace memory run.ftr
-  ferrotrace export run.ftr --to perfetto -o run.pftrace"
-)]
-enum Command {
-    /// What a trace holds: its origin, time span, counts, gaps, and how it ended
-    #[command(before_help = "Examples:
-  ferrotrace info run.ftr
-  ferrotrace info --json --strict run-*.ftr")]
-    Info(info::Arguments),
-    /// The events, in time order or as call trees
-    #[command(before_help = "Examples:
-  ferrotrace print run.ftr --only 'shop:*' --slower-than 20ms
-  ferrotrace print run.ftr --tree --slower-than 20ms
-  ferrotrace print crash-*.ftr --around-trigger
-  ferrotrace print --follow run-0.ftr")]
-    Print(Box<print::Arguments>),
-    /// What is wrong, with the evidence and the command to run next; and a page to share
-    #[command(before_help = "Examples:
-  ferrotrace report run.ftr
-  ferrotrace report traces/*.ftr -o incident.html")]
-    Report(report::Arguments),
-    /// What has become slower or quicker between two traces
-    #[command(before_help = "Examples:
-  ferrotrace diff before.ftr after.ftr
-  ferrotrace diff before.ftr after.ftr --per 'shop:request/1' -o change.html")]
-    Diff(diff::Arguments),
-    /// Where the time went, as a table
-    #[command(before_help = "Examples:
-  ferrotrace top run.ftr
-  ferrotrace top run.ftr --by process
-  ferrotrace top run.ftr --callers 'lists:keyfind/3'")]
-    Top(top::Arguments),
-    /// Where the time went, as a flame graph in SVG
-    #[command(before_help = "Examples:
-  ferrotrace flame run.ftr -o run.svg
-  ferrotrace flame run.ftr -o pricer.svg --pid pricer --running")]
-    Flame(export::Job),
-    /// What grew: memory by kind, allocator, ETS table and process
-    #[command(before_help = "Examples:
-  ferrotrace memory run.ftr
-  ferrotrace memory run.ftr --interval 5s -o memory.svg")]
-    Memory(memory::Arguments),
-    /// The leading processes by mailbox, memory and reductions
-    #[command(before_help = "Examples:
-  ferrotrace processes run.ftr
-  ferrotrace processes run.ftr --sort mailbox --since 30s")]
-    Processes(processes::Arguments),
-    /// A file for another viewer
-    #[command(before_help = "Examples:
-  ferrotrace export run.ftr --to perfetto -o run.pftrace
-  ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s
-  ferrotrace export run.ftr --to ftr -o share.ftr --redact email --pid pricer")]
-    Export(Box<export::Arguments>),
-    /// What running nodes are doing: where the CPU goes, and the leading processes
-    #[command(before_help = "Examples:
-  ferrotrace profile --node shop@host --load
-  ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
-    Profile(remote::profile::Arguments),
-    /// Where requests' time goes: each as one tree, across processes and nodes
-    #[command(before_help = "Examples:
-  ferrotrace follow --node shop@host --load 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1
-  ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call(%{request_path: \"/cart\"}, _)'
-  ferrotrace follow --node web@one --node db@two 'shop:request/1' --spec 'app(shop)' -o traces/")]
-    Follow(Box<remote::follow::Arguments>),
-    /// How functions behave: counts and percentiles by argument, live or from files
-    #[command(before_help = "Examples:
-  ferrotrace stats --node shop@host --load 'ets:lookup(Table, _) -> show(Table), duration'
-  ferrotrace stats --node a@one --node b@two 'shop:request/1 -> duration' --histogram
-  ferrotrace stats hours.ftr --since 10:00:00 --sort p99")]
-    Stats(Box<stats::Arguments>),
-    /// Traces running nodes, and brings the files back
-    #[command(before_help = "Examples:
-  ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
-  ferrotrace record --node a@one.example --node b@two.example 'app(shop)' --call-tree -o traces/
-  ferrotrace record --node shop@host --load --sample-memory 1s --max-time 1m -o memory.ftr")]
-    Record(Box<remote::record::Arguments>),
-    /// Leaves a recorder running on nodes, which saves its ring when something happens
-    #[command(before_help = "Examples:
-  ferrotrace start --node shop@host --load --name crashes --snapshot-on abnormal_exit 'app(shop)'
-  ferrotrace start --node shop@host --name cpu --sample-cpu --snapshot-on '{mailbox,10000}'")]
-    Start(Box<remote::detached::Start>),
-    /// Changes what a running trace records
-    #[command(before_help = "Examples:
-  ferrotrace update --node shop@host crashes 'shop -> return'
-  ferrotrace update --node shop@host crashes --procs '{supervisor,shop_sup}' --budget 2")]
-    Update(remote::detached::Update),
-    /// Ends a trace, and brings back its ring and snapshots
-    #[command(before_help = "Examples:
-  ferrotrace stop --node shop@host
-  ferrotrace stop --node shop@host crashes -o traces/")]
-    Stop(remote::detached::Stop),
-    /// Brings back the ring of a trace that is running on nodes
-    #[command(before_help = "Examples:
-  ferrotrace snapshot --node shop@host -o now.ftr
-  ferrotrace snapshot --node a@one --node b@two orders -o traces/")]
-    Snapshot(remote::Snapshot),
-    /// The traces that are running on nodes
-    #[command(before_help = "Examples:
-  ferrotrace status --node shop@host
-  RELEASE_COOKIE=$(cat releases/COOKIE) ferrotrace status --node shop --json")]
-    Status(remote::Nodes),
-    /// Takes what --load has brought off nodes, where it otherwise stays with nothing running
-    #[command(before_help = "Examples:
-  ferrotrace unload --node shop@host
-  ferrotrace unload --node a@one --node b@two --json")]
-    Unload(remote::Nodes),
-    /// A script that completes this command's words in a shell
-    #[command(before_help = "Examples:
-  ferrotrace completions bash > ~/.local/share/bash-completion/completions/ferrotrace
-  ferrotrace completions fish > ~/.config/fish/completions/ferrotrace.fish")]
-    Completions { shell: clap_complete::Shell },
+use crate::commands::Command;
+
+/// Whoever was reading the output has had enough, as `head` does.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(DriverError::Output(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let result = run(command, colour, &mut out);
+    let result = command.run(&mut out);
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            input::warn(&error.to_string());
+        Err(error) if !is_broken_pipe(&error) => {
+            terminal::warn(&error.to_string());
             ExitCode::FAILURE
         }
-    }
-}
-
-fn run(command: Command, colour: bool, out: &mut impl Write) -> anyhow::Result<()> {
-    match command {
-        Command::Info(arguments) => info::run(&arguments, out),
-        Command::Print(arguments) => print::run(&arguments, colour, out),
-        Command::Report(arguments) => report::run(&arguments, out),
-        Command::Diff(arguments) => diff::run(&arguments, out),
-        Command::Top(arguments) => top::run(&arguments, out),
-        Command::Flame(job) => export::flame(&job.in_its_language()?, out),
-        Command::Memory(arguments) => memory::run(&arguments, out),
-        Command::Processes(arguments) => processes::run(&arguments, out),
-        Command::Profile(arguments) => remote::profile::run(&arguments, out),
-        Command::Follow(arguments) => remote::follow::run(&arguments, colour, out),
-        Command::Stats(arguments) => stats::run(&arguments, out),
-        Command::Export(arguments) => export::run(&arguments, out),
-        Command::Record(arguments) => remote::record::run(&arguments, out),
-        Command::Start(arguments) => remote::detached::start(&arguments, out),
-        Command::Update(arguments) => remote::detached::update(&arguments, out),
-        Command::Stop(arguments) => remote::detached::stop(&arguments, out),
-        Command::Snapshot(arguments) => remote::snapshot(&arguments, out),
-        Command::Status(nodes) => remote::plain("status", &nodes, out),
-        Command::Unload(nodes) => remote::plain("unload", &nodes, out),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "ferrotrace", &mut script);
-            out.write_all(&script).map_err(Into::into)
-        }
+        _ => ExitCode::SUCCESS,
     }
 }

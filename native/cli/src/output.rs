@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use ferrotrace_format::Files;
+use ferrotrace_format::Source;
 use tempfile::TempPath;
 
 use crate::signals;
@@ -25,7 +25,7 @@ pub fn has_ending(path: &Path, ending: &str) -> bool {
 }
 
 fn is_trace(path: &Path) -> bool {
-    let reads = || Files::open(&[path.into()], false)?.advance();
+    let reads = || Source::open(&[path.into()], false)?.advance();
     path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && reads().is_ok()
 }
 
@@ -65,6 +65,12 @@ impl Output {
         };
         let (file, unfinished) = opened.map_err(|error| anyhow!("{}: {error}", path.display()))?;
         Ok(Output { path: target, file: BufWriter::new(file), unfinished })
+    }
+
+    /// Writes the whole of the file.
+    pub fn put(mut self, text: &str) -> io::Result<()> {
+        self.write_all(text.as_bytes())?;
+        self.finish()
     }
 
     /// Gives the file its name.

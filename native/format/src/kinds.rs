@@ -1,33 +1,8 @@
-//! The kinds of event, the classes that group them, and the kinds of Ferrotrace's own records.
+//! The kinds of event, and the classes that group them.
 //!
-//! Rust code names each of them here only. `src/plan/ferrotrace_class.erl` has the classes for
-//! Erlang, and `src/native/ferrotrace_recorder.erl` the records that Erlang writes.
+//! `src/plan/ferrotrace_class.erl` has the classes for Erlang.
 
-/// Defines an enum whose variants each have a name in Erlang.
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $enum:ident { $($variant:ident = $name:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[repr(u8)]
-        #[allow(missing_docs)]
-        pub enum $enum { $($variant,)* }
-
-        impl $enum {
-            /// Every variant, by number.
-            pub const ALL: [$enum; [$($name),*].len()] = [$($enum::$variant),*];
-
-            /// The atom that stands for it in Erlang.
-            pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
-            }
-
-            /// The reverse of [`Self::name`].
-            pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.into_iter().find(|variant| variant.name() == name)
-            }
-        }
-    };
-}
+use crate::named_enum;
 
 named_enum! {
     /// What happened. The numbers are the format's, so new kinds go at the end.
@@ -110,57 +85,6 @@ impl Class {
             Class::Gc => &[GcMinorStart, GcMinorEnd, GcMajorStart, GcMajorEnd, GcMaxHeapSize],
             Class::Ports => &[Open, Closed],
         }
-    }
-}
-
-named_enum! {
-    /// What one of Ferrotrace's own records is about. A file holds the name, not the number.
-    RecordKind {
-        Gap = "gap",
-        Mark = "mark",
-        Trigger = "trigger",
-        Stack = "stack",
-        Muted = "muted",
-        Unmuted = "unmuted",
-        Reloaded = "reloaded",
-        Updated = "updated",
-        Memory = "memory",
-        Cpu = "cpu",
-        Processes = "processes",
-        Stats = "stats",
-        Request = "request",
-        RequestCut = "request_cut",
-        RequestEnd = "request_end",
-    }
-}
-
-named_enum! {
-    /// What a thread was running when a `cpu` record's sample was taken.
-    CpuState {
-        Erlang = "erlang",
-        Native = "native",
-        Gc = "gc",
-        Dirty = "dirty",
-        Scheduler = "scheduler",
-    }
-}
-
-/// The `native` of a `cpu` record whose scheduler was spinning, falling asleep or waking.
-pub const WAITING_FOR_WORK: &str = "waiting for work";
-
-impl RecordKind {
-    /// Whether it is a periodic measurement, which views of calls leave out.
-    pub fn is_sample(self) -> bool {
-        matches!(
-            self,
-            RecordKind::Memory | RecordKind::Cpu | RecordKind::Processes | RecordKind::Stats
-        )
-    }
-
-    /// Whether it explains why events are there or missing, so that no filter should hide it.
-    pub fn is_context(self) -> bool {
-        use RecordKind::*;
-        matches!(self, Gap | Muted | Unmuted | Updated | Trigger)
     }
 }
 

@@ -192,7 +192,7 @@ fn rotations_chain_and_traces_merge_by_wall_time() {
     let other = save("other", Builder::new(25).calls(0, [5]).end("stopped"));
     let steps = |paths: &[&std::path::PathBuf]| {
         let mut files =
-            Files::open(&Vec::from_iter(paths.iter().copied().cloned()), false).unwrap();
+            Source::open(&Vec::from_iter(paths.iter().copied().cloned()), false).unwrap();
         Vec::from_iter(std::iter::from_fn(|| match files.advance().unwrap() {
             Step::Event => Some(Ok(files.event().unwrap().time)),
             Step::Problem(problem) => Some(Err(problem)),

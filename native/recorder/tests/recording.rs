@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use ferrotrace_format::{Fields, Files, Kind, Problem, RecordKind, Step};
+use ferrotrace_format::{Fields, Kind, Problem, Record, RecordKind, Source, Step};
 use ferrotrace_recorder::*;
 use support::{REGISTRY, Trace, config};
 
@@ -26,7 +26,7 @@ struct Contents {
 }
 
 fn read(paths: &[PathBuf]) -> Contents {
-    let (mut files, mut contents) = (Files::open(paths, false).unwrap(), Contents::default());
+    let (mut files, mut contents) = (Source::open(paths, false).unwrap(), Contents::default());
     let (mut last_time, mut last_calls) = (i64::MIN, HashMap::new());
     loop {
         match files.advance().unwrap() {
@@ -39,8 +39,9 @@ fn read(paths: &[PathBuf]) -> Contents {
         }
         let event = files.event().unwrap();
         assert!(event.time >= std::mem::replace(&mut last_time, event.time), "out of order");
-        contents.dropped += event.gap().map_or(0, |(count, _)| count);
-        contents.mutes += u64::from(matches!(event.record(), Some((RecordKind::Muted, _))));
+        contents.dropped +=
+            if let Some(Record::Gap(gap)) = event.record() { gap.count as u64 } else { 0 };
+        contents.mutes += u64::from(matches!(event.record(), Some(Record::Muted(_))));
         if let Some(function) = event.function() {
             let number = function.name[1..].parse::<u64>().unwrap() - 1000;
             let last = last_calls.insert(event.tracee.unwrap().words[0], number);

@@ -101,9 +101,13 @@ impl CodeMap {
             if mapping.offset == 0 && head.as_ref().is_none_or(|head| !continues(head, &mapping)) {
                 head = Some(mapping.clone());
             }
-            if mapping.perms.contains(MMPermissions::EXECUTE) && mapping.pathname != MMapPath::Vsyscall {
-                let library =
-                    head.as_ref().filter(|head| head.pathname == mapping.pathname).and_then(|head| {
+            if mapping.perms.contains(MMPermissions::EXECUTE)
+                && mapping.pathname != MMapPath::Vsyscall
+            {
+                let library = head
+                    .as_ref()
+                    .filter(|head| head.pathname == mapping.pathname)
+                    .and_then(|head| {
                         let known = earlier.and_then(|earlier| earlier.library_at(head));
                         known.or_else(|| Library::read(head, memory).map(Arc::new))
                     });

@@ -18,8 +18,14 @@ const FUNCTION_BYTES: usize = 128;
 
 pub const PID: Word = 0x593;
 /// The root is in the first function that is loaded.
-pub const LAYOUT: Layout =
-    Layout { stack_top: 11, heap: 20, current: 30, initial: 40, nif_return: 0, root: CODE + HEADER_BYTES };
+pub const LAYOUT: Layout = Layout {
+    stack_top: 11,
+    heap: 20,
+    current: 30,
+    initial: 40,
+    nif_return: 0,
+    root: CODE + HEADER_BYTES,
+};
 
 fn atom(index: u64) -> Word {
     index << 6 | 0x0b
@@ -79,7 +85,8 @@ impl FakeVm {
     }
 
     pub fn code_map(&self) -> CodeMap {
-        let maps = format!("{CODE:x}-{PROCESS:x} r-xs 00000000 00:01 7 /memfd:vmem (deleted)\nno mapping");
+        let maps =
+            format!("{CODE:x}-{PROCESS:x} r-xs 00000000 00:01 7 /memfd:vmem (deleted)\nno mapping");
         CodeMap::read(&maps, self, None)
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferrotrace_format::{CpuState, FunctionKey, WAITING_FOR_WORK, Word};
+use ferrotrace_format::records::{CpuState, WAITING_FOR_WORK};
+use ferrotrace_format::{FunctionKey, Word};
 
 use crate::code::CodeMap;
 use crate::layout::Layout;
@@ -92,11 +93,19 @@ impl<M: Memory> SampleNamer<'_, M> {
         Sample { pid, state, stack, native, initial_call: function(raw.initial) }
     }
 
-    fn stack(&mut self, raw: &RawSample, current: Option<FunctionKey>, state: CpuState) -> SampledStack {
-        let mut stack = SampledStack { functions: Vec::from_iter(current), ..SampledStack::default() };
+    fn stack(
+        &mut self,
+        raw: &RawSample,
+        current: Option<FunctionKey>,
+        state: CpuState,
+    ) -> SampledStack {
+        let mut stack =
+            SampledStack { functions: Vec::from_iter(current), ..SampledStack::default() };
         // The VM's own entry points, such as the root, are functions of one made-up module.
-        let internal =
-            self.places.get(self.layout.root, self.code, self.memory).map(|root| root.function.module);
+        let internal = self
+            .places
+            .get(self.layout.root, self.code, self.memory)
+            .map(|root| root.function.module);
         let mut stale = 0..0;
         // The entry has the index zero, and the return addresses count from one.
         for (index, &address) in [raw.entry].iter().chain(&raw.erlang).enumerate() {
@@ -196,7 +205,8 @@ mod tests {
     fn a_deep_stack_keeps_both_of_its_ends_and_says_where_it_is_cut() {
         let mut vm = FakeVm::new();
         let addresses = Vec::from_iter((1..=300).map(|number| vm.load(function(number), RET)));
-        let SampledStack { functions, cut_at, .. } = stack_of(&mut vm, addresses[0], &addresses[1..]);
+        let SampledStack { functions, cut_at, .. } =
+            stack_of(&mut vm, addresses[0], &addresses[1..]);
         let (inner, outer) = functions.split_at(cut_at.unwrap());
         assert_eq!(inner, Vec::from_iter((1..=97).map(function)));
         assert_eq!(outer, Vec::from_iter((270..=300).map(function)));
@@ -217,9 +227,19 @@ mod tests {
         let vm = FakeVm::new();
         let registers = Registers { pc: 8, rsp: 8, rbp: 8, r13: 8 };
         let (code, mut raw) = (vm.code_map(), RawSample::default());
-        capture(Thread { registers, process: Some(8), is_dirty: false }, &vm, &LAYOUT, &code, &mut raw);
-        let mut namer = SampleNamer { memory: &vm, places: &mut Places::new(0), layout: &LAYOUT, code: &code };
+        capture(
+            Thread { registers, process: Some(8), is_dirty: false },
+            &vm,
+            &LAYOUT,
+            &code,
+            &mut raw,
+        );
+        let mut namer =
+            SampleNamer { memory: &vm, places: &mut Places::new(0), layout: &LAYOUT, code: &code };
         let sample = namer.name(&raw, false);
-        assert_eq!((sample.pid, sample.state, sample.stack.functions), (0, CpuState::Scheduler, Vec::new()));
+        assert_eq!(
+            (sample.pid, sample.state, sample.stack.functions),
+            (0, CpuState::Scheduler, Vec::new())
+        );
     }
 }

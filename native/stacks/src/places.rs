@@ -71,7 +71,11 @@ fn find_bifs(vm: &Library, code: &CodeMap, memory: &impl Memory) -> FxHashMap<us
 }
 
 /// Searches back for the header of the function that holds this address.
-fn find_function(address: usize, code: &CodeMap, memory: &impl Memory) -> Option<(FunctionKey, usize)> {
+fn find_function(
+    address: usize,
+    code: &CodeMap,
+    memory: &impl Memory,
+) -> Option<(FunctionKey, usize)> {
     let word_start = address / WORD * WORD;
     let floor =
         code.region(address)?.range.start.max(word_start.saturating_sub(MAX_FUNCTION_BYTES));
@@ -132,7 +136,12 @@ impl Places {
         }
     }
 
-    pub(crate) fn get(&mut self, address: usize, code: &CodeMap, memory: &impl Memory) -> Option<Place> {
+    pub(crate) fn get(
+        &mut self,
+        address: usize,
+        code: &CodeMap,
+        memory: &impl Memory,
+    ) -> Option<Place> {
         if let Some(&known) = self.known.get(&address)
             && known.is_none_or(|place| self.name_at(place.header, memory) == Some(place.function))
         {
@@ -157,7 +166,9 @@ impl Places {
             header,
             since: seen.1,
             bif: self.bif_before(address, code, memory),
-            return_address: frame::return_address(address, own_code, |target| is_function_start(target, memory)),
+            return_address: frame::return_address(address, own_code, |target| {
+                is_function_start(target, memory)
+            }),
             is_stub: is_stub(address, &ahead, code, memory),
         })
     }
@@ -167,7 +178,12 @@ impl Places {
     }
 
     /// A BIF leaves no frame, but its address is in the instructions that call it.
-    fn bif_before(&mut self, address: usize, code: &CodeMap, memory: &impl Memory) -> Option<FunctionKey> {
+    fn bif_before(
+        &mut self,
+        address: usize,
+        code: &CodeMap,
+        memory: &impl Memory,
+    ) -> Option<FunctionKey> {
         if self.bifs.is_empty() {
             self.bifs = find_bifs(code.library(self.address_in_vm)?, code, memory);
         }

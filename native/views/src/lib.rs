@@ -1,51 +1,17 @@
-//! Shows a trace to people: terms, lines, trees and tables as text, and the same as JSON.
+//! Shows a trace to people and to programs: as text, as JSON and as a page.
 //!
-//! The shell and the CLI both use this crate, so that each thing is worded once. It does no I/O.
+//! The shell and the command both use this crate, so that each thing is worded once. Each of the
+//! [`views`] shows a whole source once it is read, mostly as [`tables`]. [`events`] are shown as they are read.
 
 #![forbid(unsafe_code)]
 
-mod branch;
-mod caveats;
-pub mod family;
-mod item;
-mod label;
-mod layout;
-mod line;
-pub mod memory;
-mod paint;
-mod reported;
-pub mod requests;
-pub mod samples;
-mod spelling;
-pub mod stacks;
-mod stats;
-mod table;
-mod telling;
-mod terms;
-pub mod text;
-mod tree;
-
-#[cfg(feature = "full")]
-pub mod filter;
-#[cfg(feature = "full")]
-pub mod info;
-#[cfg(feature = "full")]
+pub mod events;
 pub mod json;
-#[cfg(feature = "full")]
-pub mod request_json;
-#[cfg(feature = "full")]
-pub mod scope;
-#[cfg(feature = "full")]
-pub mod time;
+pub mod notes;
+pub mod page;
+pub mod stacks;
+pub mod tables;
+mod view;
+pub mod views;
 
-pub use caveats::CaveatsText;
-pub use item::{Item, Origin};
-pub use label::Label;
-pub use layout::{Layout, Line};
-pub use line::{WHOLE, Worded, Wording};
-pub use paint::{Colour, Painter};
-pub use spelling::{Spelling, Syntax, elixir_alias};
-pub use stats::{StatsOrder, StatsTable};
-pub use table::{Order, Top};
-pub use telling::Preferences;
-pub use terms::{Inspection, Structs, Writer};
+pub use view::{FunctionFilter, View};

@@ -1,184 +1,159 @@
-//! Time by stack, from timed calls or from CPU samples: what a flame graph, folded stacks, and the
-//! files of speedscope and pprof are made of.
+//! Stacks with the names of their frames: what a flame graph, folded stacks, and the files of speedscope
+//! and pprof are made of.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
+use std::rc::Rc;
 
-use ferrotrace_analysis::{Frame, Leaf, Paths, Replay, Weight};
-use ferrotrace_format::Meta;
+use ferrotrace_analysis::driver::Reading;
+use ferrotrace_analysis::stacks::{
+    CallStacks, CallsAndSamples, StackFrame, StackTimes, Unit, Weight,
+};
+use ferrotrace_text::escape_controls;
 
-use crate::caveats::CaveatsText;
-use crate::samples::{CpuView, frame_name};
-use crate::spelling::{Spelling, Syntax};
-use crate::text::harmless;
+use crate::notes;
 
-/// What to say where there is no stack.
-pub const NOTHING: &str = "the trace has no timed calls here, and no CPU samples; record with \
+/// What to say where the CPU samples are asked for, and there is none.
+pub const NO_SAMPLES: &str =
+    "the trace has no CPU samples here; record with sample_cpu => true (--sample-cpu)";
+const NO_STACKS: &str = "the trace has no timed calls here, and no CPU samples; record with \
     sample_cpu => true (--sample-cpu), call_tree => true (--call-tree), or rules with '-> return'";
 
-/// One level of a stack.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Level {
-    /// It is harmless.
+/// A frame as it is written.
+pub struct NamedFrame {
+    /// It has no control character.
     pub name: String,
     /// Only an Erlang function has one.
     pub module: Option<String>,
 }
 
-impl Level {
-    fn new(name: &str, module: Option<&str>) -> Self {
-        Level { name: harmless(name).into(), module: module.map(|module| harmless(module).into()) }
+impl NamedFrame {
+    fn new(name: &str, module: Option<&str>) -> Rc<Self> {
+        Rc::new(NamedFrame {
+            name: escape_controls(name).into(),
+            module: module.map(|module| escape_controls(module).into()),
+        })
     }
 }
 
 /// A stack, and the time that was spent in it.
-pub struct Stack<'a> {
+pub struct NamedStack {
     /// The outermost first.
-    pub levels: Vec<&'a Level>,
-    /// Timed calls have no samples.
+    pub frames: Vec<Rc<NamedFrame>>,
+    /// Its own time.
     pub weight: Weight,
     /// For samples: the kind of their process.
-    pub process: Option<&'a str>,
+    pub process: Option<String>,
 }
 
-/// The stacks of a finished replay.
-#[allow(missing_docs)]
-pub struct StackView<'a> {
-    pub replay: &'a Replay<Paths>,
-    pub metas: Vec<&'a Meta>,
-    pub syntax: Syntax,
-    /// Whether they are those of the samples, and not of the timed calls.
-    pub is_sampled: bool,
-    /// Whether the time that calls spent waiting is left out.
-    pub is_running_only: bool,
+/// The stacks of the timed calls, or those of the samples.
+pub struct Stacks<'a> {
+    /// The chosen ones.
+    pub times: &'a StackTimes,
+    /// What is missing from them.
+    pub notes: Vec<String>,
     /// Whether a sample's stack stands on the kind of its process.
     pub is_by_process: bool,
-    /// The names of the groups of timed calls.
-    pub roots: &'a [String],
+    reading: &'a Reading<'a>,
 }
 
-/// Whether any call has time to show.
-pub fn has_timed_calls(replay: &Replay<Paths>, is_running_only: bool) -> bool {
-    replay.observer.each(leaves(is_running_only), 0.0, |_, _, _, _| Err(())).is_err()
+/// A frame's name among folded stacks, where semicolons part the frames.
+pub fn folded_name(name: &str) -> String {
+    escape_controls(name).replace(';', "\\x{3B}")
 }
 
-impl StackView<'_> {
-    fn spelling(&self) -> Spelling<'static> {
-        Spelling { syntax: self.syntax, node: "" }
-    }
-
-    /// What is missing.
-    pub fn notes(&self) -> Vec<String> {
-        if self.is_sampled {
-            CpuView::new(self.replay, &[], self.syntax).notes()
+impl<'a> Stacks<'a> {
+    /// The error says what to record instead.
+    pub fn new(
+        query: &'a CallsAndSamples<CallStacks>,
+        wants_samples: bool,
+        reading: &'a Reading,
+    ) -> Result<Self, &'static str> {
+        let timed = &query.calls.observer.times;
+        let (times, notes) = if query.shows_samples(wants_samples, timed.total.nanoseconds > 0) {
+            (&query.samples, notes::of_samples(&query.samples, reading))
         } else {
-            self.replay.caveats.all(self.spelling())
-        }
-    }
-
-    /// Samples of one stack can come several times, for different kinds of process. See
-    /// [`Paths::each`] for `least`.
-    pub fn each<E>(&self, least: f64, visit: impl FnMut(&Stack) -> Result<(), E>) -> Result<(), E> {
-        if self.is_sampled { self.each_sampled(visit) } else { self.each_timed(least, visit) }
-    }
-
-    fn each_sampled<E>(&self, mut visit: impl FnMut(&Stack) -> Result<(), E>) -> Result<(), E> {
-        let kinds = CpuView::new(self.replay, &self.metas, self.syntax).kinds();
-        let mut sums = BTreeMap::<_, Weight>::new();
-        for entry in self.replay.cpu.entries() {
-            *sums
-                .entry((entry.stack, entry.process.map(|process| &*kinds[process])))
-                .or_default() += entry.weight;
-        }
-        let mut levels = HashMap::new();
-        for ((frames, process), weight) in sums {
-            for &frame in &frames {
-                let module = if let Frame::Function(function) = frame {
-                    Some(&*function.module)
-                } else {
-                    None
-                };
-                levels
-                    .entry(frame)
-                    .or_insert_with(|| Level::new(&frame_name(frame, self.spelling()), module));
-            }
-            // An estimate has no stack, so its process is all that there is to show.
-            let is_rooted = self.is_by_process || frames == [&Frame::NoStack];
-            let root =
-                process.filter(|_| is_rooted).map(|kind| Level::new(&format!("({kind})"), None));
-            let levels = root.iter().chain(frames.iter().map(|frame| &levels[frame])).collect();
-            visit(&Stack { levels, weight, process })?;
-        }
-        Ok(())
-    }
-
-    /// Waiting, GC and unknown time are frames of their own, and each loss is a stack of one nanosecond.
-    fn each_timed<E>(
-        &self,
-        least: f64,
-        mut visit: impl FnMut(&Stack) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (Replay { observer, functions, caveats, .. }, spelling) =
-            (self.replay, self.spelling());
-        let mut visit = |levels: Vec<&Level>, nanoseconds| {
-            visit(&Stack { levels, weight: Weight { nanoseconds, samples: 0 }, process: None })
+            (timed, notes::of_calls(&query.calls.caveats, reading))
         };
-        let mut levels = HashMap::new();
-        observer.each(leaves(self.is_running_only), least, |group, stack, leaf, nanoseconds| {
-            for &id in stack {
-                let function = &functions[id];
-                levels.entry(id).or_insert_with(|| {
-                    Level::new(&caveats.label(function, spelling), Some(&function.module))
-                });
-            }
-            let root = group.map(|group| Level::new(&self.roots[group], None));
-            let state = match leaf {
-                Leaf::Running => None,
-                Leaf::Waiting => Some(Level::new("[waiting]", None)),
-                Leaf::Gc => Some(Level::new("[gc]", None)),
-                Leaf::UnknownState => Some(Level::new("[unknown state]", None)),
-                Leaf::Unattributed => Some(Level::new("[unknown]", None)),
-            };
-            visit(
-                root.iter().chain(stack.iter().map(|id| &levels[id])).chain(&state).collect(),
-                nanoseconds,
-            )
-        })?;
-        let losses = caveats.losses(spelling);
-        losses.iter().try_for_each(|loss| visit(vec![&Level::new(&format!("[{loss}]"), None)], 1))
+        if times.total == Weight::default() {
+            return Err(if wants_samples { NO_SAMPLES } else { NO_STACKS });
+        }
+        Ok(Stacks { times, notes, is_by_process: false, reading })
     }
 
-    /// A line for each stack. `note` sees every level, under the name that it has in the lines.
+    /// Whether they are those of the samples.
+    pub fn is_sampled(&self) -> bool {
+        self.times.unit == Unit::Cpu
+    }
+
+    fn named(&self, frame: &StackFrame) -> Rc<NamedFrame> {
+        let function = frame.function();
+        let is_muted = !self.is_sampled()
+            && function.is_some_and(|function| self.reading.losses.muted.has(function));
+        NamedFrame::new(
+            &(frame.name(self.reading.names()) + notes::mute_mark(is_muted)),
+            function.map(|function| &*function.module),
+        )
+    }
+
+    /// Samples of one stack can come several times, for different kinds of process. Among timed calls,
+    /// each loss is a stack of one nanosecond, so that every viewer shows it.
+    pub fn iter(&self) -> impl Iterator<Item = NamedStack> {
+        let (kinds, mut names) = (self.times.kinds(self.reading), HashMap::new());
+        let mut entries = self.times.entries().peekable();
+        let next_node = move || {
+            let (node, stack) = entries.peek().map(|entry| (entry.node, entry.stack.clone()))?;
+            let mut by_kind = BTreeMap::<_, Weight>::new();
+            while let Some(entry) = entries.next_if(|entry| entry.node == node) {
+                *by_kind.entry(entry.process.map(|process| kinds[process].clone())).or_default() +=
+                    entry.weight;
+            }
+            let frames = Vec::from_iter(
+                stack
+                    .iter()
+                    .map(|&frame| names.entry(frame).or_insert_with(|| self.named(frame)).clone()),
+            );
+            // An estimate has no stack, so its process is all that there is to show.
+            let is_rooted = self.is_by_process || stack == [&StackFrame::NoStack];
+            Some(by_kind.into_iter().map(move |(process, weight)| {
+                let root = process
+                    .as_ref()
+                    .filter(|_| is_rooted)
+                    .map(|kind| NamedFrame::new(&format!("({kind})"), None));
+                NamedStack {
+                    frames: root.into_iter().chain(frames.clone()).collect(),
+                    weight,
+                    process,
+                }
+            }))
+        };
+        let losses = notes::losses(self.reading).into_iter().filter(|_| !self.is_sampled());
+        let loss = |loss| NamedStack {
+            frames: vec![NamedFrame::new(&format!("[{loss}]"), None)],
+            weight: 1.into(),
+            process: None,
+        };
+        std::iter::from_fn(next_node).flatten().chain(losses.map(loss))
+    }
+
+    /// Writes a line for each stack. `note` sees every frame, under the name that it has in the lines.
     pub fn fold(
         &self,
-        least: f64,
         out: &mut dyn Write,
-        mut note: impl FnMut(&str, &Level),
+        mut note: impl FnMut(&str, &NamedFrame),
     ) -> io::Result<()> {
-        let mut write = |line: Option<(String, i64)>| {
-            line.map_or(Ok(()), |(stack, nanoseconds)| writeln!(out, "{stack} {nanoseconds}"))
+        let line = |stack: NamedStack| {
+            let names = Vec::from_iter(stack.frames.iter().map(|frame| folded_name(&frame.name)));
+            names.iter().zip(&stack.frames).for_each(|(name, frame)| note(name, frame));
+            (names.join(";"), stack.weight.nanoseconds)
         };
-        let mut pending: Option<(String, i64)> = None;
-        self.each(least, |stack| {
-            let names =
-                Vec::from_iter(stack.levels.iter().map(|level| level.name.replace(';', "\\x{3B}")));
-            names.iter().zip(&stack.levels).for_each(|(name, level)| note(name, level));
-            let (line, nanoseconds) = (names.join(";"), stack.weight.nanoseconds);
-            match &mut pending {
-                Some((same, sum)) if *same == line => *sum = sum.saturating_add(nanoseconds),
-                _ => write(pending.replace((line, nanoseconds)))?,
+        let mut lines = self.iter().map(line).peekable();
+        while let Some((stack, mut nanoseconds)) = lines.next() {
+            while let Some((_, more)) = lines.next_if(|(next, _)| *next == stack) {
+                nanoseconds = nanoseconds.saturating_add(more);
             }
-            io::Result::Ok(())
-        })?;
-        write(pending)
-    }
-}
-
-fn leaves(is_running_only: bool) -> &'static [Leaf] {
-    use Leaf::*;
-    if is_running_only {
-        &[Running, Gc, Unattributed]
-    } else {
-        &[Running, Waiting, Gc, Unattributed]
+            writeln!(out, "{stack} {nanoseconds}")?;
+        }
+        Ok(())
     }
 }

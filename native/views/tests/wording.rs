@@ -3,7 +3,7 @@
 use ferrotrace_analysis::{Lookahead, Placement, Replay, Trees};
 use ferrotrace_format::synthetic::{Builder, function, pid};
 use ferrotrace_format::{
-    Cut, CutKind, Event, Fields, Kind, Meta, Parts, Reader, Records, Step, Term,
+    Cut, CutKind, Event, Fields, Kind, Meta, Parts, Reader, RecordDefinitions, Step, Term,
 };
 use ferrotrace_views::filter::{Filter, Tag, glob};
 use ferrotrace_views::scope::{Scope, bare_process};
@@ -13,8 +13,8 @@ use ferrotrace_views::*;
 const PLAIN: Layout =
     Layout { painter: Painter { colour: false, unicode: true }, utc_offset: &|_| 0 };
 
-fn wording(syntax: Syntax) -> Wording<'static> {
-    Wording::new(syntax, "nonode@nohost", 60, false)
+fn formatter(syntax: Syntax) -> EventFormatter<'static> {
+    EventFormatter::new(syntax, "nonode@nohost", 60, false)
 }
 
 fn text(bytes: &str) -> Term {
@@ -40,26 +40,26 @@ fn mfa(last: Term) -> Term {
 #[test]
 fn a_term_is_written_in_either_language() {
     let term = Term::List(vec![Term::Tuple(vec![Term::atom("key"), map(&[("a", text("né"))])])]);
-    assert_eq!(wording(Syntax::Erlang).term(&term), r#"[{key,#{a => <<"né"/utf8>>}}]"#);
-    assert_eq!(wording(Syntax::Elixir).term(&term), r#"[key: %{a: "né"}]"#);
+    assert_eq!(formatter(Syntax::Erlang).term(&term), r#"[{key,#{a => <<"né"/utf8>>}}]"#);
+    assert_eq!(formatter(Syntax::Elixir).term(&term), r#"[key: %{a: "né"}]"#);
 }
 
 #[test]
 fn a_long_argument_leaves_room_for_a_short_one() {
     let long = Term::List((1000..2000).map(Term::Integer).collect());
-    let call = wording(Syntax::Elixir).function(&mfa(Term::List(vec![long, Term::atom("last")])));
+    let call = formatter(Syntax::Elixir).function(&mfa(Term::List(vec![long, Term::atom("last")])));
     assert!(call.starts_with("Shop.price([1000, ") && call.ends_with("…], :last)"), "{call}");
     assert!(call.chars().count() < 90, "{call}");
 }
 
 #[test]
 fn a_record_gets_the_fields_of_its_own_module_and_none_where_modules_disagree() {
-    let mut records = Records::default();
+    let mut records = RecordDefinitions::default();
     records.define(("one".into(), "state".into(), vec!["socket".into()]));
     records.define(("two".into(), "state".into(), vec!["table".into()]));
     let state = Term::Tuple(vec![Term::atom("state"), Term::Integer(7)]);
     let written = ["one", "two", "three"].map(|module| {
-        Writer { records: Some((&records, module)), ..wording(Syntax::Erlang).writer }
+        TermFormatter { records: Some((&records, module)), ..formatter(Syntax::Erlang).terms }
             .fit(&state, 60)
     });
     assert_eq!(written, ["#state{socket = 7}", "#state{table = 7}", "{state,7}"]);
@@ -67,11 +67,11 @@ fn a_record_gets_the_fields_of_its_own_module_and_none_where_modules_disagree() 
 
 #[test]
 fn a_module_whose_records_are_unknown_borrows_any_but_those_that_every_module_has() {
-    let mut records = Records::default();
+    let mut records = RecordDefinitions::default();
     records.define(("one".into(), "state".into(), vec!["socket".into()]));
     records.define(("one".into(), "user".into(), vec!["id".into()]));
     let written = ["state", "user"].map(|name| {
-        Writer { records: Some((&records, "two")), ..wording(Syntax::Erlang).writer }
+        TermFormatter { records: Some((&records, "two")), ..formatter(Syntax::Erlang).terms }
             .fit(&Term::Tuple(vec![Term::atom(name), Term::Integer(7)]), 60)
     });
     assert_eq!(written, ["{state,7}", "#user{id = 7}"]);
@@ -79,7 +79,7 @@ fn a_module_whose_records_are_unknown_borrows_any_but_those_that_every_module_ha
 
 #[test]
 fn a_struct_that_inspect_has_not_written_shows_no_field() {
-    let writer = |structs| Writer { structs, ..wording(Syntax::Elixir).writer };
+    let writer = |structs| TermFormatter { structs, ..formatter(Syntax::Elixir).terms };
     let cut = Term::Cut(Box::new(Cut { kind: CutKind::Map, prefix: user(), size: Some(9) }));
     let inspected = writer(Structs::Inspected {
         inspect: &|_| Inspection::Text("#User<>".into()),
@@ -106,7 +106,7 @@ fn a_line_has_the_local_time_the_process_and_the_duration() {
         placement: &Placement { depth: 0, duration: Some(48_000), call: None },
     };
     assert_eq!(
-        Layout { utc_offset: &|_| 3600, ..PLAIN }.line(wording(Syntax::Elixir), &line),
+        Layout { utc_offset: &|_| 3600, ..PLAIN }.line(formatter(Syntax::Elixir), &line),
         "02:02:03.000456 <0.89.0> pricer  Shop.price/1 -> :ok  48us\n"
     );
 }
@@ -169,7 +169,7 @@ fn a_tree_has_a_call_under_its_caller() {
     replay.observer.choose(true);
     each_event(|event, meta| replay.take(event, meta));
     assert_eq!(
-        PLAIN.tree(wording(Syntax::Erlang), &replay.observer.ready[0]),
+        PLAIN.tree(formatter(Syntax::Erlang), &replay.observer.ready[0]),
         "    3us a1000:a1001/1 -> 1                <0.1.0>  at 00:00:00.000000\n    \
          1us └ a1000:a1002/1 -> 2\n\n"
     );

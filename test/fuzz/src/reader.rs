@@ -6,14 +6,14 @@ use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::{
     By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
 };
-use ferrotrace_format::{Event, Files, Meta, SecretNames, Step, external};
+use ferrotrace_format::{Event, Source, Meta, SecretNames, Step, external};
 use ferrotrace_report::diff::Diff;
 use ferrotrace_report::findings::Findings;
 use ferrotrace_report::{Survey, page};
-use ferrotrace_views::requests::Named;
+use ferrotrace_views::requests::NamedRequest;
 use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
 use ferrotrace_views::{
-    Layout, Painter, StatsOrder, StatsTable, Syntax, Top, Wording, request_json,
+    Layout, Painter, StatsOrder, StatsTable, Syntax, Top, EventFormatter, request_json,
 };
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -46,7 +46,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // By way of a file, as a ring file is read in another order than it is written.
     let path = std::env::temp_dir().join(format!("ferrotrace-fuzz-{}", std::process::id()));
     std::fs::write(&path, bytes).unwrap();
-    let Ok(mut files) = Files::open(std::slice::from_ref(&path), false) else { return };
+    let Ok(mut files) = Source::open(std::slice::from_ref(&path), false) else { return };
     // Half of the inputs go through the scrubber first, as under `report` and `export`.
     let _ = files.redact(&SecretNames::new(Vec::new(), bytes.len() % 2 == 0));
     while let Ok(step @ (Step::Event | Step::Problem(_))) = files.advance() {
@@ -61,12 +61,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let layout = Layout { painter: Painter { colour: false, unicode: true }, utc_offset: &|_| 0 };
     page::report(facts, &Findings::of(facts), layout);
     if let Ok(diff) = Diff::new([facts, facts], None) {
-        page::diff(&diff, ["a", "b"], &[], facts.spelling());
+        page::diff(&diff, ["a", "b"], &[], facts.names());
     }
     requests.finish();
     for request in requests.ready {
-        let named = Named::new(request, &metas, Syntax::Erlang);
-        request_json::request(&named, Wording::new(Syntax::Erlang, "", 80, true));
+        let named = NamedRequest::new(request, &metas, Syntax::Erlang);
+        request_json::request(&named, EventFormatter::new(Syntax::Erlang, "", 80, true));
     }
     trees.finish(files.meta());
     Profile::finish(&mut profile, &metas);
@@ -76,7 +76,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let processes = ProcessTable::new(&profile.leaders, &metas, Syntax::Erlang, None);
     overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), &[], 10);
     let table =
-        StatsTable::new(&statistics, StatsOrder::P99, Wording::new(Syntax::Erlang, "", 80, false));
+        StatsTable::new(&statistics, StatsOrder::P99, EventFormatter::new(Syntax::Erlang, "", 80, false));
     table.lines(10);
     table.rows.iter().for_each(|row| drop(table.histogram(row)));
     Paths::finish(&mut paths, &metas);

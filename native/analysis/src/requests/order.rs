@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::happening::{Happening, Serial, What};
+use super::event::{Payload, RequestEvent, Serial};
 
 /// By how much the clocks of two nodes may differ.
 const MAX_SKEW: i64 = 1_000_000_000;
@@ -19,15 +19,15 @@ pub struct CausalOrder {
     /// The nodes whose traces are being read.
     pub nodes: HashSet<Arc<str>>,
     /// By trace.
-    waiting: BTreeMap<u64, VecDeque<Happening>>,
+    waiting: BTreeMap<u64, VecDeque<RequestEvent>>,
     sent: HashSet<Serial>,
     now: i64,
 }
 
 impl CausalOrder {
-    pub fn push(&mut self, happening: Happening) {
-        self.now = happening.time;
-        self.waiting.entry(happening.trace).or_default().push_back(happening);
+    pub fn push(&mut self, event: RequestEvent) {
+        self.now = event.time;
+        self.waiting.entry(event.trace).or_default().push_back(event);
     }
 
     /// Says that nothing more will come.
@@ -36,7 +36,7 @@ impl CausalOrder {
     }
 
     /// The oldest event that need not wait.
-    pub fn pop(&mut self) -> Option<Happening> {
+    pub fn pop(&mut self) -> Option<RequestEvent> {
         let fronts = self.waiting.values().filter_map(|queue| Some((queue.front()?, queue.len())));
         let free = fronts.filter(|&(front, length)| length > MAX_WAITING || !self.must_wait(front));
         // At the end of the input, a send may be right behind another node's unpaired receipt.
@@ -46,15 +46,15 @@ impl CausalOrder {
         };
         let trace =
             free.map(|(front, _)| front).min_by_key(|front| front.time).or_else(overdue)?.trace;
-        let happening = self.waiting.get_mut(&trace)?.pop_front()?;
-        match &happening.what {
+        let event = self.waiting.get_mut(&trace)?.pop_front()?;
+        match &event.what {
             _ if self.nodes.len() < 2 => {}
-            What::Send(_) if self.sent.len() >= MAX_SENDS => self.sent.clear(),
-            What::Send(message) => _ = self.sent.insert(message.serial.clone()),
-            What::Receive(message) => _ = self.sent.remove(&message.serial),
+            Payload::Send(_) if self.sent.len() >= MAX_SENDS => self.sent.clear(),
+            Payload::Send(message) => _ = self.sent.insert(message.serial.clone()),
+            Payload::Receive(message) => _ = self.sent.remove(&message.serial),
             _ => {}
         }
-        Some(happening)
+        Some(event)
     }
 
     /// The time before which no event is still to be given.
@@ -63,8 +63,8 @@ impl CausalOrder {
         fronts.map(|front| front.time).fold(self.now, i64::min)
     }
 
-    fn must_wait(&self, happening: &Happening) -> bool {
-        let (What::Receive(message), Some(receiver)) = (&happening.what, &happening.process) else {
+    fn must_wait(&self, event: &RequestEvent) -> bool {
+        let (Payload::Receive(message), Some(receiver)) = (&event.what, &event.process) else {
             return false;
         };
         let sender = &message.serial.0.node;

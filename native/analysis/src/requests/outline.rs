@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use ferrotrace_format::{Function, Id, Term};
 
-use super::request::{Action, Hop, HopKind, Request, Step};
-use crate::cpu::Frame;
+use super::request::{Action, Hop, HopKind, Request, RequestStep};
+use crate::stacks::StackFrame;
 
 /// Steps below this many rows have none.
 const MAX_DEPTH: usize = 100;
@@ -28,7 +28,7 @@ pub enum Timing {
 /// A row, and those below it.
 pub struct Outline<'a> {
     /// The steps that it stands for, which are alike. There is at least one.
-    pub steps: Vec<&'a Step>,
+    pub steps: Vec<&'a RequestStep>,
     /// For how long at least one of them was going on. `None` if none has an end.
     pub duration: Option<i64>,
     /// Whether the request was waiting for it, for a good part of its duration.
@@ -46,7 +46,7 @@ enum Likeness<'a> {
     Hop(HopKind, Vec<&'a str>, Option<&'a Id>),
     Telemetry(Vec<&'a str>, Option<&'a [u8]>),
     Log(String),
-    Sample(&'a Frame),
+    Sample(&'a StackFrame),
 }
 
 struct Tree<'a> {
@@ -93,7 +93,7 @@ fn bytes(term: &Term) -> Option<&[u8]> {
 }
 
 /// The length of the union of the steps' times.
-fn covered<'a>(steps: impl Iterator<Item = &'a Step>) -> Option<i64> {
+fn covered<'a>(steps: impl Iterator<Item = &'a RequestStep>) -> Option<i64> {
     let mut spans = Vec::from_iter(steps.filter_map(|step| Some((step.start, step.end?))));
     spans.sort_unstable();
     let add = |(total, reached): (i64, i64), &(start, end): &(i64, i64)| {
@@ -105,7 +105,7 @@ fn covered<'a>(steps: impl Iterator<Item = &'a Step>) -> Option<i64> {
 impl<'a> Tree<'a> {
     fn new(request: &'a Request) -> Self {
         let (steps, children) = (&request.steps, request.children());
-        let own = |step: &Step| match step.action {
+        let own = |step: &RequestStep| match step.action {
             _ if step.is_folded => step.start,
             Action::Hop(hop) => {
                 step.end.unwrap_or(step.start + request.hops[hop].queued.unwrap_or(0))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrotrace_format::{Function, Id, Kind, Term};
 
 use crate::calls::Only;
-use crate::cpu::Frame;
+use crate::stacks::StackFrame;
 
 /// What a message is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,12 +101,12 @@ pub enum Action {
         message: Term,
     },
     /// A CPU sample, by its innermost function.
-    Sample(Frame),
+    Sample(StackFrame),
 }
 
 /// Something that was done for a request.
 #[derive(Debug, Clone)]
-pub struct Step {
+pub struct RequestStep {
     /// What it is.
     pub action: Action,
     /// Who did the work. A message that was not seen to be taken has nobody.
@@ -125,7 +125,7 @@ pub struct Step {
     pub is_folded: bool,
 }
 
-impl Step {
+impl RequestStep {
     /// From its start to its end.
     pub fn duration(&self) -> Option<i64> {
         Some((self.end? - self.start).max(0))
@@ -138,7 +138,7 @@ pub struct Request {
     /// The entry function.
     pub function: Arc<Function>,
     /// The first is the entry call.
-    pub steps: Vec<Step>,
+    pub steps: Vec<RequestStep>,
     /// In the order in which they were sent.
     pub hops: Vec<Hop>,
     /// Those that worked for it. The first made the entry call.
@@ -155,7 +155,7 @@ pub struct Request {
 
 impl Request {
     /// The entry call.
-    pub fn entry(&self) -> &Step {
+    pub fn entry(&self) -> &RequestStep {
         &self.steps[0]
     }
 
@@ -197,12 +197,9 @@ impl Request {
 
     /// The map that `ferrotrace:requests/1` gives.
     pub fn to_term(&self) -> Term {
-        let map = |pairs: Vec<(&str, Term)>| {
-            Term::Map(pairs.into_iter().map(|(key, value)| (Term::atom(key), value)).collect())
-        };
         let known = |time: Option<i64>| time.map_or(Term::atom("undefined"), Term::Integer);
         let hop = |hop: &Hop| {
-            map(vec![
+            Term::map([
                 ("kind", Term::atom(hop.kind.name())),
                 ("from", Term::Id(hop.from.clone())),
                 ("to", hop.to.clone()),
@@ -220,6 +217,6 @@ impl Request {
             ("hops", Term::List(self.messages().map(hop).collect())),
         ];
         pairs.extend(self.cut.iter().map(|cause| ("cut", Term::Atom(cause.clone()))));
-        map(pairs)
+        Term::map(pairs)
     }
 }

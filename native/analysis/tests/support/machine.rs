@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use ferrotrace_analysis::Spent;
+use ferrotrace_analysis::TimeSplit;
 use ferrotrace_format::{Kind, Term};
 
 use super::Happening::{self, Call, InOnDirtyIo, Naming, Record};
@@ -59,9 +59,9 @@ struct Process {
 pub struct Machine {
     pub events: Vec<(i64, Happening)>,
     /// The real times, by function and by process.
-    pub own: HashMap<u64, Spent>,
-    pub total: HashMap<u64, Spent>,
-    pub of_process: HashMap<u64, Spent>,
+    pub own: HashMap<u64, TimeSplit>,
+    pub total: HashMap<u64, TimeSplit>,
+    pub of_process: HashMap<u64, TimeSplit>,
     /// Whether calls end in `return_to`, and not in results.
     is_tree: bool,
     losses: Vec<Loss>,
@@ -204,12 +204,12 @@ impl Machine {
     }
 
     fn pass_a_tick(&mut self) {
-        let tick = Spent { wall: TICK, ..Spent::default() };
+        let tick = TimeSplit { wall: TICK, ..TimeSplit::default() };
         let on_cpu = (self.running.iter().flatten()).map(|process| {
-            (process, Spent { gc: TICK * i64::from(process.is_collecting), ..tick })
+            (process, TimeSplit { gc: TICK * i64::from(process.is_collecting), ..tick })
         });
         let off_cpu = (self.waiting.iter().chain(&self.in_dirty_io))
-            .map(|process| (process, Spent { waiting: TICK, ..tick }));
+            .map(|process| (process, TimeSplit { waiting: TICK, ..tick }));
         for (process, spent) in on_cpu.chain(off_cpu) {
             *self.of_process.entry(process.number).or_default() += spent;
             *self.own.entry(top(process)).or_default() += spent;

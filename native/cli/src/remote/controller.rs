@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use ferrotrace_format::{Term, external};
 
 use super::cookie;
-use crate::input::warn;
 use crate::signals;
+use crate::terminal::warn;
 
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ferrotrace_nif.so"));
@@ -43,7 +43,7 @@ const BOOT: &str = r#"
             Cached
     end,
     Own = case Cached of
-        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,progress,remote,reply,typed}.erl");
+        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,preset,progress,remote,reply,typed}.erl");
         _ -> lists:keydelete(ferrotrace_tracer, 1, Cached)
     end,
     ok = code:atomic_load([{Module, "", Code} || {Module, Code} <- Own]),
@@ -52,10 +52,6 @@ const BOOT: &str = r#"
 
 pub fn list(text: &str) -> Term {
     Term::List(text.chars().map(|character| Term::Integer(u32::from(character).into())).collect())
-}
-
-pub fn map(pairs: impl IntoIterator<Item = (&'static str, Term)>) -> Term {
-    Term::Map(pairs.into_iter().map(|(key, value)| (Term::atom(key), value)).collect())
 }
 
 /// The controller's standard input.
@@ -113,7 +109,7 @@ pub fn run(
     let (input, output) =
         child.stdin.take().zip(child.stdout.take()).context("erl has no pipes")?;
     let (line, mut bytes) = (Line(Arc::new(Mutex::new(input))), vec![external::VERSION]);
-    external::write(&map(request), &mut bytes);
+    external::write(&Term::map(request), &mut bytes);
     line.send(&bytes);
 
     let (interrupted, mut stopping) = (line.clone(), false);

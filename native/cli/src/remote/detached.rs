@@ -1,4 +1,5 @@
-//! `ferrotrace start`, `update` and `stop`: recorders that go on when this command has ended.
+//! The commands for recorders that go on when this command has ended: `start`, `update`, `snapshot`,
+//! `status`, `stop` and `unload`.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,8 +8,8 @@ use anyhow::{Result, anyhow, ensure};
 use ferrotrace_format::Term;
 
 use super::controller::list;
+use super::nodes::{Nodes, Request};
 use super::options::{self, Changeable, Options, Purpose};
-use super::{Nodes, Request, trace_name};
 
 #[derive(clap::Args)]
 #[command(mut_arg("name", |name| name.required(true)))]
@@ -60,6 +61,26 @@ pub struct Stop {
     output: PathBuf,
 }
 
+#[derive(clap::Args)]
+pub struct Snapshot {
+    /// The trace's name or number, as status gives it [default: the only one with a ring]
+    trace: Option<String>,
+    #[command(flatten)]
+    nodes: Nodes,
+    /// The file, or a folder/. Several nodes' files get their names, in place of %n or at the end
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Replace files that exist
+    #[arg(long)]
+    overwrite: bool,
+}
+
+/// With none, the node chooses the only one that fits.
+fn trace_name(name: Option<&String>) -> Term {
+    let text = |name: &String| Term::Binary(name.trim().trim_start_matches(':').as_bytes().into());
+    name.map_or(Term::atom("any"), text)
+}
+
 fn rotation(text: &str) -> Result<Term, String> {
     let (size, count) =
         text.split_once(',').ok_or("expected a size and a count, as in 64MiB,10")?;
@@ -67,7 +88,7 @@ fn rotation(text: &str) -> Result<Term, String> {
     Ok(Term::Tuple(vec![Term::Integer(options::size(size)?), Term::Integer(count)]))
 }
 
-pub fn start(arguments: &Start, out: &mut impl Write) -> Result<()> {
+pub fn start(arguments: &Start, out: &mut dyn Write) -> Result<()> {
     let Start { spec, nodes, snapshot_on, file, rotate, overwrite, load, options } = arguments;
     let own = [
         ("file", file.as_deref().map(list)),
@@ -83,7 +104,7 @@ pub fn start(arguments: &Start, out: &mut impl Write) -> Result<()> {
     nodes.run(Request { pairs, load: *load }, None, &mut (), out)?.conclude(out)
 }
 
-pub fn update(Update { trace, spec, nodes, changes }: &Update, out: &mut impl Write) -> Result<()> {
+pub fn update(Update { trace, spec, nodes, changes }: &Update, out: &mut dyn Write) -> Result<()> {
     let spec = ("spec", (!spec.is_empty()).then(|| options::texts(spec)));
     let changes = options::present(changes.pairs().into_iter().chain([spec]));
     ensure!(
@@ -98,7 +119,7 @@ pub fn update(Update { trace, spec, nodes, changes }: &Update, out: &mut impl Wr
     nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
 }
 
-pub fn stop(Stop { trace, nodes, output }: &Stop, out: &mut impl Write) -> Result<()> {
+pub fn stop(Stop { trace, nodes, output }: &Stop, out: &mut dyn Write) -> Result<()> {
     let writable = std::fs::create_dir_all(output).and_then(|()| tempfile::tempfile_in(output));
     writable.map_err(|error| anyhow!("cannot write in {}: {}", output.display(), error.kind()))?;
     let pairs = vec![
@@ -106,5 +127,29 @@ pub fn stop(Stop { trace, nodes, output }: &Stop, out: &mut impl Write) -> Resul
         ("trace", trace_name(trace.as_ref())),
         ("folder", Term::Binary(output.as_os_str().as_encoded_bytes().into())),
     ];
+    nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
+}
+
+pub fn snapshot(
+    Snapshot { trace, nodes, output, overwrite }: &Snapshot,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let pairs = vec![("command", Term::atom("snapshot")), ("trace", trace_name(trace.as_ref()))];
+    nodes
+        .run(Request { pairs, load: false }, Some((output, *overwrite)), &mut (), out)?
+        .conclude(out)
+}
+
+pub fn status(nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
+    plain("status", nodes, out)
+}
+
+pub fn unload(nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
+    plain("unload", nodes, out)
+}
+
+/// A command that needs only the nodes.
+fn plain(command: &str, nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
+    let pairs = vec![("command", Term::atom(command))];
     nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
 }

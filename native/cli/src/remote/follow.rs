@@ -6,18 +6,23 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrotrace_analysis::{Caveats, Only};
+use ferrotrace_analysis::calls::Only;
+use ferrotrace_analysis::driver::Scope;
+use ferrotrace_analysis::requests::{NamedRequest, Requests};
 use ferrotrace_format::Term;
-use ferrotrace_views::requests::Named;
-use ferrotrace_views::text::{count, duration};
-use ferrotrace_views::{CaveatsText, Syntax, Wording, request_json, time};
+use ferrotrace_text::units::{count, duration};
+use ferrotrace_text::{EventFormatter, Syntax};
+use ferrotrace_views::events::request_json;
+use ferrotrace_views::notes;
+use serde::Serialize;
 
-use super::{Nodes, Request, options};
-use crate::input::{Input, warn};
-use crate::requests::{self, Found};
-use crate::secrets::Redaction;
-use crate::terms::TermFlags;
-use crate::{choice, print};
+use super::nodes::{Nodes, Request};
+use super::options;
+use crate::flags::secrets::Redaction;
+use crate::flags::terms::{self, TermFlags};
+use crate::flags::{choice, time};
+use crate::input::Input;
+use crate::terminal::{self, warn, write_json};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -70,6 +75,11 @@ pub struct Arguments {
     terms: TermFlags,
 }
 
+#[derive(Serialize)]
+struct FollowJson<R> {
+    requests: Vec<R>,
+}
+
 impl Arguments {
     fn only(&self) -> Option<Only> {
         self.slower_than.map(Only::SlowerThan).or(self.exceptions.then_some(Only::Exceptions))
@@ -95,66 +105,56 @@ impl Arguments {
         options::present(own.into_iter().chain(self.following.options()))
     }
 
-    fn wording<'a>(&self, home: &'a str) -> Wording<'a> {
+    fn formatter<'a>(&self, home: &'a str) -> EventFormatter<'a> {
         let width = self.width.unwrap_or(if self.nodes.json { 0 } else { 72 });
-        Wording::new(self.syntax(), home, print::room(width), true)
+        EventFormatter::new(self.syntax(), home, terms::room(width), true)
     }
 }
 
-pub fn run(arguments: &Arguments, colour: bool, out: &mut impl Write) -> Result<()> {
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let place = arguments.output.clone().unwrap_or(scratch.path().into());
     let request = Request::record(&arguments.spec, arguments.options(), arguments.load);
-    let report = arguments.nodes.run(request, Some((&place, arguments.overwrite)), &mut (), out)?;
-    let input = Input::new(report.files(), arguments.nodes.json);
+    let results =
+        arguments.nodes.run(request, Some((&place, arguments.overwrite)), &mut (), out)?;
+    let input = Input::new(results.files(), arguments.nodes.json);
     if !input.files.is_empty() {
-        show(arguments, &input, colour, out)?;
+        show(arguments, &input, out)?;
     }
-    report.check()
+    results.check()
 }
 
-fn show(arguments: &Arguments, input: &Input, colour: bool, out: &mut impl Write) -> Result<()> {
-    let (mut chosen, mut others): (Vec<Named>, Vec<Option<i64>>) = Default::default();
-    let mut caveats = Caveats::default();
-    let events =
-        requests::read(input.open_with_records(false, false)?, arguments.syntax(), |found| {
-            match found {
-                Found::Request(named, ..) if named.request.passes(arguments.only()) => {
-                    chosen.push(*named)
-                }
-                Found::Request(named, ..) => others.push(named.request.entry().duration()),
-                Found::Event(item) => {
-                    item.event.record().iter().for_each(|(kind, data)| caveats.note(*kind, data))
-                }
-            }
-            Ok(())
-        })?;
+fn show(arguments: &Arguments, input: &Input, out: &mut dyn Write) -> Result<()> {
+    let mut requests = Requests::default();
+    let driver =
+        input.read(input.settings(Scope::default(), Some(arguments.syntax())), &mut requests)?;
+    let (reading, passes) =
+        (driver.reading(), |named: &NamedRequest| named.request.passes(arguments.only()));
+    let (mut chosen, others): (Vec<_>, Vec<_>) = requests.ready.into_iter().partition(passes);
     chosen.sort_by_key(|named| named.request.entry().start);
     chosen.truncate(arguments.count as usize);
-    let (records, preferences) = (events.records(), arguments.terms.preferences());
-    let wording = arguments.wording(events.home()).with_preferences(&preferences);
+    let (records, preferences) = (reading.record_definitions(), arguments.terms.preferences());
+    let formatter = arguments.formatter(reading.home).with_preferences(&preferences);
     if input.json {
-        let requests =
-            Vec::from_iter(chosen.iter().map(|named| request_json::request(named, wording)));
-        writeln!(out, "{:#}", serde_json::json!({"requests": requests}))?;
+        let requests = chosen.iter().map(|named| request_json(named, formatter)).collect();
+        write_json(FollowJson { requests }, out)?;
     } else {
-        let layout = print::layout(colour);
+        let layout = terminal::layout();
         chosen.iter().try_for_each(|named| {
-            out.write_all(layout.request(wording.with_records(&records), named).as_bytes())
+            out.write_all(layout.request(formatter.with_records(&records), named).as_bytes())
         })?;
     }
     out.flush()?;
-    events.metas().iter().for_each(|meta| caveats.conclude(meta));
-    caveats.losses(*wording.writer).iter().for_each(|loss| warn(loss));
+    notes::losses(&reading).iter().for_each(|loss| warn(loss));
     if chosen.is_empty() {
         warn(&why_none(&others));
     }
     Ok(())
 }
 
-/// `others` has the durations of the requests that were followed and are not shown.
-fn why_none(others: &[Option<i64>]) -> String {
-    let Some(slowest) = others.iter().max() else {
+/// `others` are the requests that were followed and are not shown.
+fn why_none(others: &[NamedRequest]) -> String {
+    let Some(slowest) = others.iter().map(|named| named.request.entry().duration()).max() else {
         return "no call of the entry function came; check its arguments, or raise --max-time"
             .into();
     };

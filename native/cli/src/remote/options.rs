@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use clap::builder::PossibleValuesParser;
-use ferrotrace_analysis::Only;
+use ferrotrace_analysis::calls::Only;
 use ferrotrace_format::{Class, Kind, Term};
-use ferrotrace_views::{Syntax, time};
+use ferrotrace_text::Syntax;
 
-use super::controller::{list, map};
+use super::controller::list;
 pub use super::procs::Procs;
-use crate::choice;
-use crate::secrets::Redaction;
+use crate::flags::secrets::Redaction;
+use crate::flags::{choice, time};
 
 /// With any of these flags, a trace has something to record without a spec.
 pub const SUBJECTS: [&str; 5] =
@@ -222,7 +222,9 @@ pub fn only(only: Only) -> Term {
 
 /// A map of the options that have a value. Of one that has two, the later counts.
 pub fn present(options: impl IntoIterator<Item = (&'static str, Option<Term>)>) -> Term {
-    map(BTreeMap::from_iter(options.into_iter().filter_map(|(key, value)| Some((key, value?)))))
+    Term::map(BTreeMap::from_iter(
+        options.into_iter().filter_map(|(key, value)| Some((key, value?))),
+    ))
 }
 
 impl Changeable {

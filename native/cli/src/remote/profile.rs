@@ -1,27 +1,27 @@
 //! `ferrotrace profile`: samples running nodes for a while, and says what they did.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use ferrotrace_analysis::By;
+use ferrotrace_analysis::calls::By;
+use ferrotrace_analysis::driver::{Scope, Settings};
+use ferrotrace_export::Job;
+use ferrotrace_export::pictures::flame_graph;
+use ferrotrace_findings::Case;
 use ferrotrace_format::Term;
-use ferrotrace_report::findings::Findings;
-use ferrotrace_views::Syntax;
-use ferrotrace_views::samples::{self, CpuTable, CpuView, Grouping, ProcessTable, overview};
+use ferrotrace_text::Syntax;
+use ferrotrace_views::page;
+use ferrotrace_views::tables::Selection;
+use ferrotrace_views::views::overview::{Overview, ROWS};
+use ferrotrace_views::views::top::Top;
 
-use super::controller::map;
-use super::{Nodes, Request, options};
-use crate::choice;
-use crate::export::{self, Job};
+use super::nodes::{Nodes, Request};
+use super::options;
+use crate::flags::choice;
+use crate::flags::secrets::Redaction;
 use crate::input::Input;
 use crate::output::{Output, has_ending};
-use crate::report;
-use crate::scope::ScopeFlags;
-use crate::secrets::Redaction;
-
-/// So many functions fit on a screen, under the processes.
-const ROWS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -52,89 +52,75 @@ pub struct Arguments {
     redaction: Redaction,
 }
 
-pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let Arguments {
-        nodes,
-        max_time,
-        output,
-        overwrite,
-        load,
-        sample_cpu,
-        limit,
-        syntax,
-        redaction,
-    } = arguments;
-    let (picture, kept) = match output {
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let Arguments { nodes, max_time, output, overwrite, load, sample_cpu, redaction, .. } =
+        arguments;
+    let (picture, kept) = match output.as_deref() {
         Some(path) if has_ending(path, "svg") || has_ending(path, "html") => (Some(path), None),
-        other => (None, other.clone()),
+        other => (None, other),
     };
     if let Some(folder) =
         picture.map(std::path::absolute).transpose()?.map(|path| path.with_file_name(""))
     {
         ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
     }
-    let scratch = tempfile::tempdir()?;
-    let interval = Term::Integer((max_time / 5).clamp(100, 1000));
-    let options = map([
+    let options = Term::map([
         ("file", Term::atom(options::SPOOL)),
         ("max_time", Term::Integer(*max_time)),
-        ("events", Term::List(vec![Term::atom("log")])),
         ("redact", redaction.term()),
         ("sample_cpu", Term::Integer(*sample_cpu)),
-        ("sample_processes", interval.clone()),
-        ("sample_memory", interval),
     ]);
-    let place = kept.unwrap_or(scratch.path().into());
-    let fetched = nodes.run(
-        Request::record(&[], options, *load),
-        Some((&place, *overwrite)),
-        &mut (),
-        out,
-    )?;
-
-    let input = Input::new(fetched.files(), nodes.json).redacting(redaction.names());
+    let mut request = Request::record(&[], options, *load);
+    request.pairs.push(("preset", Term::atom("profile")));
+    let scratch = tempfile::tempdir()?;
+    let place = kept.unwrap_or(scratch.path()).into();
+    let results = nodes.run(request, Some((&place, *overwrite)), &mut (), out)?;
+    let input = Input::new(results.files(), nodes.json);
     if !input.files.is_empty() {
-        let page = picture.filter(|path| has_ending(path, "html"));
-        let syntax = &if page.is_some() {
-            input.syntax_for_people(*syntax)?
-        } else {
-            input.syntax(*syntax)?
-        };
-        show(&input, input.most_rows(*limit, ROWS), *syntax, page, out)?;
-        if let Some(picture) = picture.filter(|_| page.is_none()) {
-            export::flame(
-                &Job::of_samples(input.quiet(), picture.clone(), *syntax),
-                &mut io::sink(),
-            )?;
-        }
+        show(arguments, &input, picture, out)?;
     }
-    fetched.check()
+    results.check()
 }
 
 fn show(
+    arguments: &Arguments,
     input: &Input,
-    limit: usize,
-    syntax: Syntax,
-    page: Option<&PathBuf>,
-    out: &mut impl Write,
+    picture: Option<&Path>,
+    out: &mut dyn Write,
 ) -> Result<()> {
-    let (mut survey, events) = report::survey(input, &ScopeFlags::default(), syntax)?;
-    let metas = events.metas();
-    let facts = survey.finish(&metas);
-    let (replay, findings) = (facts.replay(), Findings::of(facts));
-    if let Some(page) = page {
-        report::write_page(facts, &findings, Output::new(page, &input.files)?)?;
+    let Arguments { limit, syntax, redaction, .. } = arguments;
+    let page = picture.filter(|path| has_ending(path, "html"));
+    let mut settings =
+        Settings { secrets: redaction.names(), ..input.settings(Scope::default(), *syntax) };
+    if page.is_some() {
+        // A page is for people, wherever the text goes.
+        settings.syntax = *syntax;
     }
-    let table =
-        |grouping| CpuTable::new(CpuView::new(replay, &metas, syntax), grouping, None, &|_| true);
-    let (functions, processes) = (
-        table(Grouping::By(By::Function)),
-        ProcessTable::new(&replay.leaders, &metas, syntax, None),
-    );
-    let as_json = || {
-        let mut view = samples::json::cpu(&functions, limit, events.is_complete());
-        view["cpu_by_process"] = samples::json::cpu_rows(&table(Grouping::Kind), limit);
-        report::with_findings(samples::json::with_processes(view, &processes, limit), &findings)
+    let limit = input.most_rows(*limit, ROWS);
+    let view = Overview(Top {
+        by: By::Function,
+        selection: Selection::default(),
+        limit,
+        wants_samples: true,
+        is_of_fun: false,
+    });
+    let (evidence, driver) = input.read_view(&view, settings.clone())?;
+    input.write_view(&view, &evidence, &driver, out)?;
+    let Some(mut file) = picture.map(|path| Output::new(path, &input.files)).transpose()? else {
+        return Ok(());
     };
-    Ok(input.show(as_json, || overview(&processes, &functions, &findings.lines(), limit), out)?)
+    if page.is_some() {
+        return Ok(
+            file.put(&page::report(Case { evidence: &evidence, traces: &driver.reading() }))?
+        );
+    }
+    flame_graph(
+        &Job {
+            wants_samples: true,
+            is_by_process: true,
+            ..Job::new(&input.files, settings, &|_| {})
+        },
+        &mut file,
+    )?;
+    Ok(file.finish()?)
 }

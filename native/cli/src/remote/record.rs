@@ -4,14 +4,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrotrace_analysis::Only;
+use ferrotrace_analysis::calls::Only;
 use ferrotrace_format::Term;
-use ferrotrace_views::{Syntax, time};
+use ferrotrace_text::Syntax;
 
+use super::nodes::{Nodes, Request};
 use super::options::{self, Options, Purpose};
-use super::{Nodes, Request};
-use crate::choice;
-use crate::terms::TermFlags;
+use crate::flags::terms::TermFlags;
+use crate::flags::{choice, time};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -75,7 +75,7 @@ impl Printing {
     }
 }
 
-pub fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let Arguments { spec, nodes, output, overwrite, load, options, printing } = arguments;
     let mut pairs = options.pairs(if output.is_some() { Purpose::Fetch } else { Purpose::Print });
     pairs.extend(printing.pairs());

@@ -1,5 +1,7 @@
 //! Reads one block. A block decodes alone: it defines every name that its events use.
 
+use std::ops::ControlFlow;
+
 use super::event::{Body, Event};
 use super::symbol::{Symbol, SymbolCache};
 use super::term_decoder::TermDecoder;
@@ -70,19 +72,28 @@ impl Block {
         Ok(self.after(self.at)?.map(|next| self.at = next).is_some())
     }
 
-    /// Gives the events that follow up to the time `last`, and then moves as `advance` does.
+    /// Gives the events that follow, up to the time `last`, and then moves on as `advance` does.
+    /// If `take` gives false, this breaks off at that event.
     #[inline(always)]
-    pub fn run(&mut self, last: i64, mut take: impl FnMut(&Event)) -> Result<bool> {
+    pub fn run(
+        &mut self,
+        last: i64,
+        mut take: impl FnMut(&Event) -> bool,
+    ) -> ControlFlow<(), Result<bool>> {
         let mut at = self.at;
-        while let Some(next) = self.after(at)? {
-            at = next;
+        loop {
+            match self.after(at) {
+                Ok(Some(next)) => at = next,
+                ended => return ControlFlow::Continue(ended.map(|_| false)),
+            }
             if at.time > last {
                 self.at = at;
-                return Ok(true);
+                return ControlFlow::Continue(Ok(true));
+            } else if !take(&self.event_at(at)) {
+                self.at = at;
+                return ControlFlow::Break(());
             }
-            take(&self.event_at(at));
         }
-        Ok(false)
     }
 
     #[inline(always)]

@@ -21,12 +21,12 @@ struct Fields {
 
 /// The records of the modules that have been looked in, by name.
 #[derive(Debug, Default, Clone)]
-pub struct Records {
+pub struct RecordDefinitions {
     by_name: BTreeMap<String, Vec<Fields>>,
     count: usize,
 }
 
-impl Records {
+impl RecordDefinitions {
     /// Adds one of a module's records.
     pub fn define(&mut self, (module, name, fields): Definition) {
         let is_real = fields.len() <= MAX_FIELDS

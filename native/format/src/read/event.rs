@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::kinds::{Kind, RecordKind};
+use crate::kinds::Kind;
 use crate::layout::bytes::{Input, Malformed, Result};
 use crate::layout::wire::{field, tag};
 use crate::read::symbol::Symbol;
 use crate::read::term_decoder::TermDecoder;
+use crate::records::{Record, RecordKind};
 use crate::term::{Function, Id, Term};
 
 /// An event inside its block.
@@ -70,6 +71,11 @@ impl Parts {
     /// For the parts of one of Ferrotrace's own records: its kind, if this release knows it.
     pub fn record_kind(&self) -> Option<RecordKind> {
         RecordKind::from_name(self.label.as_ref()?.as_atom()?)
+    }
+
+    /// The same, with its data.
+    pub fn record(&self) -> Option<Record> {
+        Record::decode(self.record_kind()?, &self.message)
     }
 }
 
@@ -187,31 +193,8 @@ impl<'a> Event<'a> {
         Ok(Term::Tuple(items))
     }
 
-    /// The kind and data, if this is one of Ferrotrace's own records and this release knows its kind.
-    #[inline(always)]
-    pub fn record(&self) -> Option<(RecordKind, Term)> {
-        if self.kind != Kind::Record {
-            return None;
-        }
-        let parts = self.parts().ok()?;
-        Some((parts.record_kind()?, parts.message))
-    }
-
-    /// Whether this is a record of a periodic measurement.
-    #[inline]
-    pub fn is_sample(&self) -> bool {
-        self.record().is_some_and(|(kind, _)| kind.is_sample())
-    }
-
-    /// How many events are missing here and why, if this is a gap record.
-    #[inline]
-    pub fn gap(&self) -> Option<(u64, Arc<str>)> {
-        let (kind, data) = self.record()?;
-        match (kind, data.get("count")?, data.get("cause")?) {
-            (RecordKind::Gap, Term::Integer(count), Term::Atom(cause)) => {
-                Some(((*count).try_into().ok()?, cause.clone()))
-            }
-            _ => None,
-        }
+    /// Decodes it, if it is one of Ferrotrace's own records and this release knows its kind.
+    pub fn record(&self) -> Option<Record> {
+        if self.kind == Kind::Record { self.parts().ok()?.record() } else { None }
     }
 }

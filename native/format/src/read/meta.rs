@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::definitions::{Definition, Records};
+use super::definitions::{Definition, RecordDefinitions};
 use crate::layout::bytes::{Input, Malformed, Result};
 use crate::layout::frame::FrameKind;
 use crate::layout::keyed::{Keyed, Names, Totals, decode};
@@ -34,8 +34,8 @@ pub struct Meta {
     pub call_tree: bool,
     /// Whether the header has `follow`.
     pub follows: bool,
-    /// The definitions so far, and those that [`crate::Files::look_for_records`] has found.
-    pub records: Records,
+    /// The definitions so far, and those that [`crate::Source::look_for_records`] has found.
+    pub records: RecordDefinitions,
     names: HashMap<Arc<Id>, Keyed>,
 }
 
@@ -116,13 +116,32 @@ impl Meta {
 
     /// Whether the trace was made from Elixir, or from outside on a node that runs Elixir.
     pub fn is_elixir(&self) -> bool {
-        let has = |key: &str, text| self.header.get(key).is_some_and(|value| value.contains(text));
-        has("language", "elixir") || has("options", "syntax => elixir")
+        self.header.get("language").is_some_and(|language| language == "elixir")
+            || self.option("syntax") == Some("elixir")
+    }
+
+    /// The value of an option that is an atom or a flat list, as the header's `options` writes it.
+    pub fn option(&self, key: &str) -> Option<&str> {
+        let options = self.header.get("options")?;
+        let (_, rest) = ["{", ","]
+            .iter()
+            .find_map(|before| options.split_once(&format!("{before}{key} => ")))?;
+        let end = if rest.starts_with('[') {
+            rest.find(']').map(|at| at + 1)
+        } else {
+            rest.find([',', '}'])
+        };
+        Some(&rest[..end?])
+    }
+
+    /// The bytes in a word of the traced VM.
+    pub fn word_size(&self) -> i64 {
+        if self.header.get("word_size").is_some_and(|size| size == "4") { 4 } else { 8 }
     }
 
     /// The definitions that all of these traces have so far.
-    pub fn all_records(metas: &[&Meta]) -> Records {
-        let mut records = Records::default();
+    pub fn all_records(metas: &[&Meta]) -> RecordDefinitions {
+        let mut records = RecordDefinitions::default();
         metas
             .iter()
             .flat_map(|meta| meta.records.definitions())

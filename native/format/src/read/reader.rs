@@ -36,6 +36,17 @@ enum Supply {
     Drained,
 }
 
+/// The events that follow the current one in its block: none, or up to all of them.
+pub struct EventRun<'a>(&'a mut Timeline);
+
+impl EventRun<'_> {
+    /// Shows them to `take` for as long as that gives true. This is much quicker than advancing to each.
+    #[inline(always)]
+    pub fn take_while(self, take: impl FnMut(&Event) -> bool) -> Result<(), Problem> {
+        self.0.run(take).or(Err(Problem::Malformed))
+    }
+}
+
 /// Reads one series: a file, or the files of a rotation one after another.
 #[derive(Default)]
 pub struct Reader {
@@ -100,11 +111,10 @@ impl Reader {
         }
     }
 
-    /// After a [`Step::Event`], gives those that follow at hand: none, or up to the rest of a block.
-    /// That is much quicker than advancing to each.
+    /// The events at hand after a [`Step::Event`], and what is known of their trace.
     #[inline(always)]
-    pub fn run(&mut self, mut take: impl FnMut(&Event, &Meta)) -> Result<(), Problem> {
-        self.timeline.run(|event| take(event, &self.meta)).or(Err(Problem::Malformed))
+    pub fn run(&mut self) -> (EventRun<'_>, &Meta) {
+        (EventRun(&mut self.timeline), &self.meta)
     }
 
     /// Reads on without giving events, and shows `visit` each atom that a block defines.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::layout::frame::{HEAD_BYTES, Head};
 use crate::layout::ring_layout::{SLOT_BYTES, Unrolled, recognise};
-use crate::read::error::FileError;
+use crate::read::error::{FileError, FileFault};
 use crate::read::reader::{Reader, Step};
 
 /// A ring file is read whole.
@@ -30,32 +30,39 @@ pub fn identify(path: &Path) -> io::Result<Option<(u64, u64)>> {
     Ok(Head::parse(&head).ok().map(|head| (head.series, head.number)))
 }
 
-enum Source {
+/// Gives the next bytes of a trace that is in no file, or `None` if there are none yet.
+pub type Stream = Box<dyn FnMut() -> Option<Vec<u8>> + Send>;
+
+enum Supply {
     Plain(File),
     Ring(Unrolled),
+    Stream(Stream),
 }
 
-impl Source {
+impl Supply {
     fn open(path: &Path) -> io::Result<Self> {
         let (file, mut start) = (File::open(path)?, [0; 2 * SLOT_BYTES as usize]);
         // A pipe refuses the positioned read, and cannot be a ring file.
         let Some(series) = file.read_exact_at(&mut start, 0).ok().and_then(|()| recognise(&start))
         else {
-            return Ok(Source::Plain(file));
+            return Ok(Supply::Plain(file));
         };
         let mut bytes = Vec::new();
         file.take(MAX_RING_BYTES).read_to_end(&mut bytes)?;
-        Ok(Source::Ring(Unrolled::new(bytes, series)))
+        Ok(Supply::Ring(Unrolled::new(bytes, series)))
     }
 
-    /// Empty at the end.
+    /// Empty where there is nothing more, for now or for good.
     fn next_chunk(&mut self) -> io::Result<Vec<u8>> {
         match self {
-            Source::Plain(file) => {
+            Supply::Plain(file) => {
                 let mut chunk = Vec::with_capacity(CHUNK as usize);
                 file.take(CHUNK).read_to_end(&mut chunk).map(|_| chunk)
             }
-            Source::Ring(unrolled) => Ok(unrolled.next_chunk().unwrap_or_default()),
+            Supply::Stream(next) => {
+                Ok(std::iter::from_fn(next).find(|chunk| !chunk.is_empty()).unwrap_or_default())
+            }
+            Supply::Ring(unrolled) => Ok(unrolled.next_chunk().unwrap_or_default()),
         }
     }
 }
@@ -64,7 +71,7 @@ pub struct Series {
     pub reader: Reader,
     /// The file being read.
     pub path: PathBuf,
-    source: Option<Source>,
+    supply: Option<Supply>,
     later: VecDeque<PathBuf>,
     follow: bool,
     pub bytes_read: u64,
@@ -74,7 +81,16 @@ impl Series {
     /// The paths are in order, and there is at least one.
     pub fn new(paths: Vec<PathBuf>, follow: bool) -> Self {
         let (reader, path, later) = (Reader::default(), PathBuf::new(), paths.into());
-        Series { reader, path, source: None, later, follow, bytes_read: 0 }
+        Series { reader, path, supply: None, later, follow, bytes_read: 0 }
+    }
+
+    pub fn of_stream(stream: Stream) -> Self {
+        Series { supply: Some(Supply::Stream(stream)), ..Series::new(Vec::new(), true) }
+    }
+
+    /// The files that are still to be read.
+    pub fn unread(&self) -> impl Iterator<Item = &PathBuf> {
+        self.later.iter()
     }
 
     /// A second series of the files that are still to be read, if they are all regular ones.
@@ -95,26 +111,26 @@ impl Series {
         Ok(())
     }
 
-    pub fn error(&self, cause: impl Into<crate::read::error::FileFault>) -> FileError {
+    pub fn error(&self, cause: impl Into<FileFault>) -> FileError {
         FileError { path: self.path.clone(), cause: cause.into() }
     }
 
     /// Answers the reader's need for input. False if a followed file has nothing new yet.
     pub fn supply(&mut self) -> io::Result<bool> {
-        let source = match &mut self.source {
-            Some(source) => source,
+        let supply = match &mut self.supply {
+            Some(supply) => supply,
             None => {
                 self.path = self.later.pop_front().unwrap_or_default();
-                self.source.insert(Source::open(&self.path)?)
+                self.supply.insert(Supply::open(&self.path)?)
             }
         };
-        let chunk = source.next_chunk()?;
+        let chunk = supply.next_chunk()?;
         if !chunk.is_empty() {
             self.bytes_read += chunk.len() as u64;
             self.reader.feed(&chunk);
             return Ok(true);
         }
-        if self.follow && self.later.is_empty() && matches!(source, Source::Plain(_)) {
+        if self.follow && self.later.is_empty() && !matches!(supply, Supply::Ring(_)) {
             match self.reader.meta().reason() {
                 None => return Ok(false),
                 Some("continued") => match self.successor()? {
@@ -127,7 +143,7 @@ impl Series {
         if self.later.is_empty() {
             self.reader.finish();
         } else {
-            self.source = None;
+            self.supply = None;
             self.reader.next_file();
         }
         Ok(true)

@@ -1,14 +1,14 @@
-//! Reads several trace files as one, in order of estimated wall time.
+//! Reads several traces as one, in order of estimated wall time.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::read::error::{FileError, Problem};
+use crate::read::error::FileError;
 use crate::read::event::Event;
 use crate::read::meta::Meta;
-use crate::read::reader::Step;
-use crate::read::series::{Series, identify};
+use crate::read::reader::{EventRun, Step};
+use crate::read::series::{Series, Stream, identify};
 use crate::secrets::SecretNames;
 
 /// How many bytes of a trace are searched in advance for the definitions of records.
@@ -23,9 +23,9 @@ enum State {
     Done,
 }
 
-/// Some trace files. The files of a rotation are read one after another, in whatever order they
+/// Some trace files, or a stream. The files of a rotation are read one after another, in whatever order they
 /// were given; different traces are merged.
-pub struct Files {
+pub struct Source {
     series: Vec<(Series, State)>,
     /// The series of the last event or problem.
     current: usize,
@@ -33,7 +33,7 @@ pub struct Files {
     last: Option<(i64, usize)>,
 }
 
-impl Files {
+impl Source {
     /// With `follow`, the end of a file's bytes is not the end of its trace.
     pub fn open(paths: &[PathBuf], follow: bool) -> Result<Self, FileError> {
         let mut rotations = BTreeMap::<u64, BTreeMap<u64, PathBuf>>::new();
@@ -50,7 +50,18 @@ impl Files {
         lists.extend(rotations.into_values().map(|files| files.into_values().collect()));
         lists.sort();
         let series = lists.into_iter().map(|list| (Series::new(list, follow), State::Stale));
-        Ok(Files { series: series.collect(), current: 0, last: None })
+        Ok(Source { series: series.collect(), current: 0, last: None })
+    }
+
+    /// For a ring, or a trace that is still running.
+    pub fn of_stream(stream: Stream) -> Self {
+        Source { series: vec![(Series::of_stream(stream), State::Stale)], current: 0, last: None }
+    }
+
+    /// The files that can be read a second time, which a pipe cannot. Call it before the first event.
+    pub fn regular_files(&self) -> Vec<PathBuf> {
+        let all = self.series.iter().flat_map(|(series, _)| series.unread());
+        all.filter(|path| path.is_file()).cloned().collect()
     }
 
     /// Moves on by one event. [`Step::NeedInput`] comes only when following: try again later.
@@ -69,14 +80,14 @@ impl Files {
 
     /// As [`crate::Reader::run`]. Among several traces, no event is at hand.
     #[inline(always)]
-    pub fn run(&mut self, take: impl FnMut(&Event, &Meta)) -> Result<(), Problem> {
-        if let [(only, _)] = &mut self.series[..] { only.reader.run(take) } else { Ok(()) }
+    pub fn run(&mut self) -> Option<(EventRun<'_>, &Meta)> {
+        if let [(only, _)] = &mut self.series[..] { Some(only.reader.run()) } else { None }
     }
 
     /// Whether the current event was just given from another copy of its trace, as where two
     /// snapshots overlap.
     fn is_repeat(&mut self) -> bool {
-        let time = self.event().map_or(0, |event| event.time);
+        let time = self.event().map_or(0, |(event, _)| event.time);
         let trace = |index: usize| self.series[index].0.reader.meta().header.get("trace");
         let is_copy = |other: usize| {
             other != self.current && trace(other).is_some() && trace(other) == trace(self.current)
@@ -121,21 +132,16 @@ impl Files {
         Ok(Step::Event)
     }
 
-    /// The event that the last [`Step::Event`] announced.
+    /// The event that the last [`Step::Event`] announced, and what is known of its trace.
     #[inline]
-    pub fn event(&self) -> Option<Event<'_>> {
-        self.series.get(self.current)?.0.reader.event()
+    pub fn event(&self) -> Option<(Event<'_>, &Meta)> {
+        let reader = &self.series.get(self.current)?.0.reader;
+        Some((reader.event()?, reader.meta()))
     }
 
-    /// What is known of that event's trace.
-    #[inline]
-    pub fn meta(&self) -> Option<&Meta> {
-        Some(self.series.get(self.current)?.0.reader.meta())
-    }
-
-    /// Which of [`Self::traces`] the last event or problem came from.
-    pub fn current(&self) -> usize {
-        self.current
+    /// The file that the last event or problem came from.
+    pub fn current_file(&self) -> &Path {
+        self.series.get(self.current).map_or(Path::new(""), |(series, _)| &series.path)
     }
 
     /// Each trace's latest file, and what is known of it so far.
@@ -148,11 +154,10 @@ impl Files {
         self.series.iter().map(|(series, _)| series.bytes_read).sum()
     }
 
-    /// Shows `visit` the atoms that the blocks define, without decoding any event. It reads
-    /// regular files only: a pipe can be read just once.
-    pub fn skim_atoms(paths: &[PathBuf], mut visit: impl FnMut(&str)) -> Result<(), FileError> {
-        let regular: Vec<_> = paths.iter().filter(|path| path.is_file()).cloned().collect();
-        for (mut series, _) in Files::open(&regular, false)?.series {
+    /// Shows `visit` the atoms that the blocks of the regular files define, without decoding any event.
+    /// Call it before the first event.
+    pub fn skim_atoms(&self, mut visit: impl FnMut(&str)) -> Result<(), FileError> {
+        for (mut series, _) in Source::open(&self.regular_files(), false)?.series {
             series.skim(u64::MAX, &mut visit)?;
         }
         Ok(())

@@ -93,9 +93,10 @@ impl Timeline {
         Ok(self.take_oldest())
     }
 
-    /// Gives the events that follow in the current block, for as long as they are clearly next.
+    /// Gives the events that follow in the current block, for as long as they are clearly next and
+    /// `take` gives true.
     #[inline(always)]
-    pub fn run(&mut self, take: impl FnMut(&Event)) -> Result<()> {
+    pub fn run(&mut self, take: impl FnMut(&Event) -> bool) -> Result<()> {
         let Some(Waiting(block)) =
             self.current.as_mut().filter(|current| current.0.stream != RARE_STREAM)
         else {
@@ -104,8 +105,10 @@ impl Timeline {
         let other = self.waiting.peek().map_or(i64::MAX, |other| other.0.at.time.saturating_sub(1));
         let ceiling = self.window.map_or(i64::MAX, |(_, ceiling)| ceiling);
         let last = self.watermark.unwrap_or(i64::MIN).min(other).min(ceiling);
-        let more = if last > i64::MIN { block.run(last, take) } else { block.advance() };
-        self.put_back(more)
+        if last == i64::MIN {
+            return Ok(());
+        }
+        block.run(last, take).continue_value().map_or(Ok(()), |more| self.put_back(more))
     }
 
     fn put_back(&mut self, more: Result<bool>) -> Result<()> {

@@ -29,12 +29,13 @@ pub use self::names::SecretNames;
 use self::symbols::Symbols;
 use self::values::SecretValues;
 use self::walk::Walk;
-use crate::kinds::{Kind, RecordKind};
+use crate::kinds::Kind;
 use crate::layout::bytes::{Input, Result};
 use crate::layout::keyed::Keyed;
 use crate::layout::wire::head;
 use crate::read::block::Block;
 use crate::read::symbol::SymbolCache;
+use crate::records::RecordKind;
 use crate::term::{CutKind, Function, Term};
 use crate::write::block_writer::{BlockWriter, Fields, Nameless, Shape};
 

@@ -8,11 +8,12 @@ use super::run::{Encoding, Learning, REDACTED, Run};
 use super::symbols::{Symbols, Verdict, judge_atom};
 use super::token::{self, Token};
 use super::values::SecretValues;
-use crate::kinds::{Kind, RecordKind};
+use crate::kinds::Kind;
 use crate::layout::bytes::{Input, Malformed, Result, ensure};
 use crate::layout::wire::{MAX_DEPTH, field, tag};
 use crate::read::symbol::Symbol;
 use crate::read::term_decoder::TermDecoder;
+use crate::records::RecordKind;
 use crate::term::{CutKind, Term};
 
 /// A little more than a reader decodes.

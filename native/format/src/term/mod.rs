@@ -1,6 +1,7 @@
 //! Erlang terms as a reader gives them.
 
 pub mod external;
+pub mod from_term;
 
 use std::sync::Arc;
 
@@ -132,13 +133,24 @@ impl Term {
         }
     }
 
+    /// The map with these atoms as its keys.
+    pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, Term)>) -> Self {
+        Term::Map(pairs.into_iter().map(|(key, value)| (Term::atom(key), value)).collect())
+    }
+
+    /// The pairs of a map, as far as they were recorded.
+    pub fn pairs(&self) -> Option<&[(Term, Term)]> {
+        match self {
+            Term::Map(pairs) => Some(pairs),
+            Term::Cut(cut) => cut.prefix.pairs(),
+            _ => None,
+        }
+    }
+
     /// The value under an atom key, if this is a map that has it.
     pub fn get(&self, key: &str) -> Option<&Term> {
-        if let Term::Cut(cut) = self {
-            return cut.prefix.get(key);
-        }
-        let Term::Map(pairs) = self else { return None };
-        pairs.iter().find(|(candidate, _)| candidate.as_atom() == Some(key)).map(|(_, value)| value)
+        let pair = self.pairs()?.iter().find(|(candidate, _)| candidate.as_atom() == Some(key));
+        pair.map(|(_, value)| value)
     }
 
     /// The number, if this is an integer that is not big.

@@ -3,6 +3,7 @@
 use crate::kinds::Kind;
 use crate::layout::frame::{Frame, FrameKind, Framer};
 use crate::layout::keyed::Keyed;
+use crate::read::source::Source;
 use crate::term::external;
 use crate::term::{Id, IdKind, Term};
 use crate::write::block_writer::{BlockWriter, Fields, FunctionKey, Namer, Shape, Word};
@@ -87,6 +88,22 @@ impl Builder {
         })
     }
 
+    /// Appends a header, which takes the place of the first.
+    pub fn header(&mut self, pairs: &[(&str, &str)]) -> &mut Self {
+        let header = Keyed::from_iter(pairs.iter().map(|&(key, text)| (key.into(), text.into())));
+        self.frame(&Frame::of_value(FrameKind::Header, &header))
+    }
+
+    /// Appends a block with one of Ferrotrace's own records, which is about no process.
+    pub fn record(&mut self, time: i64, kind: &str, data: &Term) -> &mut Self {
+        self.block(0, |block| {
+            block.begin(Kind::Record, 0, time, Fields::default());
+            block.atom(kind);
+            block.term(data);
+            block.finish();
+        })
+    }
+
     /// Appends a watermark.
     pub fn watermark(&mut self, time: i64) -> &mut Self {
         self.frame(&Frame::of_times(FrameKind::Watermark, &[time]))
@@ -96,4 +113,10 @@ impl Builder {
     pub fn end(&mut self, reason: &str) -> Vec<u8> {
         std::mem::take(&mut self.keyed(FrameKind::End, "reason", reason).bytes)
     }
+}
+
+/// A source that gives a whole file's bytes.
+pub fn source(file: Vec<u8>) -> Source {
+    let mut unread = Some(file);
+    Source::of_stream(Box::new(move || unread.take()))
 }

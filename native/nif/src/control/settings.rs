@@ -9,7 +9,6 @@ use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEn
 
 use crate::callbacks::tags::kind_of;
 use crate::control::secrets::SecretKeys;
-use crate::style::Shown;
 use crate::term::{self, Constants};
 use crate::vm::atoms;
 use crate::vm::exit_reasons::Clauses;
@@ -64,6 +63,15 @@ impl From<SelectionSettings> for Selection {
         let unrecorded = unrecorded.into_iter().map(kind).collect();
         Selection { metered, frames, unrecorded }
     }
+}
+
+/// The option `only`.
+#[derive(NifTaggedEnum, Clone, Copy)]
+#[rustler(decode)]
+pub enum Shown {
+    All,
+    SlowerThan(i64),
+    Exceptions,
 }
 
 impl From<Shown> for Wanted {

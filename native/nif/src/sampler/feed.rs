@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrotrace_format::{BlockWriter, CpuState, Fields, FunctionKey, Kind, RecordKind};
+use ferrotrace_format::records::CpuState;
+use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, RecordKind};
 use ferrotrace_recorder::{Feed, FeedBlocks};
 use ferrotrace_stacks::{CodeMap, Sample, SampledStack};
 use rustc_hash::FxHashMap;
 
-use super::vm_layout::VmLayout;
 use super::refusal::Refusal;
 use super::session::{Spender, Subscription, Usage};
 use super::signal;
+use super::vm_layout::VmLayout;
 use super::vm_reading::{self, VmReading};
 use crate::term::Term;
 use crate::vm::atoms;

@@ -14,13 +14,13 @@
 mod feed;
 mod own_memory;
 mod pacing;
-mod vm_layout;
 mod refusal;
 mod seccomp;
 mod session;
 mod signal;
 mod threads;
 mod timer;
+mod vm_layout;
 mod vm_reading;
 
 use std::sync::{Arc, OnceLock};

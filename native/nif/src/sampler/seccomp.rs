@@ -8,10 +8,10 @@ use std::{fs, io, mem, ptr};
 
 use ferrotrace_stacks::Memory;
 
-use super::refusal::Refusal;
-use super::timer::Timer;
 use super::own_memory::OwnMemory;
+use super::refusal::Refusal;
 use super::threads;
+use super::timer::Timer;
 
 const STACK_BYTES: usize = 64 << 10;
 /// Before this release of Linux, a process that is killed so takes all that share its memory along.

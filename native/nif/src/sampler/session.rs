@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use ferrotrace_stacks::{CodeMap, Places, Sample, SampleNamer};
 
 use super::own_memory::{self, OwnMemory, address_in_vm};
-use super::vm_layout::VmLayout;
 use super::refusal::Refusal;
 use super::signal::{self, Signals};
 use super::threads::{self, Others};
+use super::vm_layout::VmLayout;
 use super::vm_reading;
 
 /// How often the other threads' clocks are read.
@@ -107,7 +107,12 @@ impl Session {
         taken.sort_by_key(|taken| taken.at);
         let purged_at = vm_reading::latest().and_then(|reading| reading.purged_at);
         self.places.begin_round(std::mem::replace(&mut self.purged_at, purged_at) != purged_at);
-        let mut namer = SampleNamer { memory: &OwnMemory, places: &mut self.places, layout: &self.layout.process, code: &self.code };
+        let mut namer = SampleNamer {
+            memory: &OwnMemory,
+            places: &mut self.places,
+            layout: &self.layout.process,
+            code: &self.code,
+        };
         let mut usages = Vec::from_iter(taken.iter().map(|taken| {
             let sample = namer.name(&taken.raw, taken.scheduler == threads::Scheduler::Dirty);
             let (spender, sample) = (Spender::Scheduler(taken.slot), Some(Arc::new(sample)));

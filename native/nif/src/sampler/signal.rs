@@ -14,12 +14,12 @@ use std::{mem, ptr};
 use ferrotrace_stacks::{CodeMap, Memory, RawSample, Registers};
 use try_lock::TryLock;
 
-use super::vm_layout::VmLayout;
 use super::own_memory::OwnMemory;
 use super::pacing::{Activity, Clock, Now, Pacing};
 use super::refusal::Refusal;
 use super::threads::{self, Scheduler, ThreadId, this_thread};
 use super::timer::{SIGNAL, Timer};
+use super::vm_layout::VmLayout;
 use crate::vm::host::REGISTRY;
 use crate::vm::posix::read_clock;
 

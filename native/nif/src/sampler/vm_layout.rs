@@ -60,7 +60,13 @@ impl VmLayout {
     }
 
     /// Samples the calling thread, whose registers were these. A signal handler may call it.
-    pub fn capture(&self, registers: Registers, is_dirty: bool, code: &CodeMap, sample: &mut RawSample) {
+    pub fn capture(
+        &self,
+        registers: Registers,
+        is_dirty: bool,
+        code: &CodeMap,
+        sample: &mut RawSample,
+    ) {
         let thread = Thread { registers, process: self.running_process(), is_dirty };
         ferrotrace_stacks::capture(thread, &OwnMemory, &self.process, code, sample);
     }

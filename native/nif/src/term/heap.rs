@@ -6,7 +6,7 @@
 
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use ferrotrace_format::{Term as Recorded, external};
 

@@ -1,13 +1,11 @@
 //! Turns recorded events back into terms, without letting a file fill the VM's tables.
 
 use std::collections::{BTreeSet, HashSet};
-use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ferrotrace_format::{FileError, Files, Function, Term as Recorded, external};
+use ferrotrace_format::{Function, Term as Recorded, external};
 use rustler::{Env, Term};
 
 /// A `fun M:F/A` takes a place in the VM's export table for good, and the VM dies when it is full.
@@ -22,13 +20,7 @@ static EXPORTS_MADE: Mutex<BTreeSet<Arc<Function>>> = Mutex::new(BTreeSet::new()
 /// The file names more new atoms or exports than there is room for.
 pub struct TablesFull;
 
-impl TablesFull {
-    pub fn error(self, env: Env<'_>) -> Term<'_> {
-        env.error_tuple(crate::vm::atoms::too_many_atoms())
-    }
-}
-
-fn is_new_atom(env: Env, name: &str) -> bool {
+pub fn is_new_atom(env: Env, name: &str) -> bool {
     env.binary_to_term(&encoded(&Recorded::atom(name))).is_none()
 }
 
@@ -37,17 +29,6 @@ fn encoded(term: &Recorded) -> Vec<u8> {
     bytes.push(external::VERSION);
     external::write(term, &mut bytes);
     bytes
-}
-
-/// Whether the atoms that the files' blocks define fit in `room`. It makes none of them.
-pub fn atoms_fit(env: Env, paths: &[PathBuf], room: usize) -> Result<bool, FileError> {
-    let (hasher, mut seen, mut new) = (RandomState::new(), HashSet::new(), 0);
-    Files::skim_atoms(paths, |name| {
-        if new <= room && seen.insert(hasher.hash_one(name)) {
-            new += usize::from(is_new_atom(env, name));
-        }
-    })?;
-    Ok(new <= room)
 }
 
 /// A term and its external format.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrotrace_format::{Frame, FrameKind, Framer, Keyed, Kind, Reader, Step};
+use ferrotrace_format::{Frame, FrameKind, Framer, Keyed, Kind, Reader, Record, Step};
 
 use super::file;
 use super::metadata::Metadata;
@@ -65,8 +65,10 @@ impl Snapshot {
         loop {
             match (reader.advance().map_err(io::Error::other)?, reader.event()) {
                 (Step::Event, Some(event)) if event.kind != Kind::Record => saved.events += 1,
-                (Step::Event, Some(record)) => {
-                    saved.dropped += record.gap().map_or(0, |(count, _)| count)
+                (Step::Event, Some(event)) => {
+                    if let Some(Record::Gap(gap)) = event.record() {
+                        saved.dropped += gap.count as u64;
+                    }
                 }
                 (Step::NeedInput, _) => {
                     let Some(chunk) = self.next() else { return Ok(saved) };

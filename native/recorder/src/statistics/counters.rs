@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use ferrotrace_format::{Tally, bucket};
+use ferrotrace_format::records::{StatsHistogram, Tally};
 
 use super::keys::CAPACITY;
 
@@ -15,7 +15,14 @@ pub const EXCEPTIONS: usize = 3;
 const FLOAT_SUM: usize = 4;
 const MAX: usize = 5;
 pub const BUCKETS: usize = 6;
-pub const CELLS: usize = BUCKETS + bucket::COUNT;
+/// The last bucket has everything from about five hours up.
+pub const CELLS: usize = BUCKETS + StatsHistogram::bucket(1 << 44);
+
+/// The cell that counts the calls which took this long.
+#[inline]
+pub fn cell_of_duration(nanoseconds: u64) -> usize {
+    (BUCKETS + StatsHistogram::bucket(nanoseconds)).min(CELLS - 1)
+}
 
 pub struct Counters {
     cells: Box<[AtomicU64]>,
@@ -70,11 +77,12 @@ impl Counters {
             let cell = &self.cells[key * CELLS + cell];
             if cell.load(SeqCst) == 0 { 0 } else { cell.swap(0, SeqCst) }
         };
-        let buckets = (0..bucket::COUNT).map(|number| (number, take(BUCKETS + number)));
-        let durations: std::collections::BTreeMap<_, _> =
-            buckets.filter(|&(_, count)| count > 0).collect();
+        let mut durations = StatsHistogram::default();
+        for cell in BUCKETS..CELLS {
+            durations.add(StatsHistogram::range(cell - BUCKETS).start, take(cell));
+        }
         // A duration can be counted an interval after it has raised the maximum.
-        let least_max = durations.last_key_value().map_or(0, |(&last, _)| bucket::start(last));
+        let least_max = durations.iter().last().map_or(0, |(range, _)| range.start);
         let timed_calls = take(TIMED_CALLS);
         Some(Tally {
             calls: take(CALLS) + timed_calls,

@@ -3,10 +3,10 @@
 use std::collections::TryReserveError;
 use std::sync::Arc;
 
-use ferrotrace_format::{BlockWriter, FunctionKey, Shape, bucket};
+use ferrotrace_format::{BlockWriter, FunctionKey, Shape};
 
 use super::Statistics;
-use super::counters::{BUCKETS, CALLS, CELLS, EXCEPTIONS, SUM, TIMED_CALLS};
+use super::counters::{CALLS, CELLS, EXCEPTIONS, SUM, TIMED_CALLS, cell_of_duration};
 use super::timings::Found;
 use crate::triggers::FramePlace;
 
@@ -99,7 +99,7 @@ impl Counting {
             Found::PushedOut => return false,
         };
         let nanoseconds = (time - start).max(0) as u64;
-        self.add(key, BUCKETS + bucket::of(nanoseconds), 1);
+        self.add(key, cell_of_duration(nanoseconds), 1);
         self.shared.counters.raise_max(key, nanoseconds);
         if is_exception {
             self.add(key, EXCEPTIONS, 1);

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ferrotrace_format::records::Tally;
 use ferrotrace_format::{
     BlockWriter, Fields, Function, FunctionKey, Kind, Namer, RARE_STREAM, RecordKind, Scrubber,
-    Shape, Tally, Term, decode_fragment, external,
+    Shape, Term, decode_fragment, external,
 };
 
 use super::Statistics;

@@ -88,7 +88,9 @@ pub fn capture(
     let end = match top {
         _ if (heap..end).contains(&top) => Some(end),
         // A collection has moved the stack, and has yet to note the new heap.
-        _ if top == saved_top => find(layout.root, top, INNER_WORDS, memory).map(|root| root + WORD),
+        _ if top == saved_top => {
+            find(layout.root, top, INNER_WORDS, memory).map(|root| root + WORD)
+        }
         _ => None,
     };
     if let Some(end) = end {
@@ -105,7 +107,12 @@ fn find(wanted: usize, start: usize, words: usize, memory: &impl Memory) -> Opti
 }
 
 /// Notes the native frames, and gives the registers of the JIT's code that called them.
-fn unwind(interrupted: Registers, memory: &impl Memory, code: &CodeMap, sample: &mut RawSample) -> Option<Registers> {
+fn unwind(
+    interrupted: Registers,
+    memory: &impl Memory,
+    code: &CodeMap,
+    sample: &mut RawSample,
+) -> Option<Registers> {
     let (mut registers, mut stack) = (interrupted, PageCache::new(memory));
     for depth in 0..MAX_NATIVE_DEPTH {
         // A return address can be just past the end of its function.
@@ -135,7 +142,14 @@ fn follow_frame_pointers(mut rbp: usize, top: usize, stack: &[usize], sample: &m
     }
 }
 
-fn read_stack(top: usize, end: usize, rbp: usize, memory: &impl Memory, code: &CodeMap, sample: &mut RawSample) {
+fn read_stack(
+    top: usize,
+    end: usize,
+    rbp: usize,
+    memory: &impl Memory,
+    code: &CodeMap,
+    sample: &mut RawSample,
+) {
     let (words, mut buffer) = (end.saturating_sub(top) / WORD, [0; INNER_WORDS]);
     let inner =
         memory.read_words(top, buffer.get_mut(..words.min(INNER_WORDS)).unwrap_or_default());

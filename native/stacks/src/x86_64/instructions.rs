@@ -46,7 +46,8 @@ pub fn far_jump(address: usize, code: &[u8]) -> Option<FarJump> {
 /// The addresses that the call which returns to `address` may have loaded, the nearest first. One has
 /// eight bytes in the code, or four where the VM is loaded low.
 pub fn operands_before(address: usize, memory: &impl Memory) -> Vec<usize> {
-    let bytes = memory.bytes(address.wrapping_sub(BIF_CALL_BYTES), BIF_CALL_BYTES).unwrap_or_default();
+    let bytes =
+        memory.bytes(address.wrapping_sub(BIF_CALL_BYTES), BIF_CALL_BYTES).unwrap_or_default();
     let operands = bytes.windows(WORD).rev().map(bytemuck::pod_read_unaligned::<usize>);
     operands.flat_map(|operand| [operand, operand as u32 as usize]).collect()
 }

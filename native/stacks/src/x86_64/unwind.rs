@@ -69,7 +69,8 @@ impl UnwindTable {
         let frames = EhFrame::new(from(frames_start as usize)?, NativeEndian);
         let (bases, index) = (bases.set_eh_frame(frames_start), index.table()?);
 
-        let (mut table, mut context) = (UnwindTable { base, rows: Vec::new() }, UnwindContext::new());
+        let (mut table, mut context) =
+            (UnwindTable { base, rows: Vec::new() }, UnwindContext::new());
         // The index is sorted by address.
         let mut functions = index.iter(&bases);
         while let Ok(Some((_, place))) = functions.next() {
@@ -102,7 +103,12 @@ impl UnwindTable {
 
     /// The registers as the caller will have them. `place` is an address inside the instruction
     /// that the function is at.
-    pub fn step(&self, place: usize, now: Registers, stack: &mut PageCache<impl Memory>) -> Option<Registers> {
+    pub fn step(
+        &self,
+        place: usize,
+        now: Registers,
+        stack: &mut PageCache<impl Memory>,
+    ) -> Option<Registers> {
         let offset = place.checked_sub(self.base)?;
         let after = self.rows.partition_point(|row| row.offset as usize <= offset);
         let row = self.rows.get(after.checked_sub(1)?)?;

@@ -12,9 +12,10 @@ mod words;
 use std::collections::TryReserveError;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::kinds::{Kind, RecordKind};
+use crate::kinds::Kind;
 use crate::layout::bytes::varint;
 use crate::layout::wire::{field, head, symbol};
+use crate::records::RecordKind;
 
 pub use draft::Cursor;
 use early::EarlyWords;

@@ -1,0 +1,159 @@
+//! The list of commands, each with its help, its flags, and the function that runs it.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use ferrotrace_views::views;
+
+use crate::files::{diff, export, memory, print, processes, report, top};
+use crate::input::Input;
+use crate::remote::{Nodes, detached, follow, profile, record};
+use crate::stats;
+
+const EXAMPLES: &str = "Examples:
+  ferrotrace profile --node shop@host --load
+  ferrotrace follow --node shop@host --load 'shop:request/1' --slower-than 100ms
+  ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
+  ferrotrace print run.ftr --tree --slower-than 20ms
+  ferrotrace report run.ftr -o run.html
+  ferrotrace top run.ftr
+  ferrotrace flame run.ftr -o run.svg
+  ferrotrace memory run.ftr
+  ferrotrace export run.ftr --to perfetto -o run.pftrace";
+
+macro_rules! commands {
+    ($($(#[$help:meta])* $name:ident($flags:ty) => $run:expr,)*) => {
+        /// Traces running Erlang nodes, and explains the recordings
+        #[derive(Parser)]
+        #[command(name = "ferrotrace", version, before_help = EXAMPLES)]
+        pub enum Command { $($(#[$help])* $name(Box<$flags>),)* }
+
+        impl Command {
+            pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+                match self { $(Command::$name(flags) => $run(flags, out),)* }
+            }
+        }
+    };
+}
+
+commands! {
+    /// What a trace holds: its origin, time span, counts, gaps, and how it ended
+    #[command(before_help = "Examples:
+  ferrotrace info run.ftr
+  ferrotrace info --json --strict run-*.ftr")]
+    Info(Input) => Input::show_default::<views::info::Info>,
+    /// The events, in time order or as call trees
+    #[command(before_help = "Examples:
+  ferrotrace print run.ftr --only 'shop:*' --slower-than 20ms
+  ferrotrace print run.ftr --tree --slower-than 20ms
+  ferrotrace print crash-*.ftr --around-trigger
+  ferrotrace print --follow run-0.ftr")]
+    Print(print::Arguments) => print::run,
+    /// What is wrong, with the evidence and the command to run next; and a page to share
+    #[command(before_help = "Examples:
+  ferrotrace report run.ftr
+  ferrotrace report traces/*.ftr -o incident.html")]
+    Report(report::Arguments) => report::run,
+    /// What has become slower or quicker between two traces
+    #[command(before_help = "Examples:
+  ferrotrace diff before.ftr after.ftr
+  ferrotrace diff before.ftr after.ftr --per 'shop:request/1' -o change.html")]
+    Diff(diff::Arguments) => diff::run,
+    /// Where the time went, as a table
+    #[command(before_help = "Examples:
+  ferrotrace top run.ftr
+  ferrotrace top run.ftr --by process
+  ferrotrace top run.ftr --callers 'lists:keyfind/3'")]
+    Top(top::Arguments) => top::run,
+    /// Where the time went, as a flame graph in SVG
+    #[command(before_help = "Examples:
+  ferrotrace flame run.ftr -o run.svg
+  ferrotrace flame run.ftr -o pricer.svg --pid pricer --running")]
+    Flame(export::JobFlags) => export::flame,
+    /// What grew: memory by kind, allocator, ETS table and process
+    #[command(before_help = "Examples:
+  ferrotrace memory run.ftr
+  ferrotrace memory run.ftr --interval 5s -o memory.svg")]
+    Memory(memory::Arguments) => memory::run,
+    /// The leading processes by mailbox, memory and reductions
+    #[command(before_help = "Examples:
+  ferrotrace processes run.ftr
+  ferrotrace processes run.ftr --sort mailbox --since 30s")]
+    Processes(processes::Arguments) => processes::run,
+    /// A file for another viewer
+    #[command(before_help = "Examples:
+  ferrotrace export run.ftr --to perfetto -o run.pftrace
+  ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s
+  ferrotrace export run.ftr --to ftr -o share.ftr --redact email --pid pricer")]
+    Export(export::Arguments) => export::run,
+    /// What running nodes are doing: where the CPU goes, and the leading processes
+    #[command(before_help = "Examples:
+  ferrotrace profile --node shop@host --load
+  ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
+    Profile(profile::Arguments) => profile::run,
+    /// Where requests' time goes: each as one tree, across processes and nodes
+    #[command(before_help = "Examples:
+  ferrotrace follow --node shop@host --load 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1
+  ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call(%{request_path: \"/cart\"}, _)'
+  ferrotrace follow --node web@one --node db@two 'shop:request/1' --spec 'app(shop)' -o traces/")]
+    Follow(follow::Arguments) => follow::run,
+    /// How functions behave: counts and percentiles by argument, live or from files
+    #[command(before_help = "Examples:
+  ferrotrace stats --node shop@host --load 'ets:lookup(Table, _) -> show(Table), duration'
+  ferrotrace stats --node a@one --node b@two 'shop:request/1 -> duration' --histogram
+  ferrotrace stats hours.ftr --since 10:00:00 --sort p99")]
+    Stats(stats::Arguments) => stats::run,
+    /// Traces running nodes, and brings the files back
+    #[command(before_help = "Examples:
+  ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
+  ferrotrace record --node a@one.example --node b@two.example 'app(shop)' --call-tree -o traces/
+  ferrotrace record --node shop@host --load --sample-memory 1s --max-time 1m -o memory.ftr")]
+    Record(record::Arguments) => record::run,
+    /// Leaves a recorder running on nodes, which saves its ring when something happens
+    #[command(before_help = "Examples:
+  ferrotrace start --node shop@host --load --name crashes --snapshot-on abnormal_exit 'app(shop)'
+  ferrotrace start --node shop@host --name cpu --sample-cpu --snapshot-on '{mailbox,10000}'")]
+    Start(detached::Start) => detached::start,
+    /// Changes what a running trace records
+    #[command(before_help = "Examples:
+  ferrotrace update --node shop@host crashes 'shop -> return'
+  ferrotrace update --node shop@host crashes --procs '{supervisor,shop_sup}' --budget 2")]
+    Update(detached::Update) => detached::update,
+    /// Ends a trace, and brings back its ring and snapshots
+    #[command(before_help = "Examples:
+  ferrotrace stop --node shop@host
+  ferrotrace stop --node shop@host crashes -o traces/")]
+    Stop(detached::Stop) => detached::stop,
+    /// Brings back the ring of a trace that is running on nodes
+    #[command(before_help = "Examples:
+  ferrotrace snapshot --node shop@host -o now.ftr
+  ferrotrace snapshot --node a@one --node b@two orders -o traces/")]
+    Snapshot(detached::Snapshot) => detached::snapshot,
+    /// The traces that are running on nodes
+    #[command(before_help = "Examples:
+  ferrotrace status --node shop@host
+  RELEASE_COOKIE=$(cat releases/COOKIE) ferrotrace status --node shop --json")]
+    Status(Nodes) => detached::status,
+    /// Takes what --load has brought off nodes, where it otherwise stays with nothing running
+    #[command(before_help = "Examples:
+  ferrotrace unload --node shop@host
+  ferrotrace unload --node a@one --node b@two --json")]
+    Unload(Nodes) => detached::unload,
+    /// A script that completes this command's words in a shell
+    #[command(before_help = "Examples:
+  ferrotrace completions bash > ~/.local/share/bash-completion/completions/ferrotrace
+  ferrotrace completions fish > ~/.config/fish/completions/ferrotrace.fish")]
+    Completions(Completions) => completions,
+}
+
+#[derive(clap::Args)]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+fn completions(Completions { shell }: &Completions, out: &mut dyn Write) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(*shell, &mut Command::command(), "ferrotrace", &mut script);
+    Ok(out.write_all(&script)?)
+}

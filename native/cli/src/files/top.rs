@@ -1,0 +1,69 @@
+//! `ferrotrace top`.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use ferrotrace_analysis::calls::By;
+use ferrotrace_format::Named;
+use ferrotrace_text::Syntax;
+use ferrotrace_views::tables::{Order, Selection};
+use ferrotrace_views::views::top::Top;
+use globset::GlobMatcher;
+
+use crate::flags::choice::{self, one_of};
+use crate::flags::filter;
+use crate::flags::scope::ScopeFlags;
+use crate::input::Input;
+use crate::terminal::warn;
+
+const BY: [(&str, By); 3] =
+    [("function", By::Function), ("module", By::Module), ("process", By::Process)];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+    /// What a row is for
+    #[arg(long, default_value = "function", value_parser = one_of(&BY))]
+    by: By,
+    /// A row for each caller of these functions: shop:price/1, 'MyApp.Repo.*'
+    #[arg(long, value_name = "GLOB", value_parser = filter::glob, conflicts_with = "by")]
+    callers: Vec<GlobMatcher>,
+    /// The column to sort by [default: own; running for processes; total for callers]
+    #[arg(long, value_parser = one_of(Order::NAMES))]
+    sort: Option<Order>,
+    /// How many rows; 0 for all [default: 20, with --json 0]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    /// Read the CPU samples, even where the trace has timed calls
+    #[arg(long)]
+    samples: bool,
+    /// How to write names [default: erlang; on a terminal, the trace's language]
+    #[arg(long, value_parser = choice::syntax())]
+    syntax: Option<Syntax>,
+    #[command(flatten)]
+    scope: ScopeFlags,
+}
+
+pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
+    let Arguments { input, by, callers, sort, limit, samples, syntax, scope } = arguments;
+    let selection = Selection { order: *sort, callees: filter::functions(callers) };
+    let top = Top {
+        by: *by,
+        selection,
+        limit: input.most_rows(*limit, 20),
+        wants_samples: *samples,
+        is_of_fun: false,
+    };
+    let (query, driver) = input.read_view(&top, input.settings(scope.scope(), *syntax))?;
+    if top.table(&query, &driver.reading()).is_empty() {
+        ensure!(
+            callers.is_empty(),
+            "no function of that name is called here; write module:function, or '*:function' for any module"
+        );
+        warn(
+            "no call here; check --pid and the times, or see what 'ferrotrace info' says the trace holds",
+        );
+    }
+    input.write_view(&top, &query, &driver, out)
+}

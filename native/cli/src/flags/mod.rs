@@ -1,0 +1,8 @@
+//! The flags that several commands have, and the parsers of their values.
+
+pub mod choice;
+pub mod filter;
+pub mod scope;
+pub mod secrets;
+pub mod terms;
+pub mod time;

@@ -1,0 +1,32 @@
+//! The findings as a numbered list.
+
+use ferrotrace_analysis::driver::Reading;
+use ferrotrace_findings::Findings;
+
+/// Each finding with its number and its command, or else that there is none and what was not seen.
+/// The doubts follow.
+pub fn finding_lines(
+    Findings { all, doubts, unseen }: &Findings,
+    reading: &Reading,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (finding, number) in all.iter().zip(1..) {
+        lines.push(format!("{number}. {}", finding.text));
+        lines.push(format!("   next: {}", finding.next));
+    }
+    if all.is_empty() {
+        let more = if unseen.is_empty() { "" } else { " This trace could not have shown:" };
+        lines.push(format!("Nothing stands out.{more}"));
+        lines
+            .extend(unseen.iter().map(|one| format!("  {}; record with {}", one.what, one.option)));
+    }
+    for doubt in doubts {
+        lines.push(format!("Worth a longer look: {}", doubt.text));
+        lines.push(format!("   next: {}", doubt.next));
+    }
+    if reading.nodes() == ["nonode@nohost"] && !(all.is_empty() && doubts.is_empty()) {
+        let note = "note: those commands cannot reach a node that has no name. Start it with -sname, or iex with --sname";
+        lines.push(note.into());
+    }
+    lines
+}

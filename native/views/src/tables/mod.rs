@@ -1,0 +1,18 @@
+//! Results as rows, each both as text and as JSON. Several views can show the same table.
+
+mod calls;
+mod changes;
+mod findings;
+pub mod memory;
+mod order;
+mod processes;
+mod samples;
+mod stats;
+
+pub use calls::CallTable;
+pub use changes::{change_lines, changes_heading};
+pub use findings::finding_lines;
+pub use order::{Order, Selection};
+pub use processes::{Measure, ProcessTable};
+pub use samples::{CpuKey, CpuRow, CpuTable, Grouping};
+pub use stats::{StatsOrder, StatsTable};

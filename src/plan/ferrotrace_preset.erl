@@ -1,0 +1,12 @@
+%% The options that a function and the command of the same name both record with, unless they are given others.
+-module(ferrotrace_preset).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([profile/1]).
+
+%% For a profile of a node that lasts so long. It gets five samples of processes and memory, or one a second.
+-spec profile(Milliseconds :: pos_integer()) -> map().
+profile(Ms) ->
+    Interval = max(100, min(1000, Ms div 5)),
+    #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log]}.
