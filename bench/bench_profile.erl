@@ -25,7 +25,7 @@ against_fprof() ->
         Round#{ours => R + A, fprof => T + P}
      || #{record := R, analyse := A, apply := T, profile := P} = Round <- Rounds
     ],
-    bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 70}),
+    bench:row("fprof:profile over analyze", bench:ratio(profile, analyse, Rounds), {at_least, 90}),
     bench:row("fprof:apply and profile, over run and analyze", bench:ratio(fprof, ours, Whole), {at_least, 5}),
     lists:foreach(fun file:delete/1, [Ours, Theirs]).
 

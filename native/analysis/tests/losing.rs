@@ -2,7 +2,11 @@
 
 mod support;
 
-use ferrotrace_analysis::{By, Key, Leaf, Memory, Node, Paths, Profile, Row, TimeSplit, Trees};
+use ferrotrace_analysis::calls::{By, Profile, ProfileRow, RowKey};
+use ferrotrace_analysis::replay::TimeSplit;
+use ferrotrace_analysis::samples::{Memory, MemorySamples};
+use ferrotrace_analysis::stacks::{CallStacks, Unit};
+use ferrotrace_analysis::trees::{TreeNode, Trees};
 use ferrotrace_format::synthetic::pid;
 use ferrotrace_format::{Kind, Term};
 use proptest::collection::vec;
@@ -12,11 +16,9 @@ use proptest::test_runner::RngSeed;
 
 use support::Happening::{self, Call, Naming, Record, WithTerm};
 use support::machine::{Action, FUNCTIONS, Loss, Lost, Machine, SCHEDULERS, TICK};
-use support::{file, map, read, replay};
+use support::{file, replay, run};
 
 const TICKS: i64 = 150;
-const ON_CPU: [Leaf; 3] = [Leaf::Running, Leaf::Gc, Leaf::Unattributed];
-const ALL: [Leaf; 4] = [Leaf::Running, Leaf::Gc, Leaf::Unattributed, Leaf::Waiting];
 
 fn any_ticks() -> impl Strategy<Value = Vec<[Action; SCHEDULERS]>> {
     let action = prop_oneof![
@@ -60,10 +62,10 @@ fn recording(machine: &Machine, is_tree: bool) -> Vec<u8> {
 }
 
 /// The number of a row's function or process.
-fn number(row: &Row) -> u64 {
+fn number(row: &ProfileRow) -> u64 {
     match &row.key {
-        Key::Function(function) => function.name[1..].parse::<u64>().unwrap() - 1000,
-        Key::Process(_, id) => id.words[0].into(),
+        RowKey::Function(function) => function.name[1..].parse::<u64>().unwrap() - 1000,
+        RowKey::Process(_, id) => id.words[0].into(),
         other => panic!("{other:?} has no number"),
     }
 }
@@ -78,18 +80,12 @@ fn is_within(shown: TimeSplit, real: TimeSplit) -> bool {
     shown.running() >= 0 && parts(shown).iter().zip(parts(real)).all(|(shown, real)| *shown <= real)
 }
 
-fn in_stacks(bytes: &[u8], leaves: &[Leaf]) -> i64 {
-    let mut sum = 0;
-    let add = |_, _: &[_], _, time| {
-        sum += time;
-        Ok::<_, ()>(())
-    };
-    replay(bytes, Paths::default()).observer.each(leaves, 0.01, add).unwrap();
-    sum
+fn in_stacks(bytes: &[u8], unit: Unit) -> i64 {
+    replay(bytes, CallStacks::new(unit, 0.01, Vec::new())).observer.times.total.nanoseconds
 }
 
 /// Checks on the way that children and unattributed time fit in their parent.
-fn own_time_in(node: &Node) -> i64 {
+fn own_time_in(node: &TreeNode) -> i64 {
     let children: i64 = node.children.iter().filter_map(|child| child.duration).sum();
     assert_eq!(children + node.unattributed + node.own.wall, node.duration.unwrap_or(0));
     node.own.wall + node.children.iter().map(own_time_in).sum::<i64>()
@@ -131,12 +127,12 @@ proptest! {
     fn the_views_agree_and_fit_the_schedulers(is_tree: bool, ticks in any_ticks(), losses in any_losses(anything())) {
         let bytes = recording(&Machine::run(is_tree, &ticks, &losses), is_tree);
         let capacity = SCHEDULERS as i64 * TICKS * TICK;
-        prop_assert!(in_stacks(&bytes, &ON_CPU) <= capacity);
-        let whole = in_stacks(&bytes, &ALL);
+        prop_assert!(in_stacks(&bytes, Unit::Running) <= capacity);
+        let whole = in_stacks(&bytes, Unit::Wall);
         let in_trees: i64 = replay(&bytes, Trees::new(None)).observer.ready.iter().map(own_time_in).sum();
         for by in [By::Function, By::Module, By::Edge] {
             let replay = replay(&bytes, Profile::new(by));
-            let sum = |part: fn(&Row) -> i64| replay.observer.rows.iter().map(part).sum::<i64>();
+            let sum = |part: fn(&ProfileRow) -> i64| replay.observer.rows.iter().map(part).sum::<i64>();
             let unattributed = sum(|row| row.unattributed.wall) + replay.observer.unattributed.wall;
             prop_assert!(sum(|row| on_cpu(row.own)) <= capacity);
             prop_assert_eq!((sum(|row| row.own.wall), unattributed), (in_trees, whole - in_trees));
@@ -159,7 +155,7 @@ proptest! {
         collections in vec((1..5u64, 0..500i64), 1..20),
     ) {
         let sample = |&(binary, other): &(i64, i64)| {
-            Record("memory", map([("binary", Term::Integer(binary)), ("total", Term::Integer(binary + other))]))
+            Record("memory", Term::map([("binary", Term::Integer(binary)), ("total", Term::Integer(binary + other))]))
         };
         let collection = |&(process, words): &(u64, i64)| {
             let size = Term::Tuple(vec![Term::atom("bin_vheap_size"), Term::Integer(words)]);
@@ -178,18 +174,19 @@ proptest! {
 }
 
 fn memory_of(events: impl IntoIterator<Item = Happening>) -> Memory {
-    let mut memory = Memory::new(None);
     let bytes = file(&[], &Vec::from_iter((0..).zip(events)));
-    read(&bytes, |event, meta| memory.take(event, meta, event.time));
-    memory
+    run(&bytes, MemorySamples::default()).by_trace.remove(&0).unwrap()
 }
 
 #[test]
 fn a_process_that_has_just_become_a_leader_has_grown_by_what_its_sample_says() {
-    let leader =
-        map([("pid", pid(1)), ("memory", Term::Integer(900)), ("growth", Term::Integer(800))]);
-    let samples =
-        [vec![], vec![leader]].map(|top| Record("processes", map([("top", Term::List(top))])));
+    let leader = Term::map([
+        ("pid", pid(1)),
+        ("memory", Term::Integer(900)),
+        ("growth", Term::Integer(800)),
+    ]);
+    let samples = [vec![], vec![leader]]
+        .map(|top| Record("processes", Term::map([("top", Term::List(top))])));
     let growths = Vec::from_iter(memory_of(samples).processes().values().map(|one| one.growth()));
     assert_eq!(growths, [800]);
 }
@@ -200,7 +197,7 @@ fn call(called: u64, caller: u64) -> Happening {
 
 fn of_module(label: &'static str) -> Happening {
     let module = Term::Tuple(["a1000", "_", "_"].map(Term::atom).into());
-    Record(label, map([("functions", Term::List(vec![module]))]))
+    Record(label, Term::map([("functions", Term::List(vec![module]))]))
 }
 
 /// Each function's own time, unattributed time and total.
@@ -238,10 +235,10 @@ fn after_a_mute_a_call_has_own_time_again_once_it_is_seen_to_run() {
 
 #[test]
 fn after_an_update_that_drops_running_events_the_state_is_unknown() {
-    let changes = map([("events", Term::List(Vec::new()))]);
+    let changes = Term::map([("events", Term::List(Vec::new()))]);
     let events = [
         (0, Naming(Kind::In, 1, None)),
-        (10, Record("updated", map([("changes", changes)]))),
+        (10, Record("updated", Term::map([("changes", changes)]))),
         (20, call(0, 9)),
         (120, Naming(Kind::ReturnTo, 1, Some(9))),
     ];

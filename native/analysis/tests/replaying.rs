@@ -1,10 +1,12 @@
-//! What holds for any events, and for more of them than the analysis has room for.
+//! NodeKind holds for any events, and for more of them than the analysis has room for.
 
-use ferrotrace_analysis::{
-    By, Leaf, Lookahead, Node, Observer, Paths, Profile, Replay, Trees, What,
-};
-use ferrotrace_format::synthetic::{Builder, function};
-use ferrotrace_format::{Fields, Frame, FrameKind, Keyed, Kind, Reader, Step};
+use ferrotrace_analysis::calls::{By, Profile};
+use ferrotrace_analysis::driver::{Driver, Settings};
+use ferrotrace_analysis::replay::{Observer, Replay};
+use ferrotrace_analysis::stacks::{CallStacks, Unit};
+use ferrotrace_analysis::trees::{NodeKind, TreeNode, Trees};
+use ferrotrace_format::synthetic::{Builder, function, source};
+use ferrotrace_format::{Fields, Frame, FrameKind, Keyed, Kind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -35,23 +37,18 @@ fn file(moves: impl IntoIterator<Item = Move>) -> Vec<u8> {
 }
 
 fn replay<O: Observer>(bytes: &[u8], observer: O) -> Replay<O> {
-    let (mut reader, mut replay) = (Reader::default(), Replay::new(observer, Lookahead::default()));
-    reader.feed(bytes);
-    reader.finish();
-    while reader.advance() == Ok(Step::Event) {
-        replay.take(&reader.event().unwrap(), reader.meta());
-    }
-    replay.finish([reader.meta()]);
+    let mut replay = Replay::new(observer);
+    Driver::run(source(bytes.into()), Settings::default(), &mut replay).unwrap();
     replay
 }
 
 /// Checks on the way that children fit in their parent.
-fn calls_in(node: &Node) -> u64 {
+fn calls_in(node: &TreeNode) -> u64 {
     assert!(
         node.children.iter().filter_map(|child| child.duration).sum::<i64>()
             <= node.duration.unwrap_or(0)
     );
-    let own = u64::from(matches!(node.what, What::Event { kind: Kind::Call, .. }));
+    let own = u64::from(matches!(node.what, NodeKind::Event { kind: Kind::Call, .. }));
     own + node.children.iter().map(calls_in).sum::<u64>()
 }
 
@@ -81,12 +78,7 @@ proptest! {
     fn every_view_has_every_call_and_the_same_time(moves in proptest::collection::vec(any_move(), 0..200)) {
         let calls = moves.iter().filter(|(kind, ..)| *kind == Kind::Call).count() as u64;
         let bytes = file(moves);
-        let mut in_stacks = 0;
-        let add = |_, _: &[_], _, time| {
-            in_stacks += time;
-            Ok::<_, ()>(())
-        };
-        replay(&bytes, Paths::default()).observer.each(&[Leaf::Running, Leaf::Waiting, Leaf::Gc], 0.1, add).unwrap();
+        let in_stacks = replay(&bytes, CallStacks::new(Unit::Wall, 0.1, Vec::new())).observer.times.total.nanoseconds;
         for by in [By::Function, By::Module, By::Edge] {
             let rows = replay(&bytes, Profile::new(by)).observer.rows;
             prop_assert_eq!(rows.iter().map(|row| row.calls).sum::<u64>(), calls);

@@ -194,7 +194,7 @@ fn rotations_chain_and_traces_merge_by_wall_time() {
         let mut files =
             Source::open(&Vec::from_iter(paths.iter().copied().cloned()), false).unwrap();
         Vec::from_iter(std::iter::from_fn(|| match files.advance().unwrap() {
-            Step::Event => Some(Ok(files.event().unwrap().time)),
+            Step::Event => Some(Ok(files.event().unwrap().0.time)),
             Step::Problem(problem) => Some(Err(problem)),
             Step::End | Step::NeedInput => None,
         }))

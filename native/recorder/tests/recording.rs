@@ -37,7 +37,7 @@ fn read(paths: &[PathBuf]) -> Contents {
             }
             Step::End | Step::NeedInput => return contents,
         }
-        let event = files.event().unwrap();
+        let (event, _) = files.event().unwrap();
         assert!(event.time >= std::mem::replace(&mut last_time, event.time), "out of order");
         contents.dropped +=
             if let Some(Record::Gap(gap)) = event.record() { gap.count as u64 } else { 0 };

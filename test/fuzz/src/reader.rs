@@ -1,85 +1,114 @@
-//! Any bytes, through the reader and every fold. Checksums are not looked at in this build.
+//! Any bytes, through the reader and every view. Checksums are not looked at in this build.
 
 #![no_main]
 
-use ferrotrace_analysis::requests::Requests;
-use ferrotrace_analysis::{
-    By, Calls, Leaf, Lookahead, Memory, Only, Paths, Profile, Replay, Statistics, Trees,
+use std::path::PathBuf;
+
+use ferrotrace_analysis::calls::{By, Only};
+use ferrotrace_analysis::driver::{Driver, Progress, Query, Settings};
+use ferrotrace_analysis::stacks::{CallStacks, CallsAndSamples, Unit};
+use ferrotrace_findings::Case;
+use ferrotrace_format::{SecretNames, Source};
+use ferrotrace_views::events::{
+    Entry, Layout, Listing, ListingOptions, Painter, event_json, request_json,
 };
-use ferrotrace_format::{Event, Source, Meta, SecretNames, Step, external};
-use ferrotrace_report::diff::Diff;
-use ferrotrace_report::findings::Findings;
-use ferrotrace_report::{Survey, page};
-use ferrotrace_views::requests::NamedRequest;
-use ferrotrace_views::samples::{CpuTable, CpuView, Grouping, ProcessTable, overview};
-use ferrotrace_views::{
-    Layout, Painter, StatsOrder, StatsTable, Syntax, Top, EventFormatter, request_json,
-};
+use ferrotrace_views::stacks::Stacks;
+use ferrotrace_views::tables::{Selection, StatsOrder};
+use ferrotrace_views::views::diff::Comparison;
+use ferrotrace_views::views::{info, memory, overview, stats, top};
+use ferrotrace_views::{View, json, page};
+
+/// The input is read by way of a file, as a ring file is read in another order than it is written.
+struct Input {
+    path: PathBuf,
+    settings: Settings,
+}
+
+impl Input {
+    fn start(&self, query: &mut impl Query) -> Option<Driver> {
+        Driver::new(
+            Source::open(std::slice::from_ref(&self.path), false).ok()?,
+            self.settings.clone(),
+            query,
+        )
+        .ok()
+    }
+
+    fn read<Q: Query>(&self, mut query: Q) -> Option<(Q, Driver)> {
+        let mut driver = self.start(&mut query)?;
+        while driver.batch(&mut query).ok()? == Progress::More {}
+        Some((query, driver))
+    }
+
+    fn show<V: View>(&self, view: V) -> Option<(V::Query, Driver)> {
+        let (query, driver) = self.read(view.query())?;
+        view.lines(&query, &driver.reading());
+        json::to_value(view.json(&query, &driver.reading()));
+        Some((query, driver))
+    }
+
+    fn print(&self, options: ListingOptions) -> Option<()> {
+        let mut listing = Listing::new(options);
+        let mut driver = self.start(&mut listing)?;
+        while driver.batch(&mut listing).ok()? == Progress::More || listing.has_ready() {
+            let (entries, reading) = (listing.next_batch().0, driver.reading());
+            let formatter = listing.options.formatter(&reading, 80);
+            for entry in &entries {
+                Layout::local(Painter::PLAIN).entry(formatter, entry);
+                match entry {
+                    Entry::Event(event) => {
+                        drop(json::to_value(event_json(event, formatter, &reading)))
+                    }
+                    Entry::Request(named) => drop(json::to_value(request_json(named, formatter))),
+                    Entry::Tree(_) => {}
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// `choice` picks among the options of the views.
+    fn use_every_view(&self, choice: usize) -> Option<()> {
+        let (by, limit) = (By::ALL[choice % By::ALL.len()], 10);
+        let top = || top::Top {
+            by,
+            selection: Selection::default(),
+            limit,
+            wants_samples: false,
+            is_of_fun: true,
+        };
+        self.show(info::Info)?;
+        self.show(top())?;
+        self.show(memory::Memory { limit, interval: None })?;
+        self.show(stats::Stats { order: StatsOrder::P99, limit, has_histograms: true })?;
+        let (evidence, driver) = self.show(overview::Overview(top()))?;
+        let case = Case { evidence: &evidence, traces: &driver.reading() };
+        page::report(case);
+        if let Ok(Comparison { diff, title, notes }) = Comparison::new([case, case], None) {
+            page::diff(&diff, &title, &notes, case.traces.names());
+        }
+        let (query, driver) =
+            self.read(CallsAndSamples::new(CallStacks::new(Unit::Wall, 0.01, Vec::new())))?;
+        if let Ok(stacks) = Stacks::new(&query, false, &driver.reading()) {
+            stacks.fold(&mut std::io::sink(), |_, _| {}).ok()?;
+        }
+        let only = [None, Some(Only::Exceptions), Some(Only::SlowerThan(1000))][choice % 3];
+        self.print(ListingOptions { only, indents: true, ..ListingOptions::default() })?;
+        self.print(ListingOptions {
+            only,
+            draws_trees: true,
+            draws_requests: true,
+            ..ListingOptions::default()
+        })
+    }
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut profile = Replay::new(
-        Profile::new([By::Function, By::Module, By::Process, By::Edge][bytes.len() % 4]),
-        Lookahead::default(),
-    );
-    let mut paths = Replay::new(Paths::default(), Lookahead::default());
-    let mut trees =
-        Replay::new(Trees::new((bytes.len() % 3 == 0).then_some(1000)), Lookahead::default());
-    let (mut calls, mut memory) =
-        (Calls::new(Some(Only::Exceptions), Lookahead::default()), Memory::new(None));
-    let (mut statistics, mut requests) = (Statistics::default(), Requests::default());
-    let (mut survey, mut has_begun) = (Survey::new(Syntax::Elixir, Lookahead::default()), false);
-    let mut take = |event: &Event, meta: &Meta| {
-        if !std::mem::replace(&mut has_begun, true) {
-            survey.begin(event, meta, &[meta]);
-        }
-        survey.take(event, meta);
-        event.to_term().iter().for_each(|term| external::write(term, &mut Vec::new()));
-        profile.take(event, meta);
-        paths.take(event, meta);
-        trees.take(event, meta);
-        trees.observer.ready.clear();
-        event.record().inspect(|(_, data)| statistics.take(data, meta.identity));
-        requests.take(event, meta);
-        calls.place(event, meta);
-        memory.take(event, meta, event.time);
-    };
-    // By way of a file, as a ring file is read in another order than it is written.
     let path = std::env::temp_dir().join(format!("ferrotrace-fuzz-{}", std::process::id()));
     std::fs::write(&path, bytes).unwrap();
-    let Ok(mut files) = Source::open(std::slice::from_ref(&path), false) else { return };
-    // Half of the inputs go through the scrubber first, as under `report` and `export`.
-    let _ = files.redact(&SecretNames::new(Vec::new(), bytes.len() % 2 == 0));
-    while let Ok(step @ (Step::Event | Step::Problem(_))) = files.advance() {
-        if step == Step::Event {
-            take(&files.event().unwrap(), files.meta().unwrap());
-            let _ = files.run(&mut take);
-        }
-    }
-    std::fs::remove_file(path).unwrap();
-    let metas = Vec::from_iter(files.meta());
-    let facts = survey.finish(&metas);
-    let layout = Layout { painter: Painter { colour: false, unicode: true }, utc_offset: &|_| 0 };
-    page::report(facts, &Findings::of(facts), layout);
-    if let Ok(diff) = Diff::new([facts, facts], None) {
-        page::diff(&diff, ["a", "b"], &[], facts.names());
-    }
-    requests.finish();
-    for request in requests.ready {
-        let named = NamedRequest::new(request, &metas, Syntax::Erlang);
-        request_json::request(&named, EventFormatter::new(Syntax::Erlang, "", 80, true));
-    }
-    trees.finish(files.meta());
-    Profile::finish(&mut profile, &metas);
-    Top { replay: &profile, metas: &metas, syntax: Syntax::Elixir, order: None, callee: &|_| true }
-        .lines(10);
-    let (view, by) = (CpuView::new(&profile, &metas, Syntax::Erlang), profile.observer.by);
-    let processes = ProcessTable::new(&profile.leaders, &metas, Syntax::Erlang, None);
-    overview(&processes, &CpuTable::new(view, Grouping::By(by), None, &|_| true), &[], 10);
-    let table =
-        StatsTable::new(&statistics, StatsOrder::P99, EventFormatter::new(Syntax::Erlang, "", 80, false));
-    table.lines(10);
-    table.rows.iter().for_each(|row| drop(table.histogram(row)));
-    Paths::finish(&mut paths, &metas);
-    let _ =
-        paths.observer.each(&[Leaf::Running, Leaf::Waiting], 0.01, |_, _, _, _| Ok::<_, ()>(()));
+    // Some of the inputs go through the scrubber first, as under `report` and `export`.
+    let secrets = SecretNames::new(Vec::new(), bytes.len().is_multiple_of(5));
+    let input = Input { path, settings: Settings { secrets, ..Settings::default() } };
+    input.use_every_view(bytes.len());
+    std::fs::remove_file(input.path).unwrap();
 });

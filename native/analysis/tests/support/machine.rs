@@ -7,11 +7,10 @@
 
 use std::collections::HashMap;
 
-use ferrotrace_analysis::TimeSplit;
+use ferrotrace_analysis::replay::TimeSplit;
 use ferrotrace_format::{Kind, Term};
 
 use super::Happening::{self, Call, InOnDirtyIo, Naming, Record};
-use super::map;
 
 pub const SCHEDULERS: usize = 2;
 pub const FUNCTIONS: u64 = 5;
@@ -106,9 +105,9 @@ impl Machine {
                 Lost::Function(number) => {
                     let names = [1000, 1000 + number].map(|word| Term::atom(&format!("a{word}")));
                     let function = Term::Tuple([&names[..], &[Term::Integer(1)]].concat());
-                    map([("functions", Term::List(vec![function]))])
+                    Term::map([("functions", Term::List(vec![function]))])
                 }
-                Lost::Class(class) => map([("events", Term::List(vec![Term::atom(class)]))]),
+                Lost::Class(class) => Term::map([("events", Term::List(vec![Term::atom(class)]))]),
                 Lost::Everything => continue,
             };
             self.events.push((self.tick * TICK, Record(label, data)));
@@ -123,7 +122,8 @@ impl Machine {
         if !is_dropped {
             self.events.push((self.tick * TICK, happening));
         } else if !self.has_dropped {
-            self.events.push((self.tick * TICK, Record("gap", map([("count", Term::Integer(1))]))));
+            self.events
+                .push((self.tick * TICK, Record("gap", Term::map([("count", Term::Integer(1))]))));
         }
         self.has_dropped = is_dropped;
     }

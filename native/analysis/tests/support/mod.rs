@@ -2,9 +2,10 @@
 
 pub mod machine;
 
-use ferrotrace_analysis::{Lookahead, Observer, Replay};
-use ferrotrace_format::synthetic::{Builder, function};
-use ferrotrace_format::{Event, Fields, Frame, FrameKind, Keyed, Kind, Meta, Reader, Step, Term};
+use ferrotrace_analysis::driver::{Driver, Query, Settings};
+use ferrotrace_analysis::replay::{Observer, Replay};
+use ferrotrace_format::synthetic::{Builder, function, source};
+use ferrotrace_format::{Fields, Frame, FrameKind, Keyed, Kind, Term};
 
 /// An event. Processes and functions are numbers.
 #[derive(Debug, Clone)]
@@ -21,10 +22,6 @@ pub enum Happening {
     InOnDirtyIo(u64),
     WithTerm(Kind, u64, Term),
     Record(&'static str, Term),
-}
-
-pub fn map<const N: usize>(pairs: [(&str, Term); N]) -> Term {
-    Term::Map(pairs.into_iter().map(|(key, value)| (Term::atom(key), value)).collect())
 }
 
 /// A trace with a spec, whose header has these keys too.
@@ -68,18 +65,11 @@ pub fn file(header: &[&str], events: &[(i64, Happening)]) -> Vec<u8> {
     builder.end("stopped")
 }
 
-pub fn read(bytes: &[u8], mut take: impl FnMut(&Event, &Meta)) {
-    let mut reader = Reader::default();
-    reader.feed(bytes);
-    reader.finish();
-    while reader.advance() == Ok(Step::Event) {
-        take(&reader.event().unwrap(), reader.meta());
-    }
+pub fn run<Q: Query>(bytes: &[u8], mut query: Q) -> Q {
+    Driver::run(source(bytes.into()), Settings::default(), &mut query).unwrap();
+    query
 }
 
 pub fn replay<O: Observer>(bytes: &[u8], observer: O) -> Replay<O> {
-    let mut replay = Replay::new(observer, Lookahead::default());
-    read(bytes, |event, meta| replay.take(event, meta));
-    replay.finish([]);
-    replay
+    run(bytes, Replay::new(observer))
 }

@@ -1,8 +1,7 @@
 defmodule SurfaceTest do
   # What programs are written against. Add to these lists, and never take away.
+  # json_SUITE does the same for the JSON of the command.
   use ExUnit.Case
-
-  @moduletag :tmp_dir
 
   defp exports(module) do
     for {name, arity} <- module.module_info(:exports),
@@ -169,38 +168,6 @@ defmodule SurfaceTest do
           stop: nodes ++ ~w(output)
         ] do
       assert_same(scan(cli(["#{command}", "-h"]), ~r/^ +(?:-\w, )?--([a-z-]+)/m), ["help" | flags])
-    end
-  end
-
-  test "the command's JSON", %{tmp_dir: folder} do
-    path = Path.join(folder, "run.ftr")
-    work = fn -> {Enum.sum([1]), send(self(), :sent), :erlang.garbage_collect()} end
-    options = [file: path, call_tree: true, events: [:gc, :send], sample_memory: 1000]
-    Ferrotrace.run!(work, "Enum.sum/1 -> return", options)
-    caveats = ~w(dropped complete muted notes)
-
-    for {arguments, pinned} <- [
-          {~w(info),
-           ~w(events dropped complete first last duration_ns counts records gaps traces file header reason
-            overwritten totals)},
-          {~w(print --tree),
-           ~w(time offset_ns monotonic_ns node pid initial_call event module function arity args
-            message extra match_result depth duration_ns text)},
-          {~w(top),
-           caveats ++
-             ~w(rows name module function arity calls own_ns total_ns wait_ns max_ns p50_ns)},
-          {~w(report), caveats ++ ~w(findings doubts unseen what option file)},
-          {["diff", path], ~w(measure rows name before_ns after_ns noise notes)},
-          {~w(top --by process), ~w(pid)},
-          {~w(top --callers Enum.sum), ~w(caller)},
-          {~w(flame -o /dev/null), ["file" | caveats]},
-          {~w(memory),
-           caveats ++
-             ~w(traces node interval_ns intervals offset_ns samples kinds name bytes first last
-            min max growth allocators blocks block_bytes carriers carrier_bytes allocs frees reallocs tables owner
-            binaries measure rows processes heap collections)}
-        ] do
-      assert pinned -- scan(cli(arguments ++ ["--json", path]), ~r/"(\w+)":/) == []
     end
   end
 end

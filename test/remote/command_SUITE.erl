@@ -195,23 +195,21 @@ t_stats_merges_nodes(Config) ->
     {0, FromFiles} = ft_record:cli(["stats", "--json" | filelib:wildcard(Folder ++ "*.ftr")]),
     ?assertEqual(Figures(lists:last(Lines)), Figures(FromFiles)).
 
-t_a_refusal_by_an_earlier_release_names_that_release(Config) ->
-    [Old, _] = [node(Name, with, Config) || Name <- [old, new]],
-    call(Old, fun() ->
-        {ok, _} = application:ensure_all_started(ferrotrace),
-        {ok, {_, [{abstract_code, {_, Forms}}]}} = beam_lib:chunks(code:which(ferrotrace), [abstract_code]),
-        Older = fun
-            ({attribute, At, export, Names}) -> {attribute, At, export, Names -- [{capture, 2}]};
-            (Form) -> Form
-        end,
-        {ok, _, Binary} = compile:forms(lists:map(Older, Forms), []),
-        {module, _} = code:load_binary(ferrotrace, "older", Binary)
+t_a_node_with_another_protocol_is_told_to_upgrade(Config) ->
+    call(node(a, with, Config), fun() ->
+        Start = {function, 1, start, 2, [{clause, 1, [{var, 1, '_'}, {var, 1, '_'}], [],
+            [erl_parse:abstract({error, {other_version, "0.2.1"}})]}]},
+        Forms = [{attribute, 1, module, ferrotrace_agent}, {attribute, 1, export, [{start, 2}]}, Start],
+        {ok, _, Binary} = compile:forms(Forms, []),
+        {module, _} = code:load_binary(ferrotrace_agent, "older", Binary)
     end),
-    Says = fun(Node) ->
-        {1, Text} = cli(["record", "--node", atom_to_list(name(Node)), "lists -> shw", "--print"], Config),
-        re:run(Text, "has Ferrotrace [0-9.]+, which cannot sample.* It says: The spec", [{capture, none}])
-    end,
-    ?assertEqual([match, nomatch], lists:map(Says, [old, new])).
+    {1, Text} = cli(["record", "--node", atom_to_list(name(a)), "lists", "--print"], Config),
+    ?assertMatch({match, _}, re:run(Text, "another release of Ferrotrace .*0.2.1.*upgrade"), Text).
+
+t_a_controller_with_another_protocol_is_refused(_) ->
+    _ = application:load(ferrotrace),
+    {ok, Version} = application:get_key(ferrotrace, vsn),
+    ?assertEqual({error, {other_version, Version}}, ferrotrace_agent:start(1, self())).
 
 %% A process that never looks for new messages gives no `receive` event.
 t_the_command_for_a_growing_mailbox_shows_what_fills_it(Config) ->

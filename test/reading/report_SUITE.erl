@@ -14,11 +14,9 @@ recorded(Kind, Health, Config) ->
 
 %% The kind and subject of each.
 findings(Path) ->
-    {0, Json} = ft_record:cli(["report", "--json", Path]),
-    case re:run(Json, "\"kind\": \"(\\w+)\",\\s+\"subject\": \"(.*)\"", [global, {capture, all_but_first, list}]) of
-        {match, All} -> [{list_to_atom(Kind), Subject} || [Kind, Subject] <- All];
-        nomatch -> []
-    end.
+    #{findings := Findings} = ft_json:of_command(["report", Path]),
+    Pair = fun(#{kind := Kind, subject := Subject}) -> {binary_to_atom(Kind), binary_to_list(Subject)} end,
+    lists:map(Pair, Findings).
 
 assert_has(Pattern, Text) ->
     ?assertMatch({match, _}, re:run(Text, Pattern, [unicode]), Text).
@@ -51,7 +49,12 @@ assert_is_a_command("   next: ferrotrace " ++ Arguments) ->
     assert_has("^ferrotrace: there is no cookie", os:cmd(Command)).
 
 t_a_healthy_twin_has_no_finding(Config) ->
-    [?assertEqual({Kind, []}, {Kind, findings(recorded(Kind, healthy, Config))}) || Kind <- ft_ailments:kinds()].
+    [begin
+        Path = recorded(Kind, healthy, Config),
+        ?assertEqual({Kind, []}, {Kind, findings(Path)}),
+        %% An empty recording would have none either.
+        ?assertMatch(#{duration_ns := Duration} when Duration > 0, ft_json:of_command(["info", Path]))
+    end || Kind <- ft_ailments:kinds()].
 
 t_a_slow_leak_is_worth_a_longer_look(Config) ->
     Recorded = fun(Name, Key) ->

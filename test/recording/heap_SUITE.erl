@@ -43,6 +43,7 @@ t_both_ways_record_the_same(_) ->
         [begin
             [_ | _] = ferrotrace_tracer:read_heap(true),
             Direct = recorded(Terms, Options),
+            ?assertEqual(length(Terms), length(Direct)),
             [] = ferrotrace_tracer:read_heap(false),
             ?assertEqual([], [Pair || {A, B} = Pair <- lists:zip(Direct, recorded(Terms, Options)), A =/= B])
         end || Options <- [#{max_term_bytes => 1 bsl 17}, #{max_term_bytes => 150}, #{redact => [a, 1.5]}]]
