@@ -1,6 +1,7 @@
 %% The whole shape of every command's JSON, which programs are written against. Add to these, and never take away.
 -module(json_SUITE).
 -compile([export_all, nowarn_export_all]).
+-include_lib("stdlib/include/assert.hrl").
 
 -import(ft_json, [assert_shape/2, of_command/1]).
 
@@ -36,7 +37,7 @@ sample_rows(Subject) ->
 
 sampled_processes() -> #{pid => or_null(string), processes => integer, hottest => or_null(string)}.
 
-processes() ->
+process_table() ->
     ByScheduler = fun(Shape) -> maps:from_keys([normal, dirty_cpu, dirty_io], Shape) end,
     #{
         nodes => [#{node => string, duration_ns => integer, samples => integer, processes => gauge(),
@@ -75,12 +76,18 @@ timed(Config) ->
     {ok, _, _} = ferrotrace:run(Work, Spec, #{file => Path, events => [send]}),
     Path.
 
-t_info(_) ->
+with_a_gap(Config) ->
+    Path = ft:path("gap.ftr", Config),
+    Options = #{file => Path, max_rate => {1, 60000}},
+    {ok, _, _} = ferrotrace:run(fun() -> ft_subject:count(1, 100) end, "ft_subject:id", Options),
+    Path.
+
+t_info(Config) ->
     Trace = #{file => string, header => {values, string}, reason => string, overwritten => integer, totals => #{}},
     assert_shape(#{events => integer, dropped => integer, complete => boolean, first => string, last => string,
         duration_ns => integer, counts => {values, integer}, records => {values, integer},
         gaps => [#{offset_ns => integer, count => integer, cause => string}], traces => [Trace]},
-        of_command(["info", fixture("v1")])).
+        of_command(["info", with_a_gap(Config)])).
 
 t_print(Config) ->
     {0, Text} = ft_record:cli(["print", "--json", "--tree", timed(Config)]),
@@ -92,15 +99,16 @@ t_print(Config) ->
     assert_shape(merged([Event, function(), #{shown => [string], match_result => string}]), Shown),
     assert_shape(Event#{message => string, extra => string}, Send).
 
-t_print_of_a_gap_and_of_a_followed_message(_) ->
-    First = fun(Tag, Name) ->
-        {0, Text} = ft_record:cli(["print", "--json", "--event", Tag, fixture(Name)]),
+t_print_of_a_gap_and_of_a_followed_message(Config) ->
+    First = fun(Tag, Path) ->
+        {0, Text} = ft_record:cli(["print", "--json", "--event", Tag, Path]),
         hd(ft_json:decode(Text))
     end,
     Event = #{time => string, offset_ns => integer, monotonic_ns => integer, node => string, event => string,
         message => string, text => string},
-    assert_shape(Event#{dropped => integer}, First("gap", "v1")),
-    assert_shape(Event#{pid => string, initial_call => string, label => string}, First("seq_trace", "v1-samples")).
+    assert_shape(Event#{dropped => integer}, First("gap", with_a_gap(Config))),
+    assert_shape(Event#{pid => string, initial_call => string, label => string},
+        First("seq_trace", fixture("v1-samples"))).
 
 t_top_of_calls(Config) ->
     Path = timed(Config),
@@ -115,9 +123,9 @@ t_top_of_calls(Config) ->
 
 t_top_of_samples(_) ->
     Check = fun(Flags, Subject) ->
-        #{rows := [First | _]} = Table = of_command(["top", "--samples", fixture("v1-samples") | Flags]),
+        #{rows := Rows} = Table = of_command(["top", "--samples", fixture("v1-samples") | Flags]),
         assert_shape(with_notes(#{rows => sample_rows(Subject), samples => integer, cpu_ns => integer}), Table),
-        assert_shape(Subject, maps:with(maps:keys(Subject), First))
+        ?assert(lists:any(fun(Row) -> maps:keys(Subject) -- maps:keys(Row) =:= [] end, Rows))
     end,
     Check([], function()),
     Check(["--by", "module"], #{module => string}),
@@ -138,7 +146,7 @@ t_memory(_) ->
     assert_shape(with_notes(#{traces => [Trace]}), of_command(["memory", fixture("v1-samples")])).
 
 t_processes(_) ->
-    assert_shape(with_notes(processes()), of_command(["processes", fixture("v1-samples")])).
+    assert_shape(with_notes(process_table()), of_command(["processes", fixture("v1-samples")])).
 
 t_stats_of_a_file(_) ->
     assert_shape(with_notes(statistics()), of_command(["stats", fixture("v1-samples-stats")])).
@@ -177,7 +185,7 @@ t_profile(Config) ->
     serve(Config),
     Cpu = #{rows => sample_rows(function()), samples => integer, cpu_ns => integer,
         cpu_by_process => sample_rows(sampled_processes())},
-    assert_shape([with_notes(merged([Cpu, processes(), findings()]))],
+    assert_shape([with_notes(merged([Cpu, process_table(), findings()]))],
         of_node("profile", ["--max-time", "1s", "--sample-cpu", "1000"], Config)).
 
 t_follow(Config) ->

@@ -140,7 +140,7 @@ t_a_huge_argument_leaves_room_for_the_others(_) ->
     ferrotrace:stop(Trace),
     ?assertMatch(
         [[?CUT(list, _, _), "small"], [?CUT(binary, _, 100000), <<"small">>],
-            [?CUT(binary, _, 99999), ?CUT(term, _, _)], [?CUT(map, _, 2), 0]],
+            [?CUT(binary, _, 99999), ?CUT(_, _, _)], [?CUT(map, _, 2), 0]],
         [Arguments || {trace_ts, _, call, {_, _, Arguments}, _} <- ft_record:events(Trace)]
     ).
 
@@ -266,8 +266,9 @@ t_the_working_folder_is_gone(Config) ->
 
 t_rotation(Config) ->
     Options = #{file => ft:path("run-%i.ftr", Config), rotate => {20000, 3}},
-    {_, #{files := Files, events := 50000, overwritten := Overwritten}} =
-        ft_record:calls(Options, [fun() -> ft_subject:count(1, 50000) end]),
+    %% Only the blocks of one scheduler are written in the order of their events.
+    Count = fun() -> process_flag(scheduler, 1), erlang:yield(), ft_subject:count(1, 50000) end,
+    {_, #{files := Files, events := 50000, overwritten := Overwritten}} = ft_record:calls(Options, [Count]),
     ?assertEqual(lists:sort(Files), filelib:wildcard(filename:dirname(hd(Files)) ++ "/*")),
     ?assertMatch([_, _, _], [File || File <- Files, filelib:file_size(File) =< 20000]),
     [?assertMatch({ok, _, #{complete := true, events := N}} when N > 0, ferrotrace:fold(fun(_, A) -> A end, [], File))

@@ -101,11 +101,16 @@ t_procs_takes_what_the_views_print(Config) ->
         pid_to_list(Labelled)
     end),
     "<0" ++ Numbers = Pid,
-    Count = fun(Procs) ->
-        {0, Text} = cli("record", ["receive", "--print", "--max-time", "1ms", "--procs", Procs], Config),
-        {match, [Digits]} = re:run(Text, "(\\d+) process", [{capture, all_but_first, list}]),
-        list_to_integer(Digits)
+    %% A trace whose time is up before it has started says that it has no process.
+    Within = fun Within(Procs, Ms) ->
+        Arguments = ["receive", "--print", "--max-time", lists:concat([Ms, "ms"]), "--procs", Procs],
+        {0, Text} = cli("record", Arguments, Config),
+        case re:run(Text, "(\\d+) process", [{capture, all_but_first, list}]) of
+            {match, ["0"]} when Ms < 10000 -> Within(Procs, 10 * Ms);
+            {match, [Digits]} -> list_to_integer(Digits)
+        end
     end,
+    Count = fun(Procs) -> Within(Procs, 20) end,
     [?assertEqual(Expected, Count(Procs), Procs) || {Procs, Expected} <- [
         {Pid ++ " some_name", 1},
         {"#PID<a@127.0.0.1" ++ Numbers, 1},

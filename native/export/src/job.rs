@@ -27,8 +27,8 @@ pub struct Job<'a> {
     pub files: &'a [PathBuf],
     /// How to read them.
     pub settings: Settings,
-    /// It is told how many of their bytes have been read.
-    pub progress: &'a dyn Fn(u64),
+    /// It is shown the driver after each batch.
+    pub progress: &'a dyn Fn(&Driver),
     /// Whether stacks leave out the time spent waiting.
     pub is_running_only: bool,
     /// Whether stacks are those of the CPU samples even beside timed calls.
@@ -61,7 +61,7 @@ impl Written {
 
 impl<'a> Job<'a> {
     /// With none of the options.
-    pub fn new(files: &'a [PathBuf], settings: Settings, progress: &'a dyn Fn(u64)) -> Self {
+    pub fn new(files: &'a [PathBuf], settings: Settings, progress: &'a dyn Fn(&Driver)) -> Self {
         let (is_running_only, wants_samples, is_by_process, keeps_every_event, filter) =
             Default::default();
         Job {
@@ -80,10 +80,13 @@ impl<'a> Job<'a> {
     pub(crate) fn read(&self, query: &mut impl Query) -> Result<Driver> {
         let mut driver =
             Driver::new(Source::open(self.files, false)?, self.settings.clone(), query)?;
-        while driver.batch(query)? == Progress::More {
-            (self.progress)(driver.bytes_read());
+        loop {
+            let is_done = driver.batch(query)? != Progress::More;
+            (self.progress)(&driver);
+            if is_done {
+                return Ok(driver);
+            }
         }
-        Ok(driver)
     }
 
     pub(crate) fn title(&self) -> String {

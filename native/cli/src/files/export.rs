@@ -1,11 +1,12 @@
 //! `ferrotrace export` and `ferrotrace flame`: a trace as a file for another viewer.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use ferrotrace_analysis::driver::Settings;
+use ferrotrace_analysis::driver::{Driver, Settings};
 use ferrotrace_export::pictures::flame_graph;
 use ferrotrace_export::{FORMATS, Format, Job, Written};
 use ferrotrace_text::Syntax;
@@ -83,7 +84,12 @@ impl JobFlags {
         let (mut file, bar) = (Output::new(output, &input.files)?, input.progress_bar()?);
         let settings =
             Settings { secrets: redaction.names(), ..input.settings(scope.scope(), syntax) };
-        let progress = |bytes| bar.set_position(bytes);
+        // A second pass meets the same problems.
+        let problems = Cell::new(0);
+        let progress = |driver: &Driver| {
+            bar.set_position(driver.bytes_read());
+            problems.update(|known| known.max(bar.suspend(|| warn_of_problems(driver, known))));
+        };
         let job = Job {
             is_running_only: self.running,
             wants_samples: self.samples,
@@ -93,7 +99,6 @@ impl JobFlags {
         let Written { driver, notes } = write(job, &mut file)?;
         bar.finish_and_clear();
         file.finish()?;
-        warn_of_problems(&driver, 0);
         if input.json {
             write_json(
                 json::with_notes(

@@ -122,7 +122,7 @@ fn why_nothing(listing: &Listing) -> Option<&'static str> {
         Some(_) => {
             "no slow result to show; results come from rules with '-> return', and for call_tree add --tree"
         }
-        None if listing.has_records => return None,
+        None if listing.has_records && !options.draws_trees => return None,
         None => "no event to show; 'ferrotrace info' says what the trace holds",
     })
 }

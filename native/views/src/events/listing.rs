@@ -149,6 +149,7 @@ impl Query for Listing {
     }
 
     fn finish(&mut self, traces: &Traces) -> io::Result<()> {
+        self.has_requests = traces.metas.iter().any(|meta| self.is_shown_as_requests(meta));
         self.requests.finish(traces)?;
         self.trees.finish(traces)?;
         self.take_whole(traces);
