@@ -78,7 +78,7 @@ timed(Config) ->
 
 with_a_gap(Config) ->
     Path = ft:path("gap.ftr", Config),
-    Options = #{file => Path, max_rate => {1, 60000}},
+    Options = #{file => Path, max_rate => 1},
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:count(1, 100) end, "ft_subject:id", Options),
     Path.
 
