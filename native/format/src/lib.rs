@@ -31,7 +31,7 @@ pub use named::Named;
 pub use read::block::decode_fragment;
 pub use read::definitions::{Definition, RecordDefinitions};
 pub use read::error::{FileError, FileFault, Problem, ReadError};
-pub use read::event::{Called, Event, Parts};
+pub use read::event::{Called, Event, Events, FunctionSymbol, Parts};
 pub use read::meta::Meta;
 pub use read::reader::{EventRun, Reader, Step};
 pub use read::series::{Stream, rotation_number};

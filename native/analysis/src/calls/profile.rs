@@ -52,27 +52,29 @@ pub enum RowKey {
     Others,
 }
 
-/// The calls of one key.
+/// The calls of one key. What every call changes comes first, so that it takes two lines of the CPU's cache.
 #[derive(Debug)]
+#[repr(C, align(64))]
 #[allow(missing_docs)]
 pub struct ProfileRow {
-    pub key: RowKey,
     pub calls: u64,
+    /// The longest call, finished or not.
+    pub max: i64,
+    /// The row that stands for all those of its function or module.
+    family: u32,
+    /// How many slots beside the holder have a call of this family open. They are in `Profile::open`.
+    others: u32,
+    /// A slot that has one open.
+    holder: Option<u32>,
     /// For a process, both are from its first event to its last.
     pub own: TimeSplit,
     pub total: TimeSplit,
+    pub unfinished: u64,
+    pub key: RowKey,
     /// Time in these calls or in muted ones right inside them. It is part of `total`, not of `own`.
     pub unattributed: TimeSplit,
-    /// The longest call, finished or not.
-    pub max: i64,
-    pub unfinished: u64,
     /// For a process: the first function that it called.
     pub first: Option<Arc<Function>>,
-    /// The row that stands for all those of its function or module.
-    family: u32,
-    /// A slot that has a call of this family open. Any others are in `Profile::open`.
-    holder: Option<u32>,
-    others: u32,
     /// Those of the finished calls, to a sixteenth.
     durations: Histogram<4>,
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ferrotrace_format::{FileError, Malformed, Source};
+use ferrotrace_format::{Events, FileError, Malformed, Meta, Source};
 
 use super::item::{Item, Traces};
 
@@ -38,6 +38,11 @@ pub trait Query {
 
     /// Takes the next event in the scope.
     fn take(&mut self, item: &Item) -> Result<(), QueryError>;
+
+    /// Takes the first of these events, as far as it has a quicker way for them than [`Self::take`]. They are
+    /// in the scope. It has to leave any of Ferrotrace's own records.
+    #[inline(always)]
+    fn take_many(&mut self, events: &mut Events, meta: &Meta, traces: &Traces) {}
 
     /// Sees an event that is not in the scope go by.
     fn skip(&mut self, item: &Item, why: Outside) -> Result<(), QueryError> {

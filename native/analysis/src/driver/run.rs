@@ -4,7 +4,9 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use ferrotrace_format::{Event, FileError, Kind, Meta, Problem, Record, SecretNames, Source, Step};
+use ferrotrace_format::{
+    Event, Events, FileError, Kind, Meta, Problem, Record, SecretNames, Source, Step,
+};
 use ferrotrace_text::Syntax;
 
 use super::item::{Item, Reading, Traces};
@@ -107,7 +109,7 @@ fn outside(item: &Item) -> Option<Outside> {
 #[derive(Default)]
 struct Dispatch {
     losses: Losses,
-    /// All that were read, and those of them that were no records and in the scope.
+    /// About how many were read, and those of them that were no records and in the scope.
     read: u64,
     events: u64,
     has_passed_the_scope: bool,
@@ -115,24 +117,34 @@ struct Dispatch {
 }
 
 impl Dispatch {
-    /// Says whether the next event can follow at once.
+    /// Gives these events of one trace, and says whether more can follow at once.
     #[inline(always)]
     fn give(
         &mut self,
         query: &mut impl Query,
-        event: &Event,
+        events: &mut Events,
         meta: &Meta,
         traces: &Traces,
-        is_all: bool,
     ) -> bool {
-        self.read += 1;
-        // Nearly every event of a big trace goes this way.
-        if is_all && event.kind != Kind::Record {
-            self.events += 1;
-            let taken = query.take(&Item { event: *event, record: None, meta, traces });
-            self.went_well(taken) && !query.is_full()
-        } else {
-            self.give_any(query, *event, meta, traces)
+        let is_all = traces.scope.is_everything();
+        loop {
+            if is_all {
+                let before = events.len();
+                query.take_many(events, meta, traces);
+                self.events += (before - events.len()) as u64;
+            }
+            let Some(event) = events.next() else { return true };
+            // Nearly every event of a big trace goes the first way.
+            let goes_on = if is_all && event.kind != Kind::Record {
+                self.events += 1;
+                let taken = query.take(&Item { event, record: None, meta, traces });
+                self.went_well(taken) && !query.is_full()
+            } else {
+                self.give_any(query, event, meta, traces)
+            };
+            if !goes_on {
+                return false;
+            }
         }
     }
 
@@ -240,8 +252,11 @@ impl Driver {
             dispatch.give_any(query, event, meta, &origin.traces(metas(source), scope));
         dispatch.read += 1;
         if let Some((run, meta)) = source.run().filter(|_| wants_more) {
-            let (traces, is_all) = (origin.traces(vec![meta], scope), scope.is_everything());
-            let ran = run.take_while(|event| dispatch.give(query, event, meta, &traces, is_all));
+            let traces = origin.traces(vec![meta], scope);
+            let ran = run.take_while(|events| {
+                dispatch.read += events.len() as u64;
+                dispatch.give(query, events, meta, &traces)
+            });
             drop(traces);
             ran.unwrap_or_else(|problem| self.report(problem));
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
-use ferrotrace_format::{Class, FileError, Id, Kind, KindSet, Meta, Record, Source};
+use ferrotrace_format::{Class, Event, Events, FileError, Id, Kind, KindSet, Meta, Record, Source};
 
 use super::caveats::Caveats;
 use super::lookahead::Lookahead;
@@ -67,6 +67,11 @@ pub struct Replay<O> {
     children: HashSet<Arc<Id>>,
 }
 
+#[inline(always)]
+fn is_step(event: &Event) -> bool {
+    matches!(event.kind, Kind::Call | Kind::ReturnTo) && event.called().is_some()
+}
+
 impl<O: Observer> Query for Replay<O> {
     fn prepare(&mut self, source: &mut Source) -> Result<(), FileError> {
         Lookahead::of(source).map(|lookahead| self.lookahead = lookahead)
@@ -76,6 +81,16 @@ impl<O: Observer> Query for Replay<O> {
     fn take(&mut self, item: &Item) -> Result<(), QueryError> {
         self.play(item);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn take_many(&mut self, events: &mut Events, meta: &Meta, traces: &Traces) {
+        let Some(first) = events.peek().filter(|first| self.can_step(first)) else { return };
+        let steps =
+            events.clone().take_while(|event| is_step(event) && event.has_tracee_of(&first));
+        if let Some(last) = self.play_steps(steps, meta, traces).checked_sub(1) {
+            events.nth(last);
+        }
     }
 
     fn skip(&mut self, item: &Item, why: Outside) -> Result<(), QueryError> {
@@ -173,21 +188,42 @@ impl<O: Observer> Replay<O> {
     /// Takes the next event.
     #[inline(always)]
     pub(crate) fn play(&mut self, item: &Item) {
-        let event = &item.event;
-        // Nearly every event of a big trace is a step in the call tree of the same process.
-        if self.is_steady
-            && matches!(event.kind, Kind::Call | Kind::ReturnTo)
-            && let (Some(tracee), Some((latest, slot))) = (event.tracee, &self.latest)
-            && Arc::ptr_eq(tracee, latest)
+        if is_step(&item.event) && self.can_step(&item.event) {
+            self.play_steps([item.event], item.meta, item.traces);
+        } else {
+            // With a copy, the event itself can stay in registers.
+            self.play_any(&item.clone());
+        }
+    }
+
+    /// Whether the event is of the process that had the one before, and nothing is in doubt about that.
+    #[inline(always)]
+    fn can_step(&self, event: &Event) -> bool {
+        let is_latest = |(tracee, (latest, _)): (_, &(_, _))| Arc::ptr_eq(tracee, latest);
+        self.is_steady
             && self.frames < MAX_FRAMES
-            && let (Some(Some(track)), Some(called)) = (self.tracks.get_mut(*slot), event.called())
-            && let Some(TraceState { end, .. }) = self.traces.last_mut()
-        {
-            *end = item.steady_time();
-            track.process.run_until(*end);
-            let (before, observer) = (track.frames.len(), &mut self.observer);
-            let (caveats, functions) = (&mut self.caveats, &mut self.functions);
-            let mut update = StackUpdate { track, observer, caveats, functions, tree: true };
+            && event.tracee.zip(self.latest.as_ref()).is_some_and(is_latest)
+    }
+
+    /// Takes calls and returns of that process, which is what nearly all of a big trace is, and says how many.
+    #[inline(always)]
+    fn play_steps<'a>(
+        &mut self,
+        steps: impl IntoIterator<Item = Event<'a>>,
+        meta: &'a Meta,
+        traces: &'a Traces<'a>,
+    ) -> usize {
+        let track = self.latest.as_ref().and_then(|&(_, slot)| self.tracks[slot].as_mut());
+        let Some((track, trace)) = track.zip(self.traces.last_mut()) else { return 0 };
+        let (before, observer) = (track.frames.len(), &mut self.observer);
+        let (caveats, functions) = (&mut self.caveats, &mut self.functions);
+        let mut update = StackUpdate { track, observer, caveats, functions, tree: true };
+        let mut count = 0;
+        for (event, called) in steps.into_iter().map_while(|event| Some((event, event.called()?))) {
+            count += 1;
+            let item = &Item { event, record: None, meta, traces };
+            trace.end = item.steady_time();
+            update.track.process.run_until(trace.end);
             if event.kind == Kind::Call {
                 update.call(item, called);
             } else {
@@ -195,11 +231,9 @@ impl<O: Observer> Replay<O> {
                 update.resume(Caller::Function(resumed));
                 update.see(item);
             }
-            self.frames = self.frames + track.frames.len() - before;
-        } else {
-            // With a copy, the event itself can stay in registers.
-            self.play_any(&item.clone());
         }
+        self.frames = self.frames + track.frames.len() - before;
+        count
     }
 
     #[inline(never)]
@@ -231,7 +265,7 @@ impl<O: Observer> Replay<O> {
         }
         let mut called = event.called();
         if let (Kind::Call, Some(called), false) = (event.kind, &mut called, meta.managed) {
-            called.returns |= self.lookahead.returning.contains(called.function);
+            called.returns |= self.lookahead.returning.contains(called.function.get());
         }
         let (before, observer) = (track.frames.len(), &mut self.observer);
         let (caveats, functions) = (&mut self.caveats, &mut self.functions);

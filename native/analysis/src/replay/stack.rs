@@ -109,7 +109,7 @@ pub fn call(frames: &[CallFrame], function: FunctionId, caller: Caller) -> (usiz
         if frame.is(caller) {
             return body(top + 1);
         } else if frame.caller == caller && doubtful {
-            return tail(&frames[..=top], function);
+            return tail(&frames[..top + 1], function);
         } else if frame.pending || frame.may_still_run(caller) {
             break;
         }
@@ -156,7 +156,7 @@ fn chains(frames: &[CallFrame]) -> impl Iterator<Item = (usize, &CallFrame)> {
 /// The first frame of the chain of tail calls that `top` is in.
 #[inline]
 pub fn chain_start(frames: &[CallFrame], top: usize) -> usize {
-    frames[..=top].iter().rposition(|frame| !frame.tail).unwrap_or(0)
+    frames[..top + 1].iter().rposition(|frame| !frame.tail).unwrap_or(0)
 }
 
 /// How many frames a `return_to` leaves standing. `None` if one of the top frame's repeats ends.

@@ -1,8 +1,6 @@
 //! Opens and closes one process's frames, as `stack` decides, and tells the observer.
 
-use std::sync::Arc;
-
-use ferrotrace_format::{Called, Function};
+use ferrotrace_format::{Called, FunctionSymbol};
 
 use super::caveats::Caveats;
 use super::observer::{EndedCall, NewCall, Observer};
@@ -13,7 +11,7 @@ use super::track::Track;
 use crate::driver::Item;
 
 #[inline(always)]
-pub fn caller(function: Option<&Arc<Function>>, functions: &mut Functions) -> Caller {
+pub fn caller(function: Option<FunctionSymbol>, functions: &mut Functions) -> Caller {
     if let Some(function) = function {
         Caller::Function(functions.id(function))
     } else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrotrace_format::Function;
+use ferrotrace_format::{Function, FunctionSymbol};
 use rustc_hash::FxHashMap;
 
 /// Past this many, functions share one number.
@@ -38,7 +38,7 @@ impl<T> Cache<T> {
 }
 
 /// A function's place in [`Functions`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
 
 /// The functions that events have named.
@@ -47,6 +47,8 @@ pub struct Functions {
     all: Vec<Arc<Function>>,
     numbers: FxHashMap<Arc<Function>, u32>,
     cache: Cache<Function>,
+    /// By the number of a symbol: the latest block that had a function there, and that function.
+    recent: Vec<(u32, FunctionId)>,
     /// `erlang:hibernate/3` and `proc_lib:wake_up/3`, once they are named.
     pub(crate) hibernate: Option<FunctionId>,
     pub(crate) wake_up: Option<FunctionId>,
@@ -54,7 +56,22 @@ pub struct Functions {
 
 impl Functions {
     #[inline(always)]
-    pub(crate) fn id(&mut self, function: &Arc<Function>) -> FunctionId {
+    pub(crate) fn id(&mut self, symbol: FunctionSymbol) -> FunctionId {
+        let (block, number) = symbol.numbers();
+        match self.recent.get(number) {
+            Some(&(known, id)) if known == block => id,
+            _ => self.learn(symbol),
+        }
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, symbol: FunctionSymbol) -> FunctionId {
+        let ((block, number), id) = (symbol.numbers(), self.look_up(symbol.get()));
+        *entry(&mut self.recent, number) = (block, id);
+        id
+    }
+
+    fn look_up(&mut self, function: &Arc<Function>) -> FunctionId {
         FunctionId(self.cache.get_or(function, || {
             if let Some(&number) = self.numbers.get(function) {
                 return number;

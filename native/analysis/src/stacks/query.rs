@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ferrotrace_format::{FileError, Record, Source};
+use ferrotrace_format::{Events, FileError, Meta, Record, Source};
 
 use super::times::{StackTimes, Unit};
 use crate::driver::{Item, Outside, Query, QueryError, Traces};
@@ -38,6 +38,11 @@ impl<O: Observer> Query for CallsAndSamples<O> {
             self.samples.add_sample(sample, item, None);
         }
         self.calls.take(item)
+    }
+
+    #[inline(always)]
+    fn take_many(&mut self, events: &mut Events, meta: &Meta, traces: &Traces) {
+        self.calls.take_many(events, meta, traces);
     }
 
     fn skip(&mut self, item: &Item, why: Outside) -> Result<(), QueryError> {

@@ -1,15 +1,20 @@
 //! Reads one block. A block decodes alone: it defines every name that its events use.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::event::{Body, Event};
+use super::event::{Contents, Event, Events};
+use super::position::{self, AT_A_TIME, Position};
 use super::symbol::{Symbol, SymbolCache};
 use super::term_decoder::TermDecoder;
-use crate::kinds::Kind;
-use crate::layout::bytes::{Input, Malformed, Result, ensure};
-use crate::layout::wire::{MAX_SYMBOLS, head, symbol};
+use crate::layout::bytes::{Input, Result, ensure};
+use crate::layout::wire::{MAX_SYMBOLS, symbol};
 use crate::term::Term;
 use crate::write::block_writer::{Namer, Word};
+
+/// The number of the next block that any reader parses.
+static NEXT_NUMBER: AtomicU32 = AtomicU32::new(1);
 
 /// Decodes the one term in [`crate::BlockWriter::fragment`]'s bytes, whose symbols were these words.
 pub fn decode_fragment(bytes: &[u8], words: &[Word], namer: &impl Namer) -> Result<Term> {
@@ -22,27 +27,18 @@ pub fn decode_fragment(bytes: &[u8], words: &[Word], namer: &impl Namer) -> Resu
     TermDecoder::new(Input(bytes), &symbols).term()
 }
 
-/// An event's place in its block. `Block::after` has checked it against the bytes and symbols.
-#[derive(Clone, Copy)]
-pub struct Position {
-    pub time: i64,
-    kind: Kind,
-    /// A symbol's number, which need not be that of a pid, or of any symbol.
-    tracee: usize,
-    /// A short event's symbol, or where a long one's body starts.
-    body: usize,
-    is_short: bool,
-    /// Where the next event starts.
-    end: usize,
-}
-
 /// A block, and a position in it.
 pub struct Block {
     pub stream: u32,
     pub sequence: u64,
-    pub symbols: Vec<Symbol>,
+    pub contents: Contents,
+    /// That of the current event.
     pub at: Position,
-    bytes: Vec<u8>,
+    /// Those from `next` on follow it.
+    found: Vec<Position>,
+    next: usize,
+    /// Whether the bytes after those follow the format, as far as is known.
+    rest: Result<()>,
 }
 
 impl Block {
@@ -54,97 +50,70 @@ impl Block {
         let [time, _last] = input.times()?;
         let count = input.index()?;
         ensure(count <= MAX_SYMBOLS)?;
-        let symbols = (0..count).map(|_| known.symbol(&mut input)).collect::<Result<_>>()?;
-        let end = bytes.len() - input.0.len();
-        let (kind, tracee) = (Kind::Other, usize::MAX);
-        let at = Position { time, kind, tracee, body: end, is_short: false, end };
-        Ok(Block { stream, sequence, symbols, at, bytes })
+        let mut symbols = Vec::with_capacity(count.min(input.0.len()));
+        for _ in 0..count {
+            symbols.push(known.symbol(&mut input)?);
+        }
+        let at = Position::before(time, (bytes.len() - input.0.len()) as u32);
+        // An event takes at least three bytes.
+        let found = Vec::with_capacity(AT_A_TIME.min(1 + bytes.len() / 3));
+        let contents = Contents { number: NEXT_NUMBER.fetch_add(1, Relaxed), symbols, bytes };
+        Ok(Block { stream, sequence, contents, at, found, next: 0, rest: Ok(()) })
     }
 
-    /// Roughly the memory that the block holds.
+    /// Roughly the memory that the block holds. It does not change as its events are taken.
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + 2 * self.bytes.len() + 128 * self.symbols.len()
+        let Contents { bytes, symbols, .. } = &self.contents;
+        size_of::<Self>()
+            + 2 * bytes.len()
+            + 128 * symbols.len()
+            + size_of::<Position>() * self.found.capacity()
+    }
+
+    /// Finds more events if all that were found are used up. False at the end.
+    #[inline(always)]
+    fn has_more(&mut self) -> Result<bool> {
+        if self.next == self.found.len() && self.rest.is_ok() {
+            let Contents { bytes, symbols, .. } = &self.contents;
+            (self.next, self.rest) = (0, position::find(bytes, symbols, self.at, &mut self.found));
+        }
+        if self.next < self.found.len() { Ok(true) } else { self.rest.map(|()| false) }
     }
 
     /// Moves to the next event of a known kind. False at the end.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
-        Ok(self.after(self.at)?.map(|next| self.at = next).is_some())
+        let has_more = self.has_more()?;
+        if has_more {
+            (self.at, self.next) = (self.found[self.next], self.next + 1);
+        }
+        Ok(has_more)
     }
 
     /// Gives the events that follow, up to the time `last`, and then moves on as `advance` does.
-    /// If `take` gives false, this breaks off at that event.
+    /// If `take` gives false, this breaks off at the last event that it took. Else it has to take all.
     #[inline(always)]
     pub fn run(
         &mut self,
         last: i64,
-        mut take: impl FnMut(&Event) -> bool,
+        mut take: impl FnMut(&mut Events) -> bool,
     ) -> ControlFlow<(), Result<bool>> {
-        let mut at = self.at;
-        loop {
-            match self.after(at) {
-                Ok(Some(next)) => at = next,
-                ended => return ControlFlow::Continue(ended.map(|_| false)),
-            }
-            if at.time > last {
-                self.at = at;
-                return ControlFlow::Continue(Ok(true));
-            } else if !take(&self.event_at(at)) {
-                self.at = at;
+        while self.has_more() == Ok(true) && self.found[self.next].time <= last {
+            let ahead = &self.found[self.next..];
+            let due = ahead.partition_point(|position| position.time <= last);
+            let mut events = Events { positions: ahead[..due].iter(), contents: &self.contents };
+            let goes_on = take(&mut events);
+            self.next += due - events.positions.len();
+            self.at = self.found[..self.next].last().copied().unwrap_or(self.at);
+            if !goes_on {
                 return ControlFlow::Break(());
             }
         }
-    }
-
-    #[inline(always)]
-    fn after(
-        &self,
-        Position { mut time, mut tracee, end, .. }: Position,
-    ) -> Result<Option<Position>> {
-        let mut input = Input(&self.bytes[end..]);
-        let offset = |input: &Input| self.bytes.len() - input.0.len();
-        while let Ok(first) = input.byte() {
-            if first & head::NEW_TRACEE != 0 {
-                tracee = input.index()?.wrapping_sub(1);
-            }
-            time = time.checked_add_unsigned(input.short_varint()?).ok_or(Malformed)?;
-            let is_short = first & head::SHORT != 0;
-            let body = if is_short {
-                let number = input.symbol()?;
-                Symbol::function(&self.symbols, number).map(|_| number).ok_or(Malformed)?
-            } else {
-                let length = input.sized()?.len();
-                offset(&input) - length
-            };
-            if let Some(&kind) = Kind::ALL.get(usize::from(first & head::KIND)) {
-                return Ok(Some(Position {
-                    time,
-                    kind,
-                    tracee,
-                    body,
-                    is_short,
-                    end: offset(&input),
-                }));
-            }
-        }
-        Ok(None)
+        ControlFlow::Continue(self.advance())
     }
 
     #[inline(always)]
     pub fn event(&self) -> Event<'_> {
-        self.event_at(self.at)
-    }
-
-    #[inline(always)]
-    fn event_at(&self, at: Position) -> Event<'_> {
-        let tracee = match self.symbols.get(at.tracee) {
-            Some(Symbol::Id(id)) => Some(id),
-            _ => None,
-        };
-        let body = match at.is_short.then(|| Symbol::function(&self.symbols, at.body)).flatten() {
-            Some(function) => Body::Short(function),
-            None => Body::Long(&self.bytes[at.body..at.end]),
-        };
-        Event { time: at.time, kind: at.kind, tracee, body, symbols: &self.symbols }
+        Event::new(&self.at, &self.contents)
     }
 }

@@ -4,11 +4,55 @@ use std::sync::Arc;
 
 use crate::kinds::Kind;
 use crate::layout::bytes::{Input, Malformed, Result};
-use crate::layout::wire::{field, tag};
+use crate::layout::wire::field;
+use crate::read::position::{self, NONE, Position};
 use crate::read::symbol::Symbol;
 use crate::read::term_decoder::TermDecoder;
 use crate::records::{Record, RecordKind};
 use crate::term::{Function, Id, Term};
+
+/// What the events of a block are made of.
+pub struct Contents {
+    /// No other block that is in memory has the same, and none has zero.
+    pub number: u32,
+    pub symbols: Vec<Symbol>,
+    pub bytes: Vec<u8>,
+}
+
+/// Some events that follow each other in one block.
+#[derive(Clone)]
+pub struct Events<'a> {
+    pub(crate) positions: std::slice::Iter<'a, Position>,
+    pub(crate) contents: &'a Contents,
+}
+
+impl<'a> Iterator for Events<'a> {
+    type Item = Event<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Event<'a>> {
+        Some(Event::new(self.positions.next()?, self.contents))
+    }
+
+    #[inline(always)]
+    fn nth(&mut self, skipped: usize) -> Option<Event<'a>> {
+        Some(Event::new(self.positions.nth(skipped)?, self.contents))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.positions.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Events<'_> {}
+
+impl<'a> Events<'a> {
+    /// The next event, which stays.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Event<'a>> {
+        self.clone().next()
+    }
+}
 
 /// An event inside its block.
 #[derive(Clone, Copy)]
@@ -19,24 +63,39 @@ pub struct Event<'a> {
     pub kind: Kind,
     /// The process or port that it happened to.
     pub tracee: Option<&'a Arc<Id>>,
-    pub(crate) body: Body<'a>,
-    pub(crate) symbols: &'a [Symbol],
+    pub(crate) at: &'a Position,
+    contents: &'a Contents,
 }
 
+/// A function that a block defines.
 #[derive(Clone, Copy)]
-pub(crate) enum Body<'a> {
-    /// The message is a function's name, and there is nothing else.
-    Short(&'a Arc<Function>),
-    Long(&'a [u8]),
+pub struct FunctionSymbol<'a> {
+    number: u32,
+    contents: &'a Contents,
+}
+
+impl<'a> FunctionSymbol<'a> {
+    /// The number of its block, and its own small number in that. A fold can know it by these, without reading it.
+    #[inline(always)]
+    pub fn numbers(self) -> (u32, usize) {
+        (self.contents.number, self.number as usize)
+    }
+
+    /// The function.
+    #[inline]
+    pub fn get(self) -> &'a Arc<Function> {
+        Symbol::function(&self.contents.symbols, self.number as usize)
+            .expect("checked as the event was found")
+    }
 }
 
 /// See [`Event::called`].
 #[derive(Clone, Copy)]
 pub struct Called<'a> {
     /// As [`Event::function`] gives it.
-    pub function: &'a Arc<Function>,
+    pub function: FunctionSymbol<'a>,
     /// As [`Event::caller`] gives it.
-    pub caller: Option<Option<&'a Arc<Function>>>,
+    pub caller: Option<Option<FunctionSymbol<'a>>>,
     /// Whether the writer knew that the result will be traced.
     pub returns: bool,
 }
@@ -80,74 +139,70 @@ impl Parts {
 }
 
 impl<'a> Event<'a> {
-    /// The function that a call, return or scheduling event names.
-    #[inline]
-    pub fn function(&self) -> Option<&'a Arc<Function>> {
-        if let Body::Short(function) = self.body {
-            return Some(function);
-        }
-        self.named(self.preamble().ok()?.2)
+    #[inline(always)]
+    pub(crate) fn new(at: &'a Position, contents: &'a Contents) -> Self {
+        let tracee = if let Some(Symbol::Id(id)) = contents.symbols.get(at.tracee as usize) {
+            Some(id)
+        } else {
+            None
+        };
+        Event { time: at.time, kind: at.kind, tracee, at, contents }
     }
 
     #[inline(always)]
-    fn named(&self, mut input: Input) -> Option<&'a Arc<Function>> {
-        let index = match input.byte().ok()? {
-            byte @ tag::SMALL_SYMBOL..tag::SMALL_TUPLE => (byte - tag::SMALL_SYMBOL).into(),
-            tag::SYMBOL | tag::CALL => input.symbol().ok()?,
-            _ => return None,
-        };
-        Symbol::function(self.symbols, index)
+    fn symbol(&self, number: u32) -> Option<FunctionSymbol<'a>> {
+        (number != NONE).then_some(FunctionSymbol { number, contents: self.contents })
+    }
+
+    #[inline(always)]
+    fn caller_symbol(&self) -> Option<Option<FunctionSymbol<'a>>> {
+        (self.at.fields & field::CALLER != 0).then(|| self.symbol(self.at.caller))
+    }
+
+    /// The function that a call, return or scheduling event names.
+    #[inline]
+    pub fn function(&self) -> Option<&'a Arc<Function>> {
+        self.symbol(self.at.function).map(FunctionSymbol::get)
     }
 
     /// The function that a call will return to, if that was recorded. The inner `None` is the
     /// VM's `undefined`.
     #[inline]
     pub fn caller(&self) -> Option<Option<&'a Arc<Function>>> {
-        self.preamble().ok()?.1.map(|caller| self.returned_to(caller))
+        self.caller_symbol().map(|caller| caller.map(FunctionSymbol::get))
     }
 
-    #[inline(always)]
-    fn returned_to(&self, caller: usize) -> Option<&'a Arc<Function>> {
-        Symbol::function(self.symbols, caller.wrapping_sub(1))
-    }
-
-    /// What a call has beside its terms, decoded in one go.
+    /// What a call has beside its terms.
     #[inline(always)]
     pub fn called(&self) -> Option<Called<'a>> {
-        if let Body::Short(function) = self.body {
-            return Some(Called { function, caller: None, returns: false });
-        }
-        let (fields, caller, input) = self.preamble().ok()?;
-        let caller = caller.map(|caller| self.returned_to(caller));
-        Some(Called { function: self.named(input)?, caller, returns: fields & field::RETURNS != 0 })
+        let returns = self.at.fields & field::RETURNS != 0;
+        Some(Called {
+            function: self.symbol(self.at.function)?,
+            caller: self.caller_symbol(),
+            returns,
+        })
     }
 
+    /// Whether an event of the same block is of the same process. This is quicker than comparing those.
     #[inline(always)]
-    fn preamble(&self) -> Result<(u8, Option<usize>, Input<'a>)> {
-        let Body::Long(bytes) = self.body else { return Err(Malformed) };
-        let mut input = Input(bytes);
-        let fields = input.byte()?;
-        let caller = (fields & field::CALLER != 0).then(|| input.symbol()).transpose()?;
-        Ok((fields, caller, input))
+    pub fn has_tracee_of(&self, other: &Event) -> bool {
+        self.at.tracee == other.at.tracee
     }
 
     /// For an `in`: whether the scheduler is a dirty I/O one.
     #[inline]
     pub fn is_on_dirty_io(&self) -> bool {
-        matches!(self.body, Body::Long([fields, ..]) if fields & field::DIRTY_IO != 0)
+        self.at.fields & field::DIRTY_IO != 0
     }
 
     /// The bytes that the terms take in the block.
     pub fn size(&self) -> usize {
-        match self.body {
-            Body::Short(_) => 1,
-            Body::Long(bytes) => bytes.len(),
-        }
+        (self.at.end - self.at.start).max(1) as usize
     }
 
     /// Decodes the terms.
     pub fn parts(&self) -> Result<Parts> {
-        if let Body::Short(function) = self.body {
+        if let Some(function) = self.function().filter(|_| self.at.is_short) {
             let message = function.to_term();
             return Ok(Parts {
                 label: None,
@@ -157,12 +212,13 @@ impl<'a> Event<'a> {
                 scheduler: None,
             });
         }
-        let (fields, _, input) = self.preamble()?;
+        let mut input = Input(&self.contents.bytes[self.at.start as usize..self.at.end as usize]);
+        let (fields, _) = position::preamble(&mut input, &self.contents.symbols)?;
         let caller = self.caller().map(|caller| match caller {
             Some(function) => function.to_term(),
             None => Term::atom("undefined"),
         });
-        let mut decoder = TermDecoder::new(input, self.symbols);
+        let mut decoder = TermDecoder::new(input, &self.contents.symbols);
         let mut next_if = |present: bool| present.then(|| decoder.term()).transpose();
         Ok(Parts {
             label: next_if(self.kind.has_label())?,

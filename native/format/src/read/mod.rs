@@ -9,6 +9,7 @@ mod deframer;
 pub mod error;
 pub mod event;
 pub mod meta;
+mod position;
 pub mod reader;
 pub mod series;
 pub mod source;

@@ -5,7 +5,7 @@ use crate::layout::frame::{FrameKind, HEAD_BYTES};
 use crate::read::block::Block;
 use crate::read::deframer::{Deframer, Piece};
 use crate::read::error::{Problem, ReadError};
-use crate::read::event::Event;
+use crate::read::event::{Event, Events};
 use crate::read::meta::Meta;
 use crate::read::symbol::SymbolCache;
 use crate::read::timeline::Timeline;
@@ -40,9 +40,10 @@ enum Supply {
 pub struct EventRun<'a>(&'a mut Timeline);
 
 impl EventRun<'_> {
-    /// Shows them to `take` for as long as that gives true. This is much quicker than advancing to each.
+    /// Gives them to `take`, some at a time, for as long as that takes them all and gives true.
+    /// This is much quicker than advancing to each.
     #[inline(always)]
-    pub fn take_while(self, take: impl FnMut(&Event) -> bool) -> Result<(), Problem> {
+    pub fn take_while(self, take: impl FnMut(&mut Events) -> bool) -> Result<(), Problem> {
         self.0.run(take).or(Err(Problem::Malformed))
     }
 }
@@ -121,7 +122,7 @@ impl Reader {
     pub(crate) fn skim(&mut self, visit: &mut dyn FnMut(&str)) -> Result<Step, ReadError> {
         loop {
             let skimmed = self.read_frame(|_, block| {
-                block.symbols.iter().for_each(|symbol| symbol.atoms(visit));
+                block.contents.symbols.iter().for_each(|symbol| symbol.atoms(visit));
                 Ok(())
             });
             if let Some(step) = skimmed? {

@@ -15,7 +15,7 @@ use std::collections::BinaryHeap;
 use crate::layout::bytes::Result;
 use crate::layout::wire::RARE_STREAM;
 use crate::read::block::Block;
-use crate::read::event::Event;
+use crate::read::event::{Event, Events};
 
 /// Past this much in waiting blocks, the oldest events go out without a watermark. A recorder
 /// writes watermarks far more often than that.
@@ -96,7 +96,7 @@ impl Timeline {
     /// Gives the events that follow in the current block, for as long as they are clearly next and
     /// `take` gives true.
     #[inline(always)]
-    pub fn run(&mut self, take: impl FnMut(&Event) -> bool) -> Result<()> {
+    pub fn run(&mut self, take: impl FnMut(&mut Events) -> bool) -> Result<()> {
         let Some(Waiting(block)) =
             self.current.as_mut().filter(|current| current.0.stream != RARE_STREAM)
         else {

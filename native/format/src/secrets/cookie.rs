@@ -24,6 +24,7 @@ impl CookieSearch {
     pub fn take(&mut self, mut block: Block) -> Vec<Arc<str>> {
         let mut asks = false;
         block
+            .contents
             .symbols
             .iter()
             .for_each(|symbol: &Symbol| symbol.atoms(&mut |name| asks |= name == REQUEST));

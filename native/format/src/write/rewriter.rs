@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::layout::frame::{Frame, FrameKind, Framer};
 use crate::layout::keyed::{Keyed, Names};
 use crate::layout::wire::field;
-use crate::read::event::{Body, Event, Parts};
+use crate::read::event::{Event, Parts};
 use crate::read::meta::Meta;
 use crate::term::external;
 use crate::term::{Function, Id, IdKind, Term};
@@ -115,13 +115,11 @@ impl<W: Write> Rewriter<W> {
         let mut symbol = |function: &Arc<Function>| block.function(words.of_function(function));
         let function = event.function().filter(|_| !event.kind.has_label()).map(&mut symbol);
         let caller = event.caller().map(|caller| caller.map(&mut symbol));
-        let flags = match (event.body, function) {
-            (Body::Long([flags, ..]), _) => *flags,
-            (_, function) => {
-                block.short(event.kind, tracee, event.time, function.unwrap_or_default());
-                return Ok(());
-            }
-        };
+        if event.at.is_short {
+            block.short(event.kind, tracee, event.time, function.unwrap_or_default());
+            return Ok(());
+        }
+        let flags = event.at.fields;
         let match_result = parts.match_result.as_ref().filter(|_| flags & field::MATCH_RESULT != 0);
         let fields = Fields {
             extra: parts.extra.is_some(),
