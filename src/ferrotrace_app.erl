@@ -30,9 +30,7 @@ stop(_State) ->
 
 -spec init([]) -> {ok, {supervisor:sup_flags(), [supervisor:child_spec()]}}.
 init([]) ->
-    %% Here the record of what is set in the VM outlives every process that could have set it.
-    ferrotrace_legacy:create_table(),
-    ferrotrace_account:create_shared(),
+    ferrotrace_registry:create_tables(),
     ferrotrace_own:hide(self()),
     Server = #{id => server, start => {ferrotrace_registry, start_link, []}, shutdown => 10000},
     {ok, {#{intensity => 10, period => 1}, [Server]}}.

@@ -48,8 +48,9 @@ check(Nodes, Options) ->
     #{load := Load, timeout := Timeout} = Checked = maps:merge(Defaults, ferrotrace_options:as_map(Options)),
     if
         not AreNodes -> throw({bad_nodes, Nodes});
-        %% An agent takes this, but only from `ferrotrace start`.
+        %% An agent takes these, but only from the command.
         is_map_key(snapshot_on, Checked) -> throw({unknown_option, snapshot_on});
+        is_map_key(stream, Checked) -> throw({unknown_option, stream});
         not is_boolean(Load) -> throw({bad_option, load, Load});
         not is_integer(Timeout); Timeout =< 0; Timeout >= 1 bsl 32 -> throw({bad_option, timeout, Timeout});
         true -> Checked

@@ -3,9 +3,17 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([spawn/2, spawn_server/1, hide/1, modules/0, warn/2]).
+-export([spawn/2, spawn_server/1, within/2, enter/0, hide/1, copy/0, modules/0, version/0, warn/2]).
+
+-export_type([copy/0]).
 
 -compile({no_auto_import, [spawn/2]}).
+
+%% How long a warning may wait for the node's log handlers.
+-define(LOG_MS, 500).
+
+%% What a controller has brought to a node that lacks Ferrotrace. A module is loaded when it is first called.
+-type copy() :: #{version := string(), modules := #{module() => binary()}}.
 
 %% The process is hidden before it does anything, and ends if its parent is killed before that.
 -spec spawn(fun(() -> term()), [link | {priority, high} | {max_heap_size, map()}]) -> pid().
@@ -23,7 +31,7 @@ spawn_hidden(Spawn, Fun, Options) ->
     Start = fun() ->
         Monitor = monitor(process, Parent),
         receive
-            {?MODULE, hidden} -> demonitor(Monitor, [flush]), Fun();
+            {?MODULE, hidden} -> demonitor(Monitor, [flush]), use_autoload(), Fun();
             {'DOWN', Monitor, _, _, _} -> ok
         end
     end,
@@ -31,22 +39,61 @@ spawn_hidden(Spawn, Fun, Options) ->
     try hide(Pid) after Pid ! {?MODULE, hidden} end,
     Pid.
 
+%% Runs the fun in a process of high priority, and gives up on it after so many milliseconds. It is for all
+%% that asks one of the node's servers, which can be stuck.
+-spec within(timeout(), fun(() -> Result)) -> {ok, Result} | {error, timeout | {crashed, term()}}.
+within(Ms, Fun) ->
+    Alias = alias([reply]),
+    Run = fun() -> Alias ! {Alias, try {ok, Fun()} catch _:Reason -> {error, {crashed, Reason}} end} end,
+    Helper = spawn(Run, [{priority, high}]),
+    receive
+        {Alias, Result} -> Result
+    after Ms ->
+        exit(Helper, kill),
+        unalias(Alias),
+        receive {Alias, Result} -> Result after 0 -> {error, timeout} end
+    end.
+
+%% Makes the calling process one of Ferrotrace's own.
+-spec enter() -> ok.
+enter() ->
+    use_autoload(),
+    hide(self()).
+
+-spec use_autoload() -> term().
+use_autoload() ->
+    erlang:module_loaded(ferrotrace_autoload) andalso process_flag(error_handler, ferrotrace_autoload).
+
 -spec hide(pid()) -> ok.
 hide(Pid) ->
     %% A node that only controls others has no need of the library.
-    case erlang:module_loaded(ferrotrace_tracer) andalso ferrotrace_tracer:loaded() of
-        ok -> ferrotrace_tracer:hide(Pid);
-        _ -> ok
+    case erlang:module_loaded(ferrotrace_tracer) of
+        true -> ferrotrace_tracer:hide(Pid);
+        false -> ok
     end.
+
+%% Ferrotrace in the node's own release is none.
+-spec copy() -> copy() | none.
+copy() ->
+    persistent_term:get({ferrotrace, copy}, none).
 
 -spec modules() -> [module()].
 modules() ->
-    case application:get_key(ferrotrace, modules) of
-        {ok, Modules} -> Modules;
-        undefined -> []
+    case {copy(), application:get_key(ferrotrace, modules)} of
+        {#{modules := Modules}, _} -> maps:keys(Modules);
+        {none, {ok, Modules}} -> Modules;
+        {none, undefined} -> []
+    end.
+
+-spec version() -> string().
+version() ->
+    case copy() of
+        #{version := Version} -> Version;
+        none -> element(2, {ok, _} = application:get_key(ferrotrace, vsn))
     end.
 
 %% With no domain: OTP's default handler drops every domain but its own.
 -spec warn(string(), [term()]) -> ok.
 warn(Format, Arguments) ->
-    logger:warning("Ferrotrace " ++ Format, Arguments, #{application => ferrotrace}).
+    _ = within(?LOG_MS, fun() -> logger:warning("Ferrotrace " ++ Format, Arguments, #{application => ferrotrace}) end),
+    ok.

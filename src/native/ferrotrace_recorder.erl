@@ -7,7 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1]).
+-export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1, pull/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, check_slow_calls/1, guard_frames/1, forget_frames/1]).
 -export([add_cookie/2, add_secret_key/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
 -export([note/4, sample/4, hit/4, review_requests/1]).
@@ -86,6 +86,11 @@ finish(Recorder, Reason) ->
 -spec release(t()) -> ok.
 release(Recorder) ->
     native(recorder_release, Recorder, [], ok).
+
+%% The next bytes of its stream, which together are an ordinary trace.
+-spec pull(t()) -> binary().
+pull(Recorder) ->
+    native(recorder_pull, Recorder, [], <<>>).
 
 %% While it is held, a recorder records no event and fires no trigger.
 -spec hold(t(), boolean()) -> ok.

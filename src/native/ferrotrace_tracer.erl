@@ -25,7 +25,8 @@
     recorder_new_modules/1, recorder_define/3, dirty_schedulers_are_quiet/0,
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
-    recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2,
+    recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2, recorder_pull/1,
+    load_library/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -70,6 +71,10 @@ recorder_end(_Handle, _Reason) -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec recorder_release(handle()) -> ok.
 recorder_release(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_pull(handle()) -> binary().
+recorder_pull(_Handle) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec recorder_suspend(handle(), boolean()) -> ok.
@@ -244,9 +249,10 @@ recorder_signal(_Handle) -> erlang:nif_error(not_loaded()).
 -spec recorder_check_slow_calls(handle()) -> ok.
 recorder_check_slow_calls(_Handle) -> erlang:nif_error(not_loaded()).
 
+%% With no library there is no trace to hide from.
 ?DOC(false).
 -spec hide(pid()) -> ok.
-hide(_Pid) -> erlang:nif_error(not_loaded()).
+hide(_Pid) -> ok.
 
 ?DOC(false).
 -spec hidden() -> [pid()].
@@ -298,10 +304,26 @@ loaded() ->
         _ -> {error, not_loaded()}
     end.
 
-%% Always succeeds: a failing on_load stops a release in embedded mode from booting.
+%% Always succeeds: a failing on_load stops a release in embedded mode from booting. A copy that a
+%% controller has brought has no priv folder, and `ferrotrace_loader` gives it the library afterwards.
 -spec load() -> ok.
 load() ->
-    Library = filename:join(priv_dir(), "ferrotrace_nif"),
+    case get(ferrotrace_loader) =:= installing orelse load_library(filename:join(priv_dir(), "ferrotrace_nif")) of
+        {error, Why} ->
+            Text = unicode:characters_to_binary(io_lib:format(
+                "Ferrotrace's native library did not load (~ts). "
+                "Build it for this platform with 'mix deps.compile ferrotrace --force' or "
+                "'rebar3 compile', and ship the application's priv folder.",
+                [Why]
+            )),
+            persistent_term:put(?LOAD_ERROR, Text);
+        _ ->
+            ok
+    end.
+
+?DOC(false).
+-spec load_library(file:filename()) -> ok | {error, Why :: string()}.
+load_library(Library) ->
     %% Terms for the library to check its idea of their layout on: literals, and some on the heap.
     Samples = [atom, self(), list_to_port("#Port<0.0>"), -5, 1 bsl 58, [], [x], {}],
     Closure = fun() -> Library end,
@@ -319,13 +341,7 @@ load() ->
             _ = persistent_term:erase(?LOAD_ERROR),
             ok;
         {error, {_, Why}} ->
-            Text = unicode:characters_to_binary(io_lib:format(
-                "Ferrotrace's native library did not load (~ts). "
-                "Build it for this platform with 'mix deps.compile ferrotrace --force' or "
-                "'rebar3 compile', and ship the application's priv folder.",
-                [Why]
-            )),
-            persistent_term:put(?LOAD_ERROR, Text)
+            {error, Why}
     end.
 
 %% Terms of each kind that the library may read from the heap, if it finds them laid out as it expects.

@@ -175,13 +175,14 @@ text({name_domain, longnames}) ->
 text({unknown_host, Host}) ->
     ["the host ", term(Host), " is unknown; check the name after the @"];
 text({no_epmd, Host}) ->
-    ["no node was found on ", term(Host), ", as no epmd answers there; check the host, and that the node is running"];
+    ["no epmd answers on ", term(Host), ", so the node's port is unknown. If the node is running, give the command ",
+        "--address HOST:PORT, or run it beside the node with no --node"];
 text({unknown_node, Others}) ->
     ["no node of that name is running on the host", [[", which has ", lists:join(", ", Others)] || Others =/= []],
         "; check the name before the @"];
-text({unreachable, Port, Posix}) ->
-    ["the node's port ", term(Port), " cannot be reached (", term(Posix),
-        "); check firewalls and inet_dist_use_interface"];
+text({unreachable, Address, Port, Posix}) ->
+    ["the node's port ", term(Port), " at ", inet:ntoa(Address), " cannot be reached (", term(Posix), "). Check ",
+        "firewalls and inet_dist_use_interface; through a tunnel, give the command --address HOST:PORT"];
 text({other_name, Name}) ->
     ["the node calls itself ", term(Name), "; give just that name, as long and short names do not mix"];
 text(ipv6) ->
@@ -189,12 +190,26 @@ text(ipv6) ->
 text(bad_cookie) ->
     "the node refused the cookie; give the one that it was started with";
 text(refused) ->
-    "the node refused the connection; it may want TLS, or allow only some nodes";
+    "the node refused a connection without TLS; it may want TLS, or allow only some nodes. Run the command "
+    "beside it with no --node, or put its settings for TLS in ERL_FLAGS";
+text(refused_over_tls) ->
+    "the node's port is open, and the handshake over TLS failed. Either the cookie is not the node's, "
+    "or one side does not accept the other's certificate";
+text(no_handshake) ->
+    "the node's port is open, and the node does not answer on it. It is frozen, or processes of high priority "
+    "fill all its schedulers; try again, with a longer timeout";
+text(no_name) ->
+    "the VM has no name that epmd knows, so nothing can connect to it. Start it with -sname or -name, "
+    "or give its name in --node and its port in --address";
+text({silent, Ms}) ->
+    ["the node has been silent for ", term(Ms), " ms. It is frozen or cut off, or needs a longer --timeout"];
 text(noconnection) ->
     "the connection to the node was lost; it may have died";
+text({stuck, Server}) ->
+    ["the node has Ferrotrace in its release, and cannot start it while its ", term(Server), " does not answer"];
 text(not_installed) ->
     ["Ferrotrace is not on the node; add it to the release, or start a trace with ", {option, load, "true"},
-        " or --load"];
+        " or without --no-load"];
 text({other_version, Version}) ->
     [
         "the node has another release of Ferrotrace (", term(Version), "), whose protocol differs; ",
@@ -205,6 +220,13 @@ text({cannot_load, otp, Ours, Theirs}) ->
         "; connect from the node's release, or one or two before it"];
 text({cannot_load, platform, Ours, Theirs}) ->
     ["the node runs on ", Theirs, ", and the library to load is for ", Ours, "; name the right one in FERROTRACE_NIF"];
+text({cannot_load, library, Tried}) ->
+    Failures = [[term(Folder), " (", Why, ")"] || {Folder, Why} <- Tried],
+    ["the library did not load from any folder that the node can write", [": " || Tried =/= []],
+        lists:join(", ", Failures), ". Give the node a TMPDIR that can be written and is not mounted noexec"];
+text({cannot_load, in_use}) ->
+    "a command is using a copy of Ferrotrace on the node that cannot print or have a subscriber; "
+    "stop its traces first, or record to a file";
 text({no_room, atom_limit, Free, Needed}) ->
     ["the node has room for only ", term(Free), " more atoms, and dies when they run out; ",
         "loading Ferrotrace takes up to ", term(Needed), ". Look for code that makes atoms from data, and raise +t"];

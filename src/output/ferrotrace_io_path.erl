@@ -11,7 +11,11 @@
 
 -spec of_options(ferrotrace_options:t()) -> [pid() | port()].
 of_options(Options) ->
-    lists:uniq(of_subscriber(Options) ++ of_printer(Options)).
+    lists:uniq(of_stream(Options) ++ of_subscriber(Options) ++ of_printer(Options)).
+
+-spec of_stream(ferrotrace_options:t()) -> [pid() | port()].
+of_stream(#{stream := {Controller, _}}) -> connection(node(Controller));
+of_stream(#{}) -> [].
 
 -spec of_subscriber(ferrotrace_options:t()) -> [pid() | port()].
 of_subscriber(#{subscriber := Pid}) -> [Pid | connection(node(Pid))];

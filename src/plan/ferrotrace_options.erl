@@ -6,11 +6,14 @@
 -export([check/2, check_changes/2, with_ring/1, known/1, as_map/1, is_durable/1]).
 -export([keeps_samples/1, is_counting/1, shown/1]).
 
--export_type([mode/0, t/0, shown/0]).
+-export_type([mode/0, stream/0, t/0, shown/0]).
 
 -type mode() ::
     {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open
-    | print | top | memory | processes | stacks | report.
+    | {stream, stream()} | print | top | memory | processes | stacks | report.
+%% A controller that pulls the trace's bytes, and the destinations that it has for them. It becomes the
+%% option `stream`, which users cannot give.
+-type stream() :: {pid(), [file | print | subscriber, ...]}.
 %% With every default. An option that is off is absent.
 -type t() :: #{atom() => term()}.
 -type shown() :: all | {slower_than, Nanoseconds :: integer()} | exceptions.
@@ -61,7 +64,7 @@ with_ring(Options) ->
 %% Whether events are kept anywhere but on their way to a live reader.
 -spec is_durable(t()) -> boolean().
 is_durable(Options) ->
-    is_map_key(file, Options) orelse is_map_key(ring, Options).
+    maps:with([file, ring, stream], Options) =/= #{}.
 
 %% Whether the trace samples anything, and has somewhere to put it.
 -spec keeps_samples(t()) -> boolean().
@@ -142,7 +145,7 @@ defaults(stacks, _) ->
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
     Keeps = lists:member(maps:get(detail, Given, full), [full, minimal, stats]),
-    HasOther = Prints orelse is_map_key(file, Given) orelse is_map_key(subscriber, Given),
+    HasOther = Prints orelse maps:with([file, subscriber, stream], Given) =/= #{},
     Base = #{
         overwrite => false, detail => full, max_term_bytes => 4096, redact => common, buffer => 32 * ?MiB,
         suspended => false, max_events => infinity, max_time => infinity, max_bytes => ?GiB,
@@ -161,6 +164,8 @@ defaults(start, #{follow := _} = Given) ->
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
     merge([defaults(open, Given), Setting, #{call_tree => maps:get(tree, Given, false)}]);
+defaults({stream, Stream}, Given) ->
+    (defaults(start, Given#{stream => Stream}))#{stream => Stream};
 defaults({calls, Limit}, Given) ->
     {Count, Ms} = case Limit of {_, _} -> Limit; _ -> {Limit, 1} end,
     require(ferrotrace_values:is_count(Count) andalso ferrotrace_values:is_time(Ms), {bad_limit, Limit}),

@@ -3,8 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([is_path/1, is_numbered/1, expand/2, rotation/1, native/1, like/2, literal/1, temporary/1]).
--export([in_temporary_folder/1, unused/2]).
+-export([is_path/1, is_numbered/1, expand/2, rotation/1, native/1, like/2, literal/1, unused/2]).
 
 -spec is_path(term()) -> boolean().
 is_path(Path) ->
@@ -34,16 +33,13 @@ rotation(Path) ->
     [Folder, Before] = string:split(Front, "/", trailing),
     {<<Folder/binary, "/">>, Before, After}.
 
-%% The absolute path as it stands. Where the working folder is gone, the OS gets to say so.
+%% The absolute path as it stands.
 -spec native(ferrotrace:path()) -> binary().
 native(Path) ->
     Bytes = encode(Path),
     case filename:pathtype(Bytes) of
-        absolute ->
-            Bytes;
-        _ ->
-            Folder = case file:get_cwd() of {ok, Working} -> Working; {error, _} -> "." end,
-            <<(encode(Folder))/binary, "/", Bytes/binary>>
+        absolute -> Bytes;
+        _ -> <<(encode(ferrotrace_disk:working_folder()))/binary, "/", Bytes/binary>>
     end.
 
 %% A native path as a string or binary, whichever the user gave.
@@ -60,18 +56,6 @@ like(_, Native) ->
 -spec literal(ferrotrace:path()) -> binary().
 literal(Path) ->
     binary:replace(encode(Path), <<"%">>, <<"%%">>, [global]).
-
-%% A name in the OS's folder for temporary files that nobody else has.
--spec temporary(string()) -> string().
-temporary(Suffix) ->
-    {Random, _} = rand:uniform_s(1 bsl 56, rand:seed_s(exsss)),
-    in_temporary_folder(Random) ++ Suffix.
-
-%% The path that this number has in the OS's folder for temporary files.
--spec in_temporary_folder(non_neg_integer()) -> string().
-in_temporary_folder(Number) ->
-    Folder = case os:getenv("TMPDIR", "") of "" -> "/tmp"; Given -> Given end,
-    filename:join(Folder, "ferrotrace-" ++ integer_to_list(Number, 36)).
 
 %% The absolute path of a trace file in the folder. Its name gets a number if it is taken.
 -spec unused(Folder :: ferrotrace:path(), Name :: unicode:chardata()) -> binary().

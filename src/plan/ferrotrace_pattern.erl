@@ -194,10 +194,10 @@ charge_for_atoms(Code) ->
             nomatch -> []
         end,
     New = length([Name || Name <- lists:usort(Found), not is_atom_already(Name)]),
-    Spent = New + application:get_env(ferrotrace, atoms_made, 0),
+    Spent = New + persistent_term:get({ferrotrace, atoms_made}, 0),
     if
         New =:= 0 -> ok;
-        Spent =< ?ATOM_QUOTA -> application:set_env(ferrotrace, atoms_made, Spent);
+        Spent =< ?ATOM_QUOTA -> persistent_term:put({ferrotrace, atoms_made}, Spent);
         true ->
             throw("it has names that this node has never seen, and specs have made 2000 such atoms already; "
                 "check its spelling")

@@ -295,8 +295,14 @@ actions(Text, Compile, Earlier) ->
 -spec is_action({Word :: string(), After :: string()}) -> boolean().
 is_action({_, ":" ++ _}) -> false;
 is_action({Word, After}) when Word =:= "show"; Word =:= "sum" -> lists:prefix("(", After);
-is_action({"duration", _}) -> code:which(duration) =:= non_existing;
+is_action({"duration", _}) -> not is_module(duration);
 is_action({Word, _}) -> lists:member(Word, ["return", "stack", "count", "time"]).
+
+%% A code server that is stuck knows of none but those that are loaded.
+-spec is_module(module()) -> boolean().
+is_module(Name) ->
+    HasFile = fun() -> is_list(code:which(Name)) end,
+    erlang:module_loaded(Name) orelse ferrotrace_own:within(1000, HasFile) =:= {ok, true}.
 
 -spec action(string(), compile(), map()) -> {map(), string()}.
 action(Text, Compile, Earlier) ->

@@ -7,10 +7,12 @@
 
 -behaviour(gen_server).
 
--export([start/2]).
+-export([start/2, progress/1]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 
 -define(CHUNK_BYTES, (512 bsl 10)).
+%% A server of the node's that does not answer in this time is taken for stuck.
+-define(STUCK_MS, 1000).
 
 -record(agent, {
     trace :: ferrotrace:trace() | undefined,
@@ -19,31 +21,52 @@
     %% That of a trace from `ferrotrace start`, and whether its files have been offered.
     keeper :: pid() | undefined,
     is_finished = false :: boolean(),
-    %% A file that the trace writes only to hand it over.
-    spool = [] :: [file:filename()],
+    %% That of a trace that it has started, which the controller pulls bytes from.
+    recorder :: ferrotrace_recorder:t() | undefined,
+    %% The servers that are stuck, until the controller has heard of them.
+    stuck = [] :: [ferrotrace_servers:name()],
     offered = [] :: [file:io_device()]
 }).
 
 -spec start(Protocol :: pos_integer(), Worker :: pid()) -> {ok, pid()} | ferrotrace:error().
-start(2, Worker) ->
-    case ferrotrace_loader:hold() of
-        ok -> start_with_application(Worker);
+start(3, Worker) ->
+    ferrotrace_own:enter(),
+    case start_ferrotrace() of
+        ok -> gen_server:start(?MODULE, Worker, [{spawn_opt, [{priority, high}]}]);
         {error, _} = Error -> Error
     end;
 start(_, _) ->
-    _ = application:load(ferrotrace),
-    {error, {other_version, element(2, {ok, _} = application:get_key(ferrotrace, vsn))}}.
+    _ = ferrotrace_own:copy() =:= none andalso application:load(ferrotrace),
+    {error, {other_version, ferrotrace_own:version()}}.
 
--spec start_with_application(pid()) -> {ok, pid()} | ferrotrace:error().
-start_with_application(Worker) ->
-    case ferrotrace_launch:ensure_started() of
-        ok -> gen_server:start(?MODULE, Worker, []);
-        {error, _} = Error -> Error
+%% The node's own Ferrotrace runs as its application, if the application controller answers.
+-spec start_ferrotrace() -> ok | ferrotrace:error().
+start_ferrotrace() ->
+    IsOwn = ferrotrace_own:copy() =:= none,
+    CanStart = fun() ->
+        ferrotrace_registry:is_running() orelse ferrotrace_servers:answers(application_controller, ?STUCK_MS)
+    end,
+    Held =
+        case {IsOwn andalso CanStart(), ferrotrace_own:modules()} of
+            {true, _} -> ferrotrace_loader:hold();
+            {false, []} -> {error, {stuck, application_controller}};
+            {false, _} -> ferrotrace_loader:run()
+        end,
+    case Held of
+        ok -> ferrotrace_launch:ensure_started();
+        {error, _} -> Held
     end.
+
+%% How far the agent's trace is with its start. The agent itself is busy with that.
+-spec progress(Agent :: pid()) -> [ferrotrace_progress:t()].
+progress(Agent) ->
+    ferrotrace_own:enter(),
+    Summaries = lists:map(fun ferrotrace_registry:info/1, ferrotrace_registry:list()),
+    [Progress || #{starting := Progress, options := #{owner := Owner}} <- Summaries, Owner =:= Agent].
 
 -spec init(pid()) -> {ok, #agent{}}.
 init(Worker) ->
-    ferrotrace_own:hide(self()),
+    ferrotrace_own:enter(),
     ok = ferrotrace_loader:hold(),
     monitor(process, Worker, [{tag, worker_down}]),
     {ok, #agent{}}.
@@ -60,18 +83,27 @@ handle_call(Request, _, Agent) ->
 answer(clocks, Agent) ->
     {{erlang:system_time(nanosecond), os:system_time(nanosecond)}, Agent};
 answer({start, Spec, #{owner := Owner} = Given, Skew}, Agent) ->
-    {Spooled, Spool} = with_spool(Given#{owner := local_owner(Owner)}),
-    {Options, Keeper} = with_keeper(Spooled),
-    Start = fun(Found) -> ferrotrace_launch:start(start, Spec, Found, Skew) end,
-    Trace =
+    require_readers(Given),
+    {Mode, Plain} = mode(Given#{owner := local_owner(Owner)}, Owner),
+    _ = Mode =:= start orelse look_for_stuck_servers(),
+    {Options, Keeper} = with_keeper(Plain),
+    Start = fun(Found) -> ferrotrace_launch:start_held(Mode, Spec, Found, Skew) end,
+    {Trace, Recorder} =
         try
-            ok(ferrotrace_lookup:with_processes(Options, Start))
+            started(ferrotrace_lookup:with_processes(Options, Start))
         catch
             %% A keeper that went only with the agent would keep a loaded copy running past the command's end.
             throw:Reason when is_pid(Keeper) -> ferrotrace_keeper:discard(Keeper), throw(Reason)
         end,
+    ferrotrace_recorder:hold(Recorder, false),
     _ = Keeper =:= undefined orelse ferrotrace_keeper:keep(Keeper, Trace),
-    {ferrotrace_registry:info(Trace), Agent#agent{trace = Trace, is_own = true, keeper = Keeper, spool = Spool}};
+    Summary = with_opening(ferrotrace_registry:info(Trace), Mode, Spec, Options),
+    {Summary, Agent#agent{trace = Trace, is_own = true, keeper = Keeper, recorder = Recorder}};
+answer({pull, IsStopping}, #agent{trace = Trace, recorder = Recorder, stuck = Stuck} = Agent) ->
+    _ = IsStopping andalso ferrotrace_registry:request_stop(Trace),
+    %% In this order, a trace that has ended and gives no bytes has given all.
+    IsRunning = lists:member(Trace, ferrotrace_registry:list()),
+    {#{is_running => IsRunning, bytes => ferrotrace_recorder:pull(Recorder), stuck => Stuck}, Agent#agent{stuck = []}};
 answer(detach, #agent{keeper = Keeper} = Agent) ->
     ferrotrace_keeper:detach(Keeper),
     answer(trace, Agent#agent{is_own = false});
@@ -89,10 +121,10 @@ answer({update, Changes, Mode}, #agent{trace = Trace} = Agent) ->
         ok -> {ok, Agent};
         {error, Reason} -> throw(Reason)
     end;
-answer(is_running, #agent{trace = Trace} = Agent) ->
-    {lists:member(Trace, ferrotrace_registry:list()), Agent};
 answer(traces, Agent) ->
     {[{name(Trace, Summary), Summary} || {Trace, Summary} <- summaries()], Agent};
+answer(summary, #agent{trace = Trace} = Agent) ->
+    {ok(ferrotrace_registry:stop(Trace)), Agent};
 answer({offer, stop, _}, #agent{keeper = Keeper} = Agent) when is_pid(Keeper) ->
     #{files := Files} = Summary = ferrotrace_keeper:finish(Keeper),
     offer(Summary, Files, Agent#agent{is_finished = true});
@@ -123,13 +155,42 @@ answer(withdraw, #agent{offered = Offered} = Agent) ->
     lists:foreach(fun file:close/1, Offered),
     {ok, Agent#agent{offered = []}}.
 
-%% The controller asks for a temporary file by the name `ferrotrace_spool`.
--spec with_spool(map()) -> {map(), [file:filename()]}.
-with_spool(#{file := ferrotrace_spool} = Options) ->
-    Path = ferrotrace_path:temporary(".ftr"),
-    {Options#{file := ferrotrace_path:literal(Path)}, [Path]};
-with_spool(Options) ->
-    {Options, []}.
+%% The command's probe has no readers, and another controller cannot replace it while it is in use.
+-spec require_readers(map()) -> ok.
+require_readers(Options) ->
+    WantsReader = maps:get(print, Options, false) =/= false orelse is_map_key(subscriber, Options),
+    case WantsReader andalso not lists:member(ferrotrace_reader, ferrotrace_own:modules()) of
+        true -> throw({cannot_load, in_use});
+        false -> ok
+    end.
+
+%% The command gives the option `stream`, with its own destinations for the trace's bytes.
+-spec mode(map(), Controller :: term()) -> {ferrotrace_options:mode(), map()}.
+mode(#{stream := Destinations} = Options, Controller) ->
+    {{stream, {Controller, Destinations}}, maps:remove(stream, Options)};
+mode(Options, _) ->
+    {start, Options}.
+
+-spec look_for_stuck_servers() -> pid().
+look_for_stuck_servers() ->
+    Agent = self(),
+    ferrotrace_own:spawn(fun() -> Agent ! {stuck, ferrotrace_servers:stuck(?STUCK_MS)} end, [{priority, high}]).
+
+-spec started({ok, ferrotrace:trace(), ferrotrace_recorder:t()} | ferrotrace:error()) ->
+    {ferrotrace:trace(), ferrotrace_recorder:t()}.
+started({ok, Trace, Recorder}) -> {Trace, Recorder};
+started({error, Reason}) -> throw(Reason).
+
+%% Adds what a controller that prints is to say first.
+-spec with_opening(ferrotrace:summary(), ferrotrace_options:mode(), ferrotrace:spec(), map()) -> map().
+with_opening(Summary, {stream, {_, Destinations}} = Mode, Spec, Options) ->
+    Resolved = maps:merge(Options, maps:with([procs], maps:with(maps:keys(Options), map_get(options, Summary)))),
+    case lists:member(print, Destinations) andalso ferrotrace_plan:new(Mode, Spec, Resolved) of
+        {ok, Plan} -> Summary#{opening => ferrotrace_opening:notices(Plan, Summary)};
+        _ -> Summary
+    end;
+with_opening(Summary, _, _, _) ->
+    Summary.
 
 %% `ferrotrace start` gives the option `snapshot_on`, if only as an empty list.
 -spec with_keeper(map()) -> {map(), pid() | undefined}.
@@ -173,11 +234,11 @@ name({_, _, Number}, #{}) -> integer_to_binary(Number).
 %% The file is deleted once it is open, so that not even a crash leaves it.
 -spec snapshot(ferrotrace:trace(), integer(), #agent{}) -> {ferrotrace:summary(), #agent{}}.
 snapshot(Trace, Skew, Agent) ->
-    {Recording, Path} = {ok(ferrotrace_registry:ring(Trace)), ferrotrace_path:temporary(".ftr")},
+    {Recording, Path} = {ok(ferrotrace_registry:ring(Trace)), ferrotrace_disk:temporary(".ftr")},
     try
         offer(ok(ferrotrace_snapshot:take(Recording#{skew := Skew}, ferrotrace_path:literal(Path))), [Path], Agent)
     after
-        file:delete(Path)
+        ferrotrace_disk:delete(Path)
     end.
 
 -spec offer(ferrotrace:summary(), [ferrotrace:path()], #agent{}) -> {ferrotrace:summary(), #agent{}}.
@@ -205,6 +266,8 @@ handle_info({worker_down, _, _, _, normal}, #agent{trace = Trace} = Agent) when 
     {noreply, Agent};
 handle_info({Who, _, process, _, _}, Agent) when Who =:= worker_down; Who =:= owner_down ->
     {stop, normal, Agent};
+handle_info({stuck, Servers}, Agent) ->
+    {noreply, Agent#agent{stuck = Servers}};
 handle_info(_, Agent) ->
     {noreply, Agent}.
 
@@ -212,9 +275,9 @@ handle_info(_, Agent) ->
 -spec terminate(term(), #agent{}) -> ok.
 terminate(_, #agent{is_own = false}) ->
     ok;
-terminate(_, #agent{trace = Trace, spool = Spool}) ->
+terminate(_, #agent{trace = Trace}) ->
     _ = ferrotrace_registry:stop(Trace, owner_down),
-    lists:foreach(fun file:delete/1, Spool).
+    ok.
 
 %% Of the running traces, and of those that wait to be fetched.
 -spec summaries() -> [{ferrotrace:trace(), ferrotrace:summary()}].

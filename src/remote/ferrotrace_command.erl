@@ -1,34 +1,89 @@
 %% The Erlang half of the commands that connect to nodes: a hidden node that listens nowhere.
 %%
-%% native/cli/src/remote has the other half. The request comes on standard input, so that the
-%% cookie is in no process list; any further packet means stop, and its end means halt.
-%% `ferrotrace_reply` writes the output.
+%% native/cli/src/remote has the other half, and the two exchange terms in packets. The request is the first,
+%% so that the cookie is in no process list. Any further packet means stop, and their end means halt.
+%% `ferrotrace_reply` has the packets that go the other way.
 -module(ferrotrace_command).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([main/2]).
+-export([main/3]).
 
--define(POLL_MS, 100).
+%% How long a node's stream is left alone when it has little or nothing.
+-define(POLL_MS, 50).
+-define(LITTLE_BYTES, 65536).
+%% The settings of `kernel` that a client needs to connect, if the node has them in a file.
+-define(KERNEL_KEYS, [epmd_module, erl_epmd_node_listen_port, inet_dist_connect_options, net_setuptime]).
 
 -type request() :: #{atom() => term()}.
--type compile() :: fun(() -> [{module(), binary()}]).
 
-%% `Compile` gives every module of Ferrotrace, from the sources in a folder of the command's.
--spec main(file:filename(), compile()) -> no_return().
-main(Folder, Compile) ->
-    ok = io:setopts([{encoding, unicode}]),
+%% `Modules` is every module of Ferrotrace, compiled.
+-spec main(port(), request(), Modules :: [{module(), binary()}]) -> no_return().
+main(Port, #{command := Command} = Request, Modules) ->
     ok = logger:set_primary_config(level, none),
-    Main = self(),
-    spawn_link(fun() -> listen(open_port({fd, 0, 0}, [in, binary, eof, {packet, 4}]), Main, Folder) end),
-    Request = receive {input, Bytes} -> binary_to_term(Bytes) end,
-    #{command := Command, cookie := Cookie, host := Host, long := IsLong} = Request,
+    ferrotrace_reply:open(Port),
+    IsStopping = atomics:new(1, []),
+    Run = fun() ->
+        start_distribution(Request),
+        Results = run(Command, Request#{payload => payload(Request, Modules), is_stopping => IsStopping}),
+        maps:foreach(fun(Node, Result) -> ferrotrace_reply:report(Node, explained(Result, Request)) end, Results),
+        ferrotrace_reply:done()
+    end,
+    _ = spawn_monitor(Run),
+    listen(Port, IsStopping, map_get(folder_of_command, Request)).
+
+%% A connection to a frozen node would hold up a halt that flushes.
+-spec listen(port(), atomics:atomics_ref(), Folder :: binary()) -> no_return().
+listen(Port, IsStopping, Folder) ->
+    receive
+        {Port, {data, _}} ->
+            atomics:put(IsStopping, 1, 1);
+        {Port, eof} ->
+            _ = file:del_dir_r(Folder),
+            erlang:halt(1, [{flush, false}]);
+        {'DOWN', _, _, _, Reason} when Reason =/= normal ->
+            io:format(standard_error, "~tP~n", [Reason, 20]),
+            erlang:halt(1);
+        _ ->
+            ok
+    end,
+    listen(Port, IsStopping, Folder).
+
+-spec explained(term(), request()) -> term().
+explained({error, timeout, none}, #{timeout := Ms}) -> {error, {silent, Ms}, none};
+explained(Result, _) -> Result.
+
+-spec start_distribution(request()) -> term().
+start_distribution(#{host := Host, long := IsLong, configs := Configs, nodes := Nodes} = Request) ->
+    Keys =
+        case Request of
+            #{address := {AtHost, Port}} -> ferrotrace_epmd:set_address(AtHost, Port), ?KERNEL_KEYS -- [epmd_module];
+            #{} -> ?KERNEL_KEYS
+        end,
+    _ = [
+        application:set_env(kernel, Key, Value)
+     || Path <- Configs, {ok, [Config]} <- [file:consult(Path)], is_list(Config), {kernel, Settings} <- Config,
+        {Key, Value} <- Settings, lists:member(Key, Keys)
+    ],
     Name = list_to_atom(lists:concat(["ferrotrace_", own_number(1), "@", Host | [".invalid" || IsLong]])),
     Domain = if IsLong -> longnames; true -> shortnames end,
     {ok, _} = net_kernel:start(Name, #{name_domain => Domain, dist_listen => false, hidden => true}),
-    true = erlang:set_cookie(binary_to_atom(Cookie, latin1)),
-    maps:foreach(fun ferrotrace_reply:report/2, run(Command, Request, Compile)),
-    halt().
+    set_cookie(map_get(cookie, Request), Nodes, map_get(timeout, Request)).
+
+%% A VM reads a cookie that is not ASCII as UTF-8 or as bytes, by its locale. So both are tried.
+-spec set_cookie(binary(), [node()], pos_integer()) -> term().
+set_cookie(Cookie, Nodes, Timeout) ->
+    AsBytes = binary_to_atom(Cookie, latin1),
+    true = erlang:set_cookie(AsBytes),
+    case unicode:characters_to_binary(Cookie, utf8, latin1) of
+        Decoded when is_binary(Decoded), Decoded =/= Cookie ->
+            ferrotrace_remote:each(Nodes, Timeout, fun(Node, _) ->
+                true = erlang:set_cookie(Node, binary_to_atom(Decoded, latin1)),
+                net_kernel:connect_node(Node) orelse erlang:set_cookie(Node, AsBytes)
+            end);
+        _ ->
+            ok
+    end.
 
 %% Each name of a controller stays in the node's table of atoms, so they are used again. On Linux a socket with
 %% no file reserves a number for as long as this VM lives.
@@ -40,15 +95,10 @@ own_number(Number) ->
         {error, _} -> os:getpid()
     end.
 
--spec listen(port(), pid(), file:filename()) -> no_return().
-listen(Port, Main, Folder) ->
-    receive
-        {Port, {data, Bytes}} -> Main ! {input, Bytes}, listen(Port, Main, Folder);
-        {Port, eof} -> _ = file:del_dir_r(Folder), halt(1)
-    end.
-
--spec run(record | snapshot | status | start | update | stop | unload, request(), compile()) -> #{node() => term()}.
-run(status, #{nodes := Nodes, timeout := Timeout}, _) ->
+-spec run(identify | record | snapshot | status | start | update | stop | unload, request()) -> #{node() => term()}.
+run(identify, #{ports := Ports, timeout := Timeout}) ->
+    ferrotrace_remote:each([node()], Timeout, fun(_, _) -> {named, ferrotrace_connect:name_at(Ports)} end);
+run(status, #{nodes := Nodes, timeout := Timeout}) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         try ferrotrace_remote:attach(Node, none, Tick) of
             Agent -> {traces, ask_and_close(Agent, traces)}
@@ -56,47 +106,35 @@ run(status, #{nodes := Nodes, timeout := Timeout}, _) ->
             throw:not_installed -> {traces, []}
         end
     end);
-run(unload, #{nodes := Nodes, timeout := Timeout}, _) ->
+run(unload, #{nodes := Nodes, timeout := Timeout}) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         ferrotrace_connect:connect(Node, Tick),
         {unloaded, ferrotrace_payload:unload(Node, Tick)}
     end);
-run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request, _) ->
+run(snapshot, #{nodes := Nodes, timeout := Timeout, trace := Name} = Request) ->
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         Agent = ferrotrace_remote:attach(Node, none, Tick),
         ferrotrace_remote:fetch(Agent, {snapshot, Name}, place(Node, Request), Tick)
     end);
-run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request, Compile) ->
-    Main = self(),
-    Subscribers = maps:from_list([
-        {Node, spawn(fun() -> ferrotrace_reply:subscriber(Node) end)} || is_map_key(subscriber, Options), Node <- Nodes
-    ]),
-    Destinations = fun
-        (Node) when map_get(print, Options) -> #{print => spawn(fun() -> ferrotrace_reply:device(Node) end)};
-        (Node) when is_map_key(subscriber, Options) -> #{subscriber => map_get(Node, Subscribers)};
-        (_) -> #{}
-    end,
-    Announce = fun(Node, {Agent, #{functions := Functions} = Summary}) ->
-        _ = is_map_key(print, Options) orelse ferrotrace_reply:warnings(Node, Summary),
-        ferrotrace_reply:write(started, Node, [Functions]),
-        spawn(fun() -> watch(Node, Agent, Main) end)
-    end,
-    with_started(Request, Destinations, Compile, fun(Started) ->
-        maps:foreach(Announce, Started),
-        await(Nodes, Options),
-        Results = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
-            ferrotrace_remote:fetch(element(1, map_get(Node, Started)), stop, place(Node, Request), Tick)
-        end),
-        lists:foreach(fun ferrotrace_reply:stop_subscriber/1, maps:values(Subscribers)),
-        Results
+run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request) ->
+    with_started(Request, fun(Started) ->
+        maps:foreach(fun(Node, {_, Summary}) -> ferrotrace_reply:started(Node, Summary) end, Started),
+        ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
+            {Agent, _} = map_get(Node, Started),
+            relay(Node, Agent, Request, Tick),
+            case {Options, Request} of
+                {#{ring := _}, #{paths := [_ | _]}} -> ferrotrace_remote:fetch(Agent, stop, place(Node, Request), Tick);
+                _ -> {ok, ask_and_close(Agent, summary)}
+            end
+        end)
     end);
-run(start, #{nodes := Nodes, timeout := Timeout} = Request, Compile) ->
-    with_started(Request, fun(_) -> #{} end, Compile, fun(Started) ->
+run(start, #{nodes := Nodes, timeout := Timeout} = Request) ->
+    with_started(Request, fun(Started) ->
         ferrotrace_remote:each(Nodes, Timeout, fun(Node, _) ->
             {left, ask_and_close(element(1, map_get(Node, Started)), detach)}
         end)
     end);
-run(update, #{nodes := Nodes, timeout := Timeout, trace := Name, changes := Changes}, _) ->
+run(update, #{nodes := Nodes, timeout := Timeout, trace := Name, changes := Changes}) ->
     Main = self(),
     Chosen = ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) -> element(1, choose(Node, Name, Main, Tick)) end),
     Refusals = maps:filter(fun(_, Agent) -> not is_pid(Agent) end, Chosen),
@@ -109,7 +147,7 @@ run(update, #{nodes := Nodes, timeout := Timeout, trace := Name, changes := Chan
         {error, Failures} ->
             as_errors(Failures)
     end;
-run(stop, #{nodes := Nodes, timeout := Timeout, trace := Wanted, folder := Folder}, _) ->
+run(stop, #{nodes := Nodes, timeout := Timeout, trace := Wanted, folder := Folder}) ->
     Main = self(),
     ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
         {Agent, Name, Before} = choose(Node, Wanted, Main, Tick),
@@ -122,19 +160,14 @@ run(stop, #{nodes := Nodes, timeout := Timeout, trace := Wanted, folder := Folde
     end).
 
 %% Starts the request's trace on all of its nodes, and gives their agents and summaries to `Then`.
--spec with_started(request(), Destinations :: fun((node()) -> map()), compile(), Then :: fun((map()) -> map())) ->
-    #{node() => term()}.
-with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec} = Request, Destinations, Compile, Then) ->
+-spec with_started(request(), Then :: fun((map()) -> map())) -> #{node() => term()}.
+with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec, payload := Payload} = Request, Then) ->
     try maps:map(fun with_terms/2, options(Request)) of
         Options ->
             Main = self(),
-            ForNode = fun(Node) -> maps:merge(Options#{owner => Main}, Destinations(Node)) end,
-            ShowProgress = fun
-                %% A trace that prints shows it by itself.
-                (_, _) when map_get(print, Options) -> ok;
-                (Node, Progress) -> ferrotrace_reply:write(progress, Node, [ferrotrace_progress:text(Progress)])
-            end,
-            case ferrotrace_remote:start(Nodes, Spec, ForNode, payload(Request, Compile), ShowProgress, Timeout) of
+            ForNode = fun(_) -> Options#{owner => Main} end,
+            ShowProgress = fun(Node, Progress) -> ferrotrace_reply:notice(Node, ferrotrace_progress:text(Progress)) end,
+            case ferrotrace_remote:start(Nodes, Spec, ForNode, Payload, ShowProgress, Timeout) of
                 {ok, Started} -> Then(Started);
                 {error, Failures} -> as_errors(Failures)
             end
@@ -177,10 +210,9 @@ choose(Node, Wanted, Main, Tick) ->
 ask_and_close(Agent, Request) ->
     try ferrotrace_remote:ask(Agent, Request) after ferrotrace_remote:close(Agent) end.
 
--spec payload(request(), compile()) -> ferrotrace_remote:payload().
-payload(#{library := Library, version := Version}, Compile) ->
-    Modules = Compile(),
-    fun() -> ferrotrace_payload:new(Version, Modules, Library) end;
+-spec payload(request(), [{module(), binary()}]) -> ferrotrace_remote:payload().
+payload(#{library := Library, version := Version}, Modules) ->
+    fun() -> ferrotrace_payload:probe(Version, Modules, Library) end;
 payload(#{}, _) ->
     none.
 
@@ -188,21 +220,18 @@ payload(#{}, _) ->
 place(Node, #{nodes := Nodes, paths := Paths}) ->
     fun(_) -> element(2, lists:keyfind(Node, 1, lists:zip(Nodes, Paths))) end.
 
--spec watch(node(), pid(), pid()) -> term().
-watch(Node, Agent, Main) ->
-    case try ferrotrace_remote:ask(Agent, is_running) catch _:_ -> false end of
-        true -> receive after ?POLL_MS -> watch(Node, Agent, Main) end;
-        false -> Main ! {ended, Node}
-    end.
-
-%% Until every trace has ended, or the user has had enough. Requests cross nodes, so the traces that follow
-%% a number of them end together.
--spec await([node()], map()) -> ok.
-await([], _) ->
-    ok;
-await(Running, Options) ->
-    receive
-        {ended, _} when is_map_key(max_requests, Options) -> ok;
-        {ended, Node} -> await(Running -- [Node], Options);
-        {input, _} -> ok
+%% Passes a node's trace on as it is recorded, until it has ended. Requests cross nodes, so the traces that
+%% follow a number of them end together.
+-spec relay(node(), Agent :: pid(), request(), ferrotrace_remote:tick()) -> ok.
+relay(Node, Agent, #{is_stopping := IsStopping, options := Options} = Request, Tick) ->
+    #{is_running := IsRunning, bytes := Bytes, stuck := Stuck} =
+        ferrotrace_remote:ask(Agent, {pull, atomics:get(IsStopping, 1) =:= 1}),
+    Tick(),
+    lists:foreach(fun(Server) -> ferrotrace_reply:stuck(Node, Server) end, Stuck),
+    ferrotrace_reply:bytes(Node, Bytes, Tick),
+    if
+        IsRunning, byte_size(Bytes) < ?LITTLE_BYTES -> receive after ?POLL_MS -> relay(Node, Agent, Request, Tick) end;
+        Bytes =/= <<>> -> relay(Node, Agent, Request, Tick);
+        is_map_key(max_requests, Options) -> atomics:put(IsStopping, 1, 1);
+        true -> ok
     end.

@@ -10,6 +10,7 @@
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 
 -define(PREFIX, "ferrotrace_keeper_of_").
+-define(RING, "ring.ftr").
 -define(COOLDOWN_MS, 60000).
 -define(SNAPSHOTS_KEPT, 10).
 
@@ -26,7 +27,8 @@
 %% Throws the reason why it cannot.
 -spec start(Name :: atom()) -> pid().
 start(Name) ->
-    case gen_server:start({local, list_to_atom(?PREFIX ++ atom_to_list(Name))}, ?MODULE, self(), []) of
+    Registered = {local, list_to_atom(?PREFIX ++ atom_to_list(Name))},
+    case gen_server:start(Registered, ?MODULE, self(), [{spawn_opt, [{priority, high}]}]) of
         {ok, Keeper} -> Keeper;
         {error, {already_started, _}} -> throw({name_taken, Name});
         {error, {shutdown, Reason}} -> throw(Reason)
@@ -53,12 +55,17 @@ tells_by_stack(_) -> false.
 -spec prune(string()) -> ok.
 prune(Folder) ->
     Snapshots = snapshots(Folder),
-    lists:foreach(fun file:delete/1, lists:sublist(Snapshots, max(0, length(Snapshots) - ?SNAPSHOTS_KEPT))).
+    Oldest = lists:sublist(Snapshots, max(0, length(Snapshots) - ?SNAPSHOTS_KEPT)),
+    lists:foreach(fun ferrotrace_disk:delete/1, Oldest).
 
 %% The oldest first, as their names begin with the time.
 -spec snapshots(string()) -> [string()].
 snapshots(Folder) ->
-    [filename:join(Folder, Name) || Name <- filelib:wildcard("*-*.ftr", Folder)].
+    [filename:join(Folder, Name) || Name <- ferrotrace_disk:list(Folder), is_snapshot(Name)].
+
+-spec is_snapshot(string()) -> boolean().
+is_snapshot(Name) ->
+    lists:suffix(".ftr", Name) andalso Name =/= ?RING.
 
 -spec keep(pid(), ferrotrace:trace()) -> ok.
 keep(Keeper, Trace) ->
@@ -94,15 +101,14 @@ discard(Keeper) ->
 
 -spec init(Agent :: pid()) -> {ok, #keeper{}} | {stop, {shutdown, term()}}.
 init(Agent) ->
-    ferrotrace_own:hide(self()),
+    ferrotrace_own:enter(),
     %% Not that of the controller, which will be gone.
     group_leader(whereis(init), self()),
     ok = ferrotrace_loader:hold(),
-    Folder = ferrotrace_path:temporary(""),
-    case {file:make_dir(Folder), file:change_mode(Folder, 8#700)} of
-        {ok, ok} -> {ok, #keeper{folder = Folder, monitor = monitor(process, Agent)}};
-        {{error, Posix}, _} -> {stop, {shutdown, {file, Folder, Posix}}};
-        {ok, {error, Posix}} -> {stop, {shutdown, {file, Folder, Posix}}}
+    Folder = ferrotrace_disk:temporary(""),
+    case ferrotrace_disk:make_private_folder(Folder) of
+        ok -> {ok, #keeper{folder = Folder, monitor = monitor(process, Agent)}};
+        {error, Posix} -> {stop, {shutdown, {file, Folder, Posix}}}
     end.
 
 -spec handle_call(term(), gen_server:from(), #keeper{}) -> {reply, term(), #keeper{}} | {noreply, #keeper{}}.
@@ -110,7 +116,7 @@ handle_call(folder, _, #keeper{folder = Folder} = Keeper) ->
     {reply, Folder, Keeper};
 handle_call({keep, Trace}, _, Keeper) ->
     Self = self(),
-    _ = ferrotrace_own:spawn(fun() -> Self ! {ended, ferrotrace_registry:await_end(Trace)} end, []),
+    _ = ferrotrace_own:spawn(fun() -> Self ! {ended, ferrotrace_registry:await_end(Trace)} end, [{priority, high}]),
     {reply, ok, Keeper#keeper{trace = Trace}};
 handle_call(detach, _, #keeper{monitor = Monitor} = Keeper) ->
     demonitor(Monitor, [flush]),
@@ -132,11 +138,11 @@ summary(#keeper{summary = Summary}) -> Summary.
 
 -spec with_files(#keeper{}) -> ferrotrace:summary().
 with_files(#keeper{folder = Folder, summary = Summary}) ->
-    Summary#{files := snapshots(Folder) ++ lists:filter(fun filelib:is_file/1, [ring_path(Folder)])}.
+    Summary#{files := snapshots(Folder) ++ [ring_path(Folder) || ?RING <- ferrotrace_disk:list(Folder)]}.
 
 -spec ring_path(string()) -> string().
 ring_path(Folder) ->
-    filename:join(Folder, "ring.ftr").
+    filename:join(Folder, ?RING).
 
 -spec handle_cast(term(), #keeper{}) -> {noreply, #keeper{}}.
 handle_cast(_, Keeper) ->
@@ -163,7 +169,7 @@ handle_info(_, Keeper) ->
 -spec save_ring(ferrotrace:trace(), string()) -> ok.
 save_ring(Trace, Folder) ->
     %% A cleaner of temporary files may have taken it.
-    _ = file:make_dir(Folder) =:= ok andalso file:change_mode(Folder, 8#700),
+    _ = ferrotrace_disk:make_private_folder(Folder),
     case ferrotrace_read:snapshot(Trace, ferrotrace_path:literal(ring_path(Folder))) of
         {ok, _} -> ok;
         {error, Reason} -> ferrotrace_own:warn("could not save a ring. ~ts", [ferrotrace_error:format(Reason)])
@@ -172,5 +178,4 @@ save_ring(Trace, Folder) ->
 -spec terminate(term(), #keeper{}) -> ok.
 terminate(_, #keeper{trace = Trace, folder = Folder}) ->
     _ = Trace =:= undefined orelse ferrotrace_registry:stop(Trace, owner_down),
-    _ = file:del_dir_r(Folder),
-    ok.
+    ferrotrace_disk:delete_folder(Folder).

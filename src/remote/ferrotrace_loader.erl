@@ -1,5 +1,6 @@
-%% On a node that lacks Ferrotrace: loads a copy, runs it for as long as anybody holds it, and unloads it.
+%% On a node that lacks Ferrotrace: takes a copy in, runs it for as long as anybody holds it, and unloads it.
 %%
+%% It does without the code server, the file server and the application controller, and runs at high priority.
 %% Purging a module visits every process, which costs a big node far more than any trace. So a copy stays,
 %% with nothing running, until it is asked to go. One process at a time, which has this module's name, does
 %% any of these. This module comes first and goes last, so it uses another only once it has loaded that.
@@ -7,33 +8,37 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([install/1, build/0, hold/0, unload/0]).
+-export([install/1, run/0, hold/0, unload/0]).
 
--define(ORIGIN, "loaded by Ferrotrace").
 %% For the first request, whose sender can have been killed.
 -define(PATIENCE_MS, 5000).
+%% Controllers of every release read this key, to tell which copy a node has.
+-define(BUILD, {ferrotrace, build}).
+-define(COPY, {ferrotrace, copy}).
+%% With these, the others load when they are called.
+-define(FIRST, [ferrotrace_own, ferrotrace_servers, ferrotrace_autoload]).
+%% These are called from processes that are not yet Ferrotrace's own.
+-define(ENTRIES, [ferrotrace_agent]).
 
 -type request() :: {install, ferrotrace_payload:t()} | hold | unload.
 -type holders() :: #{Monitor :: reference() => pid()}.
 
+%% It replaces a copy of another build, unless that is in use.
 -spec install(ferrotrace_payload:t()) -> ok | ferrotrace:error().
 install(Payload) ->
     ask({install, Payload}).
 
-%% Which copy the node has. Ferrotrace in the node's own release is none.
--spec build() -> string() | none.
-build() ->
-    case {application:get_key(ferrotrace, description), application:get_key(ferrotrace, id)} of
-        {{ok, ?ORIGIN}, {ok, Build}} -> Build;
-        _ -> none
-    end.
+%% Has Ferrotrace run without its application, for as long as the caller lives.
+-spec run() -> ok | ferrotrace:error().
+run() ->
+    ask(hold).
 
-%% Has a copy, if this is one, run for as long as the caller lives.
+%% The same, but only where it runs in that way already.
 -spec hold() -> ok | ferrotrace:error().
 hold() ->
-    case build() of
-        none -> ok;
-        _ -> ask(hold)
+    case whereis(?MODULE) of
+        undefined -> ok;
+        _ -> run()
     end.
 
 %% The caller is still in this module when it returns, and so has to purge it.
@@ -43,7 +48,7 @@ unload() ->
 
 -spec ask(request()) -> ok | ferrotrace:error().
 ask(Request) ->
-    Server = case whereis(?MODULE) of undefined -> spawn(fun serve/0); Running -> Running end,
+    Server = case whereis(?MODULE) of undefined -> spawn_opt(fun serve/0, [{priority, high}]); Running -> Running end,
     Alias = monitor(process, Server, [{alias, reply_demonitor}]),
     Server ! {Request, self(), Alias},
     receive
@@ -58,104 +63,135 @@ serve() ->
     try register(?MODULE, self()) catch error:badarg -> exit(normal) end,
     group_leader(whereis(init), self()),
     receive
-        {hold, Holder, Alias} -> run(Holder, Alias);
+        {hold, Holder, Alias} -> supervise(Holder, Alias);
         {Request, _, Alias} -> Reply = change(Request), unregister(?MODULE), Alias ! {Alias, Reply}
     after ?PATIENCE_MS ->
         ok
     end.
 
 -spec change(request()) -> ok | ferrotrace:error().
-change({install, #{modules := Modules} = Payload}) ->
-    try
-        %% Another controller can have been quicker.
-        case build() of none -> load(Payload); _ -> ok end
-    catch
-        Class:Reason ->
-            purge([Module || {Module, _} <- Modules]),
-            {error, if Class =:= throw -> Reason; true -> {crashed, Reason} end}
+change({install, #{build := Build} = Payload}) ->
+    %% Another controller can have been quicker.
+    case persistent_term:get(?BUILD, none) =:= Build orelse hindrance() =/= none of
+        true ->
+            ok;
+        false ->
+            try
+                retire(),
+                load(Payload)
+            catch
+                Class:Reason ->
+                    retire(),
+                    {error, if Class =:= throw -> Reason; true -> {crashed, Reason} end}
+            end
     end;
 change(unload) ->
-    IsTracing = ferrotrace_registry:is_running() andalso ferrotrace_registry:list() =/= [],
-    case IsTracing orelse ferrotrace_tokens:is_lingering() of
-        true when IsTracing -> {error, {cannot_unload, in_use}};
-        true -> {error, {cannot_unload, dirty_nif}};
-        false -> purge(ferrotrace_own:modules() -- [?MODULE])
+    case hindrance() of
+        none -> lists:foreach(fun purge/1, retire());
+        Hindrance -> {error, {cannot_unload, Hindrance}}
     end.
+
+%% Why the copy that is here cannot go.
+-spec hindrance() -> in_use | dirty_nif | none.
+hindrance() ->
+    IsLingering = erlang:function_exported(ferrotrace_tokens, is_lingering, 0) andalso ferrotrace_tokens:is_lingering(),
+    case whereis(ferrotrace_server) of
+        undefined when IsLingering -> dirty_nif;
+        undefined -> none;
+        _ -> in_use
+    end.
+
+%% Makes old code of whatever an earlier copy has left, whole or in part, and gives its modules.
+-spec retire() -> [module()].
+retire() ->
+    Keys = [?BUILD, {ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account, ?COPY],
+    Known = case persistent_term:get(?COPY, none) of #{modules := Copy} -> maps:keys(Copy); none -> [] end,
+    lists:foreach(fun persistent_term:erase/1, Keys),
+    process_flag(error_handler, error_handler),
+    Loaded = [Module || Module <- erlang:loaded(), Module =/= ?MODULE, is_ours(atom_to_list(Module))],
+    lists:foreach(fun(Module) -> purge(Module), erlang:delete_module(Module) end, Loaded),
+    lists:usort(Known ++ Loaded) -- [?MODULE].
+
+-spec is_ours(string()) -> boolean().
+is_ours(Name) ->
+    lists:member(Name, ["ferrotrace", "Elixir.Ferrotrace.Format"]) orelse lists:prefix("ferrotrace_", Name).
+
+-spec purge(module()) -> boolean().
+purge(Module) ->
+    erlang:check_old_code(Module) andalso erlang:purge_module(Module).
 
 -spec load(ferrotrace_payload:t()) -> ok.
-load(#{version := Version, build := Build, modules := Modules, library := Library}) ->
-    {value, Tracer, Others} = lists:keytake(ferrotrace_tracer, 1, Modules),
-    {ForElixir, Plain} = lists:partition(fun({Module, _}) -> Module =:= 'Elixir.Ferrotrace.Format' end, Others),
-    load_together(Plain),
-    %% Elixir's module can be too new for the node's Elixir.
-    Optional = [Entry || code:which(elixir) =/= non_existing, Entry <- ForElixir, load_module(Entry) =:= ok],
-    load_tracer(Tracer, Library),
-    Names = [?MODULE | [Module || {Module, _} <- [Tracer | Optional ++ Plain]]],
-    ok = application:load({application, ferrotrace, [
-        {description, ?ORIGIN}, {id, Build}, {vsn, Version}, {modules, Names}, {applications, [kernel, stdlib]},
-        {mod, {ferrotrace_app, []}}
-    ]}),
-    case ferrotrace_tracer:loaded() of
-        ok -> ok;
-        {error, Reason} -> throw(Reason)
-    end.
+load(#{version := Version, build := Build, modules := Modules, library := Library, is_whole := IsWhole}) ->
+    persistent_term:put(?COPY, #{version => Version, modules => Modules}),
+    lists:foreach(fun(Module) -> load_now(Module, map_get(Module, Modules)) end, ?FIRST),
+    ferrotrace_own:enter(),
+    load_library(map_get(ferrotrace_tracer, Modules), Library, Build),
+    lists:foreach(fun(Module) -> load_now(Module, map_get(Module, Modules)) end, ?ENTRIES),
+    _ = IsWhole andalso ferrotrace_autoload:load_copy(),
+    persistent_term:put(?BUILD, Build).
 
-%% Every load waits for all schedulers, which takes long on a busy node. This waits once.
--spec load_together([{module(), binary()}]) -> ok.
-load_together(Modules) ->
-    case code:atomic_load([{Module, ?ORIGIN, Code} || {Module, Code} <- Modules]) of
-        ok -> ok;
-        {error, [{_, Why} | _]} -> throw(Why)
-    end.
-
--spec load_module({module(), binary()}) -> ok | {error, term()}.
-load_module({Module, Code}) ->
-    case code:load_binary(Module, ?ORIGIN, Code) of
-        {module, _} -> ok;
-        {error, _} = Error -> Error
+-spec load_now(module(), binary()) -> true.
+load_now(Module, Code) ->
+    case erlang:load_module(Module, Code) of
+        {module, _} ->
+            true;
+        {error, on_load} ->
+            put(?MODULE, installing),
+            erlang:finish_after_on_load(Module, erlang:call_on_load_function(Module) =:= ok);
+        {error, Why} ->
+            throw(Why)
     end.
 
 %% The library stays mapped for the life of the node. By the same path a later load gets that
 %% mapping again, and not another. Its file is needed only while it loads.
--spec load_tracer({module(), binary()}, binary()) -> ok.
-load_tracer(Tracer, Library) ->
-    Folder = make_folder(erlang:phash2({os:getpid(), erlang:system_info(start_time), erlang:md5(Library)}, 1 bsl 32)),
-    {Ebin, Path} = {Folder ++ "/ferrotrace/ebin", Folder ++ "/ferrotrace/priv/ferrotrace_nif.so"},
-    Check = fun(ok) -> ok; ({error, Posix}) -> throw({file, Folder, Posix}) end,
-    try
-        Check(file:change_mode(Folder, 8#700)),
-        Check(filelib:ensure_path(Ebin)),
-        Check(filelib:ensure_dir(Path)),
-        Check(file:write_file(Path, Library, [raw])),
-        true = code:add_pathz(Ebin),
-        case load_module(Tracer) of
-            ok -> ok;
-            {error, Why} -> throw(Why)
-        end
-    after
-        _ = code:del_path(Ebin),
-        file:del_dir_r(Folder)
+-spec load_library(Tracer :: binary(), Library :: binary(), Build :: string()) -> ok.
+load_library(Tracer, Library, Build) ->
+    Number = erlang:phash2({os:getpid(), erlang:system_info(start_time), Build}, 1 bsl 32),
+    load_now(ferrotrace_tracer, Tracer),
+    load_from(ferrotrace_disk:temporary_folders(), Number, Library, []).
+
+-spec load_from([string()], non_neg_integer(), binary(), Tried :: [{string(), string()}]) -> ok.
+load_from([], _, _, Tried) ->
+    throw({cannot_load, library, lists:reverse(Tried)});
+load_from([Place | Others] = Places, Number, Library, Tried) ->
+    Folder = Place ++ "/ferrotrace-" ++ integer_to_list(Number, 36),
+    Outcome =
+        case ferrotrace_disk:make_private_folder(Folder) of
+            ok -> try write_and_load(Folder, Library) after ferrotrace_disk:delete_folder(Folder) end;
+            {error, _} = Error -> Error
+        end,
+    case Outcome of
+        ok -> ok;
+        {error, eexist} -> load_from(Places, Number + 1, Library, Tried);
+        {error, Why} -> load_from(Others, Number, Library, [{Place, lists:concat([Why])} | Tried])
     end.
 
-%% Never one that is there already, which could be anybody's.
--spec make_folder(non_neg_integer()) -> string().
-make_folder(Number) ->
-    Folder = ferrotrace_path:in_temporary_folder(Number),
-    case file:make_dir(Folder) of
-        ok -> Folder;
-        {error, eexist} -> make_folder(rand:uniform(1 bsl 56));
-        {error, Posix} -> throw({file, Folder, Posix})
+-spec write_and_load(string(), binary()) -> ok | {error, atom() | string()}.
+write_and_load(Folder, Library) ->
+    Stem = Folder ++ "/ferrotrace_nif",
+    case file:write_file(Stem ++ ".so", Library, [raw, exclusive]) of
+        ok -> ferrotrace_tracer:load_library(Stem);
+        {error, _} = Error -> Error
     end.
 
-%% The supervisor is started without the application, each of whose ends the node would log. A shell on the
-%% node can have started that, though.
--spec run(Holder :: pid(), Alias :: reference()) -> ok.
-run(Holder, Alias) ->
-    ferrotrace_own:hide(self()),
-    Started = [ferrotrace_app:start(normal, []) || not ferrotrace_registry:is_running()],
+%% This process stands in for the application's supervisor, which would start at normal priority.
+-spec supervise(Holder :: pid(), Alias :: reference()) -> ok.
+supervise(Holder, Alias) ->
+    ferrotrace_own:enter(),
+    process_flag(trap_exit, true),
+    case ferrotrace_registry:is_running() of
+        true -> ok;
+        false -> ferrotrace_registry:create_tables(), start_registry()
+    end,
     Alias ! {Alias, ok},
     keep(#{monitor(process, Holder) => Holder}),
-    lists:foreach(fun({ok, Supervisor}) -> gen_server:stop(Supervisor) end, Started).
+    {links, Children} = process_info(self(), links),
+    lists:foreach(fun(Pid) -> exit(Pid, shutdown), receive {'EXIT', Pid, _} -> ok end end, Children).
+
+-spec start_registry() -> ok.
+start_registry() ->
+    {ok, _} = ferrotrace_registry:start_link(),
+    ok.
 
 %% Returns when nobody holds the copy.
 -spec keep(holders()) -> ok.
@@ -169,12 +205,14 @@ keep(Holders) ->
         {unload, _, Alias} ->
             keep_if_held(Holders, fun() -> Alias ! {Alias, {error, {cannot_unload, in_use}}} end);
         {{install, _}, _, Alias} ->
-            Alias ! {Alias, ok},
-            keep(Holders);
+            keep_if_held(Holders, fun() -> Alias ! {Alias, ok} end);
         {release, From} ->
             keep_if_held(Holders, fun() -> From ! {?MODULE, held} end);
         {'DOWN', Monitor, _, _, _} ->
-            keep(maps:remove(Monitor, Holders))
+            keep(maps:remove(Monitor, Holders));
+        {'EXIT', _, _} ->
+            start_registry(),
+            keep(Holders)
     end.
 
 %% If it is not, this process ends, which is the answer.
@@ -183,12 +221,3 @@ keep_if_held(Holders, SaySo) ->
     Alive = maps:filter(fun(_, Pid) -> is_process_alive(Pid) end, Holders),
     _ = map_size(Alive) > 0 andalso SaySo(),
     keep(Alive).
-
--spec purge([module()]) -> ok.
-purge(Modules) ->
-    _ = application:stop(ferrotrace),
-    _ = application:unload(ferrotrace),
-    Keys = [{ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account],
-    lists:foreach(fun persistent_term:erase/1, Keys),
-    _ = [code:Step(Module) || Module <- Modules, Step <- [purge, delete, purge]],
-    ok.

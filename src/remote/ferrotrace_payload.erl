@@ -3,149 +3,189 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([own/0, new/3, require_room/1, install/3, renew/3, unload/2]).
+-export([own/0, probe/3, provide/3, unload/2]).
 
 -export_type([t/0]).
 
 %% Only a controller needs these.
--define(LEFT_OUT, [
-    ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_payload, ferrotrace_remote, ferrotrace_reply
+-define(CONTROLLING, [
+    ferrotrace_app, ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_epmd, ferrotrace_payload,
+    ferrotrace_platform, ferrotrace_remote, ferrotrace_reply, ferrotrace_rpc
 ]).
+%% The command reads and prints by itself.
+-define(READING, [
+    ferrotrace_lines, ferrotrace_printer, ferrotrace_profile, ferrotrace_reader, ferrotrace_run, ferrotrace_shell,
+    ferrotrace_views
+]).
+%% With the modules of OTP that it may load, a first start adds under half as many atoms.
+-define(ATOMS_NEEDED, 8000).
+-define(PROCESSES_NEEDED, 30).
+-define(CODE_SERVER_MS, 1000).
+%% What earlier releases gave as the file of their copies' modules, and as their application's description.
+-define(ORIGIN, "loaded by Ferrotrace").
 
-%% With the modules of OTP that it may load, a first start adds under half as many atoms, and then needs under
-%% half as many processes.
--define(ROOM, [{atom_count, atom_limit, 8000}, {process_count, process_limit, 30}]).
--define(TICK_MS, 200).
+%% The build is a hash of the rest. A whole copy is loaded at once, as the node's own processes may call it.
+-type t() :: #{
+    version := string(), build := string(), modules := #{module() => binary()}, library := binary(),
+    is_whole := boolean()
+}.
+%% What a node has: Ferrotrace in its own release, a copy that a controller has brought, or at most parts of one.
+-type presence() :: own | {copy, Build :: string()} | none.
+-type survey() :: #{atom() => term()}.
 
-%% The build is a hash of the rest.
--type t() :: #{version := string(), build := string(), modules := [{module(), binary()}], library := binary()}.
-
-%% From this node's own files.
+%% All of Ferrotrace, from this node's own files.
 -spec own() -> t().
 own() ->
     _ = application:load(ferrotrace),
-    {ok, Version} = application:get_key(ferrotrace, vsn),
     Modules = [
         {Module, element(2, code:get_object_code(Module))}
      || Module <- ferrotrace_own:modules(),
         lists:prefix("ferrotrace", atom_to_list(Module)) orelse Module =:= 'Elixir.Ferrotrace.Format'
     ],
-    new(Version, Modules, os:getenv("FERROTRACE_NIF", filename:join(code:priv_dir(ferrotrace), "ferrotrace_nif.so"))).
-
--spec new(string(), [{module(), binary()}], file:filename_all()) -> t().
-new(Version, Modules, Library) ->
-    case file:read_file(Library) of
-        {ok, Bytes} ->
-            Sent = [Entry || {Module, _} = Entry <- Modules, not lists:member(Module, ?LEFT_OUT)],
-            Build = binary_to_list(binary:encode_hex(erlang:md5([Bytes | [Code || {_, Code} <- lists:sort(Sent)]]))),
-            #{version => Version, build => Build, modules => Sent, library => Bytes};
-        {error, Posix} ->
-            throw({file, Library, Posix})
+    Path = os:getenv("FERROTRACE_NIF", filename:join(code:priv_dir(ferrotrace), "ferrotrace_nif.so")),
+    case file:read_file(Path) of
+        {ok, Library} -> new(ferrotrace_own:version(), maps:from_list(Modules), Library, true);
+        {error, Posix} -> throw({file, Path, Posix})
     end.
 
-%% Throws unless Ferrotrace's modules fit in. A VM dies when its table of atoms is full.
--spec require_room(node()) -> ok.
-require_room(Node) ->
-    Require = fun({Count, Limit, Needed}) ->
-        Free = erpc:call(Node, erlang, system_info, [Limit]) - erpc:call(Node, erlang, system_info, [Count]),
-        Free >= Needed orelse throw({no_room, Limit, Free, Needed})
-    end,
-    lists:foreach(Require, ?ROOM).
+%% Only what recording needs.
+-spec probe(Version :: string(), [{module(), binary()}], Library :: binary()) -> t().
+probe(Version, Modules, Library) ->
+    new(Version, maps:without(?READING, maps:from_list(Modules)), Library, false).
 
-%% Throws what does not match.
--spec install(node(), t(), ferrotrace_remote:tick()) -> ok.
-install(Node, #{modules := Modules, library := Library} = Payload, Tick) ->
-    [Otp, Architecture] = [erpc:call(Node, erlang, system_info, [Item]) || Item <- [otp_release, system_architecture]],
-    require_room(Node),
-    {Ours, Theirs} = {built_for(Library), runs_on(Architecture)},
-    Release = list_to_integer(Otp),
-    Mismatch = {cannot_load, otp, ?OTP_RELEASE, Release},
-    case erpc:call(Node, erlang, whereis, [ferrotrace_loader]) of
-        _ when Ours =/= Theirs -> throw({cannot_load, platform, Ours, Theirs});
-        _ when Release < ?OTP_RELEASE -> throw(Mismatch);
-        undefined -> ok;
-        %% Another controller's copy is just coming or going.
-        _ -> throw(timeout)
-    end,
-    {_, Loader} = lists:keyfind(ferrotrace_loader, 1, Modules),
-    case erpc:call(Node, code, load_binary, [ferrotrace_loader, "loaded by Ferrotrace", Loader]) of
-        {module, _} -> Tick();
-        {error, _} -> throw(Mismatch)
-    end,
-    Others = Payload#{modules := lists:keydelete(ferrotrace_loader, 1, Modules)},
-    case erpc:call(Node, ferrotrace_loader, install, [Others]) of
-        ok -> ok;
-        {error, Reason} -> purge_loader(Node), throw(if Reason =:= badfile -> Mismatch; true -> Reason end)
-    end.
+-spec new(string(), #{module() => binary()}, binary(), boolean()) -> t().
+new(Version, Modules, Library, IsWhole) ->
+    Sent = maps:without(?CONTROLLING, Modules),
+    Hash = erlang:md5([Library | [Code || {_, Code} <- lists:sort(maps:to_list(Sent))]]),
+    Build = binary_to_list(binary:encode_hex(Hash)),
+    #{version => Version, build => Build, modules => Sent, library => Library, is_whole => IsWhole}.
 
-%% Replaces a copy that another build has left, unless that is in use.
--spec renew(node(), fun(() -> t()), ferrotrace_remote:tick()) -> ok.
-renew(Node, Payload, Tick) ->
-    case build(Node) of
-        none ->
-            ok;
-        Theirs ->
-            #{build := Ours} = New = Payload(),
-            case Ours =/= Theirs andalso remove(Node, Tick) of
-                ok -> install(Node, New, Tick);
-                _ -> ok
+%% Sees to it that the node has a Ferrotrace to start, or throws why not. A copy of another build is replaced,
+%% unless it is in use.
+-spec provide(node(), ferrotrace_remote:payload(), ferrotrace_remote:tick()) -> ok.
+provide(Node, Payload, Tick) ->
+    #{has_agent := HasAgent, free_processes := Processes} = Survey = survey(Node),
+    Tick(),
+    require_room(process_limit, Processes, ?PROCESSES_NEEDED),
+    case {presence(Node, Survey), Payload} of
+        {own, _} when HasAgent -> ok;
+        {own, _} -> require_atoms(Survey);
+        {{copy, _}, none} -> require_atoms(Survey);
+        {none, none} -> throw(not_installed);
+        {Presence, _} ->
+            case Payload() of
+                #{build := Build} when Presence =:= {copy, Build} -> require_atoms(Survey);
+                Ours -> install(Node, Ours, Survey, Tick)
             end
     end.
 
-%% Says whether there was a copy. Throws if it cannot go.
+-spec survey(node()) -> survey().
+survey(Node) ->
+    Items = [otp_release, system_architecture, atom_limit, atom_count, process_limit, process_count],
+    Modules = [ferrotrace_agent, ferrotrace_tracer, ferrotrace_loader],
+    [Build, Description, Otp, Architecture, AtomLimit, Atoms, ProcessLimit, Processes | AreLoaded] =
+        ferrotrace_rpc:all(Node, [
+            {fun persistent_term:get/2, [{ferrotrace, build}, none]},
+            {fun application:get_key/2, [ferrotrace, description]}
+            | [{fun erlang:system_info/1, [Item]} || Item <- Items] ++
+                [{fun erlang:module_loaded/1, [Module]} || Module <- Modules]
+        ]),
+    [HasAgent, HasTracer, HasLoader] = AreLoaded,
+    #{
+        build => Build, description => Description, otp => list_to_integer(Otp), architecture => Architecture,
+        free_atoms => AtomLimit - Atoms, free_processes => ProcessLimit - Processes,
+        has_agent => HasAgent, has_tracer => HasTracer, has_loader => HasLoader
+    }.
+
+%% A release need not have loaded the application yet, and then only the code server knows of it.
+-spec presence(node(), survey()) -> presence().
+presence(_, #{build := Build}) when Build =/= none ->
+    {copy, Build};
+presence(_, #{description := {ok, Description}}) when Description =/= ?ORIGIN ->
+    own;
+presence(Node, #{has_tracer := HasTracer, has_loader := HasLoader}) ->
+    case ferrotrace_rpc:call(Node, fun code:which/1, [ferrotrace], ?CODE_SERVER_MS) of
+        {ok, Path} when Path =:= non_existing; Path =:= ?ORIGIN -> none;
+        {ok, _} -> own;
+        timeout when HasTracer, not HasLoader -> throw({stuck, code_server});
+        timeout -> none
+    end.
+
+%% A VM dies when its table of atoms is full. A copy loads its modules as it needs them, so this holds each time.
+-spec require_atoms(survey()) -> ok.
+require_atoms(#{free_atoms := Free, build := Build}) ->
+    require_room(atom_limit, Free, if Build =:= none -> ?ATOMS_NEEDED; true -> ?ATOMS_NEEDED div 2 end).
+
+-spec require_room(atom_limit | process_limit, Free :: integer(), Needed :: pos_integer()) -> ok.
+require_room(Limit, Free, Needed) when Free < Needed -> throw({no_room, Limit, Free, Needed});
+require_room(_, _, _) -> ok.
+
+-spec install(node(), t(), survey(), ferrotrace_remote:tick()) -> ok.
+install(Node, #{modules := #{ferrotrace_loader := Loader}, library := Library} = Payload, Survey, Tick) ->
+    #{otp := Otp, architecture := Architecture} = Survey,
+    require_atoms(Survey),
+    Mismatch = {cannot_load, otp, ?OTP_RELEASE, Otp},
+    case {ferrotrace_platform:of_library(Library), ferrotrace_platform:of_node(Architecture)} of
+        {Ours, Theirs} when Ours =/= Theirs -> throw({cannot_load, platform, Ours, Theirs});
+        _ when Otp < ?OTP_RELEASE -> throw(Mismatch);
+        _ -> ok
+    end,
+    case load_loader(Node, Loader) of
+        ok ->
+            case ferrotrace_rpc:call_patiently(Node, fun ferrotrace_loader:install/1, [Payload], Tick) of
+                ok -> ok;
+                {error, badfile} -> throw(Mismatch);
+                {error, Reason} -> throw(Reason)
+            end;
+        in_use ->
+            ok;
+        badfile ->
+            throw(Mismatch)
+    end.
+
+%% Other controllers may be doing the same, and running it already. So old code is purged only while the node
+%% has a loader that is not ours.
+-spec load_loader(node(), binary()) -> ok | in_use | badfile.
+load_loader(Node, Code) ->
+    Call = fun(Function, Arguments) -> ferrotrace_rpc:call(Node, Function, [ferrotrace_loader | Arguments]) end,
+    {ok, {_, Hash}} = beam_lib:md5(Code),
+    IsOurs = fun() ->
+        Call(fun erlang:module_loaded/1, []) andalso Call(fun erlang:get_module_info/2, [md5]) =:= Hash
+    end,
+    IsInUse = fun() -> ferrotrace_rpc:call(Node, fun erlang:whereis/1, [ferrotrace_server]) =/= undefined end,
+    case IsOurs() orelse (IsInUse() andalso in_use) of
+        true ->
+            ok;
+        in_use ->
+            in_use;
+        false ->
+            case Call(fun erlang:load_module/2, [Code]) of
+                {module, _} -> ok;
+                {error, not_purged} -> _ = IsOurs() orelse purge_loader(Node), load_loader(Node, Code);
+                {error, _} -> badfile
+            end
+    end.
+
+%% Says whether there was a copy, or what one has left. Throws if it cannot go.
 -spec unload(node(), ferrotrace_remote:tick()) -> boolean().
 unload(Node, Tick) ->
-    case build(Node) =/= none andalso remove(Node, Tick) of
-        ok -> true;
-        false -> false;
-        {error, Reason} -> throw(Reason)
+    #{has_loader := HasLoader} = Survey = survey(Node),
+    Unload = fun() -> ferrotrace_rpc:call_patiently(Node, fun ferrotrace_loader:unload/0, [], Tick) end,
+    case HasLoader andalso presence(Node, Survey) =/= own andalso Unload() of
+        false ->
+            false;
+        ok ->
+            _ = purge_loader(Node),
+            _ = ferrotrace_rpc:call(Node, fun erlang:delete_module/1, [ferrotrace_loader]),
+            _ = purge_loader(Node),
+            true;
+        {error, Reason} ->
+            throw(Reason);
+        _ ->
+            throw({other_version, unknown})
     end.
 
--spec build(node()) -> string() | none.
-build(Node) ->
-    case erpc:call(Node, erlang, function_exported, [ferrotrace_loader, build, 0]) of
-        true -> erpc:call(Node, ferrotrace_loader, build, []);
-        false -> none
-    end.
-
--spec remove(node(), ferrotrace_remote:tick()) -> ok | ferrotrace:error().
-remove(Node, Tick) ->
-    case await(erpc:send_request(Node, ferrotrace_loader, unload, []), Node, Tick) of
-        ok -> purge_loader(Node);
-        {error, _} = Error -> Error
-    end.
-
-%% Purging takes as long as it takes, if only the node answers meanwhile.
--spec await(erpc:request_id(), node(), ferrotrace_remote:tick()) -> term().
-await(Request, Node, Tick) ->
-    case erpc:wait_response(Request, ?TICK_MS) of
-        {response, Reply} -> Reply;
-        no_response -> Node = erpc:call(Node, erlang, node, []), Tick(), await(Request, Node, Tick)
-    end.
-
--spec purge_loader(node()) -> ok.
+-spec purge_loader(node()) -> boolean().
 purge_loader(Node) ->
-    lists:foreach(fun(Step) -> erpc:call(Node, code, Step, [ferrotrace_loader]) end, [purge, delete, purge]).
-
-%% Both give the names that scripts/platform does.
--spec built_for(binary()) -> string().
-built_for(<<127, "ELF", _:14/binary, Machine:16/little, _/binary>> = Library) ->
-    %% By the library that it needs. One for musl can have the names of glibc's versions in it too.
-    Libc = case binary:match(Library, <<"libc.so.6", 0>>) of nomatch -> "musl"; _ -> "gnu" end,
-    maps:get(Machine, #{62 => "x86_64", 183 => "aarch64"}, "other") ++ "-linux-" ++ Libc;
-built_for(<<16#feedfacf:32/little, Cpu, _/binary>>) ->
-    maps:get(Cpu, #{7 => "x86_64", 12 => "aarch64"}, "other") ++ "-darwin";
-built_for(_) ->
-    "no known platform".
-
--spec runs_on(string()) -> string().
-runs_on(Architecture) ->
-    Has = fun(Part) -> string:find(Architecture, Part) =/= nomatch end,
-    Cpu = hd(string:split(Architecture, "-")),
-    case {Has("darwin"), Has("linux"), Has("musl")} of
-        {true, _, _} when Cpu =:= "arm" -> "aarch64-darwin";
-        {true, _, _} -> Cpu ++ "-darwin";
-        {_, true, true} -> Cpu ++ "-linux-musl";
-        {_, true, false} -> Cpu ++ "-linux-gnu";
-        _ -> Architecture
-    end.
+    ferrotrace_rpc:call(Node, fun erlang:check_old_code/1, [ferrotrace_loader]) andalso
+        ferrotrace_rpc:call(Node, fun erlang:purge_module/1, [ferrotrace_loader]).

@@ -12,7 +12,7 @@
 -export_type([tick/0, failure/0, failures/0, payload/0, place/0]).
 
 %% What this release says to an agent.
--define(PROTOCOL, 2).
+-define(PROTOCOL, 3).
 -define(PINGS, 40).
 -define(PING_MS, 300).
 -define(PROGRESS_MS, 1000).
@@ -51,7 +51,6 @@ attempt(Fun) ->
     catch
         throw:{error, _, _} = Failure -> Failure;
         throw:Reason -> {error, Reason, none};
-        error:{erpc, noconnection} -> {error, noconnection, none};
         _:Reason -> {error, {crashed, Reason}, none}
     end.
 
@@ -116,9 +115,7 @@ lacking_entry(Results, Options) ->
 %% How far the agent's trace is with its start.
 -spec progress(pid()) -> [ferrotrace_progress:t()].
 progress(Agent) ->
-    Call = fun(Function, Arguments) -> erpc:call(node(Agent), ferrotrace, Function, Arguments) end,
-    Summaries = [Call(info, [Trace]) || Trace <- Call(list, [])],
-    [Progress || #{starting := Progress, options := #{owner := Owner}} <- Summaries, Owner =:= Agent].
+    ferrotrace_rpc:call(node(Agent), fun ferrotrace_agent:progress/1, [Agent]).
 
 -spec failures(#{node() => term()}) -> failures().
 failures(Results) ->
@@ -129,7 +126,7 @@ failures(Results) ->
 update(Agents, Changes, Timeout) ->
     Round = fun(Mode) ->
         Update = fun(Node, Tick) ->
-            Meanwhile = fun() -> Node = erpc:call(Node, erlang, node, []), Tick() end,
+            Meanwhile = fun() -> Node = ferrotrace_rpc:call(Node, fun erlang:node/0, []), Tick() end,
             ask_patiently(map_get(Node, Agents), {update, Changes, Mode}, Meanwhile, Timeout)
         end,
         case failures(each(maps:keys(Agents), Timeout, Update)) of
@@ -146,27 +143,14 @@ update(Agents, Changes, Timeout) ->
 -spec attach(node(), payload(), tick()) -> pid().
 attach(Node, Payload, Tick) ->
     ferrotrace_connect:connect(Node, Tick),
-    IsLoaded = erpc:call(Node, erlang, module_loaded, [ferrotrace_agent]),
-    case IsLoaded orelse erpc:call(Node, code, which, [ferrotrace]) =/= non_existing of
-        true ->
-            _ = IsLoaded orelse ferrotrace_payload:require_room(Node),
-            _ = Payload =:= none orelse ferrotrace_payload:renew(Node, Payload, Tick);
-        false when Payload =:= none ->
-            throw(not_installed);
-        false ->
-            ferrotrace_payload:install(Node, Payload(), Tick)
-    end,
+    ferrotrace_payload:provide(Node, Payload, Tick),
     Tick(),
-    start_agent(Node).
-
-%% This is the one check of versions. A node whose release has another protocol, or none, is refused.
--spec start_agent(node()) -> pid().
-start_agent(Node) ->
-    try erpc:call(Node, ferrotrace_agent, start, [?PROTOCOL, self()]) of
+    %% This is the one check of versions. A node whose release has another protocol, or none, is refused.
+    case ferrotrace_rpc:call_patiently(Node, fun ferrotrace_agent:start/2, [?PROTOCOL, self()], Tick) of
         {ok, Agent} -> Agent;
-        {error, Reason} -> throw(Reason)
-    catch
-        error:{exception, undef, _} -> throw({other_version, unknown})
+        {error, Reason} -> throw(Reason);
+        {undef, _} -> throw({other_version, unknown});
+        Crash -> throw({crashed, Crash})
     end.
 
 -spec ask(pid(), term()) -> term().

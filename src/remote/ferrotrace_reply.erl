@@ -1,92 +1,102 @@
-%% What the Erlang half of the command says to native/cli/src/remote/results.rs.
+%% What the Erlang half of the command says to native/cli/src/remote/message.rs.
 %%
-%% Each line is fields between NULs: a tag, a node, and what the tag says.
+%% Each packet is a term: `{Tag, Node, Fields}`, where the fields are a map and every text is a binary.
 -module(ferrotrace_reply).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([subscriber/1, stop_subscriber/1, device/1, report/2, warnings/2, write/3]).
+-export([open/1, bytes/3, started/2, notice/2, stuck/2, report/2, done/0]).
 
-%% Passes a node's records on.
--spec subscriber(node()) -> ok.
-subscriber(Node) ->
-    receive
-        {ferrotrace, _, {events, Events}} ->
-            Write = fun({Kind, Data}) -> write(record, Node, [atom_to_list(Kind), binary:encode_hex(Data)]) end,
-            lists:foreach(Write, [{Kind, term_to_binary(Data)} || {ferrotrace, Kind, Data, _} <- Events]),
-            subscriber(Node);
-        stop ->
-            ok
+-define(BUSY_MS, 10).
+
+-spec open(port()) -> true.
+open(Port) ->
+    register(?MODULE, Port).
+
+%% The next bytes of a node's trace. A slow reader of what the command prints is no silence of the node's.
+-spec bytes(node(), binary(), ferrotrace_remote:tick()) -> ok.
+bytes(_, <<>>, _) ->
+    ok;
+bytes(Node, Bytes, Tick) ->
+    case port_command(?MODULE, term_to_binary({bytes, Node, #{bytes => Bytes}}), [nosuspend]) of
+        true -> ok;
+        false -> Tick(), receive after ?BUSY_MS -> bytes(Node, Bytes, Tick) end
     end.
 
-%% Its node has sent the last records before it answered `stop`.
--spec stop_subscriber(pid()) -> ok.
-stop_subscriber(Pid) ->
-    Monitor = monitor(process, Pid),
-    Pid ! stop,
-    receive {'DOWN', Monitor, _, _, _} -> ok end.
+%% A trace that prints has its warnings in its opening.
+-spec started(node(), ferrotrace:summary()) -> ok.
+started(Node, #{functions := Functions} = Summary) ->
+    _ = is_map_key(opening, Summary) orelse warnings(Node, Summary),
+    send(started, Node, #{functions => Functions, opening => lists:map(fun text/1, maps:get(opening, Summary, []))}).
 
-%% An I/O device that passes a node's printed lines on.
--spec device(node()) -> no_return().
-device(Node) ->
-    Write = fun(Line) -> write(line, Node, [Line]) end,
-    receive {io_request, From, Reference, Request} ->
-        Reply =
-            case Request of
-                {put_chars, unicode, Text} -> lists:foreach(Write, string:lexemes(Text, "\n"));
-                getopts -> [{encoding, unicode}];
-                _ -> {error, enotsup}
-            end,
-        From ! {io_reply, Reference, Reply},
-        device(Node)
-    end.
+-spec notice(node(), unicode:chardata()) -> ok.
+notice(Node, Text) ->
+    send(notice, Node, #{text => text(Text)}).
+
+-spec stuck(node(), ferrotrace_servers:name()) -> ok.
+stuck(Node, Server) ->
+    notice(Node, ["warning: its ", atom_to_list(Server), " is stuck, so ", consequence(Server)]).
+
+-spec consequence(ferrotrace_servers:name()) -> string().
+consequence(application_controller) -> "no application can start or stop, or change its configuration";
+consequence(code_server) -> "a process that calls a module which is not loaded hangs";
+consequence(file_server_2) -> "most calls to the module file hang";
+consequence(logger) -> "the log's settings cannot change, and what is logged is not in this trace".
 
 %% What a command has made of a node.
--spec report(node(), term()) -> term().
+-spec report(node(), term()) -> ok.
 report(Node, {error, Reason, Text}) ->
-    write(error, Node, [if Text =:= none -> ferrotrace_error:format(Reason); true -> Text end]);
+    send(failed, Node, #{text => text(if Text =:= none -> ferrotrace_error:format(Reason); true -> Text end)});
+report(Node, {named, Name}) ->
+    send(named, Node, #{name => Name});
 report(Node, {traces, Traces}) ->
-    write(node, Node, []),
-    [write(trace, Node, [Name | figures(Summary)]) || {Name, Summary} <- Traces];
+    send(status, Node, #{traces => [(figures(Summary))#{name => Name} || {Name, Summary} <- Traces]});
 report(Node, {left, {Name, #{folder := Folder} = Summary}}) ->
     warnings(Node, Summary),
-    write(left, Node, [Name, Folder | figures(Summary)]);
+    send(left, Node, (figures(Summary))#{name => Name, folder => text(Folder)});
 report(Node, {updated, {Name, Summary}}) ->
     warnings(Node, Summary),
-    write(updated, Node, [Name | figures(Summary)]);
+    send(updated, Node, (figures(Summary))#{name => Name});
 report(Node, {stopped, Name, #{files := Files} = Summary}) ->
-    write(stopped, Node, [Name | figures(Summary)]),
-    [write(fetched, Node, [Path]) || Path <- Files];
+    send(stopped, Node, (figures(Summary))#{name => Name, files => lists:map(fun text/1, Files)});
 report(Node, {unloaded, HadCopy}) ->
-    write(unloaded, Node, [atom_to_list(HadCopy)]);
-report(Node, {ok, #{files := Files} = Summary}) ->
-    write(done, Node, [length(Files) | figures(Summary)]).
+    send(unloaded, Node, #{had_copy => HadCopy});
+report(Node, {ok, #{counts := Counts} = Summary}) ->
+    send(recorded, Node, (figures(Summary))#{counts => maps:to_list(Counts)}).
+
+%% There is nothing more to say.
+-spec done() -> ok.
+done() ->
+    send(done, node(), #{}).
 
 -spec warnings(node(), ferrotrace:summary()) -> ok.
 warnings(Node, Summary) ->
-    lists:foreach(fun(Text) -> write(progress, Node, [["warning: ", Text]]) end, maps:get(warnings, Summary, [])).
+    lists:foreach(fun(Text) -> notice(Node, ["warning: ", Text]) end, maps:get(warnings, Summary, [])).
 
--spec figures(ferrotrace:summary()) -> [integer() | unicode:chardata()].
-figures(#{reason := Reason, muted := Muted, muted_events := Classes, options := Options} = Summary) ->
-    Destinations = [atom_to_list(Key) || Key <- [file, ring, ring_file, print, subscriber], is_map_key(Key, Options)],
-    #{muted_now := MutedNow, deaf_triggers := Triggers} = Summary,
-    Deaf = lists:map(fun integer_to_list/1, Triggers),
-    Texts = [io_lib:format("~0tp", [Reason]), lists:join(",", Destinations), lists:join(",", Deaf)],
-    Counts = [map_get(Key, Summary) || Key <- [events, dropped, bytes, functions]],
-    Texts ++ [length(Muted ++ Classes), length(MutedNow) | Counts] ++ maps:values(maps:with([snapshots], Summary)).
+-spec figures(ferrotrace:summary()) -> #{atom() => term()}.
+figures(#{reason := Reason, muted := Muted, muted_events := Classes, muted_now := MutedNow} = Summary) ->
+    (maps:with([events, dropped, bytes, functions, deaf_triggers, snapshots], Summary))#{
+        reason => text(io_lib:format("~0tp", [Reason])),
+        destinations => destinations(map_get(options, Summary)),
+        muted => length(Muted ++ Classes),
+        muted_now => length(MutedNow)
+    }.
 
--spec write(atom(), node(), [integer() | unicode:chardata()]) -> ok.
-write(Tag, Node, Fields) ->
-    Text = fun
-        (Number) when is_integer(Number) -> integer_to_list(Number);
-        (Chars) -> [if Char =:= 0; Char =:= $\n -> $\s; true -> Char end || Char <- characters(Chars)]
-    end,
-    io:put_chars([lists:join([0], [atom_to_list(Tag), atom_to_list(Node) | lists:map(Text, Fields)]), $\n]).
+-spec destinations(ferrotrace_options:t()) -> [atom()].
+destinations(Options) ->
+    {_, OfController} = maps:get(stream, Options, {none, []}),
+    All = [file, ring, ring_file, print, subscriber],
+    [Key || Key <- All, is_map_key(Key, Options) orelse lists:member(Key, OfController)].
+
+-spec send(atom(), node(), #{atom() => term()}) -> ok.
+send(Tag, Node, Fields) ->
+    true = port_command(?MODULE, term_to_binary({Tag, Node, Fields})),
+    ok.
 
 %% A path need not be UTF-8.
--spec characters(unicode:chardata()) -> string().
-characters(Text) ->
-    case unicode:characters_to_list(Text) of
-        Chars when is_list(Chars) -> Chars;
-        _ -> unicode:characters_to_list(Text, latin1)
+-spec text(unicode:chardata()) -> binary().
+text(Text) ->
+    case unicode:characters_to_binary(Text) of
+        Bytes when is_binary(Bytes) -> Bytes;
+        _ -> unicode:characters_to_binary(Text, latin1)
     end.

@@ -6,7 +6,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([each/2]).
+-export([each/2, each/3]).
 
 -define(PATIENCE_MS, 100).
 %% The helper has high priority, which an overloaded node needs. After this many processes it pauses,
@@ -20,21 +20,26 @@
 %% The question gives `undefined` for a process that is gone, which is then in neither list.
 -spec each(question(Answer), [pid()]) -> {[{pid(), Answer}], Unanswered :: [pid()]}.
 each(Question, Pids) ->
-    each(Question, Pids, [], []).
+    each(Question, Pids, ?BETWEEN_PAUSES).
 
--spec each(question(Answer), [pid()], [[{pid(), Answer}]], [pid()]) -> {[{pid(), Answer}], [pid()]}.
-each(_, Pids, Answers, Unanswered) when Pids =:= []; length(Unanswered) >= ?MAX_UNANSWERED ->
+%% A quick question can be asked of more processes between two pauses.
+-spec each(question(Answer), [pid()], pos_integer()) -> {[{pid(), Answer}], Unanswered :: [pid()]}.
+each(Question, Pids, BetweenPauses) ->
+    each(Question, Pids, BetweenPauses, [], []).
+
+-spec each(question(Answer), [pid()], pos_integer(), [[{pid(), Answer}]], [pid()]) -> {[{pid(), Answer}], [pid()]}.
+each(_, Pids, _, Answers, Unanswered) when Pids =:= []; length(Unanswered) >= ?MAX_UNANSWERED ->
     {lists:append(Answers), Unanswered};
-each(Question, Pids, Answers, Unanswered) ->
-    Some = lists:sublist(Pids, ?BETWEEN_PAUSES),
+each(Question, Pids, BetweenPauses, Answers, Unanswered) ->
+    Some = lists:sublist(Pids, BetweenPauses),
     case in_helper(Question, Some) of
         {ok, More} ->
             Rest = lists:nthtail(length(Some), Pids),
-            timer:sleep(case Rest of [] -> 0; _ -> 1 end),
-            each(Question, Rest, [More | Answers], Unanswered);
+            receive after case Rest of [] -> 0; _ -> 1 end -> ok end,
+            each(Question, Rest, BetweenPauses, [More | Answers], Unanswered);
         {stuck_at, Position} ->
             {Before, [Stuck | After]} = lists:split(Position - 1, Pids),
-            each(Question, Before ++ After, Answers, [Stuck | Unanswered])
+            each(Question, Before ++ After, BetweenPauses, Answers, [Stuck | Unanswered])
     end.
 
 -spec in_helper(question(Answer), [pid()]) -> {ok, [{pid(), Answer}]} | {stuck_at, pos_integer()}.

@@ -17,6 +17,10 @@
 %% A process with fewer reductions and bytes than these is not remembered.
 -define(NOTABLE_REDUCTIONS, 2000).
 -define(NOTABLE_BYTES, 100000).
+%% A pass of several looks begins with a search for the longest mailboxes: so many, of at least this length.
+-define(LONGEST, 6).
+-define(LONG_MAILBOX, 20).
+-define(SEARCHED_AT_ONCE, 5000).
 
 %% The rate is in reductions a second, and the growth in bytes, since the process was last measured.
 %% Both are zero where that is not known.
@@ -58,7 +62,9 @@ new(Interval) ->
 look(Watched, #census{left = [], this_pass = Finished, began = Began} = Census) ->
     Now = erlang:monotonic_time(microsecond),
     All = list_processes(Census#census.everyone),
-    look(Watched, Census#census{left = All, this_pass = #{}, last_pass = Finished, began = Now, last_began = Began});
+    Longest = if length(All) > Census#census.per_look -> longest_mailboxes(All); true -> [] end,
+    Begun = Census#census{left = All, this_pass = #{}, last_pass = Finished, began = Now, last_began = Began},
+    look(Longest ++ Watched, Begun);
 look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Census) ->
     Turn = lists:sublist(Left, PerLook),
     Known = maps:merge(maps:with(Watched, Census#census.last_pass), maps:with(Watched, Earlier)),
@@ -77,6 +83,19 @@ look(Watched, #census{left = Left, per_look = PerLook, this_pass = Earlier} = Ce
         this_pass = maps:merge(maps:merge(Carried, Earlier), maps:from_list(Notable))
     },
     {[row(Pid, Measured, Census) || {Pid, Measured} <- Answers], Coverage, Next}.
+
+%% Asking only for this is many times quicker than measuring.
+-spec longest_mailboxes([pid()]) -> [pid()].
+longest_mailboxes(Pids) ->
+    Purger = whereis(erts_code_purger),
+    Ask = fun(Pid) ->
+        case Pid =/= Purger andalso process_info(Pid, message_queue_len) of
+            {_, Length} when Length >= ?LONG_MAILBOX -> Length;
+            _ -> undefined
+        end
+    end,
+    {Long, _} = ferrotrace_ask:each(Ask, Pids, ?SEARCHED_AT_ONCE),
+    [Pid || {Pid, _} <- lists:sublist(lists:reverse(lists:keysort(2, Long)), ?LONGEST)].
 
 %% Listing walks the VM's whole table, which takes milliseconds however few it holds. If one process has
 %% replaced another, the count is the same, and the new one is found a look later.

@@ -21,7 +21,6 @@ interval(#{}) -> off.
 
 -spec init(ferrotrace_source:context()) -> t().
 init(#{recorder := Recorder, plan := #{options := #{sample_cpu := Rate}}}) ->
-    process_flag(priority, high),
     Hertz = case Rate of true -> ?DEFAULT_HERTZ; _ -> Rate end,
     {Recorder, method(ferrotrace_sampler:start(Recorder, Hertz), Recorder)}.
 

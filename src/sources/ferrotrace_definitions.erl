@@ -12,7 +12,7 @@
 -export([interval/1, init/1, sample/2]).
 
 -define(INTERVAL_MS, 500).
--define(SLICES_MS, #{periodic => 20, snapshot => 300, last => 150}).
+-define(SLICES_MS, #{first => 200, periodic => 20, snapshot => 300, last => 150}).
 %% A periodic slice waits until the account has this much credit, so that it never causes a mute.
 -define(LEAST_CREDIT, 0.5).
 
@@ -42,14 +42,24 @@ interval(#{detail := Detail} = Options) ->
 %% A message does not tell which module made it.
 -spec init(ferrotrace_source:context()) -> #definitions{}.
 init(#{recorder := Recorder, account := Account, plan := Plan}) ->
-    Definitions = #definitions{recorder = Recorder, account = Account},
+    Definitions = add(?TRACED, printed_at_once(Plan), #definitions{recorder = Recorder, account = Account}),
     Classes = maps:with([send, 'receive'], ferrotrace_plan:recorded_classes(Plan)),
     case Classes =/= #{} orelse ferrotrace_plan:is_following(Plan) of
         true -> add_program(Definitions);
         false -> Definitions
     end.
 
+%% A controller prints an event as soon as it has it, so the modules that the rules name are read beforehand.
+-spec printed_at_once(ferrotrace_plan:t()) -> [module()].
+printed_at_once(#{options := #{stream := {_, Destinations}}, rules := Rules}) ->
+    Names = [Name || lists:member(print, Destinations), #{modules := {name, Name}} <- Rules],
+    [Module || Module <- erlang:loaded(), lists:member(atom_to_binary(Module), Names)];
+printed_at_once(_) ->
+    [].
+
 -spec sample(ferrotrace_source:occasion(), #definitions{}) -> #definitions{}.
+sample(first, #definitions{to_read = [{?TRACED, _} | _]} = Definitions) ->
+    read_slice(first, Definitions);
 sample(first, Definitions) ->
     Definitions;
 sample(periodic, #definitions{account = Account} = Definitions) ->

@@ -17,14 +17,14 @@
 
 -define(INTERVAL_MS, 1000).
 %% How long it waits for `auth` and for the code server.
--define(PATIENCE_MS, 3000).
+-define(PATIENCE_MS, 2000).
 
 -type t() :: [{cookie | key, atom()} | {code_path, [{Folder :: binary(), IsOtp :: boolean()}]}].
 
 -record(hints, {
     recorder :: ferrotrace_recorder:t(),
     node :: node(),
-    code :: code_version()
+    code :: code_version() | unknown
 }).
 
 -type code_version() :: {Modules :: pos_integer(), Purges :: non_neg_integer()}.
@@ -33,8 +33,11 @@
 -spec gather(ferrotrace_options:t()) -> t().
 gather(Options) ->
     case redacts(Options) of
-        true -> lists:flatmap(fun patiently/1, [fun cookies/0, fun redacted_fields/0, fun code_path/0]);
-        false -> []
+        true ->
+            Path = case patiently(fun code_path/0) of [] -> path_at_boot(); Known -> Known end,
+            patiently(fun cookies/0) ++ patiently(fun redacted_fields/0) ++ Path;
+        false ->
+            []
     end.
 
 -spec give(t(), ferrotrace_recorder:t()) -> ok.
@@ -65,14 +68,9 @@ redacts(#{redact := Redact, detail := Detail}) ->
 
 -spec patiently(fun(() -> t())) -> t().
 patiently(Ask) ->
-    Alias = alias([reply]),
-    Helper = ferrotrace_own:spawn(fun() -> Alias ! {Alias, try Ask() catch _:_ -> [] end} end, [{priority, high}]),
-    receive
-        {Alias, Hints} -> Hints
-    after ?PATIENCE_MS ->
-        exit(Helper, kill),
-        unalias(Alias),
-        receive {Alias, Hints} -> Hints after 0 -> [] end
+    case ferrotrace_own:within(?PATIENCE_MS, Ask) of
+        {ok, Hints} -> Hints;
+        {error, _} -> []
     end.
 
 %% A cookie that is also the name of a module or a process is in every trace anyway, and hiding that name
@@ -95,8 +93,19 @@ redacted_fields() ->
 -spec code_path() -> t().
 code_path() ->
     OfLoaded = lists:usort([filename:dirname(File) || {_, [_ | _] = File} <- code:all_loaded()]),
-    Folders = lists:uniq(code:get_path() ++ OfLoaded),
-    [{code_path, [{ferrotrace_path:native(Folder), is_platform(Folder)} || Folder <- Folders]}].
+    as_hint(code:get_path() ++ OfLoaded).
+
+%% What is known of it without the code server: the applications of the release, and the folders in the VM's flags.
+-spec path_at_boot() -> t().
+path_at_boot() ->
+    Libraries = os:getenv("ROOTDIR", "") ++ "/lib/",
+    OfFlags = fun() -> [Folder || Flag <- [pa, pz], {ok, Uses} <- [init:get_argument(Flag)], Folder <- Uses] end,
+    Given = case ferrotrace_own:within(?PATIENCE_MS, OfFlags) of {ok, Lists} -> lists:append(Lists); _ -> [] end,
+    as_hint(Given ++ [Libraries ++ Name ++ "/ebin" || Name <- ferrotrace_disk:list(Libraries)]).
+
+-spec as_hint([file:filename()]) -> t().
+as_hint(Folders) ->
+    [{code_path, [{ferrotrace_path:native(Folder), is_platform(Folder)} || Folder <- lists:uniq(Folders)]}].
 
 %% A folder is such as `lib/stdlib-5.2/ebin`.
 -spec is_platform(file:filename()) -> boolean().
@@ -111,16 +120,23 @@ interval(Options) ->
         false -> off
     end.
 
+%% A code server that has not answered `gather/1` still has that request, and is asked again.
 -spec init(ferrotrace_source:context()) -> #hints{}.
 init(#{recorder := Recorder}) ->
-    #hints{recorder = Recorder, node = node(), code = code_version()}.
+    Code = case ferrotrace_servers:is_behind(code_server) of true -> unknown; false -> code_version() end,
+    #hints{recorder = Recorder, node = node(), code = Code}.
 
 -spec sample(ferrotrace_source:occasion(), #hints{}) -> #hints{}.
 sample(periodic, #hints{recorder = Recorder, node = Node, code = Code} = Hints) ->
     Now = Hints#hints{node = node(), code = code_version()},
-    OfCode = [Question || Now#hints.code =/= Code, Question <- [fun redacted_fields/0, fun code_path/0]],
-    Questions = [fun cookies/0 || Now#hints.node =/= Node] ++ OfCode,
-    give(lists:flatmap(fun patiently/1, Questions), Recorder),
+    _ = Now#hints.node =:= Node orelse give(patiently(fun cookies/0), Recorder),
+    case Now#hints.code of
+        Code ->
+            ok;
+        _ ->
+            give(patiently(fun redacted_fields/0), Recorder),
+            give(code_path(), Recorder)
+    end,
     Now;
 sample(_, Hints) ->
     Hints.

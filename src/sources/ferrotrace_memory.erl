@@ -65,8 +65,7 @@ without_own(Tries) ->
     Own = own_bytes(),
     case Tries > 1 andalso abs(Own - Before) > ?STEADY_BYTES of
         true ->
-            timer:sleep(5),
-            without_own(Tries - 1);
+            receive after 5 -> without_own(Tries - 1) end;
         false ->
             Less = fun(_, Bytes) -> max(0, Bytes - Own) end,
             maps:merge(Kinds, maps:map(Less, maps:with([total, processes], Kinds)))

@@ -69,7 +69,7 @@ sample(_, #names{recorder = Recorder} = Names) ->
 start_helper([], Names) ->
     Names;
 start_helper(Pids, #names{recorder = Recorder} = Names) ->
-    Names#names{helper = ferrotrace_own:spawn(fun() -> describe(Recorder, Pids) end, [])}.
+    Names#names{helper = ferrotrace_own:spawn(fun() -> describe(Recorder, Pids) end, [{priority, high}])}.
 
 -spec listed(term()) -> [pid()].
 listed(Entries) when is_list(Entries) ->

@@ -36,10 +36,8 @@
 interval(Options) ->
     maps:get(sample_processes, Options, off).
 
-%% It matters most on a node where a process of normal priority waits long for its turn.
 -spec init(ferrotrace_source:context()) -> #processes{}.
 init(#{recorder := Recorder, plan := #{options := Options} = Plan}) ->
-    process_flag(priority, high),
     #processes{
         recorder = Recorder,
         census = ferrotrace_census:new(interval(Options)),
@@ -90,7 +88,7 @@ busy(Occasion, #processes{schedulers = Schedulers, interval = Interval, since = 
 %% All of a trace's processes wake at the same moment, and are not the node's load.
 -spec run_queues(Delays :: non_neg_integer()) -> #{run_queues := #{atom() => non_neg_integer()}}.
 run_queues(Delays) ->
-    timer:sleep(1),
+    receive after 1 -> ok end,
     Statuses = [Status || Pid <- ferrotrace_tracer:hidden() -- [self()], {_, Status} <- [process_info(Pid, status)]],
     [DirtyIo, DirtyCpu | Normal] = lists:reverse(erlang:statistics(run_queue_lengths_all)),
     case Delays > 0 andalso lists:any(fun(Status) -> Status =/= waiting end, Statuses) of

@@ -1,4 +1,5 @@
-%% Runs each of a trace's sources in a process, so that a slow one holds nothing else up.
+%% Runs each of a trace's sources in a process, so that a slow one holds nothing else up. They have high
+%% priority, as they matter most on a node where a process of normal priority waits long for its turn.
 -module(ferrotrace_sources).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -42,7 +43,7 @@ start(#{plan := #{options := Options}} = Context) ->
     end,
     Wanted = [{Source, Source:interval(Options)} || Source <- ?SOURCES],
     Sources = [
-        ferrotrace_own:spawn(fun() -> Run(Source, Interval) end, [])
+        ferrotrace_own:spawn(fun() -> Run(Source, Interval) end, [{priority, high}])
      || {Source, Interval} <- Wanted, Interval =/= off
     ],
     sample(first, Sources),

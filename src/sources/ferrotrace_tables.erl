@@ -106,7 +106,7 @@ binaries(Id, #table{rows = Rows, bytes = Bytes}) ->
     Half = min(?SAMPLE_ROWS, 8 * ?SAMPLE_WORDS * Rows div Bytes) div 2,
     Caller = self(),
     Estimate = fun() -> Caller ! {self(), try per_row(Id, Half) catch error:_ -> unknown end} end,
-    Pid = ferrotrace_own:spawn(Estimate, [link]),
+    Pid = ferrotrace_own:spawn(Estimate, [link, {priority, high}]),
     receive {Pid, PerRow} -> {estimated, round(PerRow * Rows)} end.
 
 %% In a process that holds no other binary. One that is shared counts in equal parts for its holders.

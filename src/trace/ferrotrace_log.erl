@@ -11,16 +11,45 @@
 -export([listen/1, filter/2]).
 
 -define(ELIXIR_FILTER, logger_translator).
+-define(NO_FILTER, ferrotrace).
+-define(PATIENCE_MS, 500).
 
 -type filter() :: {logger:filter_id(), logger:filter()}.
 -type config() :: {Mildest :: 0..7, ShowsSasl :: boolean()}.
 
 %% For the levels that traces wait for. With none, the filter is removed.
+%%
+%% Only the logger's server can change a filter. If that is stuck, a process with this module's name goes on
+%% waiting for it, until the next call.
 -spec listen([logger:level()]) -> ok.
-listen([]) ->
-    _ = logger:remove_primary_filter(?MODULE),
-    ok;
 listen(Levels) ->
+    WasWaiting = stop_waiting(whereis(?MODULE)),
+    #{filters := Filters} = logger:get_primary_config(),
+    case Levels of
+        [] ->
+            Remove = fun() -> logger:remove_primary_filter(?MODULE) end,
+            IsSet = WasWaiting orelse lists:keymember(?MODULE, 1, Filters),
+            _ = IsSet andalso ferrotrace_own:within(?PATIENCE_MS, Remove),
+            ok;
+        _ ->
+            Helper = ferrotrace_own:spawn(fun() -> set_filter(Levels) end, [{priority, high}]),
+            _ = try register(?MODULE, Helper) catch error:badarg -> has_ended end,
+            Monitor = monitor(process, Helper),
+            receive {'DOWN', Monitor, _, _, _} -> ok after ?PATIENCE_MS -> demonitor(Monitor, [flush]), ok end
+    end.
+
+-spec stop_waiting(pid() | port() | undefined) -> boolean().
+stop_waiting(Helper) when is_pid(Helper) ->
+    Monitor = monitor(process, Helper),
+    exit(Helper, kill),
+    receive {'DOWN', Monitor, _, _, _} -> true end;
+stop_waiting(_) ->
+    false.
+
+%% The filters are read only once the server has answered, so that a change which waited in its queue is kept.
+-spec set_filter([logger:level(), ...]) -> ok.
+set_filter(Levels) ->
+    _ = logger:remove_primary_filter(?NO_FILTER),
     #{filters := Filters} = logger:get_primary_config(),
     {Before, After} = lists:splitwith(fun({Id, _}) -> Id =/= ?ELIXIR_FILTER end, lists:keydelete(?MODULE, 1, Filters)),
     Config = {lists:max(lists:map(fun ferrotrace_triggers:severity/1, Levels)), shows_sasl(After)},

@@ -9,6 +9,7 @@
 -export_type([t/0]).
 
 -define(MAX_PRINTER_BYTES, (1 bsl 20)).
+-define(NO_LIMIT, (1 bsl 62)).
 
 -type t() :: #{
     %% There is none while the trace is still loading code, as the start may yet be refused.
@@ -98,6 +99,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         ring => maps:get(ring, Options, nil),
         ring_file => case Options of #{ring_file := Path} -> ferrotrace_path:expand(Path, 0); #{} -> nil end,
         live_queues => LiveQueues,
+        stream => stream_settings(Options),
         managed => Managed,
         sampled => ferrotrace_options:keeps_samples(Options),
         hidden => if Managed; LiveQueues =/= [] -> ferrotrace_io_path:of_options(Options); true -> nil end,
@@ -129,8 +131,18 @@ file_settings(#{file := Path, overwrite := Overwrite, rotate := {Bytes, Files}})
     #{path => Folder, overwrite => Overwrite, max_bytes => Bytes, rotation => {Before, After, Files}};
 file_settings(#{file := Path, overwrite := Overwrite, max_bytes := Bytes}) ->
     Native = ferrotrace_path:expand(Path, 0),
-    #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, 1 bsl 62), rotation => nil};
+    #{path => Native, overwrite => Overwrite, max_bytes => min(Bytes, ?NO_LIMIT), rotation => nil};
 file_settings(#{}) ->
+    nil.
+
+%% The bytes that may wait for the controller, and the most that it wants in all.
+-spec stream_settings(ferrotrace_options:t()) -> {pos_integer(), pos_integer()} | nil.
+stream_settings(#{stream := {_, Destinations}, buffer := Buffer, max_bytes := MaxBytes}) ->
+    case lists:member(file, Destinations) of
+        true -> {Buffer div 4, min(MaxBytes, ?NO_LIMIT)};
+        false -> {min(Buffer div 8, ?MAX_PRINTER_BYTES), ?NO_LIMIT}
+    end;
+stream_settings(#{}) ->
     nil.
 
 -spec header_of_within(ferrotrace_options:t()) -> [{atom(), unicode:chardata()}].
@@ -140,7 +152,6 @@ header_of_within(#{}) -> [].
 -spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
 header_of_node(Now, Skew) ->
     {ok, Host} = inet:gethostname(),
-    {ok, Version} = application:get_key(ferrotrace, vsn),
     [
         {format, "1"},
         {trace, binary:encode_hex(element(1, rand:bytes_s(8, rand:seed_s(exsss))))},
@@ -150,7 +161,7 @@ header_of_node(Now, Skew) ->
         {otp, erlang:system_info(otp_release)},
         {erts, erlang:system_info(version)},
         {word_size, integer_to_list(erlang:system_info(wordsize))},
-        {ferrotrace, Version},
+        {ferrotrace, ferrotrace_own:version()},
         {start, integer_to_list(Now)}
         | [{clock_offset, integer_to_list(Skew)} || Skew =/= 0]
     ].

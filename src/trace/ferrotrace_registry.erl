@@ -8,7 +8,8 @@
 
 -behaviour(gen_server).
 
--export([start_link/0, is_running/0, start/1, update/3, stop/1, stop/2, stop_all/0, await_end/1]).
+-export([create_tables/0, start_link/0, is_running/0]).
+-export([start/1, update/3, stop/1, stop/2, request_stop/1, stop_all/0, await_end/1]).
 -export([lookup/1, info/1, recorder/1, ring/1, list/0]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2, terminate/2]).
 
@@ -50,6 +51,13 @@
     {running, ferrotrace_recording:t()}
     | {ended, ferrotrace:summary(), ferrotrace_recording:t() | undefined}
     | ferrotrace:error().
+
+%% The process that restarts the registry calls this. There the record of what is set in the VM outlives every
+%% process that could have set it.
+-spec create_tables() -> ok.
+create_tables() ->
+    ferrotrace_legacy:create_table(),
+    ferrotrace_account:create_shared().
 
 -spec start_link() -> gen_server:start_ret().
 start_link() ->
@@ -96,10 +104,15 @@ await_end(Trace) ->
         {error, _} -> crashed
     end.
 
+%% Returns at once.
+-spec request_stop(trace()) -> ok.
+request_stop(Trace) ->
+    gen_server:cast(?NAME, {stop, Trace}).
+
 -spec stop_all() -> ok.
 stop_all() ->
     Traces = list(),
-    lists:foreach(fun(Trace) -> gen_server:cast(?NAME, {stop, Trace}) end, Traces),
+    lists:foreach(fun request_stop/1, Traces),
     lists:foreach(fun stop/1, Traces).
 
 -spec lookup(ferrotrace:trace_ref()) -> status().
@@ -152,7 +165,7 @@ call(Node, Request, Timeout, WithoutServer) ->
 -spec init([]) -> {ok, state()}.
 init([]) ->
     process_flag(trap_exit, true),
-    ferrotrace_own:hide(self()),
+    ferrotrace_own:enter(),
     %% A predecessor that was killed may have left the filter.
     ferrotrace_log:listen([]),
     {ok, #state{}}.
@@ -287,9 +300,16 @@ admit(Plan, Others) ->
         [{vm, Trace} | _] -> {error, {busy, Trace}};
         [{gc, Trace} | _] -> {error, {already_traced, {gc, [Trace]}}};
         [{seq_trace, Trace} | _] -> {error, {already_traced, {seq_trace, Trace}}};
-        %% The measurement sets a pattern, so it is made here, where nobody will kill it halfway.
-        [] -> ferrotrace_calibration:prepare(Plan)
+        [] -> prepare(Plan)
     end.
+
+%% The calibration sets a pattern, so it is made here, where nobody will kill it halfway.
+-spec prepare(ferrotrace_plan:t()) -> ok | ferrotrace:error().
+prepare(#{uses_vm := true} = Plan) ->
+    ferrotrace_autoload:load_copy(),
+    ferrotrace_calibration:prepare(Plan);
+prepare(#{}) ->
+    ok.
 
 %% What only one trace at a time can have.
 -spec claims(ferrotrace_plan:t()) -> [claim()].

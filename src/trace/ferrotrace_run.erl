@@ -49,7 +49,7 @@ with_events({error, _} = Error) ->
 with_file(#{file := _} = Options, Fun) ->
     Fun(Options);
 with_file(Options, Fun) ->
-    Path = ferrotrace_path:temporary(".ftr"),
+    Path = ferrotrace_disk:temporary(".ftr"),
     try Fun(Options#{file => ferrotrace_path:literal(Path)}) after file:delete(Path) end.
 
 -spec elsewhere(fun(() -> Result), launch()) -> {ok, Result, ferrotrace:summary()} | ferrotrace:error().

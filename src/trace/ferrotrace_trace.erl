@@ -104,7 +104,8 @@ init({Registry, Trace, #{options := Options} = Plan}) ->
         time_offset = erlang:time_offset(nanosecond)
     },
     erlang:send_after(?PROGRESS_MS, Self, progress),
-    {ok, prepare(Plan, set_deadline(Options, State))}.
+    %% Setting the VM up costs the node something, and so counts towards `max_time`. Waiting to sample does not.
+    {ok, prepare(Plan, if map_get(uses_vm, Plan) -> set_deadline(Options, State); true -> State end)}.
 
 -spec handle_call(term(), gen_server:from(), state()) -> {noreply, state()}.
 handle_call(_, _, State) ->
@@ -196,9 +197,10 @@ prepare(#{managed := Managed, options := Options} = Plan, #state{control = Contr
 
 %% Up to here, no file was made and the VM was not touched.
 -spec prepared(request(), {ok, ferrotrace_target:t() | none} | ferrotrace:error(), state()) -> result().
-prepared(start, {ok, Target}, State) ->
+prepared(start, {ok, Target}, #state{plan = #{uses_vm := UsesVm, options := Options}} = State) ->
     case open_recorder(State) of
-        {ok, Opened} -> {noreply, Opened, {continue, Target}};
+        {ok, Opened} when UsesVm -> {noreply, Opened, {continue, Target}};
+        {ok, Opened} -> {noreply, set_deadline(Options, Opened), {continue, Target}};
         {error, _} = Error -> prepared(start, Error, State)
     end;
 prepared(start, {error, _} = Error, State) ->
@@ -321,6 +323,7 @@ start_readers(#state{readers = not_started, trace = Trace, plan = Plan, recordin
     #{recorder := Recorder, report := Matched, account := Account, warnings := Warnings} = Recording,
     case Plan of
         #{options := #{print := _}} -> ok;
+        #{options := #{stream := _}} -> ok;
         #{} -> lists:foreach(fun(Warning) -> ferrotrace_own:warn("warns that ~ts.", [Warning]) end, Warnings)
     end,
     State#state{readers = ferrotrace_live:start(Trace, Plan, Matched#{warnings => Warnings}, Recorder, Account)};

@@ -101,7 +101,7 @@ module_test({below, Name}) ->
     fun(Module) -> Itself(Module) orelse Below(Module) end;
 module_test({app, Name}) ->
     Applications = known_name(Name, ".app"),
-    lists:foreach(fun application:load/1, Applications),
+    _ = [application:load(One) || One <- Applications, application:get_key(One, vsn) =:= undefined],
     applications_test(Applications);
 module_test(program) ->
     applications_test(program());
@@ -134,7 +134,8 @@ known_name(Name, Extension) ->
 -spec applications_test([atom()]) -> fun((module()) -> boolean()).
 applications_test(Applications) ->
     Modules = lists:append([Own || Name <- Applications, {ok, Own} <- [application:get_key(Name, modules)]]),
-    _ = code:ensure_modules_loaded(Modules),
+    Missing = [Module || Module <- Modules, not erlang:module_loaded(Module)],
+    _ = Missing =:= [] orelse code:ensure_modules_loaded(Missing),
     Set = maps:from_keys(Modules, []),
     fun(Module) -> is_map_key(Module, Set) end.
 

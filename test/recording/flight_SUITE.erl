@@ -31,7 +31,8 @@ counting(Count) ->
 t_snapshots_under_full_load(Config) ->
     Paths = [ft:path(Name, Config) || Name <- ["a.ftr", "b.ftr"]],
     ft_peer:run(["+S", "4:4"], fun() ->
-        {ok, Trace} = ferrotrace:start("ft_subject:id", #{ring => 4 bsl 20, budget => infinity}),
+        %% The buffer holds all that comes while the OS keeps the drain waiting.
+        {ok, Trace} = ferrotrace:start("ft_subject:id", #{ring => 4 bsl 20, buffer => 1 bsl 30, budget => infinity}),
         Progress = counting(20),
         ft:until(fun() -> map_get(overwritten, ferrotrace:info(Trace)) > 0 end),
         Before = Progress(),

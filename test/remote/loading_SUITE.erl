@@ -1,4 +1,4 @@
-%% What `--load` costs a node, and `ferrotrace unload`.
+%% What loading costs a node, and `ferrotrace unload`.
 -module(loading_SUITE).
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
@@ -15,7 +15,10 @@ init_per_testcase(_, Config) -> ft_cluster:start(Config).
 end_per_testcase(_, Config) -> ft_cluster:stop(Config).
 
 profile(Config) ->
-    cli("profile", ["--load", "--max-time", "300ms"], Config).
+    cli("profile", ["--max-time", "300ms"], Config).
+
+build() ->
+    persistent_term:get({ferrotrace, build}).
 
 atoms() ->
     erlang:system_info(atom_count).
@@ -31,8 +34,13 @@ t_a_node_that_is_short_of_atoms_is_refused_and_lives(Config) ->
         1 = says("room for only 1\\d+ more atoms", profile(Config)),
         ?assertNot(call(Peer, fun() -> erlang:module_loaded(ferrotrace_agent) end)),
         ft_peer:stop(Peer),
-        ft:until(fun() -> re:run(element(2, cli("status", [], Config)), "No node of that name") =/= nomatch end)
+        ft_cluster:await_gone(a, Config)
     end || Kind <- [bare, with]].
+
+t_no_load_leaves_a_bare_node_alone(Config) ->
+    Peer = node(a, bare, Config),
+    1 = says("Ferrotrace is not on the node", cli("profile", ["--no-load"], Config)),
+    ?assert(call(Peer, fun ft_cluster:is_bare/0)).
 
 t_the_room_that_loading_asks_for_is_enough(Config) ->
     Peer = node(a, bare, Config),
@@ -54,7 +62,7 @@ t_further_commands_add_no_atoms_and_purge_nothing(Config) ->
 
 t_unload_takes_away_a_copy_that_is_not_in_use(Config) ->
     Peer = node(a, bare, Config),
-    0 = says("was not brought by --load", cli("unload", [], Config)),
+    0 = says("no command has loaded Ferrotrace", cli("unload", [], Config)),
     {0, _} = cli("start", ["--load", "--name", "night", "ft_subject:id"], Config),
     1 = says("is in use", cli("unload", [], Config)),
     {0, _} = cli("stop", ["-o", ft:path("fetched", Config)], Config),
@@ -68,7 +76,7 @@ t_unload_takes_away_a_copy_that_is_not_in_use(Config) ->
 t_unload_leaves_the_nodes_own_ferrotrace_alone(Config) ->
     Peer = node(a, with, Config),
     {0, _} = profile(Config),
-    0 = says("was not brought by --load", cli("unload", [], Config)),
+    0 = says("no command has loaded Ferrotrace", cli("unload", [], Config)),
     ?assert(call(Peer, fun ferrotrace_registry:is_running/0)).
 
 t_the_copy_of_another_build_is_replaced(Config) ->
@@ -78,9 +86,9 @@ t_the_copy_of_another_build_is_replaced(Config) ->
         {ok, Cluster} = ferrotrace_cluster:start([ft_cluster:name(a)], "ft_subject:id", #{load => true}),
         {ok, _} = ferrotrace_cluster:stop(Cluster, Folder)
     end),
-    Earlier = call(Peer, fun ferrotrace_loader:build/0),
+    Earlier = call(Peer, fun build/0),
     {0, _} = profile(Config),
-    ?assertMatch([_ | _] = Later when Later =/= Earlier, call(Peer, fun ferrotrace_loader:build/0)).
+    ?assertMatch([_ | _] = Later when Later =/= Earlier, call(Peer, fun build/0)).
 
 t_the_definitions_of_records_add_no_atoms(Config) ->
     Path = ft:path("run.ftr", Config),

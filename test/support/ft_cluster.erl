@@ -2,6 +2,7 @@
 -module(ft_cluster).
 
 -export([start/1, stop/1, node/3, name/1, signal/2, env/1, cookie/0, relay/1, is_bare/0, is_idle/0, await_idle/1]).
+-export([await_gone/2]).
 
 start(Config) ->
     {ok, Socket} = gen_tcp:listen(0, [{ip, loopback}]),
@@ -39,13 +40,19 @@ node(Name, Kind, Config) ->
         "-kernel", "logger_level", "none", "-connect_all", "false", "-pa", filename:dirname(code:which(?MODULE)) | Own],
     {ok, Peer, _} = peer:start_link(#{
         name => Name, host => if Kind =:= short -> "localhost"; true -> "127.0.0.1" end, longnames => Kind =/= short,
-        exec => hd(Later ++ [os:find_executable("erl")]), connection => standard_io, args => Arguments,
+        exec => hd(Later ++ [os:find_executable("erl")]), connection => standard_io,
+        args => proplists:get_value(arguments, Config, []) ++ Arguments,
         env => [{"ERL_LIBS", ""} || Own =:= []] ++ env(Config), shutdown => close
     }),
     unlink(Peer),
     Case = self(),
     spawn(fun() -> Monitor = monitor(process, Case), receive {'DOWN', Monitor, _, _, _} -> ft_peer:stop(Peer) end end),
     Peer.
+
+%% Until the name is free again.
+await_gone(Name, Config) ->
+    Names = lists:concat([os:getenv("BINDIR"), "/epmd -names -port ", proplists:get_value("ERL_EPMD_PORT", env(Config))]),
+    ft:until(fun() -> string:find(os:cmd(Names), lists:concat(["name ", Name, " "])) =:= nomatch end).
 
 signal(Signal, Pid) ->
     os:cmd(lists:concat(["kill -", Signal, " ", Pid])).

@@ -12,8 +12,8 @@ use crate::remote::{Nodes, detached, follow, profile, record};
 use crate::stats;
 
 const EXAMPLES: &str = "Examples:
-  ferrotrace profile --node shop@host --load
-  ferrotrace follow --node shop@host --load 'shop:request/1' --slower-than 100ms
+  ferrotrace profile
+  ferrotrace follow --node shop@host 'shop:request/1' --slower-than 100ms
   ferrotrace record --node shop@host 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms
   ferrotrace report run.ftr -o run.html
@@ -89,30 +89,30 @@ commands! {
     Export(export::Arguments) => export::run,
     /// What running nodes are doing: where the CPU goes, and the leading processes
     #[command(before_help = "Examples:
-  ferrotrace profile --node shop@host --load
+  ferrotrace profile
   ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
     Profile(profile::Arguments) => profile::run,
     /// Where requests' time goes: each as one tree, across processes and nodes
     #[command(before_help = "Examples:
-  ferrotrace follow --node shop@host --load 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1
+  ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1
   ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call(%{request_path: \"/cart\"}, _)'
   ferrotrace follow --node web@one --node db@two 'shop:request/1' --spec 'app(shop)' -o traces/")]
     Follow(follow::Arguments) => follow::run,
     /// How functions behave: counts and percentiles by argument, live or from files
     #[command(before_help = "Examples:
-  ferrotrace stats --node shop@host --load 'ets:lookup(Table, _) -> show(Table), duration'
+  ferrotrace stats --node shop@host 'ets:lookup(Table, _) -> show(Table), duration'
   ferrotrace stats --node a@one --node b@two 'shop:request/1 -> duration' --histogram
   ferrotrace stats hours.ftr --since 10:00:00 --sort p99")]
     Stats(stats::Arguments) => stats::run,
-    /// Traces running nodes, and brings the files back
+    /// Traces running nodes, and writes their files here
     #[command(before_help = "Examples:
   ferrotrace record --node shop@host 'shop:request/1 -> return' --print --max-events 10
   ferrotrace record --node a@one.example --node b@two.example 'app(shop)' --call-tree -o traces/
-  ferrotrace record --node shop@host --load --sample-memory 1s --max-time 1m -o memory.ftr")]
+  ferrotrace record --node shop@host --sample-memory 1s --max-time 1m -o memory.ftr")]
     Record(record::Arguments) => record::run,
     /// Leaves a recorder running on nodes, which saves its ring when something happens
     #[command(before_help = "Examples:
-  ferrotrace start --node shop@host --load --name crashes --snapshot-on abnormal_exit 'app(shop)'
+  ferrotrace start --node shop@host --name crashes --snapshot-on abnormal_exit 'app(shop)'
   ferrotrace start --node shop@host --name cpu --sample-cpu --snapshot-on '{mailbox,10000}'")]
     Start(detached::Start) => detached::start,
     /// Changes what a running trace records
@@ -135,7 +135,7 @@ commands! {
   ferrotrace status --node shop@host
   RELEASE_COOKIE=$(cat releases/COOKIE) ferrotrace status --node shop --json")]
     Status(Nodes) => detached::status,
-    /// Takes what --load has brought off nodes, where it otherwise stays with nothing running
+    /// Takes the copy that a command has loaded off nodes, where it otherwise stays with nothing running
     #[command(before_help = "Examples:
   ferrotrace unload --node shop@host
   ferrotrace unload --node a@one --node b@two --json")]

@@ -19,6 +19,10 @@ use clap::Parser;
 use ferrotrace_analysis::driver::DriverError;
 
 use crate::commands::Command;
+use crate::remote::SeveralVms;
+
+/// The exit code of a command that has to be given other flags.
+const USAGE: u8 = 2;
 
 /// Whoever was reading the output has had enough, as `head` does.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
@@ -37,7 +41,9 @@ fn main() -> ExitCode {
     match result.and_then(|()| Ok(flushed?)) {
         Err(error) if !is_broken_pipe(&error) => {
             terminal::warn(&error.to_string());
-            ExitCode::FAILURE
+            let Some(SeveralVms(choices)) = error.downcast_ref() else { return ExitCode::FAILURE };
+            let _ = terminal::write_lines(choices, &mut io::stderr());
+            ExitCode::from(USAGE)
         }
         _ => ExitCode::SUCCESS,
     }

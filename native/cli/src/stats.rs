@@ -1,7 +1,7 @@
 //! `ferrotrace stats`: counts and percentiles by function and shown values, live or from files.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ferrotrace_format::Named;
@@ -15,9 +15,8 @@ use crate::input::Input;
 use crate::remote::{Nodes, stats as live};
 
 #[derive(clap::Args)]
-#[command(mut_arg("node", |node| node.required(false)))]
 pub struct Arguments {
-    /// With --node, what to count: 'ets:lookup(Table, _) -> show(Table), duration'. Else trace files
+    /// What to count on a node: 'ets:lookup(Table, _) -> show(Table), duration'. Or trace files
     #[arg(required = true, value_name = "SPEC|FILE")]
     subjects: Vec<String>,
     #[command(flatten)]
@@ -46,6 +45,14 @@ struct ViewFlags {
     syntax: Option<Syntax>,
 }
 
+/// With no flag that names a node, only what cannot be a file's name counts as a spec.
+fn is_spec(subject: &str) -> bool {
+    let has_arity =
+        subject.rsplit_once('/').is_some_and(|(_, arity)| arity.trim().parse::<u8>().is_ok());
+    let has_syntax = has_arity || subject.contains([':', '(']) || subject.contains("->");
+    has_syntax && !subject.ends_with(".ftr") && !Path::new(subject).exists()
+}
+
 pub fn run(
     Arguments { subjects, nodes, view, times, live }: &Arguments,
     out: &mut dyn Write,
@@ -56,12 +63,12 @@ pub fn run(
         limit: input.most_rows(view.limit, 20),
         has_histograms: view.histogram,
     };
-    if nodes.names().is_empty() {
+    if !nodes.is_given() && !subjects.iter().all(|subject| is_spec(subject)) {
         return input.show(&stats, input.settings(times.scope(), view.syntax), out);
     }
     ensure!(
         times.scope().is_everything(),
-        "--since and --until are for files; with --node, use --max-time"
+        "--since and --until are for files; on a node, use --max-time"
     );
     let syntax = if nodes.json { view.syntax } else { choice::syntax_for(view.syntax, subjects) };
     live::run(subjects, nodes, (&stats, syntax.unwrap_or(Syntax::Erlang)), live, out)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrotrace_format::{Keyed, MAX_TERM_BYTES, SecretNames, Shape, Word};
 
 use crate::capture::{Detail, Rate, Selection};
-use crate::sink::{FileConfig, FileError};
+use crate::sink::{FileConfig, FileError, StreamConfig};
 use crate::status::Status;
 use crate::triggers::Trigger;
 
@@ -36,6 +36,7 @@ pub struct Config {
     pub ring_file: Option<PathBuf>,
     /// For each live reader, the bytes that may wait for it. They come out of `buffer`.
     pub live_queues: Vec<usize>,
+    pub stream: Option<StreamConfig>,
     /// Processes and ports that are never traced, beside Ferrotrace's own. `None` hides nothing.
     pub hidden: Option<Vec<Word>>,
     pub within: bool,
@@ -80,23 +81,29 @@ impl Config {
         (self.buffer / 8).min(1 << 20)
     }
 
+    /// The bytes that may wait for each live reader, and for a controller.
+    fn queues(&self) -> impl Iterator<Item = usize> {
+        self.live_queues.iter().copied().chain(self.stream.map(|stream| stream.queue_bytes))
+    }
+
     /// How long the records of a feed may wait. Live readers want them soon, and a ring file is
     /// there for the last moments before a crash.
     pub(crate) fn feed_patience(&self) -> Duration {
-        let is_awaited = !self.live_queues.is_empty() || self.ring_file.is_some();
+        let is_awaited = self.queues().next().is_some() || self.ring_file.is_some();
         if is_awaited { Duration::ZERO } else { FEED_PATIENCE }
     }
 
     /// The shape and number of the blocks. They are small enough for each thread to have several
     /// and for a small file or ring to hold many.
     pub(crate) fn blocks(&self, threads: usize) -> Result<(Shape, usize), OpenError> {
-        let queued: usize = self.live_queues.iter().sum();
+        let queued: usize = self.queues().sum();
         let memory = self.buffer.saturating_sub(queued);
         let limits = [
             Some(memory / (8 * threads)),
             self.file.as_ref().map(|file| (file.max_bytes / 8) as usize),
             self.ring.map(|ring| ring / 64),
-            self.live_queues.iter().min().map(|bytes| bytes / 4),
+            self.stream.map(|stream| (stream.max_bytes / 8) as usize),
+            self.queues().min().map(|bytes| bytes / 4),
         ];
         let bytes = limits.into_iter().flatten().fold(LARGEST_BLOCK, usize::min);
         let term_bytes = self.max_term_bytes.min(MAX_TERM_BYTES);

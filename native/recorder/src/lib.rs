@@ -50,7 +50,7 @@ pub use recorder::Recorder;
 pub use redaction::{CodeFolder, Hint};
 pub use registry::Registry;
 pub use requests::{Bound, Entrance, Requests, Review, Traffic, Wanted};
-pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot};
+pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot, StreamConfig};
 pub use statistics::{Addend, Counting, Muted, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;

@@ -20,7 +20,7 @@ use crate::reason::Reason;
 use crate::redaction::{Hint, Hints, Redaction};
 use crate::sink::{
     Background, FileCounts, FileError, FileSink, LiveQueue, Metadata, Ring, RingFile, Sink, Sinks,
-    Snapshot,
+    Snapshot, Stream,
 };
 use crate::statistics::{Counting, Muted, Report, Row, Statistics};
 use crate::stats::{Counted, MeterReading, Stats};
@@ -42,6 +42,7 @@ pub struct Recorder<H: 'static> {
     ring: Option<Arc<Mutex<Ring>>>,
     file: Option<Arc<Mutex<FileCounts>>>,
     live_queues: Box<[LiveQueue]>,
+    stream: Option<LiveQueue>,
     /// `None` if nothing is secret.
     hints: Option<Hints>,
 }
@@ -136,6 +137,7 @@ impl<H: Host> Recorder<H> {
             ring: config.ring.map(|bytes| Arc::new(Ring::new(bytes, config.clock[0]).into())),
             file: config.file.as_ref().map(|_| Arc::default()),
             live_queues: config.live_queues.iter().map(live_queue).collect(),
+            stream: config.stream.map(|stream| live_queue(&stream.queue_bytes)),
             metadata,
             hints: (!config.secrets.is_empty()).then(Hints::default),
         }
@@ -147,6 +149,9 @@ impl<H: Host> Recorder<H> {
         let mut direct: Vec<Box<dyn Sink>> = Vec::new();
         direct.extend(self.ring.clone().map(|ring| Box::new(ring) as _));
         direct.extend(self.live_queues.iter().map(|queue| Box::new(queue.clone()) as _));
+        if let Some((queue, stream)) = self.stream.clone().zip(config.stream) {
+            direct.push(Box::new(Stream::new(queue, stream.max_bytes, self.handle.clone())));
+        }
         if direct.is_empty() {
             direct.append(&mut files);
         }
@@ -256,6 +261,7 @@ impl<H: Host> Recorder<H> {
             reason: self.handle.reason(),
             ..Stats::default()
         };
+        stats.bytes = self.stream.as_ref().map_or(0, LiveQueue::total_bytes);
         if let Some(ring) = self.ring.as_deref().map(locked) {
             (stats.bytes, stats.overwritten) = (ring.bytes(), ring.overwritten);
             stats.ring_span = Some(ring.span());
@@ -341,7 +347,12 @@ impl<H: Host> Recorder<H> {
         self.live_queues.get(reader)?.pull()
     }
 
-    /// Frees what an ended trace still holds for its readers.
+    /// The same for a controller's stream.
+    pub fn pull_stream(&self) -> Option<Vec<u8>> {
+        self.stream.as_ref()?.pull()
+    }
+
+    /// Frees what an ended trace still holds for its readers. A stream stays until it is pulled.
     pub fn release(&self) {
         self.live_queues.iter().for_each(|queue| while queue.pull().is_some() {});
         if let Some(ring) = &self.ring {

@@ -7,6 +7,7 @@ use ferrotrace_format::{Event, Id, Meta, Record, RecordDefinitions};
 use ferrotrace_text::{EventFormatter, NameFormatter, ProcessLabel, Syntax};
 
 use super::losses::Losses;
+use super::route::Route;
 use super::scope::Scope;
 
 /// Keeps a wall time within a range in which no difference of two overflows.
@@ -129,6 +130,8 @@ pub struct Reading<'a> {
     pub is_complete: bool,
     /// How many events the query was given. Ferrotrace's own records do not count.
     pub events: u64,
+    /// How a command reaches their nodes.
+    pub route: &'a Route,
 }
 
 impl<'a> Deref for Reading<'a> {

@@ -6,6 +6,7 @@
 mod item;
 mod losses;
 mod query;
+mod route;
 mod run;
 mod scope;
 
@@ -13,5 +14,6 @@ pub(crate) use item::bounded;
 pub use item::{Item, Reading, Traces};
 pub use losses::{Losses, MutedSet};
 pub use query::{Outside, Query, QueryError};
+pub use route::Route;
 pub use run::{Driver, DriverError, Progress, Settings};
 pub use scope::{Moment, Scope, bare_process};

@@ -12,6 +12,7 @@ use ferrotrace_text::Syntax;
 use super::item::{Item, Reading, Traces};
 use super::losses::Losses;
 use super::query::{Outside, Query, QueryError};
+use super::route::Route;
 use super::scope::Scope;
 
 /// A batch ends after about so many events, which take some milliseconds if they are only added up.
@@ -26,6 +27,8 @@ pub struct Settings {
     pub syntax: Option<Syntax>,
     /// What is hidden from the query.
     pub secrets: SecretNames,
+    /// How the command that has just made the traces reached their nodes.
+    pub route: Route,
 }
 
 /// How a batch has ended.
@@ -294,6 +297,7 @@ impl Driver {
             losses: &self.dispatch.losses,
             is_complete: self.problems.is_empty(),
             events: self.dispatch.events,
+            route: &self.settings.route,
         }
     }
 }

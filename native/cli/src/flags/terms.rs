@@ -1,6 +1,5 @@
 //! The flags that say how terms are written.
 
-use ferrotrace_format::Term;
 use ferrotrace_text::{Preferences, WHOLE};
 
 #[derive(clap::Args)]
@@ -25,19 +24,6 @@ impl TermFlags {
             fields: self.fields.iter().cloned().collect(),
             has_no_strings: self.no_strings,
         }
-    }
-
-    /// The same as options of a trace that prints.
-    pub fn pairs(&self) -> [(&'static str, Option<Term>); 2] {
-        let name = |text: &String| Term::atom(&String::from_iter(text.chars().take(255)));
-        let entry = |(of, fields): &(String, Vec<String>)| {
-            Term::Tuple(vec![name(of), Term::List(fields.iter().map(name).collect())])
-        };
-        let fields = Term::List(self.fields.iter().map(entry).collect());
-        [
-            ("fields", (!self.fields.is_empty()).then_some(fields)),
-            ("strings", self.no_strings.then(|| Term::atom("false"))),
-        ]
     }
 }
 

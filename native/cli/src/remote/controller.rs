@@ -1,129 +1,151 @@
-//! Runs src/remote/ferrotrace_command.erl in the `erl` on PATH, which does all the talking to nodes.
+//! Runs src/remote/ferrotrace_command.erl in an Erlang VM of its own, which does all the talking to nodes.
 //!
-//! The modules are compiled from sources inside this program, so they suit whichever OTP that is.
+//! The two exchange terms, each after its length in four bytes, over a socket that is the VM's standard input.
 
-use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdin, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use ferrotrace_format::{Term, external};
+use tempfile::TempDir;
 
-use super::cookie;
-use crate::signals;
-use crate::terminal::warn;
+use super::local_vm::LocalVm;
+use super::message::Message;
+use super::runtime;
 
 const SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ferrotrace_nif.so"));
+/// The modules, with the OTP release that has compiled them. It is empty where the build had no Erlang.
+const MODULES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/modules"));
 
-/// Compiles modules side by side. Unoptimised, that is much quicker. Once all are compiled, as for
-/// `--load`, they are kept in the user's cache for the next time.
+/// Loads the modules, and runs the request. A runtime that is older than they are compiles the sources
+/// instead, and keeps the result in the user's cache.
 const BOOT: &str = r#"
-    [Folder, Version] = init:get_plain_arguments(),
-    One = fun(Source) -> {ok, Module, Code} = compile:file(Source, [binary, no_ssa_opt]), {Module, Code} end,
-    Compile = fun(Pattern) ->
-        Sources = [filename:join(Folder, Name) || Name <- filelib:wildcard(Pattern, Folder)],
-        lists:map(fun erpc:receive_response/1, [erpc:send_request(node(), erlang, apply, [One, [Source]]) || Source <- Sources])
+    Port = open_port({fd, 0, 0}, [binary, eof, {packet, 4}]),
+    Otp = list_to_integer(erlang:system_info(otp_release)),
+    Refuse = fun(Text) -> io:format("ferrotrace: ~s~n", [Text]), halt(1) end,
+    Otp >= 25 orelse Refuse("the Erlang runtime has to be OTP 25 or later"),
+    {Built, Sources, Hash, Request} = receive {Port, {data, Bytes}} -> binary_to_term(Bytes); _ -> halt(1) end,
+    Folder = unicode:characters_to_list(map_get(folder_of_command, Request), file:native_name_encoding()),
+    Write = fun(Path, Contents) -> filelib:ensure_dir(Path), file:write_file(Path, Contents), Path end,
+    One = fun(Path) -> {ok, Module, Code} = compile:file(Path, [binary, deterministic, no_ssa_opt]), {Module, Code} end,
+    Compile = fun() ->
+        code:which(compile) =/= non_existing orelse
+            Refuse("this build of the command needs the runtime's compiler; use the packaged command"),
+        Paths = [Write(filename:join(Folder, Name), Text) || {Name, Text} <- Sources],
+        Jobs = [erpc:send_request(node(), erlang, apply, [One, [Path]]) || Path <- Paths, lists:suffix(".erl", Path)],
+        lists:map(fun erpc:receive_response/1, Jobs)
     end,
-    list_to_integer(erlang:system_info(otp_release)) >= 25 andalso code:which(compile) =/= non_existing orelse
-        begin io:put_chars("the erl on PATH has to be OTP 25 or later, with its compiler\n"), halt(1) end,
-    CacheFolder = try filename:basedir(user_cache, "ferrotrace") catch error:_ -> Folder end,
-    Cache = filename:join(CacheFolder, Version ++ "-" ++ erlang:system_info(version)),
-    Cached = try binary_to_term(element(2, {ok, _} = file:read_file(Cache))) catch error:_ -> none end,
-    CompileAll = fun
-        () when Cached =:= none ->
-            All = Compile("**/*.erl"),
-            _ = filelib:ensure_dir(Cache),
-            _ = file:write_file(Cache, term_to_binary(All, [compressed])),
-            All;
-        () ->
-            Cached
+    Modules = case Built =/= <<>> andalso binary_to_term(Built) of
+        {Release, Compiled} when Release =< Otp ->
+            Compiled;
+        _ ->
+            CacheFolder = try filename:basedir(user_cache, "ferrotrace") catch error:_ -> Folder end,
+            Cache = filename:join(CacheFolder, lists:concat(["modules-", Hash, "-", erlang:system_info(version)])),
+            try binary_to_term(element(2, {ok, _} = file:read_file(Cache)))
+            catch error:_ -> All = Compile(), Write(Cache, term_to_binary(All, [compressed])), All
+            end
     end,
-    Own = case Cached of
-        none -> Compile("*/ferrotrace_{command,connect,error,own,path,payload,preset,progress,remote,reply,typed}.erl");
-        _ -> lists:keydelete(ferrotrace_tracer, 1, Cached)
-    end,
-    ok = code:atomic_load([{Module, "", Code} || {Module, Code} <- Own]),
-    ferrotrace_command:main(Folder, CompileAll).
+    ok = code:atomic_load([{Name, "", Beam} || {Name, Beam} <- Modules, Name =/= ferrotrace_tracer]),
+    ferrotrace_command:main(Port, Request, Modules).
 "#;
 
 pub fn list(text: &str) -> Term {
     Term::List(text.chars().map(|character| Term::Integer(u32::from(character).into())).collect())
 }
 
-/// The controller's standard input.
+pub fn path(path: &Path) -> Term {
+    Term::Binary(path.as_os_str().as_encoded_bytes().into())
+}
+
+/// A private folder that goes when it is dropped. In a container, few places can be written.
+pub fn scratch_folder() -> Result<TempDir> {
+    let others = ["/tmp", "/var/tmp", "/dev/shm", "."].map(PathBuf::from);
+    let make = |place| tempfile::Builder::new().prefix("ferrotrace-").tempdir_in(place).ok();
+    [std::env::temp_dir()].into_iter().chain(others).find_map(make).context(
+        "the command needs a folder that it can write, and found none in TMPDIR, /tmp, /var/tmp, /dev/shm or here",
+    )
+}
+
+/// The socket to the controller.
 #[derive(Clone)]
-pub struct Line(Arc<Mutex<ChildStdin>>);
+pub struct Line(Arc<UnixStream>);
 
 impl Line {
-    /// If it is gone, its exit status says so.
+    /// If the controller is gone, the end of its messages says so.
     fn send(&self, bytes: &[u8]) {
-        let packet = [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
-        let _ = self.0.lock().map(|mut input| input.write_all(&packet));
+        let _ = (&*self.0).write_all(&[&(bytes.len() as u32).to_be_bytes(), bytes].concat());
     }
 
-    /// Asks it to end the traces and fetch their files.
+    /// Asks it to end the traces.
     pub fn stop(&self) {
         self.send(b"stop");
     }
+
+    /// Waits for its next message, which is about a node.
+    pub fn receive(&self) -> Result<(String, Message)> {
+        let read = |count| {
+            let mut bytes = vec![0; count];
+            (&*self.0).read_exact(&mut bytes).map(|()| bytes)
+        };
+        let packet = read(4)
+            .and_then(|size| read(size.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte))))
+            .context("the Erlang VM through which the command connects has failed")?;
+        let term = packet.get(1..).and_then(|bytes| external::parse_whole(bytes).ok());
+        term.as_ref()
+            .and_then(Message::decode)
+            .context("the command's Erlang VM has sent what is no message")
+    }
 }
 
-/// Shows `take` the fields of each line that the controller says.
-pub fn run(
-    mut request: Vec<(&'static str, Term)>,
-    load: bool,
-    is_ipv6: bool,
-    mut take: impl FnMut(&[&str], &Line),
-) -> Result<()> {
-    let folder = tempfile::Builder::new().prefix("ferrotrace-").tempdir()?;
-    for (name, text) in SOURCES {
-        let path = folder.path().join(name);
-        fs::create_dir_all(path.with_file_name(""))?;
-        fs::write(path, text)?;
-    }
-    if load {
-        let library = folder.path().join("ferrotrace_nif.so");
-        fs::write(&library, LIBRARY)?;
-        let library = std::env::var_os("FERROTRACE_NIF").unwrap_or(library.into());
-        request.push(("library", Term::Binary(library.as_encoded_bytes().into())));
-        request.push(("version", list(env!("CARGO_PKG_VERSION"))));
-    }
-    let mut erl = Command::new("erl");
-    erl.args(["-noinput", "-nocookie", "-boot", "no_dot_erlang", "-start_epmd", "false", "+Bi"]);
-    if is_ipv6 && !std::env::var("ERL_FLAGS").is_ok_and(|flags| flags.contains("-proto_dist")) {
-        erl.args(["-proto_dist", "inet6_tcp"]);
-    }
-    erl.args(["-eval", &BOOT.replace('\n', " "), "-extra"]).arg(folder.path());
-    erl.arg(format!("modules-{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(SOURCES)));
-    cookie::VARIABLES.iter().for_each(|name| _ = erl.env_remove(name));
-    // A crash dump would have the cookie. In a group of its own, it does not get the terminal's Ctrl-C.
-    erl.env("ERL_CRASH_DUMP_BYTES", "0")
-        .process_group(0)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut child =
-        erl.spawn().context("this command connects through Erlang, and there is no erl on PATH")?;
-    let (input, output) =
-        child.stdin.take().zip(child.stdout.take()).context("erl has no pipes")?;
-    let (line, mut bytes) = (Line(Arc::new(Mutex::new(input))), vec![external::VERSION]);
-    external::write(&Term::map(request), &mut bytes);
-    line.send(&bytes);
+/// It is ended when it is dropped.
+pub struct Controller {
+    child: Child,
+    pub line: Line,
+    _folder: TempDir,
+}
 
-    let (interrupted, mut stopping) = (line.clone(), false);
-    signals::on_interrupt(move || {
-        if std::mem::replace(&mut stopping, true) {
-            warn("left without waiting; files that had arrived stay");
-            std::process::exit(1);
-        }
-        warn("stopping; interrupt again to leave without the files");
-        interrupted.stop();
-    })?;
-    for said in BufReader::new(output).split(b'\n') {
-        take(&Vec::from_iter(String::from_utf8_lossy(&said?).split('\0')), &line);
+impl Controller {
+    /// Starts it in this VM's runtime, or else in the one on PATH.
+    pub fn start(
+        vm: Option<&LocalVm>,
+        flags: &[String],
+        mut request: Vec<(&str, Term)>,
+    ) -> Result<Self> {
+        let (folder, (ours, theirs)) = (scratch_folder()?, UnixStream::pair()?);
+        let mut command = runtime::command(vm, folder.path())?;
+        command.args(flags).args(["-eval", &BOOT.replace('\n', " ")]);
+        // In a group of its own, it does not get the terminal's Ctrl-C.
+        command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
+        let child = command.spawn().map_err(|error| match vm {
+            Some(_) => anyhow!("cannot run the VM's own runtime, {}: {error}", command.get_program().display()),
+            None => anyhow!(
+                "this command connects through Erlang, and there is no erl on PATH; run it beside the node with no --node"
+            ),
+        })?;
+        drop(command);
+
+        request.push(("folder_of_command", path(folder.path())));
+        let source = |(name, text): &(&str, &str)| {
+            Term::Tuple(vec![list(name), Term::Binary(text.as_bytes().into())])
+        };
+        let hash = format!("{:x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(SOURCES));
+        let sources = Term::List(SOURCES.iter().map(source).collect());
+        let first = vec![Term::Binary(MODULES.into()), sources, list(&hash), Term::map(request)];
+        let (line, mut bytes) = (Line(Arc::new(ours)), vec![external::VERSION]);
+        external::write(&Term::Tuple(first), &mut bytes);
+        line.send(&bytes);
+        Ok(Controller { child, line, _folder: folder })
     }
-    ensure!(child.wait()?.success(), "erl failed; check it and ERL_FLAGS");
-    Ok(())
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
 }

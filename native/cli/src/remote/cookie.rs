@@ -8,16 +8,18 @@ use std::{env, fs};
 
 use anyhow::{Result, anyhow, ensure};
 
-pub const VARIABLES: [&str; 2] = ["FERROTRACE_COOKIE", "RELEASE_COOKIE"];
+use super::local_vm::LocalVm;
+
+const OWN_VARIABLE: &str = "FERROTRACE_COOKIE";
 
 #[derive(clap::Args)]
 pub struct Cookie {
-    /// The nodes' cookie [default: $FERROTRACE_COOKIE, $RELEASE_COOKIE, or Erlang's own cookie file]
+    /// The nodes' cookie [default: $FERROTRACE_COOKIE, that of the VM here, $RELEASE_COOKIE, or Erlang's own cookie file]
     #[arg(long, allow_hyphen_values = true)]
     cookie: Option<OsString>,
     /// A file that holds the cookie
     #[arg(long, value_name = "FILE", conflicts_with = "cookie")]
-    cookie_file: Option<PathBuf>,
+    pub cookie_file: Option<PathBuf>,
 }
 
 /// Starts this program again in place, with the cookie in its environment instead.
@@ -30,33 +32,50 @@ fn hide(cookie: &OsString) -> Result<Vec<u8>> {
             kept.push(argument);
         }
     }
-    Err(Command::new(env::current_exe()?).args(kept).env(VARIABLES[0], cookie).exec().into())
+    Err(Command::new(env::current_exe()?).args(kept).env(OWN_VARIABLE, cookie).exec().into())
 }
 
-fn usual_file() -> Option<Vec<u8>> {
-    let home = env::home_dir()?;
-    let config = env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
+/// Where a VM with this environment finds its cookie.
+fn usual_file(variable: impl Fn(&str) -> Option<OsString>) -> Option<Vec<u8>> {
+    let home = PathBuf::from(variable("HOME")?);
+    let config = variable("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
     [home.clone(), config.join("erlang"), home.join("Library/Application Support/erlang")]
         .iter()
         .find_map(|folder| fs::read(folder.join(".erlang.cookie")).ok())
 }
 
+fn variable(name: &str) -> Option<Vec<u8>> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(OsString::into_encoded_bytes)
+}
+
+fn of_vm(vm: &LocalVm) -> Option<Vec<u8>> {
+    let environment = vm.environment();
+    let variable = |wanted: &str| {
+        environment.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone())
+    };
+    vm.given_cookie().or_else(|| usual_file(variable))
+}
+
 impl Cookie {
-    pub fn read(&self) -> Result<Box<[u8]>> {
-        let variable = || VARIABLES.iter().filter_map(env::var_os).find(|value| !value.is_empty());
-        let cookie = match (&self.cookie, &self.cookie_file) {
-            (Some(cookie), _) => hide(cookie)?,
-            (_, Some(path)) => fs::read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?,
-            _ => variable().map(OsString::into_encoded_bytes).or_else(usual_file).ok_or(anyhow!(
-                "there is no cookie; give --cookie-file, set FERROTRACE_COOKIE, or put it in ~/.erlang.cookie"
-            ))?,
+    /// `None` if there is none to be found.
+    pub fn read(&self, vm: Option<&LocalVm>) -> Result<Option<Box<[u8]>>> {
+        let found = match (&self.cookie, &self.cookie_file) {
+            (Some(cookie), _) => Some(hide(cookie)?),
+            (_, Some(path)) => {
+                Some(fs::read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?)
+            }
+            _ => variable(OWN_VARIABLE)
+                .or_else(|| of_vm(vm?))
+                .or_else(|| variable("RELEASE_COOKIE"))
+                .or_else(|| usual_file(|name| env::var_os(name))),
         };
+        let Some(cookie) = found else { return Ok(None) };
         let cookie = cookie.trim_ascii();
         ensure!(
             (1..=255).contains(&cookie.len()),
             "a cookie has 1 to 255 characters, and this has {}",
             cookie.len()
         );
-        Ok(cookie.into())
+        Ok(Some(cookie.into()))
     }
 }

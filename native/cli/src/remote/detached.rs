@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use ferrotrace_format::Term;
 
-use super::controller::list;
-use super::nodes::{Nodes, Request};
+use super::controller::{self, list};
+use super::nodes::Nodes;
 use super::options::{self, Changeable, Options, Purpose};
+use super::session::{self, Loading, Request};
 
 #[derive(clap::Args)]
 #[command(mut_arg("name", |name| name.required(true)))]
@@ -31,9 +32,8 @@ pub struct Start {
     /// Replace the node's files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
-    #[arg(long)]
-    load: bool,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     options: Options,
 }
@@ -89,7 +89,7 @@ fn rotation(text: &str) -> Result<Term, String> {
 }
 
 pub fn start(arguments: &Start, out: &mut dyn Write) -> Result<()> {
-    let Start { spec, nodes, snapshot_on, file, rotate, overwrite, load, options } = arguments;
+    let Start { spec, nodes, snapshot_on, file, rotate, overwrite, loading, options } = arguments;
     let own = [
         ("file", file.as_deref().map(list)),
         ("rotate", rotate.clone()),
@@ -101,7 +101,7 @@ pub fn start(arguments: &Start, out: &mut dyn Write) -> Result<()> {
         ("spec", options::texts(spec)),
         ("options", options::present(options.pairs(Purpose::Leave).into_iter().chain(own))),
     ];
-    nodes.run(Request { pairs, load: *load }, None, &mut (), out)?.conclude(out)
+    run(nodes, Request { loading: Some(loading), ..Request::plain(pairs) }, out)
 }
 
 pub fn update(Update { trace, spec, nodes, changes }: &Update, out: &mut dyn Write) -> Result<()> {
@@ -116,7 +116,7 @@ pub fn update(Update { trace, spec, nodes, changes }: &Update, out: &mut dyn Wri
         ("trace", trace_name(Some(trace))),
         ("changes", changes),
     ];
-    nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
+    run(nodes, Request::plain(pairs), out)
 }
 
 pub fn stop(Stop { trace, nodes, output }: &Stop, out: &mut dyn Write) -> Result<()> {
@@ -125,9 +125,9 @@ pub fn stop(Stop { trace, nodes, output }: &Stop, out: &mut dyn Write) -> Result
     let pairs = vec![
         ("command", Term::atom("stop")),
         ("trace", trace_name(trace.as_ref())),
-        ("folder", Term::Binary(output.as_os_str().as_encoded_bytes().into())),
+        ("folder", controller::path(&std::path::absolute(output)?)),
     ];
-    nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
+    run(nodes, Request::plain(pairs), out)
 }
 
 pub fn snapshot(
@@ -135,9 +135,7 @@ pub fn snapshot(
     out: &mut dyn Write,
 ) -> Result<()> {
     let pairs = vec![("command", Term::atom("snapshot")), ("trace", trace_name(trace.as_ref()))];
-    nodes
-        .run(Request { pairs, load: false }, Some((output, *overwrite)), &mut (), out)?
-        .conclude(out)
+    run(nodes, Request { output: Some((output, *overwrite)), ..Request::plain(pairs) }, out)
 }
 
 pub fn status(nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
@@ -151,5 +149,9 @@ pub fn unload(nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
 /// A command that needs only the nodes.
 fn plain(command: &str, nodes: &Nodes, out: &mut dyn Write) -> Result<()> {
     let pairs = vec![("command", Term::atom(command))];
-    nodes.run(Request { pairs, load: false }, None, &mut (), out)?.conclude(out)
+    run(nodes, Request::plain(pairs), out)
+}
+
+fn run(nodes: &Nodes, request: Request, out: &mut dyn Write) -> Result<()> {
+    session::run(&nodes.targets()?, request, None, out)?.conclude(out)
 }

@@ -1,6 +1,6 @@
 //! `ferrotrace follow`: follows requests on running nodes, and draws each as one tree.
 //!
-//! A request can cross nodes, so the trees are drawn from the nodes' files, once those are fetched.
+//! A request can cross nodes, so the trees are drawn from the nodes' files, once those are whole.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -16,8 +16,10 @@ use ferrotrace_views::events::request_json;
 use ferrotrace_views::notes;
 use serde::Serialize;
 
-use super::nodes::{Nodes, Request};
+use super::controller::scratch_folder;
+use super::nodes::Nodes;
 use super::options;
+use super::session::{self, Loading, Request};
 use crate::flags::secrets::Redaction;
 use crate::flags::terms::{self, TermFlags};
 use crate::flags::{choice, time};
@@ -49,9 +51,8 @@ pub struct Arguments {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
-    #[arg(long)]
-    load: bool,
+    #[command(flatten)]
+    loading: Loading,
     /// End after this long, however few requests there were
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = options::milliseconds)]
     max_time: i64,
@@ -91,7 +92,7 @@ impl Arguments {
 
     fn options(&self) -> Term {
         let own = [
-            ("file", Some(Term::atom(options::SPOOL))),
+            options::stream(true, None),
             ("follow", Some(options::texts(&self.entry))),
             ("max_requests", Some(Term::Integer(self.count))),
             ("max_time", Some(Term::Integer(self.max_time))),
@@ -112,12 +113,12 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let place = arguments.output.clone().unwrap_or(scratch.path().into());
-    let request = Request::record(&arguments.spec, arguments.options(), arguments.load);
-    let results =
-        arguments.nodes.run(request, Some((&place, arguments.overwrite)), &mut (), out)?;
-    let input = Input::new(results.files(), arguments.nodes.json);
+    let (targets, scratch) = (arguments.nodes.targets()?, scratch_folder()?);
+    let output = (arguments.output.as_deref().unwrap_or(scratch.path()), arguments.overwrite);
+    let request =
+        Request::record(&arguments.spec, arguments.options(), &arguments.loading, Some(output));
+    let results = session::run(&targets, request, None, out)?;
+    let input = Input::new(results.files.clone(), arguments.nodes.json);
     if !input.files.is_empty() {
         show(arguments, &input, out)?;
     }

@@ -3,13 +3,20 @@
 mod controller;
 mod cookie;
 pub mod detached;
+mod erl_flags;
 pub mod follow;
+mod local_vm;
+mod message;
 mod nodes;
 mod options;
+mod printing;
 mod procs;
 pub mod profile;
 pub mod record;
 mod results;
+mod runtime;
+mod session;
 pub mod stats;
 
+pub use local_vm::SeveralVms;
 pub use nodes::Nodes;

@@ -1,64 +1,53 @@
-//! The flags that name nodes, and sending those a request.
+//! The flags that say which nodes a command is for, and all that it takes to reach those.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::env;
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use ferrotrace_format::{Record, RecordKind, Term, external};
+use anyhow::{Context, Result, bail, ensure};
+use ferrotrace_analysis::driver::Route;
+use ferrotrace_format::Term;
 
-use super::controller::{self, list};
-use super::results::Results;
-use super::{cookie, options};
+use super::controller::{self, Controller, list};
+use super::erl_flags::ErlFlags;
+use super::local_vm::LocalVm;
+use super::message::{Message, Outcome};
+use super::{cookie, options, runtime};
+
+const DEFAULT_TIMEOUT_MS: i64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Nodes {
-    /// A node: name@host, name@host.domain, or a name on this host. Can be repeated
-    #[arg(long, required = true, value_delimiter = ',', value_parser = node)]
+    /// A node: name@host, name@host.domain, or a name on this host. Can be repeated [default: $RELEASE_NODE, or your one VM here]
+    #[arg(long, value_delimiter = ',', value_parser = node)]
     node: Vec<String>,
+    /// The VM with this process id. Its name, cookie, settings and runtime are taken from the process
+    #[arg(long, value_name = "N")]
+    os_pid: Option<u32>,
+    /// Where the node listens, for a tunnel or a node with no epmd
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    address: Option<(String, u16)>,
     #[command(flatten)]
     cookie: cookie::Cookie,
-    /// How long a node may stay silent
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = options::milliseconds)]
-    timeout: i64,
+    /// How long a node may stay silent [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = options::milliseconds)]
+    timeout: Option<i64>,
     /// Write JSON
     #[arg(long)]
     pub json: bool,
 }
 
-/// What the controller is to do.
-pub struct Request {
-    pub pairs: Vec<(&'static str, Term)>,
-    pub load: bool,
-}
-
-impl Request {
-    pub fn record(specs: &[String], options: Term, load: bool) -> Self {
-        let specs = options::texts(specs);
-        Request {
-            pairs: vec![("command", Term::atom("record")), ("spec", specs), ("options", options)],
-            load,
-        }
-    }
-}
-
-/// Hears Ferrotrace's own records as they are written, from a trace that has the option `subscriber`.
-pub trait Listener {
-    fn hear(&mut self, node: &str, record: &Record, out: &mut dyn Write) -> io::Result<()>;
-}
-
-impl Listener for () {
-    fn hear(&mut self, _: &str, _: &Record, _: &mut dyn Write) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// From the name of its kind, and the hexadecimal digits of its data in the external format.
-fn record(kind: &str, digits: &str) -> Option<Record> {
-    Record::decode(
-        RecordKind::from_name(kind)?,
-        &external::parse_whole(hex::decode(digits).ok()?.get(1..)?).ok()?,
-    )
+/// The nodes that the flags stand for, and the way to them.
+pub struct Targets {
+    /// In order, and each once.
+    pub names: Vec<String>,
+    pub route: Route,
+    pub is_json: bool,
+    /// The node's own process, where its settings and its runtime are used.
+    vm: Option<LocalVm>,
+    address: Option<(String, u16)>,
+    cookie: Box<[u8]>,
+    timeout: i64,
 }
 
 fn host() -> String {
@@ -81,80 +70,142 @@ fn node(text: &str) -> Result<String, String> {
         .ok_or("expected a node's name, such as app@host".into())
 }
 
-/// Where a node's file goes. What would go wrong with it goes wrong now, and not after the trace.
-fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<PathBuf> {
-    let text = output.to_string_lossy();
-    let path = if output.is_dir() || text.ends_with('/') {
-        std::fs::create_dir_all(output).map_err(|error| anyhow!("{text}: {error}"))?;
-        output.join(format!("{node}.ftr"))
-    } else if text.contains("%n") {
-        text.replace("%n", node).into()
-    } else if is_alone {
-        output.into()
-    } else {
-        format!("{}-{node}.ftr", text.trim_end_matches(".ftr")).into()
-    };
-    if let Ok(existing) = path.metadata() {
-        ensure!(existing.is_file(), "{} is not a regular file", path.display());
-        ensure!(overwrite, "{} exists; choose another path, or pass --overwrite", path.display());
-    }
-    let folder = std::path::absolute(&path)?.with_file_name("");
-    ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
-    tempfile::tempfile_in(&folder)
-        .map_err(|error| anyhow!("cannot write in {}: {}", folder.display(), error.kind()))?;
-    Ok(path)
+fn address(text: &str) -> Result<(String, u16), String> {
+    let parts = text.trim().rsplit_once(':').filter(|(host, _)| !host.is_empty());
+    let parts = parts
+        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']).into(), port.parse().ok()?)));
+    parts.ok_or("expected a host and a port, such as 127.0.0.1:9100".into())
+}
+
+fn host_of(node: &str) -> &str {
+    node.rsplit('@').next().unwrap_or_default()
 }
 
 impl Nodes {
-    /// In order, and each once.
-    pub fn names(&self) -> Vec<&str> {
-        BTreeSet::from_iter(self.node.iter().map(String::as_str)).into_iter().collect()
+    pub fn is_given(&self) -> bool {
+        !self.node.is_empty() || self.os_pid.is_some()
     }
 
-    pub fn run(
-        &self,
-        Request { pairs: mut request, load }: Request,
-        output: Option<(&PathBuf, bool)>,
-        listener: &mut impl Listener,
-        out: &mut dyn Write,
-    ) -> Result<Results<'_>> {
-        let (cookie, nodes) = (self.cookie.read()?, self.names());
-        let is_long = |node: &&&str| node.rsplit('@').next().is_some_and(|host| host.contains('.'));
-        let long = nodes.iter().find(is_long);
-        if let Some((long, short)) = long.zip(nodes.iter().find(|node| !is_long(node))) {
+    /// The names that are known so far, and the VM here that is meant.
+    fn choose(&self) -> Result<(Vec<String>, Option<LocalVm>)> {
+        let names = Vec::from_iter(BTreeSet::from_iter(self.node.iter().cloned()));
+        let of_release = env::var("RELEASE_NODE").ok().and_then(|name| node(&name).ok());
+        Ok(match (self.os_pid, &names[..], of_release) {
+            (Some(pid), _, _) => (names, Some(LocalVm::with_pid(pid)?)),
+            (None, [], None) => (names, Some(LocalVm::the_only(&host())?)),
+            (None, [], Some(name)) => (vec![name.clone()], LocalVm::named(&name, &host())),
+            // A node here and one behind a tunnel can have the same name, so the process is the last resort.
+            (None, [name], _)
+                if !runtime::has_erl_on_path() || self.cookie.read(None)?.is_none() =>
+            {
+                let vm = LocalVm::named(name, &host());
+                (names, vm)
+            }
+            (None, _, _) => (names, None),
+        })
+    }
+
+    fn route(&self, vm: Option<&LocalVm>) -> Route {
+        let by_pid = vm.filter(|_| self.os_pid.is_some() || self.node.is_empty());
+        let bracketed =
+            |host: &str| if host.contains(':') { format!("[{host}]") } else { host.into() };
+        let flags = [
+            ("--os-pid", by_pid.map(|vm| vm.pid.to_string())),
+            (
+                "--address",
+                self.address.as_ref().map(|(host, port)| format!("{}:{port}", bracketed(host))),
+            ),
+            (
+                "--cookie-file",
+                self.cookie.cookie_file.as_ref().map(|path| path.display().to_string()),
+            ),
+            ("--timeout", self.timeout.map(|ms| format!("{ms}ms"))),
+        ];
+        let words = flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
+        Route {
+            names_the_node: by_pid.is_some() && self.node.is_empty(),
+            flags: words.flatten().collect(),
+        }
+    }
+
+    pub fn targets(&self) -> Result<Targets> {
+        let (names, vm) = self.choose()?;
+        ensure!(
+            names.len() < 2 || (self.os_pid.is_none() && self.address.is_none()),
+            "--os-pid and --address are for one node; run the command for each"
+        );
+        let is_long = |node: &&String| host_of(node).contains('.');
+        if let Some((long, short)) =
+            names.iter().find(is_long).zip(names.iter().find(|node| !is_long(node)))
+        {
             bail!(
                 "{long} is a long name and {short} a short one, which cannot be mixed; run the command for each kind"
             );
         }
-        let paths = output.into_iter().flat_map(|(output, overwrite)| {
-            let is_alone = nodes.len() == 1;
-            nodes.iter().map(move |node| place(output, node, is_alone, overwrite))
-        });
-        let paths = paths.collect::<Result<Vec<_>>>()?;
-        let bytes = |path: &PathBuf| Term::Binary(path.as_os_str().as_encoded_bytes().into());
+        let cookie = self.cookie.read(vm.as_ref())?;
+        let mut targets = Targets {
+            names,
+            route: self.route(vm.as_ref()),
+            is_json: self.json,
+            vm,
+            address: self.address.clone(),
+            cookie: cookie.clone().unwrap_or_default(),
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT_MS),
+        };
+        if let Some(vm) = targets.vm.as_ref().filter(|_| targets.names.is_empty()) {
+            targets.names = vec![vm.name(&host()).map_or_else(|| targets.ask_name(vm), Ok)?];
+        }
+        cookie.context("there is no cookie; give --cookie-file, set FERROTRACE_COOKIE, or put it in ~/.erlang.cookie")?;
+        Ok(targets)
+    }
+}
+
+impl Targets {
+    /// For a VM whose flags do not have it.
+    fn ask_name(&self, vm: &LocalVm) -> Result<String> {
+        let ports =
+            Term::List(vm.ports().into_iter().map(|port| Term::Integer(port.into())).collect());
+        let controller = self.start(vec![("command", Term::atom("identify")), ("ports", ports)])?;
+        match controller.line.receive()?.1 {
+            Message::Named(name) => Ok(name),
+            Message::Outcome(Outcome::Failed { error, .. }) => {
+                bail!("--os-pid {}: {error}", vm.pid)
+            }
+            _ => bail!(
+                "the name of the VM with the process id {} is unknown; give it in --node",
+                vm.pid
+            ),
+        }
+    }
+
+    /// Starts a controller that can reach the nodes, and gives it the request.
+    pub fn start(&self, mut request: Vec<(&'static str, Term)>) -> Result<Controller> {
+        let (mut flags, mut folder) = (ErlFlags::of_environment(), PathBuf::new());
+        if let Some(vm) = &self.vm {
+            (flags, folder) = (vm.flags.clone().or(&flags), vm.working_folder());
+        }
+        let hosts = Vec::from_iter(self.names.iter().map(|node| host_of(node)));
+        let is_ipv6 = match &self.address {
+            Some((host, _)) => host.contains(':'),
+            None => hosts.iter().any(|host| host.contains(':')),
+        };
+        let mut words = flags.for_connecting(self.address.is_some());
+        if is_ipv6 && flags.value("-proto_dist").is_none() {
+            words.extend(["-proto_dist", "inet6_tcp"].map(String::from));
+        }
+        if let Some((host, port)) = &self.address {
+            words.extend(["-epmd_module", "ferrotrace_epmd"].map(String::from));
+            request.push(("address", Term::Tuple(vec![list(host), Term::Integer((*port).into())])));
+        }
+        let configs = flags.configs(&folder);
         request.extend([
-            ("nodes", Term::List(nodes.iter().map(|node| Term::atom(node)).collect())),
-            ("paths", Term::List(paths.iter().map(bytes).collect())),
+            ("nodes", Term::List(self.names.iter().map(|node| Term::atom(node)).collect())),
             ("host", list(&host())),
-            ("long", Term::atom(&long.is_some().to_string())),
-            ("cookie", Term::Binary(cookie)),
+            ("long", Term::atom(&hosts.iter().any(|host| host.contains('.')).to_string())),
+            ("cookie", Term::Binary(self.cookie.clone())),
+            ("configs", Term::List(configs.iter().map(|path| controller::path(path)).collect())),
             ("timeout", Term::Integer(self.timeout)),
         ]);
-        let places =
-            nodes.iter().enumerate().map(|(index, &node)| (node, paths.get(index).cloned()));
-        let mut results = Results::new(places.collect(), self.json);
-        // With nobody to read what is printed, the files are still wanted.
-        let is_ipv6 = |node: &&str| node.rsplit('@').next().is_some_and(|host| host.contains(':'));
-        controller::run(request, load, nodes.iter().any(is_ipv6), |fields, line| {
-            let taken = match *fields {
-                ["record", node, kind, data] => match record(kind, data) {
-                    Some(record) => listener.hear(node, &record, out),
-                    None => Ok(()),
-                },
-                _ => results.take(fields, out),
-            };
-            taken.unwrap_or_else(|_| line.stop())
-        })?;
-        Ok(results)
+        Controller::start(self.vm.as_ref(), &words, request)
     }
 }

@@ -24,7 +24,7 @@ const NONE: &str = "none";
 pub enum Purpose {
     /// They are only printed.
     Print,
-    /// They are kept on the node until this command fetches them.
+    /// They go to a file here: as they come, or from a ring at the end.
     Fetch,
     /// They stay in a ring there.
     Leave,
@@ -77,7 +77,7 @@ pub struct Options {
     interval: Option<i64>,
     /// Follow the requests that these calls begin. The spec then records only inside them
     #[arg(long, value_name = "SPEC")]
-    follow_entry: Vec<String>,
+    pub follow_entry: Vec<String>,
     /// With --follow-entry, end after this many requests
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     max_requests: Option<i64>,
@@ -96,7 +96,7 @@ pub struct Options {
     sample_cpu: Option<i64>,
     /// Keep only the latest events, in this much of the node's memory [default: none; for start 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
-    ring: Option<i64>,
+    pub ring: Option<i64>,
     /// Mirror the ring in this file on the node, which outlasts a killed VM
     #[arg(long, value_name = "PATH")]
     ring_file: Option<String>,
@@ -204,8 +204,13 @@ pub fn percent(text: &str) -> Result<f64, String> {
         .ok_or("expected a percentage above 0, or infinity".into())
 }
 
-/// As the option `file`: a temporary one on the node, which is fetched at the end.
-pub const SPOOL: &str = "ferrotrace_spool";
+/// The option by which a node hands a trace's bytes over as it records: for a file here, and for a listener,
+/// which is `print` or `subscriber`.
+pub fn stream(has_file: bool, listener: Option<&str>) -> (&'static str, Option<Term>) {
+    let destinations =
+        Vec::from_iter(has_file.then_some("file").into_iter().chain(listener).map(Term::atom));
+    ("stream", (!destinations.is_empty()).then_some(Term::List(destinations)))
+}
 
 pub fn budget(percent: f64) -> Term {
     if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
@@ -254,9 +259,7 @@ impl Options {
             Purpose::Fetch => self.ring,
             Purpose::Leave => self.ring.or(Some(RING_BYTES)),
         };
-        let is_spooled = purpose == Purpose::Fetch && ring.is_none();
         let options = [
-            ("file", is_spooled.then(|| Term::atom(SPOOL))),
             ("ring", ring.map(Term::Integer)),
             ("ring_file", self.ring_file.as_deref().map(list)),
             ("name", self.name.as_deref().map(Term::atom)),

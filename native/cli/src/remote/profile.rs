@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::By;
-use ferrotrace_analysis::driver::{Scope, Settings};
+use ferrotrace_analysis::driver::{Route, Scope, Settings};
 use ferrotrace_export::Job;
 use ferrotrace_export::pictures::flame_graph;
 use ferrotrace_findings::Case;
@@ -16,8 +16,10 @@ use ferrotrace_views::tables::Selection;
 use ferrotrace_views::views::overview::{Overview, ROWS};
 use ferrotrace_views::views::top::Top;
 
-use super::nodes::{Nodes, Request};
+use super::controller::scratch_folder;
+use super::nodes::Nodes;
 use super::options;
+use super::session::{self, Loading, Request};
 use crate::flags::choice;
 use crate::flags::secrets::Redaction;
 use crate::input::Input;
@@ -36,9 +38,8 @@ pub struct Arguments {
     /// Replace a trace that exists
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
-    #[arg(long)]
-    load: bool,
+    #[command(flatten)]
+    loading: Loading,
     /// Samples a second of each busy scheduler
     #[arg(long, value_name = "HZ", default_value = "99", value_parser = options::hertz)]
     sample_cpu: i64,
@@ -53,7 +54,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { nodes, max_time, output, overwrite, load, sample_cpu, redaction, .. } =
+    let Arguments { nodes, max_time, output, overwrite, loading, sample_cpu, redaction, .. } =
         arguments;
     let (picture, kept) = match output.as_deref() {
         Some(path) if has_ending(path, "svg") || has_ending(path, "html") => (Some(path), None),
@@ -64,20 +65,20 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     {
         ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
     }
-    let options = Term::map([
-        ("file", Term::atom(options::SPOOL)),
-        ("max_time", Term::Integer(*max_time)),
-        ("redact", redaction.term()),
-        ("sample_cpu", Term::Integer(*sample_cpu)),
+    let options = options::present([
+        options::stream(true, None),
+        ("max_time", Some(Term::Integer(*max_time))),
+        ("redact", Some(redaction.term())),
+        ("sample_cpu", Some(Term::Integer(*sample_cpu))),
     ]);
-    let mut request = Request::record(&[], options, *load);
+    let (targets, scratch) = (nodes.targets()?, scratch_folder()?);
+    let mut request =
+        Request::record(&[], options, loading, Some((kept.unwrap_or(scratch.path()), *overwrite)));
     request.pairs.push(("preset", Term::atom("profile")));
-    let scratch = tempfile::tempdir()?;
-    let place = kept.unwrap_or(scratch.path()).into();
-    let results = nodes.run(request, Some((&place, *overwrite)), &mut (), out)?;
-    let input = Input::new(results.files(), nodes.json);
+    let results = session::run(&targets, request, None, out)?;
+    let input = Input::new(results.files.clone(), nodes.json);
     if !input.files.is_empty() {
-        show(arguments, &input, picture, out)?;
+        show(arguments, &input, picture, targets.route, out)?;
     }
     results.check()
 }
@@ -86,12 +87,13 @@ fn show(
     arguments: &Arguments,
     input: &Input,
     picture: Option<&Path>,
+    route: Route,
     out: &mut dyn Write,
 ) -> Result<()> {
     let Arguments { limit, syntax, redaction, .. } = arguments;
     let page = picture.filter(|path| has_ending(path, "html"));
     let mut settings =
-        Settings { secrets: redaction.names(), ..input.settings(Scope::default(), *syntax) };
+        Settings { secrets: redaction.names(), route, ..input.settings(Scope::default(), *syntax) };
     if page.is_some() {
         // A page is for people, wherever the text goes.
         settings.syntax = *syntax;

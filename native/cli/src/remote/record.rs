@@ -1,17 +1,17 @@
-//! `ferrotrace record`: traces running nodes for as long as it runs, and brings the files back.
+//! `ferrotrace record`: traces running nodes for as long as it runs, and writes their files here.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ferrotrace_analysis::calls::Only;
 use ferrotrace_format::Term;
 use ferrotrace_text::Syntax;
 
-use super::nodes::{Nodes, Request};
+use super::nodes::Nodes;
 use super::options::{self, Options, Purpose};
-use crate::flags::terms::TermFlags;
-use crate::flags::{choice, time};
+use super::printing::{Printer, Printing};
+use super::session::{self, Listener, Loading, Request};
+use crate::flags::choice;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,63 +26,35 @@ pub struct Arguments {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
-    #[arg(long)]
-    load: bool,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
     printing: Printing,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Printing")]
-struct Printing {
-    /// Print events as they happen
-    #[arg(long, conflicts_with = "json")]
-    print: bool,
-    /// Indent calls by their depth; with --slower-than or --exceptions, draw each such call as a tree
-    #[arg(long, requires = "print")]
-    tree: bool,
-    /// Print only calls that took longer than this, such as 20ms
-    #[arg(long, requires = "print", value_name = "DURATION", value_parser = time::parse_duration)]
-    slower_than: Option<i64>,
-    /// Print only calls that raised
-    #[arg(long, requires = "print", conflicts_with = "slower_than")]
-    exceptions: bool,
-    /// Shorten a line's terms to about this many characters; 0 for never [default: 200]
-    #[arg(long, requires = "print", value_name = "N")]
-    width: Option<u32>,
-    #[command(flatten)]
-    terms: TermFlags,
-}
-
-impl Printing {
-    fn pairs(&self) -> impl Iterator<Item = (&'static str, Option<Term>)> {
-        let flag = |on: bool| on.then(|| Term::atom("true"));
-        let only =
-            self.slower_than.map(Only::SlowerThan).or(self.exceptions.then_some(Only::Exceptions));
-        let width = |width| {
-            if width == 0 { Term::atom("infinity") } else { Term::Integer(i64::from(width)) }
-        };
-        let own = [
-            ("print", flag(self.print)),
-            ("tree", flag(self.tree)),
-            ("only", only.map(options::only)),
-            ("width", self.width.map(width)),
-        ];
-        own.into_iter().chain(self.terms.pairs())
-    }
-}
-
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { spec, nodes, output, overwrite, load, options, printing } = arguments;
-    let mut pairs = options.pairs(if output.is_some() { Purpose::Fetch } else { Purpose::Print });
+    let Arguments { spec, nodes, output, overwrite, loading, options, printing } = arguments;
+    let purpose = if output.is_some() { Purpose::Fetch } else { Purpose::Print };
+    let is_streamed = purpose == Purpose::Fetch && options.ring.is_none();
+    let syntax = choice::syntax_for(options.syntax, spec)
+        .filter(|_| printing.print)
+        .unwrap_or(Syntax::Erlang);
+    let mut pairs = options.pairs(purpose);
     pairs.extend(printing.pairs());
-    if printing.print && choice::syntax_for(options.syntax, spec) == Some(Syntax::Elixir) {
+    pairs.push(options::stream(is_streamed, printing.print.then_some("print")));
+    if syntax == Syntax::Elixir {
         pairs.push(("syntax", Some(Term::atom("elixir"))));
     }
-    let request = Request::record(spec, options::present(pairs), *load);
-    let output = output.as_ref().map(|output| (output, *overwrite));
-    nodes.run(request, output, &mut (), out)?.conclude(out)
+    let (targets, output) =
+        (nodes.targets()?, output.as_deref().map(|output| (output, *overwrite)));
+    let request = Request::record(spec, options::present(pairs), loading, output);
+    let mut printer =
+        Printer::new(printing, syntax, !options.follow_entry.is_empty(), targets.names.len());
+    let listener = printing.print.then_some(&mut printer as &mut dyn Listener);
+    let results = session::run(&targets, request, listener, out)?;
+    let printed = if printing.print { printer.conclude(&results, out) } else { Ok(()) };
+    results.conclude(out)?;
+    Ok(printed?)
 }

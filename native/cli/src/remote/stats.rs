@@ -4,16 +4,18 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ferrotrace_analysis::driver::{Driver, Item, Progress, Query, QueryError, Settings};
 use ferrotrace_analysis::samples::Statistics;
-use ferrotrace_format::{Record, Term};
+use ferrotrace_format::{Record, Source, Term};
 use ferrotrace_text::{EventFormatter, NameFormatter, Syntax};
 use ferrotrace_views::events::record_text;
 use ferrotrace_views::json;
 use ferrotrace_views::views::stats::Stats;
 use serde::Serialize;
 
-use super::nodes::{Listener, Nodes, Request};
+use super::nodes::Nodes;
 use super::options;
+use super::session::{self, Listener, Loading, Request};
 use crate::flags::secrets::Redaction;
 use crate::terminal::{warn, write_lines};
 
@@ -21,7 +23,7 @@ use crate::terminal::{warn, write_lines};
 const NOTICE_ROOM: usize = 100;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "With --node")]
+#[command(next_help_heading = "On a node")]
 #[group(id = "live")]
 pub struct Flags {
     /// How often to print the table
@@ -36,9 +38,8 @@ pub struct Flags {
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
-    /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload'
-    #[arg(long)]
-    load: bool,
+    #[command(flatten)]
+    loading: Loading,
     #[command(flatten)]
     procs: options::Procs,
     #[command(flatten)]
@@ -65,6 +66,18 @@ struct Live<'a> {
     total: Statistics,
     /// The lines that a terminal has of the last table, which the next replaces.
     drawn: usize,
+    traces: Vec<(String, Driver)>,
+}
+
+/// Ferrotrace's own records, as they come.
+#[derive(Default)]
+struct Records(Vec<Record>);
+
+impl Query for Records {
+    fn take(&mut self, item: &Item) -> Result<(), QueryError> {
+        self.0.extend(item.record.cloned());
+        Ok(())
+    }
 }
 
 impl Live<'_> {
@@ -103,9 +116,7 @@ impl Live<'_> {
         let pending = std::mem::take(&mut self.pending);
         if pending.sources() > 0 { self.show(&pending, false, out) } else { Ok(()) }
     }
-}
 
-impl Listener for Live<'_> {
     fn hear(&mut self, node: &str, record: &Record, out: &mut dyn Write) -> io::Result<()> {
         let Record::Stats(interval) = record else {
             let text =
@@ -125,6 +136,29 @@ impl Listener for Live<'_> {
     }
 }
 
+impl Listener for Live<'_> {
+    fn begin(&mut self, node: &str, trace: Source, _: &[String], _: &mut dyn Write) -> Result<()> {
+        self.traces
+            .push((node.into(), Driver::new(trace, Settings::default(), &mut Records::default())?));
+        Ok(())
+    }
+
+    fn read(&mut self, out: &mut dyn Write) -> Result<Progress> {
+        let (mut heard, mut has_more) = (Vec::new(), false);
+        for (node, driver) in &mut self.traces {
+            let mut records = Records::default();
+            has_more |= driver.batch(&mut records)? == Progress::More;
+            heard.extend(records.0.into_iter().map(|record| (node.clone(), record)));
+        }
+        heard.iter().try_for_each(|(node, record)| self.hear(node, record, out))?;
+        Ok(if has_more { Progress::More } else { Progress::Waiting })
+    }
+
+    fn close(&mut self) {
+        self.traces.clear();
+    }
+}
+
 pub fn run(
     specs: &[String],
     nodes: &Nodes,
@@ -132,14 +166,13 @@ pub fn run(
     flags: &Flags,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let Flags { interval, max_time, output, overwrite, load, procs, redaction, budget } = flags;
+    let Flags { interval, max_time, output, overwrite, loading, procs, redaction, budget } = flags;
+    let targets = nodes.targets()?;
     let options = [
         ("detail", Some(Term::atom("stats"))),
         ("interval", Some(Term::Integer(*interval))),
         ("max_time", Some(Term::Integer(*max_time))),
-        // The controller puts a process of its own here.
-        ("subscriber", Some(Term::atom("true"))),
-        ("file", output.as_ref().map(|_| Term::atom(options::SPOOL))),
+        options::stream(output.is_some(), Some("subscriber")),
         ("procs", procs.term()),
         ("redact", Some(redaction.term())),
         ("budget", budget.map(options::budget)),
@@ -149,20 +182,17 @@ pub fn run(
     let mut live = Live {
         view,
         syntax,
-        nodes: nodes.names(),
+        nodes: targets.names.iter().map(String::as_str).collect(),
         is_json: nodes.json,
         is_terminal,
         pending,
         total,
         drawn: 0,
+        traces: Vec::new(),
     };
-    let output = output.as_ref().map(|output| (output, *overwrite));
-    let results = nodes.run(
-        Request::record(specs, options::present(options), *load),
-        output,
-        &mut live,
-        out,
-    )?;
+    let output = output.as_deref().map(|output| (output, *overwrite));
+    let request = Request::record(specs, options::present(options), loading, output);
+    let results = session::run(&targets, request, Some(&mut live), out)?;
     live.show_pending(out)?;
     let total = std::mem::take(&mut live.total);
     if total.sources() > 0 {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrotrace_format::{Definition, Word};
 use ferrotrace_recorder::{Cost, Counted, MeterReading, Muted, OpenError, Reason, Row, Saved};
-use rustler::{Atom, Encoder, Env, Error, NifMap, NifResult, Term};
+use rustler::{Atom, Binary, Encoder, Env, Error, NewBinary, NifMap, NifResult, Term};
 
 use crate::control::settings::{SelectionSettings, Settings};
 use crate::term;
@@ -44,6 +44,22 @@ fn recorder_end(handle: Handle, reason: Term) -> NifResult<Atom> {
 fn recorder_release(handle: Handle) -> Atom {
     handle.recorder().release();
     atoms::ok()
+}
+
+/// One pull gives about so many bytes at most, which take well under a millisecond to copy.
+const PULL_BYTES: usize = 512 << 10;
+
+#[rustler::nif]
+fn recorder_pull(env: Env<'_>, handle: Handle) -> Binary<'_> {
+    let mut bytes = Vec::new();
+    while bytes.len() < PULL_BYTES
+        && let Some(chunk) = handle.recorder().pull_stream()
+    {
+        bytes.extend(chunk);
+    }
+    let mut binary = NewBinary::new(env, bytes.len());
+    binary.copy_from_slice(&bytes);
+    binary.into()
 }
 
 #[rustler::nif]

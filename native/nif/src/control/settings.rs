@@ -2,8 +2,8 @@
 
 use ferrotrace_format::Kind;
 use ferrotrace_recorder::{
-    Condition, Config, Detail, FileConfig, Gate, Rate, Requests, Rotation, Selection, Trigger,
-    Wanted,
+    Condition, Config, Detail, FileConfig, Gate, Rate, Requests, Rotation, Selection, StreamConfig,
+    Trigger, Wanted,
 };
 use rustler::{Atom, Error, LocalPid, NifMap, NifResult, NifTaggedEnum, NifUnitEnum, Term};
 
@@ -37,6 +37,7 @@ pub struct Settings<'a> {
     ring: Option<usize>,
     ring_file: Option<NativePath>,
     live_queues: Vec<usize>,
+    stream: Option<(usize, u64)>,
     managed: bool,
     sampled: bool,
     hidden: Option<Vec<Term<'a>>>,
@@ -220,6 +221,9 @@ impl Settings<'_> {
             ring: self.ring,
             ring_file: self.ring_file.map(|path| path.0),
             live_queues: self.live_queues,
+            stream: self
+                .stream
+                .map(|(queue_bytes, max_bytes)| StreamConfig { queue_bytes, max_bytes }),
             hidden: self.hidden.map(hidden),
             within: self.within,
             statistics: matches!(self.detail, DetailName::Stats),

@@ -3,7 +3,9 @@
 use ferrotrace_analysis::calls::Only;
 use ferrotrace_format::{Record, RecordKind, Term, external};
 use ferrotrace_text::{EventFormatter, Preferences, Syntax};
-use ferrotrace_views::events::{Colour, Filter, ListingOptions, Painter, pattern, record_text};
+use ferrotrace_views::events::{
+    Colour, Filter, ListingOptions, Painter, pattern, record_text, total_text,
+};
 use rustler::{Error, NifMap, NifResult, NifTaggedEnum};
 
 use crate::control::settings::Shown;
@@ -95,9 +97,7 @@ fn format_remark(remark: Remark, style: Style) -> NifResult<String> {
         Remark::Notice(text) => (Colour::Magenta, format!("ferrotrace: {text}")),
         Remark::Plain(text) => (Colour::Plain, text),
         Remark::Total(counted, count) => {
-            let counted = recorded(counted)?;
-            let name = counted.as_atom().map_or_else(|| formatter.function(&counted), String::from);
-            (Colour::Plain, format!("{count:>12} {name}"))
+            (Colour::Plain, total_text(formatter, &recorded(counted)?, count))
         }
         Remark::Record(kind, data) => {
             let kind = RecordKind::from_name(&kind.atom_to_string()?).ok_or(Error::BadArg)?;

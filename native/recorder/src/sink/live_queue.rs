@@ -20,6 +20,8 @@ const OVERHEAD: usize = 64;
 struct Queue {
     chunks: VecDeque<Vec<u8>>,
     bytes: usize,
+    /// All that have ever been queued.
+    total_bytes: u64,
     framer: Framer,
     gap: Option<Gap>,
     /// Whether the last block did not fit.
@@ -32,6 +34,7 @@ impl Queue {
         let mut chunk = Vec::with_capacity(frame.size());
         self.framer.write(frame, &mut chunk);
         self.bytes += chunk.len() + OVERHEAD;
+        self.total_bytes += chunk.len() as u64;
         self.chunks.push_back(chunk);
     }
 
@@ -53,6 +56,10 @@ pub struct LiveQueue {
 impl LiveQueue {
     pub fn new(capacity: usize, metadata: Arc<Metadata>) -> Self {
         LiveQueue { capacity, queue: Arc::default(), metadata }
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        locked(&self.queue).total_bytes
     }
 
     /// The next bytes, which together are an ordinary trace.

@@ -12,6 +12,7 @@ mod ring;
 mod ring_file;
 mod set;
 mod snapshot;
+mod stream;
 mod traits;
 
 pub use background::Background;
@@ -24,4 +25,5 @@ pub use ring::Ring;
 pub use ring_file::RingFile;
 pub use set::Sinks;
 pub use snapshot::{Saved, Snapshot};
+pub use stream::{Stream, StreamConfig};
 pub use traits::{Ending, Sink};

@@ -21,5 +21,5 @@ pub use json::event_json;
 pub use layout::Layout;
 pub use listing::{Listing, ListingOptions};
 pub use paint::{Colour, Painter};
-pub use records::record_text;
+pub use records::{record_text, total_text};
 pub use request::request_json;

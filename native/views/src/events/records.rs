@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_analysis::samples::Statistics;
 use ferrotrace_analysis::stacks::StackFrame;
+use ferrotrace_format::Term;
 use ferrotrace_format::records::{CpuSample, Firing, Mute, StackTrace};
 use ferrotrace_format::{Id, Parts, Record};
 use ferrotrace_text::units::{count, duration, listed};
@@ -90,4 +91,10 @@ fn cpu_sample(sample: &CpuSample, names: NameFormatter) -> String {
 /// The first few of the functions, modules and classes of events.
 fn muted(mute: &Mute, names: NameFormatter) -> String {
     listed(notes::muted_names(&mute.functions, &mute.events, names), NAMED)
+}
+
+/// The line for how often a function was called, or an event with a tag came.
+pub fn total_text(formatter: EventFormatter, counted: &Term, count: u64) -> String {
+    let name = counted.as_atom().map_or_else(|| formatter.function(counted), String::from);
+    format!("{count:>12} {name}")
 }

@@ -1,0 +1,191 @@
+//! The Erlang VMs on this machine, and how each was started, as Linux's `/proc` has it.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::erl_flags::ErlFlags;
+
+/// The state of a listening socket in `/proc/net/tcp`.
+const LISTENING: &str = "0A";
+
+#[derive(Debug, Clone)]
+pub struct LocalVm {
+    pub pid: u32,
+    user: u32,
+    /// As they were given, since a cookie need not be UTF-8.
+    arguments: Vec<OsString>,
+    pub flags: ErlFlags,
+}
+
+/// It is not clear which VM is meant.
+#[derive(Debug)]
+pub struct SeveralVms(pub Vec<String>);
+
+impl fmt::Display for SeveralVms {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} Erlang VMs are running here; choose one with its flag", self.0.len())
+    }
+}
+
+impl std::error::Error for SeveralVms {}
+
+fn folder_of(pid: u32) -> PathBuf {
+    Path::new("/proc").join(pid.to_string())
+}
+
+/// The strings of a file in which each ends with a NUL.
+fn strings(path: &Path) -> Vec<OsString> {
+    let bytes = fs::read(path).unwrap_or_default();
+    let all = bytes.strip_suffix(&[0]).unwrap_or_default().split(|&byte| byte == 0);
+    all.map(|string| OsStr::from_bytes(string).into()).collect()
+}
+
+fn own_user() -> Option<u32> {
+    Some(fs::metadata("/proc/self").ok()?.uid())
+}
+
+/// This process, its parent, and so on.
+fn ancestors() -> HashSet<u32> {
+    let parent = |&pid: &u32| {
+        let status = fs::read_to_string(folder_of(pid).join("status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    std::iter::successors(Some(std::process::id()), parent).collect()
+}
+
+impl LocalVm {
+    /// `erl` gives every VM the folders of its runtime as flags.
+    fn read(pid: u32) -> Option<Self> {
+        let arguments = strings(&folder_of(pid).join("cmdline"));
+        let flags = ErlFlags::new(arguments.iter().map(|word| word.to_string_lossy().into()));
+        flags.value("-root").and(flags.value("-bindir"))?;
+        let user = fs::metadata(folder_of(pid)).ok()?.uid();
+        Some(LocalVm { pid, user, arguments, flags })
+    }
+
+    /// Every user's, without those that only serve as clients, such as remote shells and `mix ferrotrace`.
+    fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let (mut all, ancestors) = (Vec::from_iter(pids.filter_map(LocalVm::read)), ancestors());
+        all.retain(|vm| {
+            let has = |word: &str| vm.arguments.iter().any(|argument| argument == word);
+            let is_client = ["-remsh", "--remsh", "--rpc-eval"].into_iter().any(has)
+                || vm.flags.value("-dist_listen") == Some("false");
+            !is_client && (vm.given_name().is_some() || !ancestors.contains(&vm.pid))
+        });
+        all.sort_by_key(|vm| vm.pid);
+        all
+    }
+
+    /// The command runs a program that a VM's flags name, so it goes only by this user's own.
+    fn is_own(&self) -> bool {
+        Some(self.user) == own_user()
+    }
+
+    fn require_own(self) -> Result<Self> {
+        ensure!(
+            self.is_own(),
+            "the VM with the process id {} belongs to the user {}; run the command as that user, or give only --node",
+            self.pid,
+            self.user
+        );
+        Ok(self)
+    }
+
+    pub fn with_pid(pid: u32) -> Result<Self> {
+        LocalVm::read(pid)
+            .with_context(|| format!("no Erlang VM has the process id {pid} here; leave --os-pid out to have it found"))?
+            .require_own()
+    }
+
+    /// This user's VM of that name, if there is just one.
+    pub fn named(node: &str, host: &str) -> Option<Self> {
+        let mut all = LocalVm::all();
+        all.retain(|vm| vm.is_own() && vm.name(host).as_deref() == Some(node));
+        all.pop().filter(|_| all.is_empty())
+    }
+
+    /// The one that this user runs.
+    pub fn the_only(host: &str) -> Result<Self> {
+        let (mut own, mut others): (Vec<_>, Vec<_>) =
+            LocalVm::all().into_iter().partition(LocalVm::is_own);
+        if own.len() > 1 {
+            let line = |vm: &LocalVm| {
+                let name = vm.name(host).or(vm.given_name().map(String::from));
+                format!(
+                    "--os-pid {:<8} {}",
+                    vm.pid,
+                    name.as_deref().unwrap_or("(no name in its flags)")
+                )
+            };
+            bail!(SeveralVms(own.iter().map(line).collect()));
+        }
+        own.pop()
+            .or(others.pop())
+            .context("no Erlang VM was found on this machine; name the node with --node NAME@HOST")?
+            .require_own()
+    }
+
+    fn given_name(&self) -> Option<&str> {
+        self.flags.value("-name").or(self.flags.value("-sname"))
+    }
+
+    /// `None` where only the node knows: it was named after its start, or has found its long host name itself.
+    pub fn name(&self, host: &str) -> Option<String> {
+        match self.given_name()? {
+            whole if whole.contains('@') => Some(whole.into()),
+            short => self.flags.value("-sname").map(|_| format!("{short}@{host}")),
+        }
+    }
+
+    /// The cookie in its flags. With two values, that flag is for another node.
+    pub fn given_cookie(&self) -> Option<Vec<u8>> {
+        let is_flag =
+            |word: Option<&OsString>| word.is_none_or(|word| word.as_bytes().starts_with(b"-"));
+        let place = (0..self.arguments.len()).find(|&place| {
+            self.arguments[place] == "-setcookie" && is_flag(self.arguments.get(place + 2))
+        })?;
+        Some(self.arguments.get(place + 1)?.as_bytes().into())
+    }
+
+    /// As it was at the VM's start.
+    pub fn environment(&self) -> Vec<(OsString, OsString)> {
+        let pair = |entry: OsString| {
+            let (name, value) =
+                entry.as_bytes().split_at(entry.as_bytes().iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+        };
+        strings(&folder_of(self.pid).join("environ")).into_iter().filter_map(pair).collect()
+    }
+
+    /// The paths in its flags start from here.
+    pub fn working_folder(&self) -> PathBuf {
+        let folder = fs::read_link(folder_of(self.pid).join("cwd")).ok();
+        folder.filter(|folder| folder.is_dir()).unwrap_or("/".into())
+    }
+
+    /// The TCP ports on which it listens.
+    pub fn ports(&self) -> Vec<u16> {
+        let descriptors =
+            fs::read_dir(folder_of(self.pid).join("fd")).into_iter().flatten().flatten();
+        let targets: HashSet<_> =
+            descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
+        let port = |line: &str| {
+            let fields = Vec::from_iter(line.split_whitespace());
+            let socket = PathBuf::from(format!("socket:[{}]", fields.get(9)?));
+            let port = u16::from_str_radix(fields[1].rsplit(':').next()?, 16).ok()?;
+            (fields[3] == LISTENING && targets.contains(&socket)).then_some(port)
+        };
+        let table = |name| {
+            fs::read_to_string(folder_of(self.pid).join("net").join(name)).unwrap_or_default()
+        };
+        ["tcp", "tcp6"].map(table).iter().flat_map(|table| table.lines().filter_map(port)).collect()
+    }
+}

@@ -1,0 +1,18 @@
+%% Certificates for distribution over TLS, in which each side checks the other's.
+-module(ft_tls).
+
+-export([options_file/1]).
+
+%% Gives the path of a file for `-ssl_dist_optfile`.
+options_file(Folder) ->
+    Key = [{key, {namedCurve, secp256r1}}, {digest, sha256}],
+    Chain = #{root => Key, intermediates => [], peer => Key},
+    #{server_config := Server, client_config := Client} =
+        public_key:pkix_test_data(#{server_chain => Chain, client_chain => Chain}),
+    Options = [
+        {server, [{verify, verify_peer}, {fail_if_no_peer_cert, true} | Server]},
+        {client, [{verify, verify_peer}, {server_name_indication, disable} | Client]}
+    ],
+    Path = filename:join(Folder, "tls.conf"),
+    ok = file:write_file(Path, io_lib:format("~w.~n", [Options])),
+    Path.
