@@ -12,13 +12,19 @@ jobs:
     strategy:
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
-        # The glibc image is an old one, so that its library loads on later systems too.
-        image: ["rust:1.95-bullseye", "rust:1.95-alpine"]
+        image: ["rust:1.95-bookworm", "rust:1.95-alpine"]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - run: docker run --rm --volume "$PWD:/work" --workdir /work "${{ matrix.image }}" scripts/dist dist
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/micromamba
+      # Debian 12 has OTP 25. For glibc, scripts/dist fetches an old one with micromamba.
+      - run: >
+          docker run --rm --volume "$PWD:/work" --volume "$RUNNER_TEMP/micromamba:/usr/local/bin/micromamba"
+          --workdir /work "${{ matrix.image }}"
+          sh -ec '(apt-get update && apt-get install --yes erlang-base) || apk add erlang; scripts/dist dist'
       - uses: actions/upload-artifact@v4
         with:
           name: linux-${{ strategy.job-index }}

@@ -180,8 +180,8 @@ text({no_epmd, Host}) ->
 text({unknown_node, Others}) ->
     ["no node of that name is running on the host", [[", which has ", lists:join(", ", Others)] || Others =/= []],
         "; check the name before the @"];
-text({unreachable, Address, Port, Posix}) ->
-    ["the node's port ", term(Port), " at ", inet:ntoa(Address), " cannot be reached (", term(Posix), "). Check ",
+text({unreachable, Port, Posix}) ->
+    ["the node's port ", term(Port), " cannot be reached (", term(Posix), "). Check ",
         "firewalls and inet_dist_use_interface; through a tunnel, give the command --address HOST:PORT"];
 text({other_name, Name}) ->
     ["the node calls itself ", term(Name), "; give just that name, as long and short names do not mix"];
@@ -195,14 +195,11 @@ text(refused) ->
 text(refused_over_tls) ->
     "the node's port is open, and the handshake over TLS failed. Either the cookie is not the node's, "
     "or one side does not accept the other's certificate";
-text(no_handshake) ->
-    "the node's port is open, and the node does not answer on it. It is frozen, or processes of high priority "
-    "fill all its schedulers; try again, with a longer timeout";
 text(no_name) ->
     "the VM has no name that epmd knows, so nothing can connect to it. Start it with -sname or -name, "
     "or give its name in --node and its port in --address";
-text({silent, Ms}) ->
-    ["the node has been silent for ", term(Ms), " ms. It is frozen or cut off, or needs a longer --timeout"];
+text(silent) ->
+    "the node has stopped answering. It is frozen or cut off, or too busy to answer within --timeout";
 text(noconnection) ->
     "the connection to the node was lost; it may have died";
 text({stuck, Server}) ->

@@ -26,7 +26,7 @@ main(Port, #{command := Command} = Request, Modules) ->
     Run = fun() ->
         start_distribution(Request),
         Results = run(Command, Request#{payload => payload(Request, Modules), is_stopping => IsStopping}),
-        maps:foreach(fun(Node, Result) -> ferrotrace_reply:report(Node, explained(Result, Request)) end, Results),
+        maps:foreach(fun(Node, Result) -> ferrotrace_reply:report(Node, explained(Result)) end, Results),
         ferrotrace_reply:done()
     end,
     _ = spawn_monitor(Run),
@@ -49,9 +49,9 @@ listen(Port, IsStopping, Folder) ->
     end,
     listen(Port, IsStopping, Folder).
 
--spec explained(term(), request()) -> term().
-explained({error, timeout, none}, #{timeout := Ms}) -> {error, {silent, Ms}, none};
-explained(Result, _) -> Result.
+-spec explained(term()) -> term().
+explained({error, timeout, none}) -> {error, silent, none};
+explained(Result) -> Result.
 
 -spec start_distribution(request()) -> term().
 start_distribution(#{host := Host, long := IsLong, configs := Configs, nodes := Nodes} = Request) ->

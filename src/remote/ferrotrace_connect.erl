@@ -115,10 +115,10 @@ greet(Address, Port) ->
             gen_tcp:close(Socket),
             Answer;
         {error, Posix} ->
-            {unreachable, Address, Port, Posix}
+            {unreachable, Port, Posix}
     end.
 
--spec ask_name(gen_tcp:socket()) -> {name, binary()} | no_handshake | refused.
+-spec ask_name(gen_tcp:socket()) -> {name, binary()} | timeout | refused.
 ask_name(Socket) ->
     %% The capabilities that OTP 25 to 29 demand.
     {Flags, Own} = {16#1403070f94, atom_to_binary(node())},
@@ -129,6 +129,6 @@ ask_name(Socket) ->
             %% After the flags, the challenge and the creation comes the name, with its length.
             [High, Low | Name] = lists:nthtail(16, Challenge),
             {name, list_to_binary(lists:sublist(Name, High * 256 + Low))};
-        false when Status =:= {error, timeout} -> no_handshake;
+        false when Status =:= {error, timeout} -> timeout;
         _ -> refused
     end.

@@ -24,15 +24,14 @@ bare_cli(Arguments, Env) ->
 %% Gives the process id of a VM with these flags, and the test's epmd.
 vm(Arguments, Env, Config) ->
     Usual = ["-start_epmd", "false", "-kernel", "inet_dist_use_interface", "{127,0,0,1}", "logger_level", "none"],
-    {ok, Peer, _} = peer:start_link(#{connection => standard_io, env => [{"ERL_LIBS", ""} | Env] ++ ft_cluster:env(Config),
-        args => Usual ++ Arguments ++ ["-pa", filename:dirname(code:which(?MODULE))]}),
-    {Peer, call(Peer, fun os:getpid/0)}.
+    {ok, Peer, _} = peer:start_link(#{
+        connection => standard_io, env => [{"ERL_LIBS", ""} | Env] ++ ft_cluster:env(Config),
+        args => Usual ++ Arguments ++ ["-pa", filename:dirname(code:which(?MODULE))]
+    }),
+    {ft_cluster:tie_to_case(Peer), call(Peer, fun os:getpid/0)}.
 
 free_port() ->
-    {ok, Socket} = gen_tcp:listen(0, [{ip, loopback}]),
-    {ok, Port} = inet:port(Socket),
-    gen_tcp:close(Socket),
-    integer_to_list(Port).
+    integer_to_list(ft_cluster:free_port()).
 
 t_a_vm_gives_its_name_cookie_and_runtime(Config) ->
     File = ft:path("vm.args", Config),
@@ -85,7 +84,7 @@ t_a_node_that_is_reached_at_another_address(Config) ->
     0 = says(["next: ferrotrace stats --node a@127.0.0.9 --address 127.0.0.1:", Port, " "],
         Run("profile", ["--address", "127.0.0.1:" ++ Port, "--max-time", "1s"])),
     1 = says("refused the cookie", Run("status", ["--address", "localhost:" ++ Port, "--cookie", "other"])),
-    1 = says("port \\d+ at 127.0.0.1 cannot be reached", Run("status", ["--address", "127.0.0.1:" ++ free_port()])),
+    1 = says("port \\d+ cannot be reached", Run("status", ["--address", "127.0.0.1:" ++ free_port()])),
     2 = says("a host and a port", Run("status", ["--address", "127.0.0.1"])).
 
 t_flags_in_the_environment_that_are_not_for_connecting_are_left_out(Config) ->
@@ -103,6 +102,7 @@ t_tls_with_no_epmd(Config) ->
     Flags = ["-proto_dist", "inet_tls", "-ssl_dist_optfile", Options, "-erl_epmd_port", Port],
     {_, Pid} = vm(["-name", "a@127.0.0.1", "-setcookie", "s3cret" | Flags], [], Config),
     0 = says("schedulers", bare_cli(["profile", "--os-pid", Pid, "--max-time", "300ms"], [])),
-    1 = says("handshake over TLS failed. Either the cookie", bare_cli(["status", "--os-pid", Pid, "--cookie", "x"], [])),
+    1 = says("handshake over TLS failed. Either the cookie",
+        bare_cli(["status", "--os-pid", Pid, "--cookie", "x"], [])),
     1 = says("it may want TLS.*with no --node",
         command_SUITE:cli(["status", "--node", "a@127.0.0.1", "--address", "127.0.0.1:" ++ Port], Config)).

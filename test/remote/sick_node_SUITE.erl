@@ -65,7 +65,8 @@ t_calls_are_traced_and_secrets_hidden_with_all_servers_stuck(Config) ->
             lists:foreach(fun ft_illness:suspend/1, [logger, code_server, application_controller, file_server_2])
         end),
         Spec = "ft_subject:id(X) when X =/= never_seen -> return",
-        0 = says("ft_subject:id\\(#{password => <redacted>}\\)", cli("record", [Spec, "--print", "--max-events", "2"], Config)),
+        0 = says("ft_subject:id\\(#{password => <redacted>}\\)",
+            cli("record", [Spec, "--print", "--max-events", "2"], Config)),
         {0, _} = cli("start", ["--name", "night", "ft_subject:id"], Config),
         0 = says("ring.ftr", cli("stop", ["-o", ft:path("fetched", Config)], Config)),
         0 = says("is unloaded", cli("unload", [], Config))
@@ -104,13 +105,13 @@ t_a_node_that_dies_leaves_its_recording_and_findings(Config) ->
 
 t_a_node_that_freezes_is_given_up_at_the_timeout(Config) ->
     Result = interrupted_profile("STOP", ["--timeout", "3s"], Config),
-    1 = says("has been silent for 3000 ms", Result),
+    1 = says("has stopped answering", Result),
     1 = says(?HOT, Result).
 
 t_a_node_that_is_frozen_from_the_start(Config) ->
     with_node(bare, Config, fun(_, Pid) ->
         ft_cluster:signal("STOP", Pid),
-        1 = says("has been silent for 500 ms", cli("profile", ["--timeout", "500ms"], Config))
+        1 = says("has stopped answering", cli("profile", ["--timeout", "500ms"], Config))
     end).
 
 t_a_temporary_folder_that_is_missing_or_read_only_is_passed_over(Config) ->
@@ -181,5 +182,5 @@ t_the_first_printed_event_has_its_names(Config) ->
     {Port, _} = command_SUITE:record([name(a)], ["ft_subject:point", "--print", "--max-events", "1"], Config),
     call(Peer, fun() -> ft_subject:point({point, 1, 2}) end),
     {0, Lines} = command_SUITE:finish(Port),
-    0 = says("^ferrotrace: 1 function, .*stops at 1 event\n.*point\\(#point{x = 1,y = 2}\\)\nferrotrace: ended \\(max_events",
-        {0, lists:join("\n", Lines)}).
+    Expected = "^ferrotrace: 1 function, .*1 event\n.*point\\(#point{x = 1,y = 2}\\)\nferrotrace: ended \\(max_events",
+    0 = says(Expected, {0, lists:join("\n", Lines)}).

@@ -2,12 +2,16 @@
 -module(ft_cluster).
 
 -export([start/1, stop/1, node/3, name/1, signal/2, env/1, cookie/0, relay/1, is_bare/0, is_idle/0, await_idle/1]).
--export([await_gone/2]).
+-export([tie_to_case/1, await_gone/2, free_port/0]).
 
-start(Config) ->
+free_port() ->
     {ok, Socket} = gen_tcp:listen(0, [{ip, loopback}]),
     {ok, Port} = inet:port(Socket),
     gen_tcp:close(Socket),
+    Port.
+
+start(Config) ->
+    Port = free_port(),
     Arguments = ["-address", "127.0.0.1", "-port", integer_to_list(Port)],
     Epmd = open_port({spawn_executable, filename:join(os:getenv("BINDIR"), "epmd")},
         [{args, Arguments}, stderr_to_stdout]),
@@ -44,6 +48,10 @@ node(Name, Kind, Config) ->
         args => proplists:get_value(arguments, Config, []) ++ Arguments,
         env => [{"ERL_LIBS", ""} || Own =:= []] ++ env(Config), shutdown => close
     }),
+    tie_to_case(Peer).
+
+%% Has the peer end with the calling process, and quietly.
+tie_to_case(Peer) ->
     unlink(Peer),
     Case = self(),
     spawn(fun() -> Monitor = monitor(process, Case), receive {'DOWN', Monitor, _, _, _} -> ft_peer:stop(Peer) end end),
@@ -51,7 +59,7 @@ node(Name, Kind, Config) ->
 
 %% Until the name is free again.
 await_gone(Name, Config) ->
-    Names = lists:concat([os:getenv("BINDIR"), "/epmd -names -port ", proplists:get_value("ERL_EPMD_PORT", env(Config))]),
+    Names = os:getenv("BINDIR") ++ "/epmd -names -port " ++ proplists:get_value("ERL_EPMD_PORT", env(Config)),
     ft:until(fun() -> string:find(os:cmd(Names), lists:concat(["name ", Name, " "])) =:= nomatch end).
 
 signal(Signal, Pid) ->
