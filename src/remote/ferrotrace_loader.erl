@@ -94,7 +94,8 @@ change(unload) ->
 %% Why the copy that is here cannot go.
 -spec hindrance() -> in_use | dirty_nif | none.
 hindrance() ->
-    IsLingering = erlang:function_exported(ferrotrace_tokens, is_lingering, 0) andalso ferrotrace_tokens:is_lingering(),
+    HasTokens = lists:all(fun erlang:module_loaded/1, [ferrotrace_tokens | ?FIRST]),
+    IsLingering = HasTokens andalso ferrotrace_own:enter() =:= ok andalso ferrotrace_tokens:is_lingering(),
     case whereis(ferrotrace_server) of
         undefined when IsLingering -> dirty_nif;
         undefined -> none;
