@@ -58,10 +58,12 @@ without_code_server(Module) ->
 %% Loading a module twice would leave old code, so one process at a time, which has this module's name, loads.
 -spec load_once(module(), binary()) -> ok.
 load_once(Module, Code) ->
+    Caller = self(),
     Load = fun() ->
-        true = register(?MODULE, self()),
+        %% With the process table full, this runs in the caller, which can have a name already.
+        IsLocked = self() =/= Caller andalso register(?MODULE, self()),
         _ = erlang:module_loaded(Module) orelse erlang:load_module(Module, Code),
-        unregister(?MODULE)
+        IsLocked andalso unregister(?MODULE)
     end,
     case ferrotrace_own:within(infinity, Load) of
         {ok, _} -> ok;

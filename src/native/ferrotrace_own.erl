@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([spawn/2, spawn_server/1, within/2, enter/0, hide/1, copy/0, modules/0, version/0, warn/2]).
+-export([spawn/2, spawn_server/1, spawn_or_run/1, within/2, enter/0, hide/1, copy/0, modules/0, version/0, warn/2]).
 
 -export_type([copy/0]).
 
@@ -45,14 +45,19 @@ spawn_hidden(Spawn, Fun, Options) ->
 within(Ms, Fun) ->
     Alias = alias([reply]),
     Run = fun() -> Alias ! {Alias, try {ok, Fun()} catch _:Reason -> {error, {crashed, Reason}} end} end,
-    Helper = spawn(Run, [{priority, high}]),
+    Helper = spawn_or_run(Run),
     receive
         {Alias, Result} -> Result
     after Ms ->
-        exit(Helper, kill),
+        _ = is_pid(Helper) andalso exit(Helper, kill),
         unalias(Alias),
         receive {Alias, Result} -> Result after 0 -> {error, timeout} end
     end.
+
+%% In a process of high priority, or in the caller where the node has room for no more processes.
+-spec spawn_or_run(fun(() -> term())) -> pid() | done.
+spawn_or_run(Fun) ->
+    try spawn(Fun, [{priority, high}]) catch error:system_limit -> _ = Fun(), done end.
 
 %% Makes the calling process one of Ferrotrace's own.
 -spec enter() -> ok.

@@ -13,6 +13,8 @@
 -define(CHUNK_BYTES, (512 bsl 10)).
 %% A server of the node's that does not answer in this time is taken for stuck.
 -define(STUCK_MS, 1000).
+%% The same where the trace cannot do without it.
+-define(START_MS, 10000).
 
 -record(agent, {
     trace :: ferrotrace:trace() | undefined,
@@ -39,22 +41,18 @@ start(_, _) ->
     _ = ferrotrace_own:copy() =:= none andalso application:load(ferrotrace),
     {error, {other_version, ferrotrace_own:version()}}.
 
-%% The node's own Ferrotrace runs as its application, if the application controller answers.
+%% The node's own Ferrotrace runs as its application, which only the application controller can start.
 -spec start_ferrotrace() -> ok | ferrotrace:error().
 start_ferrotrace() ->
-    IsOwn = ferrotrace_own:copy() =:= none,
-    CanStart = fun() ->
-        ferrotrace_registry:is_running() orelse ferrotrace_servers:answers(application_controller, ?STUCK_MS)
-    end,
-    Held =
-        case {IsOwn andalso CanStart(), ferrotrace_own:modules()} of
-            {true, _} -> ferrotrace_loader:hold();
-            {false, []} -> {error, {stuck, application_controller}};
-            {false, _} -> ferrotrace_loader:run()
-        end,
-    case Held of
-        ok -> ferrotrace_launch:ensure_started();
-        {error, _} -> Held
+    case ferrotrace_loader:hold() of
+        ok ->
+            IsRunning = ferrotrace_registry:is_running(),
+            case IsRunning orelse ferrotrace_servers:answers(application_controller, ?START_MS) of
+                true -> ferrotrace_launch:ensure_started();
+                false -> {error, {stuck, application_controller}}
+            end;
+        {error, _} = Error ->
+            Error
     end.
 
 %% How far the agent's trace is with its start. The agent itself is busy with that.

@@ -8,9 +8,9 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([install/1, run/0, hold/0, unload/0]).
+-export([install/1, hold/0, unload/0]).
 
-%% For the first request, whose sender can have been killed.
+%% For the first request, whose sender can have been killed, and for the application controller.
 -define(PATIENCE_MS, 5000).
 %% Controllers of every release read this key, to tell which copy a node has.
 -define(BUILD, {ferrotrace, build}).
@@ -28,17 +28,12 @@
 install(Payload) ->
     ask({install, Payload}).
 
-%% Has Ferrotrace run without its application, for as long as the caller lives.
--spec run() -> ok | ferrotrace:error().
-run() ->
-    ask(hold).
-
-%% The same, but only where it runs in that way already.
+%% Has a copy, if this is one, run for as long as the caller lives.
 -spec hold() -> ok | ferrotrace:error().
 hold() ->
-    case whereis(?MODULE) of
-        undefined -> ok;
-        _ -> run()
+    case ferrotrace_own:copy() of
+        none -> ok;
+        _ -> ask(hold)
     end.
 
 %% The caller is still in this module when it returns, and so has to purge it.
@@ -70,24 +65,24 @@ serve() ->
     end.
 
 -spec change(request()) -> ok | ferrotrace:error().
-change({install, #{build := Build} = Payload}) ->
+change({install, #{build := Build, modules := Modules} = Payload}) ->
     %% Another controller can have been quicker.
     case persistent_term:get(?BUILD, none) =:= Build orelse hindrance() =/= none of
         true ->
             ok;
         false ->
             try
-                retire(),
+                _ = retire(maps:keys(Modules)),
                 load(Payload)
             catch
                 Class:Reason ->
-                    retire(),
+                    _ = retire([]),
                     {error, if Class =:= throw -> Reason; true -> {crashed, Reason} end}
             end
     end;
 change(unload) ->
     case hindrance() of
-        none -> lists:foreach(fun purge/1, retire());
+        none -> lists:foreach(fun purge/1, retire([]));
         Hindrance -> {error, {cannot_unload, Hindrance}}
     end.
 
@@ -102,20 +97,19 @@ hindrance() ->
         _ -> in_use
     end.
 
-%% Makes old code of whatever an earlier copy has left, whole or in part, and gives its modules.
--spec retire() -> [module()].
-retire() ->
+%% Makes old code of these modules and of those of an earlier copy, and gives them all. Earlier releases
+%% listed theirs in an application.
+-spec retire([module()]) -> [module()].
+retire(Incoming) ->
+    OfCopy = case persistent_term:get(?COPY, none) of #{modules := Copy} -> maps:keys(Copy); none -> [] end,
+    OfApplication = case application:get_key(ferrotrace, modules) of {ok, Listed} -> Listed; undefined -> [] end,
     Keys = [?BUILD, {ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account, ?COPY],
-    Known = case persistent_term:get(?COPY, none) of #{modules := Copy} -> maps:keys(Copy); none -> [] end,
     lists:foreach(fun persistent_term:erase/1, Keys),
     process_flag(error_handler, error_handler),
-    Loaded = [Module || Module <- erlang:loaded(), Module =/= ?MODULE, is_ours(atom_to_list(Module))],
-    lists:foreach(fun(Module) -> purge(Module), erlang:delete_module(Module) end, Loaded),
-    lists:usort(Known ++ Loaded) -- [?MODULE].
-
--spec is_ours(string()) -> boolean().
-is_ours(Name) ->
-    lists:member(Name, ["ferrotrace", "Elixir.Ferrotrace.Format"]) orelse lists:prefix("ferrotrace_", Name).
+    Modules = lists:usort(Incoming ++ OfCopy ++ OfApplication) -- [?MODULE],
+    Delete = fun(Module) -> _ = purge(Module), erlang:delete_module(Module) end,
+    lists:foreach(Delete, lists:filter(fun erlang:module_loaded/1, Modules)),
+    Modules.
 
 -spec purge(module()) -> boolean().
 purge(Module) ->
@@ -128,6 +122,8 @@ load(#{version := Version, build := Build, modules := Modules, library := Librar
     ferrotrace_own:enter(),
     load_library(map_get(ferrotrace_tracer, Modules), Library, Build),
     lists:foreach(fun(Module) -> load_now(Module, map_get(Module, Modules)) end, ?ENTRIES),
+    _ = application:get_key(ferrotrace, vsn) =:= undefined orelse
+        ferrotrace_own:within(?PATIENCE_MS, fun() -> application:unload(ferrotrace) end),
     _ = IsWhole andalso ferrotrace_autoload:load_copy(),
     persistent_term:put(?BUILD, Build).
 

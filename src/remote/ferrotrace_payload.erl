@@ -83,10 +83,11 @@ provide(Node, Payload, Tick) ->
 survey(Node) ->
     Items = [otp_release, system_architecture, atom_limit, atom_count, process_limit, process_count],
     Modules = [ferrotrace_agent, ferrotrace_tracer, ferrotrace_loader],
-    [Build, Description, Otp, Architecture, AtomLimit, Atoms, ProcessLimit, Processes | AreLoaded] =
+    [Build, Description, Loader, Otp, Architecture, AtomLimit, Atoms, ProcessLimit, Processes | AreLoaded] =
         ferrotrace_rpc:all(Node, [
             {fun persistent_term:get/2, [{ferrotrace, build}, none]},
-            {fun application:get_key/2, [ferrotrace, description]}
+            {fun application:get_key/2, [ferrotrace, description]},
+            {fun erlang:whereis/1, [ferrotrace_loader]}
             | [{fun erlang:system_info/1, [Item]} || Item <- Items] ++
                 [{fun erlang:module_loaded/1, [Module]} || Module <- Modules]
         ]),
@@ -94,20 +95,22 @@ survey(Node) ->
     #{
         build => Build, description => Description, otp => list_to_integer(Otp), architecture => Architecture,
         free_atoms => AtomLimit - Atoms, free_processes => ProcessLimit - Processes,
-        has_agent => HasAgent, has_tracer => HasTracer, has_loader => HasLoader
+        has_agent => HasAgent, has_tracer => HasTracer, has_loader => HasLoader, is_loading => is_pid(Loader)
     }.
 
 %% A release need not have loaded the application yet, and then only the code server knows of it.
 -spec presence(node(), survey()) -> presence().
 presence(_, #{build := Build}) when Build =/= none ->
     {copy, Build};
-presence(_, #{description := {ok, Description}}) when Description =/= ?ORIGIN ->
-    own;
-presence(Node, #{has_tracer := HasTracer, has_loader := HasLoader}) ->
+presence(_, #{description := {ok, Description}}) ->
+    if Description =:= ?ORIGIN -> none; true -> own end;
+presence(_, #{is_loading := true}) ->
+    none;
+presence(Node, #{has_tracer := HasTracer}) ->
     case ferrotrace_rpc:call(Node, fun code:which/1, [ferrotrace], ?CODE_SERVER_MS) of
         {ok, Path} when Path =:= non_existing; Path =:= ?ORIGIN -> none;
         {ok, _} -> own;
-        timeout when HasTracer, not HasLoader -> throw({stuck, code_server});
+        timeout when HasTracer -> throw({stuck, code_server});
         timeout -> none
     end.
 
@@ -180,9 +183,7 @@ unload(Node, Tick) ->
             _ = purge_loader(Node),
             true;
         {error, Reason} ->
-            throw(Reason);
-        _ ->
-            throw({other_version, unknown})
+            throw(Reason)
     end.
 
 -spec purge_loader(node()) -> boolean().

@@ -148,9 +148,7 @@ attach(Node, Payload, Tick) ->
     %% This is the one check of versions. A node whose release has another protocol, or none, is refused.
     case ferrotrace_rpc:call_patiently(Node, fun ferrotrace_agent:start/2, [?PROTOCOL, self()], Tick) of
         {ok, Agent} -> Agent;
-        {error, Reason} -> throw(Reason);
-        {undef, _} -> throw({other_version, unknown});
-        Crash -> throw({crashed, Crash})
+        {error, Reason} -> throw(Reason)
     end.
 
 -spec ask(pid(), term()) -> term().

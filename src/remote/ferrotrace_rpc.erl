@@ -38,12 +38,14 @@ all(Node, Calls) ->
     {Functions, Arguments} = lists:unzip(Calls),
     call(Node, fun lists:zipwith/3, [fun erlang:apply/2, Functions, Arguments]).
 
-%% The result comes back as the process's exit reason. The fold's first step makes the call, and gives a list
-%% of its one result. The second applies `exit/1` to that list.
+%% The process exits with `{shutdown, Result}`, which no trace takes for a crash. That is composed of OTP's own
+%% functions, by a fold in which each is applied to the list that the one before has given: `zipwith` makes the
+%% call and gives `[[shutdown], [Result]]`, `zip` gives `[{shutdown, Result}]`, and `exit` ends the process.
 -spec request(node(), function(), [term()]) -> reference().
 request(Node, Function, Arguments) ->
-    Apply = fun erlang:apply/2,
-    Fold = [Apply, [Apply, [Function], [Arguments]], [fun lists:zipwith/3, fun erlang:exit/1]],
+    {Apply, ZipWith} = {fun erlang:apply/2, fun lists:zipwith/3},
+    First = [Apply, [fun lists:duplicate/2, ZipWith], [[1, shutdown], [Apply, [Function], [Arguments]]]],
+    Fold = [Apply, First, [ZipWith, fun lists:zip/2, fun erlang:exit/1]],
     spawn_request(Node, lists, foldl, Fold, [monitor, {priority, high}]).
 
 %% The time counts from when the process has started. Throws if it cannot, or the connection is lost.
@@ -54,7 +56,9 @@ await(Request, Pid, Timeout, WhenLate) ->
         {spawn_reply, Request, error, system_limit} -> throw({no_room, process_limit, 0, 1});
         {spawn_reply, Request, error, _} -> throw(noconnection);
         {'DOWN', Request, _, _, noconnection} -> throw(noconnection);
-        {'DOWN', Request, _, _, Result} -> {ok, Result}
+        {'DOWN', Request, _, _, {shutdown, Result}} -> {ok, Result};
+        {'DOWN', Request, _, _, {undef, _}} -> throw({other_version, unknown});
+        {'DOWN', Request, _, _, Reason} -> throw({crashed, Reason})
     after if Pid =:= none -> infinity; true -> Timeout end ->
         WhenLate(Pid)
     end.

@@ -32,11 +32,16 @@ listen(Levels) ->
             _ = IsSet andalso ferrotrace_own:within(?PATIENCE_MS, Remove),
             ok;
         _ ->
-            Helper = ferrotrace_own:spawn(fun() -> set_filter(Levels) end, [{priority, high}]),
-            _ = try register(?MODULE, Helper) catch error:badarg -> has_ended end,
-            Monitor = monitor(process, Helper),
-            receive {'DOWN', Monitor, _, _, _} -> ok after ?PATIENCE_MS -> demonitor(Monitor, [flush]), ok end
+            await(ferrotrace_own:spawn_or_run(fun() -> set_filter(Levels) end))
     end.
+
+-spec await(pid() | done) -> ok.
+await(done) ->
+    ok;
+await(Helper) ->
+    _ = try register(?MODULE, Helper) catch error:badarg -> has_ended end,
+    Monitor = monitor(process, Helper),
+    receive {'DOWN', Monitor, _, _, _} -> ok after ?PATIENCE_MS -> demonitor(Monitor, [flush]), ok end.
 
 -spec stop_waiting(pid() | port() | undefined) -> boolean().
 stop_waiting(Helper) when is_pid(Helper) ->
@@ -49,6 +54,8 @@ stop_waiting(_) ->
 %% The filters are read only once the server has answered, so that a change which waited in its queue is kept.
 -spec set_filter([logger:level(), ...]) -> ok.
 set_filter(Levels) ->
+    %% The filter calls this in the program's processes, which must not have to load it.
+    _ = seq_trace:get_token(label),
     _ = logger:remove_primary_filter(?NO_FILTER),
     #{filters := Filters} = logger:get_primary_config(),
     {Before, After} = lists:splitwith(fun({Id, _}) -> Id =/= ?ELIXIR_FILTER end, lists:keydelete(?MODULE, 1, Filters)),

@@ -106,3 +106,10 @@ t_tls_with_no_epmd(Config) ->
         bare_cli(["status", "--os-pid", Pid, "--cookie", "x"], [])),
     1 = says("it may want TLS.*with no --node",
         command_SUITE:cli(["status", "--node", "a@127.0.0.1", "--address", "127.0.0.1:" ++ Port], Config)).
+
+t_a_cookie_file_can_be_a_pipe(Config) ->
+    node(a, bare, Config),
+    Port = proplists:get_value("ERL_EPMD_PORT", ft_cluster:env(Config)),
+    Command = ["echo ", ft_cluster:cookie(), " | ERL_EPMD_PORT=", Port,
+        " $FERROTRACE_CLI status --node a@127.0.0.1 --cookie-file /dev/stdin"],
+    0 = says("0 traces running", {0, os:cmd(lists:flatten(Command))}).

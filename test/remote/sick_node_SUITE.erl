@@ -158,13 +158,42 @@ t_what_an_earlier_release_has_left_is_replaced(Config) ->
     Peer = node(a, bare, Config),
     Empty = fun(Module) -> element(3, compile:forms([{attribute, 1, module, Module}])) end,
     Left = [{Module, Empty(Module)}
-        || Module <- [ferrotrace, ferrotrace_agent, ferrotrace_loader, ferrotrace_tracer, ferrotrace_gone]],
+        || Module <- [ferrotrace, ferrotrace_agent, ferrotrace_loader, ferrotrace_gone, ferrotrace_of_the_program]],
     call(Peer, fun() ->
         [{module, _} = code:load_binary(Module, "loaded by Ferrotrace", Code) || {Module, Code} <- Left ++ Left],
-        application:load({application, ferrotrace, [{description, "loaded by Ferrotrace"}, {vsn, "0.3.0"}]})
+        application:load({application, ferrotrace, [{description, "loaded by Ferrotrace"}, {vsn, "0.3.0"},
+            {modules, [ferrotrace, ferrotrace_gone]}]})
     end),
     0 = says("schedulers", cli("profile", ["--max-time", "200ms"], Config)),
-    ?assertNot(call(Peer, fun() -> erlang:module_loaded(ferrotrace_gone) end)).
+    Loaded = fun() -> lists:filter(fun erlang:module_loaded/1, [ferrotrace_gone, ferrotrace_of_the_program]) end,
+    ?assertEqual([ferrotrace_of_the_program], call(Peer, Loaded)).
+
+t_the_nodes_own_modules_are_never_replaced(Config) ->
+    with_node(with, Config, fun(Peer, _) ->
+        {0, _} = cli("status", [], Config),
+        Hash = fun() -> ferrotrace_tracer:module_info(md5) end,
+        Before = call(Peer, fun() ->
+            application:stop(ferrotrace),
+            application:unload(ferrotrace),
+            ft_illness:suspend(code_server),
+            Hash()
+        end),
+        [1 = says("code_server does not answer", cli(Command, [], Config)) || Command <- ["profile", "unload"]],
+        ?assertEqual(Before, call(Peer, Hash))
+    end).
+
+t_a_trace_of_the_log_ends_while_the_process_table_is_full(_) ->
+    ft_peer:run(["+P", "1024", "-kernel", "logger_level", "none"], fun() ->
+        {ok, Trace} = ferrotrace:start([], #{events => [log]}),
+        Registry = whereis(ferrotrace_server),
+        %% It takes each slot that the trace's own processes give up.
+        Filler = spawn(fun Fill() -> try spawn_link(ft_illness, wait, []) catch error:_ -> full end, Fill() end),
+        ft:until(fun() -> erlang:system_info(process_count) =:= erlang:system_info(process_limit) end),
+        {ok, _} = ferrotrace:stop(Trace),
+        exit(Filler, kill),
+        #{filters := Filters} = logger:get_primary_config(),
+        ?assertEqual({Registry, false}, {whereis(ferrotrace_server), lists:keymember(ferrotrace_log, 1, Filters)})
+    end).
 
 t_a_stream_ends_at_its_size_and_counts_what_it_lost(Config) ->
     Path = ft:path("run.ftr", Config),

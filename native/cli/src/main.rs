@@ -12,11 +12,10 @@ mod signals;
 mod stats;
 mod terminal;
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrotrace_analysis::driver::DriverError;
 
 use crate::commands::Command;
 use crate::remote::SeveralVms;
@@ -24,22 +23,13 @@ use crate::remote::SeveralVms;
 /// The exit code of a command that has to be given other flags.
 const USAGE: u8 = 2;
 
-/// Whoever was reading the output has had enough, as `head` does.
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    let cause = match error.downcast_ref() {
-        Some(DriverError::Output(cause)) => Some(cause),
-        _ => error.downcast_ref(),
-    };
-    cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
-}
-
 fn main() -> ExitCode {
     let command = Command::parse();
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let result = command.run(&mut out);
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {
-        Err(error) if !is_broken_pipe(&error) => {
+        Err(error) if !terminal::is_broken_pipe(&error) => {
             terminal::warn(&error.to_string());
             let Some(SeveralVms(choices)) = error.downcast_ref() else { return ExitCode::FAILURE };
             let _ = terminal::write_lines(choices, &mut io::stderr());

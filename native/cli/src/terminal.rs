@@ -1,8 +1,9 @@
 //! What the command writes for its user: results on standard output, and all else on standard error.
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 
 use anyhow::Result;
+use ferrotrace_analysis::driver::DriverError;
 use ferrotrace_text::escape_controls;
 use ferrotrace_views::events::{Layout, Painter};
 use ferrotrace_views::json;
@@ -19,6 +20,15 @@ pub fn write_lines(lines: &[String], out: &mut dyn Write) -> io::Result<()> {
 
 pub fn write_json(value: impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{:#}", json::to_value(value))
+}
+
+/// Whoever was reading the output has had enough, as `head` does.
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(DriverError::Output(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe)
 }
 
 /// For standard output.

@@ -57,6 +57,13 @@ fn of_vm(vm: &LocalVm) -> Option<Vec<u8>> {
 }
 
 impl Cookie {
+    /// Whether there is one without asking a VM. A file that is given can be a pipe, so that is not read here.
+    pub fn is_known(&self) -> bool {
+        self.cookie.is_some()
+            || self.cookie_file.is_some()
+            || self.read(None).is_ok_and(|found| found.is_some())
+    }
+
     /// `None` if there is none to be found.
     pub fn read(&self, vm: Option<&LocalVm>) -> Result<Option<Box<[u8]>>> {
         let found = match (&self.cookie, &self.cookie_file) {

@@ -17,7 +17,8 @@ const LISTENING: &str = "0A";
 #[derive(Debug, Clone)]
 pub struct LocalVm {
     pub pid: u32,
-    user: u32,
+    /// The real, effective, saved and file system ids. They differ in a program that has changed its user.
+    user: Option<String>,
     /// As they were given, since a cookie need not be UTF-8.
     arguments: Vec<OsString>,
     pub flags: ErlFlags,
@@ -46,16 +47,19 @@ fn strings(path: &Path) -> Vec<OsString> {
     all.map(|string| OsStr::from_bytes(string).into()).collect()
 }
 
-fn own_user() -> Option<u32> {
-    Some(fs::metadata("/proc/self").ok()?.uid())
+fn status(pid: u32, key: &str) -> Option<String> {
+    let status = fs::read_to_string(folder_of(pid).join("status")).ok()?;
+    Some(status.lines().find_map(|line| line.strip_prefix(key))?.trim().into())
+}
+
+/// The folder that a process sees as `/`.
+fn root_of(pid: u32) -> Option<(u64, u64)> {
+    fs::metadata(folder_of(pid).join("root")).ok().map(|root| (root.dev(), root.ino()))
 }
 
 /// This process, its parent, and so on.
 fn ancestors() -> HashSet<u32> {
-    let parent = |&pid: &u32| {
-        let status = fs::read_to_string(folder_of(pid).join("status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
+    let parent = |&pid: &u32| status(pid, "PPid:")?.parse().ok();
     std::iter::successors(Some(std::process::id()), parent).collect()
 }
 
@@ -65,7 +69,7 @@ impl LocalVm {
         let arguments = strings(&folder_of(pid).join("cmdline"));
         let flags = ErlFlags::new(arguments.iter().map(|word| word.to_string_lossy().into()));
         flags.value("-root").and(flags.value("-bindir"))?;
-        let user = fs::metadata(folder_of(pid)).ok()?.uid();
+        let user = status(pid, "Uid:");
         Some(LocalVm { pid, user, arguments, flags })
     }
 
@@ -84,17 +88,18 @@ impl LocalVm {
         all
     }
 
-    /// The command runs a program that a VM's flags name, so it goes only by this user's own.
+    /// The command runs a program that a VM's flags name. So it goes only by one that nobody else can have
+    /// started: this user's, and not in a container of its own.
     fn is_own(&self) -> bool {
-        Some(self.user) == own_user()
+        let own = std::process::id();
+        self.user.is_some() && self.user == status(own, "Uid:") && root_of(self.pid) == root_of(own)
     }
 
     fn require_own(self) -> Result<Self> {
         ensure!(
             self.is_own(),
-            "the VM with the process id {} belongs to the user {}; run the command as that user, or give only --node",
-            self.pid,
-            self.user
+            "the VM with the process id {} is another user's, or in a container; run the command as its user and beside it, or give only --node",
+            self.pid
         );
         Ok(self)
     }

@@ -95,9 +95,7 @@ impl Nodes {
             (None, [], None) => (names, Some(LocalVm::the_only(&host())?)),
             (None, [], Some(name)) => (vec![name.clone()], LocalVm::named(&name, &host())),
             // A node here and one behind a tunnel can have the same name, so the process is the last resort.
-            (None, [name], _)
-                if !runtime::has_erl_on_path() || self.cookie.read(None)?.is_none() =>
-            {
+            (None, [name], _) if !runtime::has_erl_on_path() || !self.cookie.is_known() => {
                 let vm = LocalVm::named(name, &host());
                 (names, vm)
             }

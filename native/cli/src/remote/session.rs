@@ -1,9 +1,9 @@
 //! Runs one request on its nodes. Their traces arrive while they are recorded, and go to files and to a listener.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 use std::time::Duration;
@@ -20,7 +20,7 @@ use super::nodes::Targets;
 use super::options;
 use super::results::Results;
 use crate::signals;
-use crate::terminal::warn;
+use crate::terminal::{is_broken_pipe, warn};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ferrotrace_probe.so"));
 /// How long a listener is left alone when it has nothing new.
@@ -122,7 +122,7 @@ enum Sink {
 
 impl Sink {
     /// Also gives the same bytes for a listener. One that reads the file cannot cause gaps in it.
-    fn open(path: Option<&PathBuf>) -> io::Result<(Sink, Stream)> {
+    fn open(path: Option<&PathBuf>, overwrite: bool) -> io::Result<(Sink, Stream)> {
         let Some(path) = path else {
             let (sender, chunks) = mpsc::sync_channel(QUEUED_CHUNKS);
             return Ok((
@@ -130,9 +130,11 @@ impl Sink {
                 Box::new(move || chunks.try_recv().ok().map(Vec::from)),
             ));
         };
-        let file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        file.set_permissions(Permissions::from_mode(0o600))?;
+        if overwrite {
+            let _ = fs::remove_file(path);
+        }
+        // Another command can have made it since it was checked.
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         let written = File::open(path)?;
         let next = move || {
             let mut chunk = Vec::new();
@@ -159,7 +161,12 @@ impl Sink {
 type News = Result<(String, Message, Option<Stream>)>;
 
 /// Stores the traces' bytes, and passes all else on. It has a thread of its own, as printing can block.
-fn receive(line: &Line, paths: &HashMap<String, PathBuf>, news: &Sender<News>) -> Result<()> {
+fn receive(
+    line: &Line,
+    paths: &HashMap<String, PathBuf>,
+    overwrite: bool,
+    news: &Sender<News>,
+) -> Result<()> {
     let mut sinks = HashMap::new();
     loop {
         let (node, message) = line.receive()?;
@@ -174,7 +181,7 @@ fn receive(line: &Line, paths: &HashMap<String, PathBuf>, news: &Sender<News>) -
                 continue;
             }
             Message::Started { .. } => {
-                let (sink, trace) = Sink::open(paths.get(&node)).map_err(in_file)?;
+                let (sink, trace) = Sink::open(paths.get(&node), overwrite).map_err(in_file)?;
                 sinks.insert(node.clone(), sink);
                 Some(trace)
             }
@@ -253,12 +260,15 @@ pub fn run(
     let (controller, (sender, news)) = (targets.start(pairs)?, mpsc::channel());
     let (line, streamed) =
         (controller.line.clone(), if is_streamed { paths.clone() } else { HashMap::new() });
+    let overwrite = output.is_some_and(|(_, overwrite)| overwrite);
     stop_on_interrupt(line.clone())?;
     thread::spawn(move || {
-        receive(&line, &streamed, &sender).or_else(|error| sender.send(Err(error))).is_ok()
+        if let Err(error) = receive(&line, &streamed, overwrite, &sender) {
+            let _ = sender.send(Err(error));
+        }
     });
 
-    let (mut progress, mut begun) = (Progress::Waiting, Vec::new());
+    let (mut progress, mut begun, mut failure) = (Progress::Waiting, Vec::new(), None);
     loop {
         let pause = if progress == Progress::More { Duration::ZERO } else { PAUSE };
         let (mut heard, mut is_over) = (Ok(()), false);
@@ -290,13 +300,14 @@ pub fn run(
             listener.as_mut().map_or(Ok(Progress::Done), |listener| listener.read(out))
         });
         // With nobody to read what is printed, the files are still wanted.
-        progress = read.unwrap_or_else(|_| {
+        progress = read.unwrap_or_else(|error| {
+            failure = Some(error).filter(|error| !is_broken_pipe(error));
             controller.line.stop();
             listener.take().into_iter().for_each(Listener::close);
             Progress::Done
         });
         if is_over && progress != Progress::More {
-            return Ok(results);
+            return failure.map_or(Ok(results), Err);
         }
     }
 }
