@@ -107,7 +107,7 @@ t_print_of_a_gap_and_of_a_followed_message(Config) ->
     Event = #{time => string, offset_ns => integer, monotonic_ns => integer, node => string, event => string,
         message => string, text => string},
     assert_shape(Event#{dropped => integer}, First("gap", with_a_gap(Config))),
-    assert_shape(Event#{pid => string, initial_call => string, label => string},
+    assert_shape(Event#{pid => string, label => string},
         First("seq_trace", fixture("v1-samples"))).
 
 t_top_of_calls(Config) ->

@@ -127,9 +127,10 @@ t_a_records_field_a_url_and_a_label_are_redacted(Config) ->
         put('$process_label', #{token => <<"label-", ?SECRET>>, room => lobby}),
         ft_shop:greet({user, ann, list_to_atom("field-" ?SECRET)}),
         ft_shop:connect(<<"postgres://shop:url-", ?SECRET, "@db/shop">>),
-        %% It has to be asked for its label while it lives.
-        [Trace] = ferrotrace:list(),
-        processes_SUITE:await_entry(Trace, self())
+        %% It has to be asked for its label while it leads, and before OTP 26.2 while its heap is small.
+        {[Trace], Self} = {ferrotrace:list(), self()},
+        Waiter = spawn(fun() -> processes_SUITE:await_entry(Trace, Self) end),
+        (fun Spin() -> is_process_alive(Waiter) andalso Spin() end)()
     end,
     Text = traced(Source, "ft_shop", #{sample_processes => 20, ring => 1 bsl 20}, Work, Config),
     assert_has(["#user{name = ann,password = <redacted>}", "postgres://shop:<redacted>@db/shop", "lobby"], Text).
