@@ -117,18 +117,18 @@ defmodule SurfaceTest do
 
     for reason <-
           scan(File.read!("src/output/ferrotrace_error.erl"), ~r/^text\(\{?(\w+)/m) --
-            ~w(choose_trace choose_trace name_trace name_trace) do
+            ~w(choose_trace choose_trace name_trace name_trace no_name silent) do
       assert documented =~ ~r/`\{?#{reason}\b/
     end
   end
 
   test "the command's flags" do
     reading = ~w(json strict pid since until syntax)
-    nodes = ~w(node cookie cookie-file timeout json)
+    nodes = ~w(node os-pid address cookie cookie-file timeout json)
 
     recording =
       nodes ++
-        ~w(overwrite load call-tree events procs children detail redact ring syntax sample-memory
+        ~w(overwrite load no-load call-tree events procs children detail redact ring syntax sample-memory
         sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget
         follow-entry follow-rate max-requests telemetry-keys redact-common no-redact name within trigger
         suspended ring-file buffer)
@@ -143,18 +143,18 @@ defmodule SurfaceTest do
           processes: reading ++ ~w(sort limit),
           profile:
             nodes ++
-              ~w(max-time output overwrite load sample-cpu limit syntax redact redact-common no-redact),
+              ~w(max-time output overwrite load no-load sample-cpu limit syntax redact redact-common no-redact),
           memory: reading ++ ~w(output interval limit),
           export:
             reading ++
               ~w(output running samples by-process to every-event redact redact-common no-redact only event match exclude),
           stats:
             nodes ++
-              ~w(sort limit histogram syntax since until interval max-time output overwrite load procs redact budget
+              ~w(sort limit histogram syntax since until interval max-time output overwrite load no-load procs redact budget
             redact-common no-redact),
           follow:
             nodes ++
-              ~w(count slower-than exceptions spec output overwrite load max-time follow-rate telemetry-keys
+              ~w(count slower-than exceptions spec output overwrite load no-load max-time follow-rate telemetry-keys
             sample-cpu redact redact-common no-redact budget syntax width fields no-strings),
           report: ~w(json strict since until syntax output redact redact-common no-redact),
           diff: ~w(json per output limit syntax),

@@ -32,14 +32,20 @@ pub struct MutedTime {
 #[derive(Default)]
 pub struct Mutes {
     active: Vec<Muted>,
-    /// The functions that have been counted.
+    /// The functions that have been counted, or muted by name.
     functions: BTreeMap<(Word, Word, u8), MutedTime>,
 }
 
 impl Mutes {
-    pub fn set(&mut self, changed: &[Muted], is_muted: bool) {
+    /// A function can be muted before its first call is counted, while the trace is still starting.
+    pub fn set(&mut self, changed: &[Muted], is_muted: bool, now: i64) {
         self.active.retain(|mute| !changed.contains(mute));
         self.active.extend(changed.iter().filter(|_| is_muted));
+        for &mute in changed {
+            if let Muted::Function(module, name, arity) = mute {
+                self.update(FunctionKey { module, name, arity }, now);
+            }
+        }
     }
 
     /// Brings a function's time up to date after a change, and says whether it is muted now.
@@ -61,5 +67,21 @@ impl Mutes {
             (nanoseconds > 0).then_some((FunctionKey { module, name, arity }, nanoseconds))
         };
         self.functions.iter_mut().filter_map(take).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_is_muted_before_its_first_call_has_that_time() {
+        let mut mutes = Mutes::default();
+        mutes.set(&[Muted::Function(1, 2, 0)], true, 100);
+        let times = mutes.end_interval(0, 1000);
+        assert_eq!(
+            Vec::from_iter(times.iter().map(|(function, time)| (function.name, *time))),
+            [(2, 900)]
+        );
     }
 }

@@ -111,7 +111,7 @@ impl Report {
 
     /// Stops or resumes the counting of these calls.
     pub fn set_muted(&mut self, changed: &[Muted], is_muted: bool, now: i64) {
-        self.mutes.set(changed, is_muted);
+        self.mutes.set(changed, is_muted, now);
         let keys = &self.statistics.keys;
         for number in 0..CAPACITY {
             if let Some((function, _)) = keys.get(number) {
