@@ -155,12 +155,12 @@ defmodule Ferrotrace do
   def tracer_flag(trace), do: Tuple.insert_at(ok!(tracer(trace)), 0, :tracer)
 
   @doc "Traces `fun` and the processes that it spawns. What it raises is raised again afterwards."
-  @spec run((-> result), spec(), options()) :: {:ok, result, summary()} | error()
+  @spec run((() -> result), spec(), options()) :: {:ok, result, summary()} | error()
         when result: var
   def run(fun, spec, options \\ []), do: :ferrotrace.run(fun, spec, in_elixir(options))
 
   @doc "As `run/3`, but raises, and gives `{result, summary}`."
-  @spec run!((-> result), spec(), options()) :: {result, summary()} when result: var
+  @spec run!((() -> result), spec(), options()) :: {result, summary()} when result: var
   def run!(fun, spec, options \\ []), do: ok!(run(fun, spec, options))
 
   @doc """
@@ -171,12 +171,12 @@ defmodule Ferrotrace do
       iex> for {:trace_ts, _pid, :call, call, _time} <- events, do: call
       [{Enum, :sum, [[1, 2]]}]
   """
-  @spec capture((-> result), spec(), options()) :: {:ok, result, [event()]} | error()
+  @spec capture((() -> result), spec(), options()) :: {:ok, result, [event()]} | error()
         when result: var
   def capture(fun, spec, options \\ []), do: :ferrotrace.capture(fun, spec, in_elixir(options))
 
   @doc "As `capture/3`, but raises, and gives `{result, events}`."
-  @spec capture!((-> result), spec(), options()) :: {result, [event()]} when result: var
+  @spec capture!((() -> result), spec(), options()) :: {result, [event()]} when result: var
   def capture!(fun, spec, options \\ []), do: ok!(capture(fun, spec, options))
 
   @doc """
@@ -187,12 +187,12 @@ defmodule Ferrotrace do
   options are those of `run/3` and `top/2`, and `:spec`, which is every function by default.
   """
   @spec profile(pos_integer(), options()) :: {:ok, summary()} | error()
-  @spec profile((-> result), options()) :: {:ok, result} | error() when result: var
+  @spec profile((() -> result), options()) :: {:ok, result} | error() when result: var
   def profile(ms_or_fun, options \\ []), do: :ferrotrace.profile(ms_or_fun, in_elixir(options))
 
   @doc "As `profile/2`, but raises, and gives the summary or the fun's result."
   @spec profile!(pos_integer(), options()) :: summary()
-  @spec profile!((-> result), options()) :: result when result: var
+  @spec profile!((() -> result), options()) :: result when result: var
   def profile!(ms_or_fun, options \\ []), do: ok!(profile(ms_or_fun, options))
 
   @doc """

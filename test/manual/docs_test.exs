@@ -51,7 +51,9 @@ defmodule DocsTest do
   end
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
-    for line <- Enum.flat_map(~w(guide operations sampling following), &commands/1) do
+    # With no --node, a command would go to a VM that is not this test's.
+    for line <- Enum.flat_map(~w(guide operations sampling following), &commands/1),
+        line =~ "--node" do
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"
     end
