@@ -10,6 +10,9 @@
 
 -export([install/1, hold/0, unload/0]).
 
+%% By OTP's spec the tracer of `seq_trace` is never a module, and so never lingers.
+-dialyzer({no_match, hindrance/0}).
+
 %% For the first request, whose sender can have been killed, and for the application controller.
 -define(PATIENCE_MS, 5000).
 %% Controllers of every release read this key, to tell which copy a node has.

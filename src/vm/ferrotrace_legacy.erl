@@ -13,7 +13,7 @@
 -export([create_table/0]).
 
 %% The spec of `erlang:trace_pattern/3` in OTP 25 leaves out its documented forms for messages.
--dialyzer({[no_fail_call, no_return], [set_messages/3, set_filter/3]}).
+-dialyzer({nowarn_function, [set_messages/3, set_filter/3]}).
 
 -define(TABLE, ferrotrace_vm).
 %% The trace's process has this flag, which gives no event, to show when a tool clears all flags.

@@ -10,7 +10,7 @@
 -export([taken/0, listen/2, is_listening/1, is_lingering/0, allow/2, release/1]).
 
 %% The specs of `seq_trace` do not know that a tracer can be a module.
--dialyzer({nowarn_function, [is_free/1, listen/2, leave/1, is_listening/1, is_lingering/0]}).
+-dialyzer({nowarn_function, [is_free/1, listen/2, leave/1, is_quiet/0, is_listening/1, is_lingering/0]}).
 
 -define(MAX_WORD, (1 bsl 30)).
 %% The end of a trace waits this long for the tracer to go, which may then take as long as it needs.

@@ -59,7 +59,7 @@ tie_to_case(Peer) ->
 
 %% Until the name is free again.
 await_gone(Name, Config) ->
-    Names = os:getenv("BINDIR") ++ "/epmd -names -port " ++ proplists:get_value("ERL_EPMD_PORT", env(Config)),
+    Names = os:getenv("BINDIR") ++ "/epmd -port " ++ proplists:get_value("ERL_EPMD_PORT", env(Config)) ++ " -names",
     ft:until(fun() -> string:find(os:cmd(Names), lists:concat(["name ", Name, " "])) =:= nomatch end).
 
 signal(Signal, Pid) ->
