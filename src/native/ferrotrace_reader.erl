@@ -12,8 +12,8 @@
 -type origin() ::
     {files, [binary()]} | {ring, ferrotrace_recorder:t()} | {live, ferrotrace_recorder:t(), Queue :: non_neg_integer()}.
 %% The items of a batch are events under `plain`, requests under `requests`, and the questions that `lines/2`
-%% needs answered under `lines`. At the end, `rows` gives what is missing and then the rows of `analyze/1`, and
-%% a view gives its lines or `{nothing, Why}`.
+%% needs answered under `lines`. At the end, `rows` gives what is missing, the keys and the values of `analyze/1`,
+%% and a view gives its lines or `{nothing, Why}`.
 -type request() ::
     plain | requests | rows | {lines, Style :: map(), Choices :: map()} | {view, erlang | elixir, view()}.
 -type view() :: {top | overview | memory | processes | stacks | report, Options :: map()}.

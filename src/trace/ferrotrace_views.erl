@@ -17,8 +17,10 @@
 -spec analyze(ferrotrace:source()) -> {ok, [ferrotrace:row()], ferrotrace:read_info()} | ferrotrace:error().
 analyze(Source) ->
     case ferrotrace_read:items(Source, rows) of
-        {ok, [Missing | Rows], Info} -> {ok, Rows, maps:merge(Info, Missing)};
-        {error, _} = Error -> Error
+        {ok, [Missing, Keys | Rows], Info} ->
+            {ok, [maps:from_list(lists:zip(Keys, Values)) || Values <- Rows], maps:merge(Info, Missing)};
+        {error, _} = Error ->
+            Error
     end.
 
 -spec stacks(ferrotrace:source(), ferrotrace:path(), ferrotrace:options()) -> ok | ferrotrace:error().

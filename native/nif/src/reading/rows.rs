@@ -31,44 +31,40 @@ fn mfa(function: Option<&Function>) -> (&'static str, Term) {
     )
 }
 
-fn of_calls(table: &CallTable, row: &ProfileRow) -> Term {
+type Row = Vec<(&'static str, Term)>;
+
+fn of_calls(table: &CallTable, row: &ProfileRow) -> Row {
     let function = if let RowKey::Function(function) = &row.key { Some(&**function) } else { None };
-    let figures = row
-        .figures()
-        .map(|(name, value)| (name, value.map_or(Term::atom("undefined"), Term::Integer)));
-    Term::map(
-        figures
-            .into_iter()
-            .chain([("muted", Term::atom(&table.is_muted(row).to_string())), mfa(function)]),
-    )
+    let figure = |value: Option<i64>| value.map_or_else(|| Term::atom("undefined"), Term::Integer);
+    let figures = row.figures().map(|(name, value)| (name, figure(value)));
+    let muted = ("muted", Term::atom(&table.is_muted(row).to_string()));
+    figures.into_iter().chain([muted, mfa(function)]).collect()
 }
 
-fn of_samples(table: &CpuTable, row: &CpuRow) -> Term {
+fn of_samples(table: &CpuTable, row: &CpuRow) -> Row {
     let function = if let CpuKey::Frame(frame) = row.key { frame.function() } else { None };
     let figures = row.figures().map(|(name, value)| (name, Term::Integer(value)));
-    Term::map(figures.into_iter().chain([("name", text(&table.label(row))), mfa(function)]))
+    figures.into_iter().chain([("name", text(&table.label(row))), mfa(function)]).collect()
 }
 
-/// A map of what is missing, and then the rows.
+/// A map of what is missing, a list of the rows' keys, and then a list of each row's values. Maps would
+/// have the VM look every key up again for each row.
 pub fn of(query: &CallsAndSamples<Profile>, reading: &Reading) -> Vec<Term> {
     let notes = |notes: Vec<String>| ("notes", Term::List(texts(&notes)));
-    match VIEW.table(query, reading) {
-        TopTable::Calls(table) => {
-            let missing = Term::map([
+    let (missing, rows): (Term, Vec<Row>) = match VIEW.table(query, reading) {
+        TopTable::Calls(table) => (
+            Term::map([
                 notes(table.notes()),
                 ("unattributed_ns", Term::Integer(table.unattributed())),
-            ]);
-            [missing]
-                .into_iter()
-                .chain(table.rows.iter().map(|row| of_calls(&table, row)))
-                .collect()
-        }
-        TopTable::Samples(table) => {
-            let missing = Term::map([notes(table.notes())]);
-            [missing]
-                .into_iter()
-                .chain(table.rows.iter().map(|row| of_samples(&table, row)))
-                .collect()
-        }
-    }
+            ]),
+            table.rows.iter().map(|row| of_calls(&table, row)).collect(),
+        ),
+        TopTable::Samples(table) => (
+            Term::map([notes(table.notes())]),
+            table.rows.iter().map(|row| of_samples(&table, row)).collect(),
+        ),
+    };
+    let keys = Term::List(rows.iter().take(1).flatten().map(|(key, _)| Term::atom(key)).collect());
+    let values = |row: Row| Term::List(row.into_iter().map(|(_, value)| value).collect());
+    [missing, keys].into_iter().chain(rows.into_iter().map(values)).collect()
 }
