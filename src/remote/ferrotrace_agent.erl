@@ -41,18 +41,16 @@ start(_, _) ->
     _ = ferrotrace_own:copy() =:= none andalso application:load(ferrotrace),
     {error, {other_version, ferrotrace_own:version()}}.
 
-%% The node's own Ferrotrace runs as its application, which only the application controller can start.
+%% The node's own Ferrotrace runs as its application. Starting that with the code server stuck would hang the
+%% application controller too.
 -spec start_ferrotrace() -> ok | ferrotrace:error().
 start_ferrotrace() ->
-    case ferrotrace_loader:hold() of
-        ok ->
-            IsRunning = ferrotrace_registry:is_running(),
-            case IsRunning orelse ferrotrace_servers:answers(application_controller, ?START_MS) of
-                true -> ferrotrace_launch:ensure_started();
-                false -> {error, {stuck, application_controller}}
-            end;
-        {error, _} = Error ->
-            Error
+    Held = ferrotrace_loader:hold(),
+    Needed = [Server || not ferrotrace_registry:is_running(), Server <- [code_server, application_controller]],
+    case {Held, lists:search(fun(Server) -> not ferrotrace_servers:answers(Server, ?START_MS) end, Needed)} of
+        {{error, _}, _} -> Held;
+        {ok, {value, Stuck}} -> {error, {stuck, Stuck}};
+        {ok, false} -> ferrotrace_launch:ensure_started()
     end.
 
 %% How far the agent's trace is with its start. The agent itself is busy with that.

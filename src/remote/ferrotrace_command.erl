@@ -65,6 +65,8 @@ start_distribution(#{host := Host, long := IsLong, configs := Configs, nodes := 
      || Path <- Configs, {ok, [Config]} <- [file:consult(Path)], is_list(Config), {kernel, Settings} <- Config,
         {Key, Value} <- Settings, lists:member(Key, Keys)
     ],
+    %% A node ends its trace when the connection drops, and connecting again would hide why.
+    application:set_env(kernel, dist_auto_connect, never),
     Name = list_to_atom(lists:concat(["ferrotrace_", own_number(1), "@", Host | [".invalid" || IsLong]])),
     Domain = if IsLong -> longnames; true -> shortnames end,
     {ok, _} = net_kernel:start(Name, #{name_domain => Domain, dist_listen => false, hidden => true}),

@@ -83,11 +83,12 @@ provide(Node, Payload, Tick) ->
 survey(Node) ->
     Items = [otp_release, system_architecture, atom_limit, atom_count, process_limit, process_count],
     Modules = [ferrotrace_agent, ferrotrace_tracer, ferrotrace_loader],
-    [Build, Description, Loader, Otp, Architecture, AtomLimit, Atoms, ProcessLimit, Processes | AreLoaded] =
+    [Build, Description, Loader, Registry, Otp, Architecture, AtomLimit, Atoms, ProcessLimit, Processes | AreLoaded] =
         ferrotrace_rpc:all(Node, [
             {fun persistent_term:get/2, [{ferrotrace, build}, none]},
             {fun application:get_key/2, [ferrotrace, description]},
-            {fun erlang:whereis/1, [ferrotrace_loader]}
+            {fun erlang:whereis/1, [ferrotrace_loader]},
+            {fun erlang:whereis/1, [ferrotrace_server]}
             | [{fun erlang:system_info/1, [Item]} || Item <- Items] ++
                 [{fun erlang:module_loaded/1, [Module]} || Module <- Modules]
         ]),
@@ -95,15 +96,17 @@ survey(Node) ->
     #{
         build => Build, description => Description, otp => list_to_integer(Otp), architecture => Architecture,
         free_atoms => AtomLimit - Atoms, free_processes => ProcessLimit - Processes,
-        has_agent => HasAgent, has_tracer => HasTracer, has_loader => HasLoader, is_loading => is_pid(Loader)
+        has_agent => HasAgent, has_tracer => HasTracer, has_loader => HasLoader,
+        is_loading => is_pid(Loader), is_running => is_pid(Registry)
     }.
 
 %% A release need not have loaded the application yet, and then only the code server knows of it.
 -spec presence(node(), survey()) -> presence().
 presence(_, #{build := Build}) when Build =/= none ->
     {copy, Build};
-presence(_, #{description := {ok, Description}}) ->
-    if Description =:= ?ORIGIN -> none; true -> own end;
+presence(_, #{description := {ok, Description}, is_running := IsRunning}) ->
+    %% An earlier release's copy that is in use has to be left alone, just as the node's own.
+    if Description =:= ?ORIGIN, not IsRunning -> none; true -> own end;
 presence(_, #{is_loading := true}) ->
     none;
 presence(Node, #{has_tracer := HasTracer}) ->

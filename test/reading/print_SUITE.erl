@@ -195,3 +195,7 @@ t_follow_across_a_rotation_and_a_closed_pipe(Config) ->
     ?assertEqual({exit_status, 0}, receive {Port, Last} -> Last end),
     ?assertEqual("1\n",
         os:cmd(lists:join(" ", [os:getenv("FERROTRACE_CLI"), "print" | Files]) ++ " | head -n 1 | wc -l")).
+
+t_a_folder_is_not_taken_for_a_pipe(Config) ->
+    {1, Text} = ft_record:cli(["print", "--last", "3", filename:dirname(ft:path("x", Config))]),
+    ?assertNotEqual(nomatch, string:find(Text, "Is a directory"), Text).

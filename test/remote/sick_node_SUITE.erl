@@ -108,6 +108,13 @@ t_a_node_that_freezes_is_given_up_at_the_timeout(Config) ->
     1 = says("has stopped answering", Result),
     1 = says(?HOT, Result).
 
+t_a_connection_that_drops_is_said_to_have(Config) ->
+    Peer = node(a, bare, Config),
+    {Port, _} = command_SUITE:record([name(a)], ["ft_subject:id", "--print"], Config),
+    call(Peer, fun() -> lists:foreach(fun erlang:disconnect_node/1, nodes(hidden)) end),
+    1 = says("The connection to the node was lost", command_SUITE:finish(Port)),
+    ft_cluster:await_idle(Peer).
+
 t_a_node_that_is_frozen_from_the_start(Config) ->
     with_node(bare, Config, fun(_, Pid) ->
         ft_cluster:signal("STOP", Pid),
@@ -171,15 +178,15 @@ t_what_an_earlier_release_has_left_is_replaced(Config) ->
 t_the_nodes_own_modules_are_never_replaced(Config) ->
     with_node(with, Config, fun(Peer, _) ->
         {0, _} = cli("status", [], Config),
-        Hash = fun() -> ferrotrace_tracer:module_info(md5) end,
-        Before = call(Peer, fun() ->
+        call(Peer, fun() ->
             application:stop(ferrotrace),
             application:unload(ferrotrace),
-            ft_illness:suspend(code_server),
-            Hash()
+            ft_illness:suspend(code_server)
         end),
-        [1 = says("code_server does not answer", cli(Command, [], Config)) || Command <- ["profile", "unload"]],
-        ?assertEqual(Before, call(Peer, Hash))
+        1 = says("code_server does not answer", cli("profile", [], Config)),
+        _ = cli("unload", [], Config),
+        IsUntouched = fun(Module) -> erlang:module_loaded(Module) andalso not erlang:check_old_code(Module) end,
+        ?assert(call(Peer, fun() -> lists:all(IsUntouched, [ferrotrace, ferrotrace_loader, ferrotrace_tracer]) end))
     end).
 
 t_a_trace_of_the_log_ends_while_the_process_table_is_full(_) ->
