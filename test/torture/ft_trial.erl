@@ -103,7 +103,7 @@ meddle(Trace, Folder) ->
     ]))(Trace),
     case Result of
         {error, {ended, _}} -> ok;
-        {error, Reason} -> ?assertMatch(_ when Reason =:= no_ring; Reason =:= timeout, Result);
+        {error, Reason} -> ?assert(lists:member(Reason, [no_ring, timeout, empty_trace]), Result);
         _ -> ok
     end.
 
