@@ -9,7 +9,9 @@
 
 -export([undefined_function/3, undefined_lambda/3, breakpoint/3, load_copy/0, load/1]).
 
--define(PATIENCE_MS, 100).
+-define(PATIENCE_MS, 500).
+%% For so long after the code server has not answered, it is not asked again while it has requests waiting.
+-define(REMEMBERED_SECONDS, 30).
 
 -spec undefined_function(module(), atom(), [term()]) -> term().
 undefined_function(Module, Function, Arguments) ->
@@ -35,25 +37,43 @@ load_copy() ->
         none -> ok
     end.
 
-%% It leaves a module that it cannot find to the code server.
 -spec load(module()) -> ok.
 load(Module) ->
     case erlang:module_loaded(Module) orelse ferrotrace_own:copy() of
         true -> ok;
         #{modules := #{Module := Code}} -> load_once(Module, Code);
-        _ -> lists:foreach(fun(Code) -> load_once(Module, Code) end, without_code_server(Module))
+        _ -> load_from_otp(Module)
     end.
 
--spec without_code_server(module()) -> [binary()].
-without_code_server(Module) ->
+%% A code server refuses its caller a module of OTP's that appears while it is loading that. So this goes past
+%% only one that is stuck.
+-spec load_from_otp(module()) -> ok.
+load_from_otp(Module) ->
+    case is_code_server_stuck() of
+        true -> lists:foreach(fun(Code) -> load_once(Module, Code) end, read(Module));
+        false -> _ = code:ensure_loaded(Module), ok
+    end.
+
+-spec is_code_server_stuck() -> boolean().
+is_code_server_stuck() ->
+    Now = erlang:monotonic_time(second),
+    WasStuck = Now < persistent_term:get(?MODULE, Now),
+    case WasStuck andalso ferrotrace_servers:is_behind(code_server) of
+        true ->
+            true;
+        false ->
+            IsStuck = not ferrotrace_servers:answers(code_server, ?PATIENCE_MS),
+            _ = IsStuck andalso persistent_term:put(?MODULE, Now + ?REMEMBERED_SECONDS),
+            IsStuck
+    end.
+
+-spec read(module()) -> [binary()].
+read(Module) ->
     Path = fun(Application) ->
         {ok, Version} = application:get_key(Application, vsn),
         lists:concat([os:getenv("ROOTDIR", ""), "/lib/", Application, "-", Version, "/ebin/", Module, ".beam"])
     end,
-    case ferrotrace_servers:is_behind(code_server) orelse not ferrotrace_servers:answers(code_server, ?PATIENCE_MS) of
-        true -> [Code || Application <- [stdlib, kernel], {ok, Code} <- [prim_file:read_file(Path(Application))]];
-        false -> []
-    end.
+    [Code || Application <- [stdlib, kernel], {ok, Code} <- [prim_file:read_file(Path(Application))]].
 
 %% Loading a module twice would leave old code, so one process at a time, which has this module's name, loads.
 -spec load_once(module(), binary()) -> ok.

@@ -162,7 +162,9 @@ prefixed(Prefix, Rest, Scope) when is_binary(Prefix) ->
 prefixed(_, _, _) ->
     throw("the start of a binary has to be whole bytes").
 
--spec record(Module :: binary() | none, Name :: atom()) -> Fields :: [binary()].
+-spec record(Module :: binary() | none, Name :: atom() | {module(), atom()}) -> Fields :: [binary()].
+record(_, {_, _}) ->
+    throw("a native record cannot be matched in a trace; put _ in its place");
 record(Module, Name) ->
     case Module =/= none andalso lists:keyfind(atom_to_binary(Name), 1, ferrotrace_records:of_module(Module)) of
         {_, Fields} ->

@@ -107,7 +107,7 @@ retire(Incoming) ->
     OfCopy = case persistent_term:get(?COPY, none) of #{modules := Copy} -> maps:keys(Copy); none -> [] end,
     OfApplication = case application:get_key(ferrotrace, modules) of {ok, Listed} -> Listed; undefined -> [] end,
     Keys = [?BUILD, {ferrotrace_tracer, load_error}, ferrotrace_calibration, ferrotrace_account, ?COPY],
-    lists:foreach(fun persistent_term:erase/1, Keys),
+    lists:foreach(fun persistent_term:erase/1, [ferrotrace_autoload | Keys]),
     process_flag(error_handler, error_handler),
     Modules = lists:usort(Incoming ++ OfCopy ++ OfApplication) -- [?MODULE],
     Delete = fun(Module) -> _ = purge(Module), erlang:delete_module(Module) end,

@@ -247,6 +247,7 @@ t_errors_point_at_the_place_and_suggest_the_fix(_) ->
         {"Map:get", bad_spec, "Map.get"},
         {"lists:seq -> retrun", bad_spec, "return or stack"},
         {"lists:seq -> return,time", bad_spec, "duration"},
+        {"file:read(#file:native{}, _)", bad_spec, "The spec"},
         {"lists:seq(A, _) when os:cmd(A)", bad_spec, "os:cmd"},
         {"lists:seq(_, _) when B > 1", bad_spec, "B is unbound"},
         {"lists:seq(<<1:99999999999>>, _)", bad_spec, "at most 256"},
