@@ -35,7 +35,9 @@ free_port() ->
 
 t_a_vm_gives_its_name_cookie_and_runtime(Config) ->
     File = ft:path("vm.args", Config),
-    ok = file:write_file(File, "## The node\n-name a@127.0.0.1\n-setcookie s3cret\n"),
+    %% No other VM on this machine has the name.
+    Node = "only" ++ os:getpid() ++ "@127.0.0.1",
+    ok = file:write_file(File, ["## The node\n-name ", Node, "\n-setcookie s3cret\n"]),
     {Peer, Pid} = vm(["-args_file", File], [], Config),
     call(Peer, fun ft_illness:hot/0),
     {0, Text} = bare_cli(["profile", "--os-pid", Pid, "--max-time", "1s"], []),
@@ -44,7 +46,7 @@ t_a_vm_gives_its_name_cookie_and_runtime(Config) ->
     ?assert(lists:prefix("stats --os-pid " ++ Pid ++ " ", Next), Next),
     Pasted = os:cmd("env -i $FERROTRACE_CLI " ++ Next ++ " --max-time 1s"),
     0 = says("in all: ", {0, unicode:characters_to_binary(Pasted)}),
-    0 = says("0 traces running", bare_cli(["status", "--node", "a@127.0.0.1"], [])).
+    0 = says("0 traces running", bare_cli(["status", "--node", Node], [])).
 
 t_several_vms_are_listed_with_their_flags(Config) ->
     [A, B] = [call(node(Name, bare, Config), fun os:getpid/0) || Name <- [a, b]],
