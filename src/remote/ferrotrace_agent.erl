@@ -179,9 +179,9 @@ started({error, Reason}) -> throw(Reason).
 
 %% Adds what a controller that prints is to say first.
 -spec with_opening(ferrotrace:summary(), ferrotrace_options:mode(), ferrotrace:spec(), map()) -> map().
-with_opening(Summary, {stream, {_, Destinations}} = Mode, Spec, Options) ->
-    Resolved = maps:merge(Options, maps:with([procs], maps:with(maps:keys(Options), map_get(options, Summary)))),
-    case lists:member(print, Destinations) andalso ferrotrace_plan:new(Mode, Spec, Resolved) of
+with_opening(#{options := #{procs := Procs}} = Summary, {stream, {_, Destinations}} = Mode, Spec, Options) ->
+    %% The flag `--procs` takes more than a plan does, and the summary has what it stood for.
+    case lists:member(print, Destinations) andalso ferrotrace_plan:new(Mode, Spec, Options#{procs => Procs}) of
         {ok, Plan} -> Summary#{opening => ferrotrace_opening:notices(Plan, Summary)};
         _ -> Summary
     end;

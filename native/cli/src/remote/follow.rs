@@ -83,7 +83,7 @@ struct FollowJson<R> {
 
 impl Arguments {
     fn only(&self) -> Option<Only> {
-        self.slower_than.map(Only::SlowerThan).or(self.exceptions.then_some(Only::Exceptions))
+        options::only_of_flags(self.slower_than, self.exceptions)
     }
 
     fn syntax(&self) -> Syntax {

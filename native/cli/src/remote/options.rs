@@ -216,6 +216,11 @@ pub fn budget(percent: f64) -> Term {
     if percent.is_finite() { Term::Float(percent) } else { Term::atom("infinity") }
 }
 
+/// What `--slower-than` and `--exceptions` ask for.
+pub fn only_of_flags(slower_than: Option<i64>, exceptions: bool) -> Option<Only> {
+    slower_than.map(Only::SlowerThan).or(exceptions.then_some(Only::Exceptions))
+}
+
 pub fn only(only: Only) -> Term {
     match only {
         Only::SlowerThan(limit) => {

@@ -11,6 +11,7 @@ use ferrotrace_text::{EventFormatter, Syntax};
 use ferrotrace_views::events::{Listing, ListingOptions, total_text};
 
 use super::message::{Figures, Outcome};
+use super::options;
 use super::results::Results;
 use super::session::Listener;
 use crate::flags::terms::{self, TermFlags};
@@ -44,7 +45,7 @@ pub struct Printing {
 
 impl Printing {
     fn only(&self) -> Option<Only> {
-        self.slower_than.map(Only::SlowerThan).or(self.exceptions.then_some(Only::Exceptions))
+        options::only_of_flags(self.slower_than, self.exceptions)
     }
 
     /// The options by which a node records what these flags need.
@@ -52,7 +53,7 @@ impl Printing {
         [
             ("print", Some(Term::atom("false"))),
             ("tree", self.tree.then(|| Term::atom("true"))),
-            ("only", self.only().map(super::options::only)),
+            ("only", self.only().map(options::only)),
         ]
     }
 }
