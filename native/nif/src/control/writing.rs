@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrotrace_format::{Fields, Kind, RecordKind, Word};
+use ferrotrace_format::{Kind, RecordKind, Word};
 use ferrotrace_recorder::{Host, Importance, Lane, Status, Traffic, TriggerSet, WatchedEvent};
 use rustler::{Atom, Encoder, Env, Error, NifResult, Term};
 
@@ -15,7 +15,7 @@ use crate::vm::atoms;
 use crate::vm::host::Handle;
 use crate::vm::host::REGISTRY;
 use crate::vm::host::{Test, Vm};
-use crate::walker::{RECORD_BYTES, SAMPLE_BYTES, Walker};
+use crate::walker::{RECORD_BYTES, SAMPLE_BYTES};
 
 /// The severity of the mildest log events that are recorded.
 const WARNING: u8 = 4;
@@ -84,12 +84,10 @@ fn recorder_sample<'a>(
     if recorder.host.sampled {
         REGISTRY.enter(recorder.id(), |lane| {
             let time = lane.now(0);
-            lane.write_record(Importance::Routine, time, |block, vm| {
-                block.begin(Kind::Record, tracee(about), time, Fields::default());
-                block.atom(kind.name());
-                Walker::run(env.into(), block, vm, |walker| walker.own(data.into(), SAMPLE_BYTES));
-                block.finish();
-            })
+            let record = own_records::record(env.into(), (tracee(about), time), kind, |walker| {
+                walker.own(data.into(), SAMPLE_BYTES)
+            });
+            lane.write_record(Importance::Routine, time, record)
         });
     }
     Ok(atoms::ok())
