@@ -4,7 +4,7 @@ BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
 .PHONY: demo test test-rust test-beam test-install test-exports test-page test-real test-aarch64 lint bench bench-rust
-.PHONY: fuzz-reader fuzz-secrets fuzz-specs soak valgrind dist clean
+.PHONY: incidents fuzz-reader fuzz-secrets fuzz-specs soak valgrind dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -34,6 +34,10 @@ test-real:
 SUITES ?= forward_SUITE heap_SUITE record_SUITE choice_SUITE secrets_SUITE processes_SUITE stats_SUITE request_SUITE
 test-aarch64:
 	OTP=25 $(BEAM) scripts/test-aarch64 $(SUITES)
+
+# ONLY="deadlock" runs some cases.
+incidents:
+	@$(BEAM) scripts/incidents $(ONLY)
 
 lint:
 	$(BEAM) scripts/lint

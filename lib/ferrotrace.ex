@@ -359,7 +359,11 @@ defmodule Ferrotrace do
   @spec analyze!(source()) :: {[:ferrotrace.row()], :ferrotrace.read_info()}
   def analyze!(source), do: ok!(analyze(source))
 
-  @doc "Prints where the time went. The options are `:by`, `:callers`, `:sort`, `:limit`, `:samples`, `:print` and `:syntax`."
+  @doc """
+  Prints where the time went, or with `:waiting` where processes waited.
+
+  The other options are `:by`, `:callers`, `:sort`, `:limit`, `:samples`, `:print` and `:syntax`.
+  """
   @spec top(source(), options()) :: :ok | error()
   def top(source, options \\ []), do: :ferrotrace.top(source, in_elixir(options))
 
@@ -388,10 +392,23 @@ defmodule Ferrotrace do
   def processes!(source, options \\ []), do: ok!(processes(source, options))
 
   @doc """
+  Prints every process of this node, grouped by its stack and with whom it waits for, the biggest
+  group first.
+
+  The options are `:limit`, which is a number of groups, `:print` and `:syntax`.
+  """
+  @spec dump(options()) :: :ok | error()
+  def dump(options \\ []), do: :ferrotrace.dump(in_elixir(options))
+
+  @doc "As `dump/1`, but raises."
+  @spec dump!(options()) :: :ok
+  def dump!(options \\ []), do: ok!(dump(options))
+
+  @doc """
   Writes the folded stacks of a flame graph to a file, as speedscope and `flamegraph.pl` read them.
 
-  The options are `:samples`, `:running`, `:overwrite`, `:syntax`, and `:print`, for notes on what is
-  missing.
+  The options are `:samples`, `:waiting`, `:running`, `:overwrite`, `:syntax`, and `:print`, for
+  notes on what is missing.
   """
   @spec stacks(source(), :ferrotrace.path(), options()) :: :ok | error()
   def stacks(source, path, options \\ []),

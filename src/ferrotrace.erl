@@ -12,6 +12,7 @@
 -export([stats/1, stats/2, follow/2, follow/3, requests/1, capture/2, capture/3]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
 -export([memory/1, memory/2, processes/1, processes/2, stacks/2, stacks/3, report/1, report/2]).
+-export([dump/0, dump/1]).
 
 -import(ferrotrace_shell, [explained/1]).
 
@@ -46,6 +47,7 @@
     | {telemetry_keys, [atom() | [atom()]]}
     | {detail, full | minimal | stats | count | null}
     | {interval | sample_memory | sample_processes, Ms :: pos_integer()}
+    | {sample_processes, once}
     | {sample_cpu, boolean() | 1..1000}
     | {redact, [term()] | common | {common, [term()]}}
     | {triggers, [map() | [{atom(), term()}]]}.
@@ -68,7 +70,7 @@
     | {by, function | module | process}
     | {callers, spec()}
     | {sort, atom()}
-    | {samples | running, boolean()}
+    | {samples | waiting | running, boolean()}
     %% These two are those of `ferrotrace_cluster`.
     | {load, boolean()}
     | {timeout, pos_integer()}.
@@ -361,7 +363,10 @@ analyze(Source) ->
 top(Source) ->
     top(Source, #{}).
 
-?DOC("Prints where the time went. The options are `by`, `callers`, `sort`, `limit`, `samples`, `print`, `syntax`.").
+?DOC(
+    "Prints where the time went, or with `waiting` where processes waited.\n\n"
+    "The other options are `by`, `callers`, `sort`, `limit`, `samples`, `print` and `syntax`."
+).
 -spec top(source(), options()) -> ok | error().
 top(Source, Options) ->
     explained(ferrotrace_views:show(top, Source, Options)).
@@ -389,6 +394,19 @@ processes(Source) ->
 processes(Source, Options) ->
     explained(ferrotrace_views:show(processes, Source, Options)).
 
+?DOC("As `dump/1` with no options.").
+-spec dump() -> ok | error().
+dump() ->
+    dump(#{}).
+
+?DOC(
+    "Prints every process of this node, grouped by its stack and with whom it waits for, the biggest group first.\n\n"
+    "The options are `limit`, which is a number of groups, `print` and `syntax`."
+).
+-spec dump(options()) -> ok | error().
+dump(Options) ->
+    explained(ferrotrace_profile:dump(Options)).
+
 ?DOC("As `stacks/3` with no options.").
 -spec stacks(source(), path()) -> ok | error().
 stacks(Source, Path) ->
@@ -396,7 +414,7 @@ stacks(Source, Path) ->
 
 ?DOC(
     "Writes the folded stacks of a flame graph to a file, as speedscope and `flamegraph.pl` read them.\n\n"
-    "The options are `samples`, `running`, `overwrite`, `syntax`, and `print`, for notes on what is missing."
+    "The options are `samples`, `waiting`, `running`, `overwrite`, `syntax`, and `print`, for notes."
 ).
 -spec stacks(source(), path(), options()) -> ok | error().
 stacks(Source, Path, Options) ->

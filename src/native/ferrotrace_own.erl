@@ -3,7 +3,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([spawn/2, spawn_server/1, spawn_or_run/1, within/2, enter/0, hide/1, copy/0, modules/0, version/0, warn/2]).
+-export([spawn/2, spawn_server/1, spawn_or_run/1, within/2, while_set/3, enter/0, hide/1]).
+-export([copy/0, modules/0, version/0, warn/2]).
 
 -export_type([copy/0]).
 
@@ -52,6 +53,27 @@ within(Ms, Fun) ->
         _ = is_pid(Helper) andalso exit(Helper, kill),
         unalias(Alias),
         receive {Alias, Result} -> Result after 0 -> {error, timeout} end
+    end.
+
+%% Runs the fun while something is set in the VM. A helper sets and unsets that, and so unsets it also if the
+%% caller is killed.
+-spec while_set(Set :: fun(() -> State), Unset :: fun((State) -> term()), fun(() -> Result)) -> Result.
+while_set(Set, Unset, Fun) ->
+    Caller = self(),
+    Keep = fun() ->
+        Monitor = monitor(process, Caller),
+        State = Set(),
+        Caller ! {self(), set},
+        receive {Caller, done} -> ok; {'DOWN', Monitor, _, _, _} -> ok end,
+        Unset(State)
+    end,
+    Helper = spawn(Keep, [{priority, high}]),
+    Watch = monitor(process, Helper),
+    receive
+        {Helper, set} ->
+            try Fun() after Helper ! {Caller, done}, receive {'DOWN', Watch, _, _, _} -> ok end end;
+        {'DOWN', Watch, _, _, _} ->
+            Fun()
     end.
 
 %% In a process of high priority, or in the caller where the node has room for no more processes.

@@ -26,7 +26,7 @@
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
     recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2, recorder_pull/1,
-    load_library/1,
+    load_library/1, is_alive/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -261,6 +261,11 @@ hidden() -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec is_hidden(pid()) -> boolean().
 is_hidden(_Pid) -> erlang:nif_error(not_loaded()).
+
+%% Unlike `is_process_alive/1`, it never waits for the process.
+?DOC(false).
+-spec is_alive(pid()) -> boolean().
+is_alive(_Pid) -> erlang:nif_error(not_loaded()).
 
 %% With no library there is no tracer to protect.
 ?DOC(false).

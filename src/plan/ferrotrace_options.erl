@@ -10,7 +10,7 @@
 
 -type mode() ::
     {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open
-    | {stream, stream()} | print | top | memory | processes | stacks | report.
+    | {stream, stream()} | print | top | memory | processes | stacks | report | dump.
 %% A controller that pulls the trace's bytes, and the destinations that it has for them. It becomes the
 %% option `stream`, which users cannot give.
 -type stream() :: {pid(), [file | print | subscriber, ...]}.
@@ -116,7 +116,9 @@ require(false, Reason) -> throw(Reason).
 known(print) ->
     [match, exclude, last | ?PRINTING];
 known(top) ->
-    ?TABULATING;
+    [waiting | ?TABULATING];
+known(dump) ->
+    [print, syntax, limit];
 known(memory) ->
     [print, syntax, limit, interval];
 known(processes) ->
@@ -124,7 +126,7 @@ known(processes) ->
 known(report) ->
     [print, syntax, file, overwrite, redact];
 known(stacks) ->
-    [print, syntax, overwrite, samples, running];
+    [print, syntax, overwrite, samples, waiting, running];
 known(_) ->
     [file, overwrite, rotate, ring, ring_file, subscriber, detail, max_term_bytes, redact, buffer,
         suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, interval
@@ -141,7 +143,10 @@ defaults(Mode, _) when Mode =:= memory; Mode =:= processes ->
 defaults(report, _) ->
     #{print => group_leader(), syntax => erlang, overwrite => false, redact => common};
 defaults(stacks, _) ->
-    #{print => group_leader(), syntax => erlang, overwrite => false, samples => false, running => false};
+    #{print => group_leader(), syntax => erlang, overwrite => false, samples => false, waiting => false,
+        running => false};
+defaults(dump, _) ->
+    #{print => group_leader(), syntax => erlang};
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
     Keeps = lists:member(maps:get(detail, Given, full), [full, minimal, stats]),

@@ -112,6 +112,7 @@ target(Text) ->
         {_, {{name, <<"send">>}, Rest}} -> {either, #{modules => send}, Rest};
         {_, {{name, <<"receive">>}, Rest}} -> {either, #{modules => 'receive'}, Rest};
         {_, {{name, <<"app">>}, "(" ++ Rest}} -> application(skip(Rest));
+        {_, {{name, Folder}, [$/, Next | _] = Rest}} when Next >= $a, Next =< $z -> gleam_module(Folder, Rest);
         {_, {_, "." ++ _ = Rest}} -> fail(Rest, "write lists:seq, or in Elixir's spelling :lists.seq");
         {_, {Module, Rest}} -> function(erlang, #{modules => Module}, Rest)
     end.
@@ -122,6 +123,16 @@ application(Text) ->
         {{name, Name}, ")" ++ Rest} -> {erlang, #{modules => {app, Name}}, skip(Rest)};
         _ -> fail(Text, "expected one application's name and a closing parenthesis")
     end.
+
+%% Gleam's `app/orders` is the module `app@orders`. Its patterns are written as Erlang's.
+-spec gleam_module(Before :: binary(), string()) -> {erlang | elixir, map(), string()}.
+gleam_module(Before, "/" ++ Text) ->
+    {Segment, Rest} = word(Text),
+    gleam_module(unicode:characters_to_binary([Before, $@, Segment]), Rest);
+gleam_module(Name, "." ++ Text) ->
+    function(erlang, #{modules => classify(Name)}, ":" ++ Text);
+gleam_module(Name, Rest) ->
+    function(erlang, #{modules => classify(Name)}, Rest).
 
 -spec elixir_module(string(), [string()]) -> {elixir, map(), string()}.
 elixir_module(Text, Before) ->

@@ -27,7 +27,7 @@ rule(Key) when Key =:= file; Key =:= ring_file ->
     {"a path, as a string or binary", fun ferrotrace_path:is_path/1};
 rule(Key) when
     Key =:= overwrite; Key =:= tree; Key =:= children; Key =:= call_tree; Key =:= suspended; Key =:= samples;
-    Key =:= strings; Key =:= running
+    Key =:= waiting; Key =:= strings; Key =:= running
 ->
     {"true or false", fun is_boolean/1};
 rule(rotate) ->
@@ -52,7 +52,9 @@ rule(max_time) ->
     {"a positive number of milliseconds, or `infinity`", fun(Ms) -> up_to_infinity(Ms, 1, ?MAX_MS) end};
 rule(sample_cpu) ->
     {"true, false, or from 1 to 1000 samples a second", fun(Rate) -> is_boolean(Rate) orelse in(Rate, 1, 1000) end};
-rule(Key) when Key =:= sample_memory; Key =:= sample_processes; Key =:= interval ->
+rule(sample_processes) ->
+    {"a number of milliseconds from 10, or `once`", fun(Ms) -> Ms =:= once orelse in(Ms, 10, ?MAX_MS) end};
+rule(Key) when Key =:= sample_memory; Key =:= interval ->
     {"a number of milliseconds from 10", fun(Ms) -> in(Ms, 10, ?MAX_MS) end};
 rule(by) ->
     {"`function`, `module` or `process`", fun(By) -> lists:member(By, [function, module, process]) end};

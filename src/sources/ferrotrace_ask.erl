@@ -15,45 +15,47 @@
 %% After this many that do not answer, the rest are not asked.
 -define(MAX_UNANSWERED, 8).
 
--type question(Answer) :: fun((pid()) -> Answer | undefined).
+%% An item is mostly a pid, or has one.
+-type question(Item, Answer) :: fun((Item) -> Answer | undefined).
 
-%% The question gives `undefined` for a process that is gone, which is then in neither list.
--spec each(question(Answer), [pid()]) -> {[{pid(), Answer}], Unanswered :: [pid()]}.
-each(Question, Pids) ->
-    each(Question, Pids, ?BETWEEN_PAUSES).
+%% The question gives `undefined` for a process that is gone or of no interest, which is then in neither list.
+-spec each(question(Item, Answer), [Item]) -> {[{Item, Answer}], Unanswered :: [Item]}.
+each(Question, Items) ->
+    each(Question, Items, ?BETWEEN_PAUSES).
 
 %% A quick question can be asked of more processes between two pauses.
--spec each(question(Answer), [pid()], pos_integer()) -> {[{pid(), Answer}], Unanswered :: [pid()]}.
-each(Question, Pids, BetweenPauses) ->
-    each(Question, Pids, BetweenPauses, [], []).
+-spec each(question(Item, Answer), [Item], pos_integer()) -> {[{Item, Answer}], Unanswered :: [Item]}.
+each(Question, Items, BetweenPauses) ->
+    each(Question, Items, BetweenPauses, [], []).
 
--spec each(question(Answer), [pid()], pos_integer(), [[{pid(), Answer}]], [pid()]) -> {[{pid(), Answer}], [pid()]}.
-each(_, Pids, _, Answers, Unanswered) when Pids =:= []; length(Unanswered) >= ?MAX_UNANSWERED ->
+-spec each(question(Item, Answer), [Item], pos_integer(), [[{Item, Answer}]], [Item]) ->
+    {[{Item, Answer}], [Item]}.
+each(_, Items, _, Answers, Unanswered) when Items =:= []; length(Unanswered) >= ?MAX_UNANSWERED ->
     {lists:append(Answers), Unanswered};
-each(Question, Pids, BetweenPauses, Answers, Unanswered) ->
-    Some = lists:sublist(Pids, BetweenPauses),
+each(Question, Items, BetweenPauses, Answers, Unanswered) ->
+    Some = lists:sublist(Items, BetweenPauses),
     case in_helper(Question, Some) of
         {ok, More} ->
-            Rest = lists:nthtail(length(Some), Pids),
+            Rest = lists:nthtail(length(Some), Items),
             receive after case Rest of [] -> 0; _ -> 1 end -> ok end,
             each(Question, Rest, BetweenPauses, [More | Answers], Unanswered);
         {stuck_at, Position} ->
-            {Before, [Stuck | After]} = lists:split(Position - 1, Pids),
+            {Before, [Stuck | After]} = lists:split(Position - 1, Items),
             each(Question, Before ++ After, BetweenPauses, Answers, [Stuck | Unanswered])
     end.
 
--spec in_helper(question(Answer), [pid()]) -> {ok, [{pid(), Answer}]} | {stuck_at, pos_integer()}.
-in_helper(Question, Pids) ->
+-spec in_helper(question(Item, Answer), [Item]) -> {ok, [{Item, Answer}]} | {stuck_at, pos_integer()}.
+in_helper(Question, Items) ->
     Position = counters:new(1, []),
-    Ask = fun(Pid) ->
+    Ask = fun(Item) ->
         counters:add(Position, 1, 1),
-        case Question(Pid) of
+        case Question(Item) of
             undefined -> false;
-            Answer -> {true, {Pid, Answer}}
+            Answer -> {true, {Item, Answer}}
         end
     end,
     Alias = alias([reply]),
-    Helper = ferrotrace_own:spawn(fun() -> Alias ! {Alias, lists:filtermap(Ask, Pids)} end, [link, {priority, high}]),
+    Helper = ferrotrace_own:spawn(fun() -> Alias ! {Alias, lists:filtermap(Ask, Items)} end, [link, {priority, high}]),
     await(Helper, Alias, Position, 0).
 
 -spec await(pid(), reference(), counters:counters_ref(), non_neg_integer()) -> {ok, list()} | {stuck_at, pos_integer()}.

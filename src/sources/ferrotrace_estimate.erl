@@ -8,6 +8,8 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
+-include("ferrotrace_census.hrl").
+
 -export([new/1, sample/3]).
 
 -export_type([t/0]).
@@ -18,8 +20,9 @@
 %% The reductions after which a process has to make way.
 -define(TIME_SLICE, 4000).
 
-%% The monotonic time and the VM's CPU time in nanoseconds, its context switches, and the newest process.
--type totals() :: {integer(), non_neg_integer(), non_neg_integer(), pid()}.
+%% The monotonic time and the VM's CPU time in nanoseconds, its context switches, the newest process, and the
+%% reductions of Ferrotrace's own.
+-type totals() :: {integer(), non_neg_integer(), non_neg_integer(), pid(), non_neg_integer()}.
 
 -record(estimate, {
     why :: ferrotrace_sampler:refusal(),
@@ -36,39 +39,43 @@
 
 -spec new(ferrotrace_sampler:refusal()) -> t().
 new(Why) ->
-    {_, _, Census} = ferrotrace_census:look([], ferrotrace_census:new(?INTERVAL_MS)),
+    {_, Census} = ferrotrace_census:look([], ferrotrace_census:new(?INTERVAL_MS, reductions)),
     #estimate{why = Why, census = Census, schedulers = ferrotrace_schedulers:start(), totals = totals()}.
 
 -spec totals() -> totals().
 totals() ->
     {Switches, _} = erlang:statistics(context_switches),
     Newest = ferrotrace_own:spawn(fun() -> ok end, []),
-    {erlang:monotonic_time(nanosecond), ferrotrace_tracer:os_cpu_time(), Switches, Newest}.
+    Own = lists:sum([Count || Pid <- ferrotrace_tracer:hidden(), {_, Count} <- [process_info(Pid, reductions)]]),
+    {erlang:monotonic_time(nanosecond), ferrotrace_tracer:os_cpu_time(), Switches, Newest, Own}.
 
 -spec sample(ferrotrace_source:occasion(), ferrotrace_recorder:t(), t()) -> t().
 sample(first, _, Estimate) ->
     Estimate;
-sample(Occasion, Recorder, #estimate{totals = {Then, _, _, _}} = Estimate) ->
+sample(Occasion, Recorder, #estimate{totals = {Then, _, _, _, _}} = Estimate) ->
     case Occasion =:= periodic andalso erlang:monotonic_time(nanosecond) - Then < ?INTERVAL_MS * 1000000 of
         true -> Estimate;
         false -> estimate(Recorder, Estimate)
     end.
 
 -spec estimate(ferrotrace_recorder:t(), t()) -> t().
-estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierSwitches, EarlierNewest}} = Estimate) ->
-    {Rows, Coverage, Census} = ferrotrace_census:look(Estimate#estimate.leaders, Estimate#estimate.census),
+estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierSwitches, EarlierNewest, Own}} = Estimate) ->
+    {#{processes := Processes}, Census} = ferrotrace_census:look(Estimate#estimate.leaders, Estimate#estimate.census),
     {Use, Schedulers} = ferrotrace_schedulers:take(Estimate#estimate.schedulers),
-    {Now, Cpu, Switches, Newest} = Totals = totals(),
+    {Now, Cpu, Switches, Newest, OwnNow} = Totals = totals(),
     {Elapsed, Used} = {Now - Then, Cpu - EarlierCpu},
     Worked = min(Used, round(Elapsed * busy_schedulers(Use))),
-    Done = [{Rate * Elapsed div 1000000000, Pid} || #{pid := Pid, reduction_rate := Rate} <- Rows, Rate > 0],
-    IsTheirs = fun({_, Pid}) -> not ferrotrace_tracer:is_hidden(Pid) end,
-    Leaders = lists:sublist(lists:reverse(lists:sort(lists:filter(IsTheirs, Done))), ?RECORDED),
-    Life = life(EarlierNewest, Rows, Estimate#estimate.life),
-    Seen = lists:sum([Count || {Count, _} <- Done]),
-    Missed = Life * max(0, number(Newest) - number(EarlierNewest)) + unscanned(Done, Leaders, Coverage),
+    Done = [
+        {Rate * Elapsed div 1000000000, Pid, Weight}
+     || #process{pid = Pid, reduction_rate = Rate, weight = Weight} <- Processes, Rate > 0
+    ],
+    Leaders = ferrotrace_census:greatest(1, ?RECORDED, Done),
+    Life = life(EarlierNewest, Processes, Estimate#estimate.life),
+    Seen = max(0, OwnNow - Own) + lists:sum([Count || {Count, _, _} <- Done]),
+    Untracked = lists:sum([Count * max(0, Weight - 1) || {Count, _, Weight} <- Done -- Leaders]),
+    Missed = Life * max(0, number(Newest) - number(EarlierNewest)) + Untracked,
     All = lists:max([1, Seen, min(Seen + Missed, ?TIME_SLICE * (Switches - EarlierSwitches))]),
-    Shares = [{Pid, erlang, Worked * Count div All} || {Count, Pid} <- Leaders],
+    Shares = [{Pid, erlang, Worked * Count div All} || {Count, Pid, _} <- Leaders],
     Unseen = Worked - lists:sum([Ns || {_, _, Ns} <- Shares]),
     Write = fun({Pid, State, Ns}) ->
         Data = #{pid => Pid, stack => [], state => State, ns => Ns, estimate => Why},
@@ -76,13 +83,13 @@ estimate(Recorder, #estimate{why = Why, totals = {Then, EarlierCpu, EarlierSwitc
     end,
     Others = [{undefined, erlang, Unseen}, {undefined, scheduler, Used - Worked}],
     lists:foreach(Write, [Share || {_, _, Ns} = Share <- Shares ++ Others, Ns > 0]),
-    Pids = [Pid || {_, Pid} <- Leaders],
+    Pids = [Pid || {_, Pid, _} <- Leaders],
     Estimate#estimate{census = Census, schedulers = Schedulers, leaders = Pids, life = Life, totals = Totals}.
 
 %% Those that were born since `Newest` are halfway through their lives, on average.
--spec life(Newest :: pid(), [ferrotrace_census:row()], Earlier :: non_neg_integer()) -> non_neg_integer().
-life(Newest, Rows, Earlier) ->
-    case [Count || #{pid := Pid, reductions := Count} <- Rows, Pid > Newest, not ferrotrace_tracer:is_hidden(Pid)] of
+-spec life(Newest :: pid(), [#process{}], Earlier :: non_neg_integer()) -> non_neg_integer().
+life(Newest, Processes, Earlier) ->
+    case [Count || #process{pid = Pid, reductions = Count} <- Processes, Pid > Newest] of
         [] -> Earlier;
         Counts -> 2 * lists:sum(Counts) div length(Counts)
     end.
@@ -92,12 +99,6 @@ life(Newest, Rows, Earlier) ->
 number(Pid) ->
     [_, Number, Serial] = string:lexemes(pid_to_list(Pid), "<.>"),
     (list_to_integer(Serial) bsl 15) + list_to_integer(Number).
-
-%% The processes that this look has left out are taken to be like those in it that do not lead.
--spec unscanned(Done :: [{non_neg_integer(), pid()}], Leaders :: list(), ferrotrace_census:coverage()) ->
-    non_neg_integer().
-unscanned(Done, Leaders, #{scanned := Scanned, total := Total}) ->
-    lists:sum([Count || {Count, _} <- Done -- Leaders]) * max(0, Total - Scanned) div max(1, Scanned).
 
 %% How many schedulers were at work, on average. Dirty I/O schedulers mostly wait when they are active.
 -spec busy_schedulers(ferrotrace_schedulers:use()) -> number().

@@ -7,7 +7,7 @@
 
 -behaviour(ferrotrace_source).
 
--export([interval/1, init/1, sample/2, learn/2, identity/1]).
+-export([interval/1, init/1, sample/2, learn/2, identity/1, ask/1, label/1]).
 
 -export_type([identity/0]).
 
@@ -113,13 +113,29 @@ learn(Recorder, Pid) ->
 
 -spec identity(pid()) -> identity().
 identity(Pid) ->
+    case ask(Pid) of
+        #{label := Label} = Known -> Known#{label := label(Label)};
+        Known -> Known
+    end.
+
+%% The same, with the label as the term that it is.
+-spec ask(pid()) -> #{name => atom(), label => term(), initial_call => mfa()}.
+ask(Pid) ->
     case process_info(Pid, [registered_name, initial_call]) of
         [{_, Name}, {_, Call}] ->
             Named = maps:from_list([{name, Name} || is_atom(Name)]),
-            lists:foldl(fun from_dictionary/2, Named#{initial_call => Call}, dictionary(Pid));
+            with_table(Pid, lists:foldl(fun from_dictionary/2, Named#{initial_call => Call}, dictionary(Pid)));
         undefined ->
             #{}
     end.
+
+%% The server of a `dets` table is labelled with that. `dets:pid2name/1` would ask another server, and this is
+%% where that one looks.
+-spec with_table(pid(), map()) -> map().
+with_table(Pid, #{initial_call := {dets, init, _}} = Known) ->
+    try Known#{label => {dets, ets:lookup_element(dets_owners, Pid, 2)}} catch error:badarg -> Known end;
+with_table(_, Known) ->
+    Known.
 
 %% At least the entries in which `proc_lib` keeps the label and the true initial call.
 -spec dictionary(pid()) -> [{term(), term()}].
@@ -159,9 +175,9 @@ callback_module(Pid) ->
         erlang:function_exported(Module, init, 1), erlang:function_exported(Module, handle_call, 3)
     ], 1).
 
--spec from_dictionary({term(), term()}, identity()) -> identity().
+-spec from_dictionary({term(), term()}, map()) -> map().
 from_dictionary({'$process_label', Label}, Identity) ->
-    Identity#{label => label(Label)};
+    Identity#{label => Label};
 from_dictionary({'$initial_call', {M, F, A} = Call}, Identity) when is_atom(M), is_atom(F), A >= 0, A =< 255 ->
     Identity#{initial_call := Call};
 from_dictionary(_, Identity) ->

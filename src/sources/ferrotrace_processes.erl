@@ -1,17 +1,25 @@
-%% The source of the `processes` records of `sample_processes`: the leading processes, and the load.
+%% The source of three records of `sample_processes`, which come from one look at the processes: `processes` has
+%% the leaders and the load, `kinds` the totals by kind, and `waits` where they are.
 -module(ferrotrace_processes).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
 -behaviour(ferrotrace_source).
 
+-include("ferrotrace_census.hrl").
+
 -export([interval/1, init/1, sample/2]).
 
 %% A record has this many leaders by each measure.
--define(LEADERS, [{mailbox, 6}, {memory, 8}, {growth, 4}, {reduction_rate, 8}]).
+-define(LEADERS, [{#process.mailbox, 6}, {#process.memory, 8}, {#process.growth, 4}, {#process.reduction_rate, 8}]).
 -define(FRAMES, 8).
-%% To find its frames the VM can walk all of a stack, so one of more words than this gives only its top.
--define(DEEP_STACK, 1000000).
+%% How much is recorded of the waits: in each of many samples, and in a single one.
+-define(WAITS, #{idle => 8, busy => 24, followed => 24}).
+-define(ALL_WAITS, #{idle => 1000, busy => 1000, followed => 200, ms => 0}).
+%% Timing them may take this part of the interval.
+-define(TIMING_PART, 5).
+%% A single sample is taken this soon after the start, which does not wait for it.
+-define(ONCE_MS, 10).
 %% How often a reading of the run queues is put off for a millisecond, while our own processes are in them.
 -define(DELAYS, 10).
 %% In a time shorter than this part of the interval, the schedulers are busy mostly with the sample itself.
@@ -24,25 +32,30 @@
     census :: ferrotrace_census:t(),
     schedulers :: ferrotrace_schedulers:t(),
     thresholds :: ferrotrace_thresholds:t(),
-    interval :: pos_integer(),
+    interval :: pos_integer() | once,
     %% The monotonic millisecond since which the schedulers' use is being counted.
     since :: integer(),
     %% The last sample's leaders, which the next one measures in any case.
     leaders = #{} :: #{pid() => ferrotrace_names:identity()},
+    %% Those that others waited for, which it measures too.
+    awaited = [] :: [pid()],
+    counts = none :: ferrotrace_groups:counts(),
+    %% The monotonic millisecond of the last look that had its waits recorded.
+    waits_at = none :: integer() | none,
     samples = 0 :: non_neg_integer()
 }).
 
 -spec interval(ferrotrace_options:t()) -> pos_integer() | off.
-interval(Options) ->
-    maps:get(sample_processes, Options, off).
+interval(#{sample_processes := once}) -> ?ONCE_MS;
+interval(Options) -> maps:get(sample_processes, Options, off).
 
 -spec init(ferrotrace_source:context()) -> #processes{}.
-init(#{recorder := Recorder, plan := #{options := Options} = Plan}) ->
+init(#{recorder := Recorder, plan := #{options := #{sample_processes := Interval}} = Plan}) ->
     #processes{
         recorder = Recorder,
-        census = ferrotrace_census:new(interval(Options)),
+        census = ferrotrace_census:new(Interval, details),
         schedulers = ferrotrace_schedulers:start(),
-        interval = interval(Options),
+        interval = Interval,
         since = erlang:monotonic_time(millisecond),
         thresholds = ferrotrace_thresholds:new(mailbox, Recorder, Plan)
     }.
@@ -50,28 +63,56 @@ init(#{recorder := Recorder, plan := #{options := Options} = Plan}) ->
 -spec sample(ferrotrace_source:occasion(), #processes{}) -> #processes{}.
 sample(snapshot, State) ->
     State;
+sample(periodic, #processes{interval = once, samples = 0, recorder = Recorder} = State) ->
+    Sampled = look(periodic, run_queues(?DELAYS), State),
+    ferrotrace_recorder:finish(Recorder, stopped),
+    Sampled;
+sample(_, #processes{interval = once} = State) ->
+    State;
 sample(Occasion, State) ->
     Queues = run_queues(?DELAYS),
     {Busy, Counted} = busy(Occasion, State),
-    Sampled = sample_processes(maps:merge(Queues, Busy), Counted),
-    %% The rows of a big node are many megabytes.
-    true = erlang:garbage_collect(),
-    Sampled.
+    look(Occasion, maps:merge(Queues, Busy), Counted).
 
--spec sample_processes(Load :: map(), #processes{}) -> #processes{}.
-sample_processes(Load, #processes{recorder = Recorder, thresholds = Thresholds, samples = Samples} = State) ->
-    Watched = maps:keys(State#processes.leaders) ++ ferrotrace_thresholds:above(Thresholds),
-    {Rows, #{unanswered := Unanswered} = Coverage, Census} = ferrotrace_census:look(Watched, State#processes.census),
+-spec look(ferrotrace_source:occasion(), Load :: map(), #processes{}) -> #processes{}.
+look(Occasion, Load, #processes{recorder = Recorder, thresholds = Thresholds, samples = Samples} = State) ->
+    Watched = maps:keys(State#processes.leaders) ++ State#processes.awaited ++ ferrotrace_thresholds:above(Thresholds),
+    {Look, Census} = ferrotrace_census:look(Watched, State#processes.census),
+    #{processes := Processes, coverage := #{unanswered := Unanswered} = Coverage} = Look,
     Known = case Samples rem ?RENAME_EVERY of 0 -> #{}; _ -> State#processes.leaders end,
-    {Top, Leaders} = describe(leaders(Rows), Known, Recorder),
+    {Top, Leaders} = describe(leaders(Processes), Known, Look, Recorder),
     ferrotrace_recorder:sample(Recorder, processes, undefined, maps:merge(Coverage#{top => Top}, Load)),
-    Mailboxes = [{Pid, Length} || #{pid := Pid, mailbox := Length} <- Rows, Length > 0],
-    State#processes{
+    Mailboxes = [{Pid, Length} || #process{pid = Pid, mailbox = Length} <- Processes, Length > 0],
+    record_groups(Occasion, Look, State#processes{
         census = Census,
         thresholds = ferrotrace_thresholds:check(Mailboxes, Unanswered, Thresholds),
         leaders = Leaders,
         samples = Samples + 1
-    }.
+    }).
+
+%% Nothing is timed while the trace waits for the sample.
+-spec record_groups(ferrotrace_source:occasion(), ferrotrace_census:look(), #processes{}) -> #processes{}.
+record_groups(_, #{is_whole := false}, State) ->
+    State;
+record_groups(Occasion, #{time := Now, number := Number} = Look, #processes{recorder = Recorder} = State) ->
+    Groups = ferrotrace_groups:of_look(Look),
+    {Kinds, Counts} = ferrotrace_groups:kinds(Groups, Look, State#processes.counts),
+    Ns = case State#processes.waits_at of none -> 0; Then -> 1000000 * (Now - Then) end,
+    Tracked = length(map_get(processes, Look)),
+    IsSample = lists:any(fun(#group{count = Count, members = Members}) -> Count > length(Members) end, Groups),
+    ferrotrace_recorder:sample(Recorder, kinds, undefined, maps:merge(
+        #{look => Number, ns => Ns, kinds => Kinds, few_monitors => map_get(has_few_monitors, Look)},
+        maps:from_list([{sampled, Tracked} || IsSample])
+    )),
+    Extent =
+        case State#processes.interval of
+            once -> ?ALL_WAITS;
+            Ms -> maps:put(ms, if Occasion =:= periodic -> Ms div ?TIMING_PART; true -> 0 end, ?WAITS)
+        end,
+    Entries = ferrotrace_waits:entries(Groups, Look, Extent),
+    Write = fun(Entry) -> ferrotrace_recorder:sample(Recorder, waits, undefined, Entry#{look => Number, ns => Ns}) end,
+    lists:foreach(Write, Entries),
+    State#processes{counts = Counts, waits_at = Now, awaited = [Pid || #{role := awaited, pid := Pid} <- Entries]}.
 
 -spec busy(ferrotrace_source:occasion(), #processes{}) -> {#{busy => #{atom() => float()}}, #processes{}}.
 busy(Occasion, #processes{schedulers = Schedulers, interval = Interval, since = Since} = State) ->
@@ -99,51 +140,38 @@ run_queues(Delays) ->
             #{run_queues => #{normal => Others, dirty_cpu => DirtyCpu, dirty_io => DirtyIo}}
     end.
 
-%% Ferrotrace's own processes are always at work when they are measured, and would lead an idle node.
--spec leaders([ferrotrace_census:row()]) -> [ferrotrace_census:row()].
+-spec leaders([#process{}]) -> [#process{}].
 leaders(All) ->
-    Rows = [Row || #{pid := Pid} = Row <- All, not ferrotrace_tracer:is_hidden(Pid)],
-    lists:uniq(lists:flatmap(fun({Measure, Count}) -> greatest(Measure, Count, Rows) end, ?LEADERS)).
-
-%% Few rows get past the least of those so far, so this is much quicker than sorting them all.
--spec greatest(atom(), pos_integer(), [ferrotrace_census:row()]) -> [ferrotrace_census:row()].
-greatest(Measure, Count, Rows) ->
-    Add = fun
-        (#{Measure := Value} = Row, [{Least, _} | Others]) when Value > Least -> lists:merge([{Value, Row}], Others);
-        (_, Best) -> Best
-    end,
-    [Row || {_, #{} = Row} <- lists:reverse(lists:foldl(Add, lists:duplicate(Count, {0, none}), Rows))].
+    lists:uniq(lists:flatmap(fun({Measure, Count}) -> ferrotrace_census:greatest(Measure, Count, All) end, ?LEADERS)).
 
 %% Gives the entries of `top`, and what names each.
--spec describe([ferrotrace_census:row()], #{pid() => ferrotrace_names:identity()}, ferrotrace_recorder:t()) ->
-    {[map()], #{pid() => ferrotrace_names:identity()}}.
-describe(Rows, Known, Recorder) ->
+-spec describe([#process{}], Known, ferrotrace_census:look(), ferrotrace_recorder:t()) -> {[map()], Known} when
+    Known :: #{pid() => ferrotrace_names:identity()}.
+describe(Leaders, Known, #{stacks := Stacks, coverage := #{unanswered := Unanswered}}, Recorder) ->
     Ask = fun(Pid) ->
         Identity = case Known of #{Pid := Same} -> Same; #{} -> ferrotrace_names:learn(Recorder, Pid) end,
-        case {process_info(Pid, status), stack(Pid)} of
-            {{_, Status}, Stack} -> {Identity, #{status => Status, stack => Stack}};
-            {undefined, _} -> undefined
+        case process_info(Pid, priority) of
+            {_, Priority} -> {Identity, maps:from_list([{priority, Priority} || Priority =/= normal])};
+            undefined -> undefined
         end
     end,
-    {Answers, _} = ferrotrace_ask:each(Ask, [Pid || #{pid := Pid} <- Rows]),
-    Entry = fun(#{pid := Pid} = Row) ->
-        {Identity, Activity} = proplists:get_value(Pid, Answers, {#{}, #{stack => []}}),
-        maps:merge(Row, maps:merge(Identity, Activity))
+    {Answers, _} = ferrotrace_ask:each(Ask, [Pid || #process{pid = Pid} <- Leaders] -- Unanswered),
+    Entry = fun(#process{pid = Pid, place = Place} = Process) ->
+        {Identity, Priority} = proplists:get_value(Pid, Answers, {#{}, #{}}),
+        Frames = lists:sublist(maps:get(Place, Stacks, []), ?FRAMES),
+        Stack = [{element(1, Frame), element(2, Frame), element(3, Frame)} || Frame <- Frames],
+        maps:merge((row(Process))#{stack => Stack}, maps:merge(Identity, Priority))
     end,
-    {lists:map(Entry, Rows), maps:from_list([{Pid, Identity} || {Pid, {Identity, _}} <- Answers])}.
+    {lists:map(Entry, Leaders), maps:from_list([{Pid, Identity} || {Pid, {Identity, _}} <- Answers])}.
 
--spec stack(pid()) -> [mfa()].
-stack(Pid) ->
-    Item =
-        case process_info(Pid, stack_size) of
-            {_, Words} when Words > ?DEEP_STACK -> current_function;
-            _ -> current_stacktrace
-        end,
-    case process_info(Pid, Item) of
-        {current_stacktrace, Stack} ->
-            [{Module, Name, Arity} || {Module, Name, Arity, _} <- lists:sublist(Stack, ?FRAMES), is_integer(Arity)];
-        {current_function, {_, _, _} = Function} ->
-            [Function];
-        _ ->
-            []
-    end.
+-spec row(#process{}) -> map().
+row(#process{is_estimated = IsEstimated} = Process) ->
+    (maps:from_list([{estimated, true} || IsEstimated]))#{
+        pid => Process#process.pid,
+        status => Process#process.status,
+        mailbox => Process#process.mailbox,
+        memory => Process#process.memory,
+        growth => Process#process.growth,
+        reductions => Process#process.reductions,
+        reduction_rate => Process#process.reduction_rate
+    }.

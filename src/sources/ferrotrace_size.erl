@@ -7,27 +7,34 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([has_few_monitors/0, measure/3]).
-
--export_type([t/0]).
+-export([has_few_monitors/0, bookkeeping_bytes/0, measure/2, items/2, read/3]).
 
 -define(LONG_MAILBOX, 100000).
 %% The least that a message takes, and about what a process takes beside its heap.
 -define(MESSAGE_BYTES, 88).
 -define(PROCESS_BYTES, 800).
+%% The most of that which any release has in the allocator of monitors.
+-define(STRUCTURE_BYTES, 920).
 %% About 50,000 monitors.
 -define(MONITOR_BYTES, (8 bsl 20)).
 
--type t() :: #{mailbox := non_neg_integer(), memory := non_neg_integer(), estimated => true}.
-
-%% Asking the allocators waits for every scheduler. With no answer there may be many.
+%% With no answer there may be many.
 -spec has_few_monitors() -> boolean().
 has_few_monitors() ->
+    case bookkeeping_bytes() of
+        unknown -> false;
+        Bytes -> Bytes < ?MONITOR_BYTES
+    end.
+
+%% About what the node's monitors, links and timers take. Asking the allocators waits for every scheduler.
+-spec bookkeeping_bytes() -> non_neg_integer() | unknown.
+bookkeeping_bytes() ->
     %% Those between nodes are in another allocator.
     Allocators = [fix_alloc | [std_alloc || nodes() =/= []]],
-    case ferrotrace_ask:each(fun(_) -> lists:sum(lists:map(fun block_bytes/1, Allocators)) end, [self()]) of
-        {[{_, Bytes}], _} -> Bytes - ?PROCESS_BYTES * erlang:system_info(process_count) < ?MONITOR_BYTES;
-        {[], _} -> false
+    Ask = fun(_) -> {lists:sum(lists:map(fun block_bytes/1, Allocators)), erlang:system_info(process_count)} end,
+    case ferrotrace_ask:each(Ask, [allocators]) of
+        {[{_, {Bytes, Processes}}], _} -> max(0, Bytes - ?STRUCTURE_BYTES * Processes);
+        {[], _} -> unknown
     end.
 
 -spec block_bytes(atom()) -> non_neg_integer().
@@ -38,33 +45,41 @@ block_bytes(Allocator) ->
         {_, Info} <- Carriers, {blocks, ByType} <- Info, {_, Sizes} <- ByType, Size <- Sizes, element(1, Size) =:= size
     ]).
 
-%% Also gives the process's reductions. `Earlier` is its last size, which an estimate goes on from.
--spec measure(pid(), HasFewMonitors :: boolean(), Earlier :: t() | none) -> {t(), non_neg_integer()} | undefined.
-measure(Pid, HasFewMonitors, Earlier) ->
+-spec measure(pid(), HasFewMonitors :: boolean()) ->
+    {Mailbox :: non_neg_integer(), Memory :: non_neg_integer(), Reductions :: non_neg_integer()} | undefined.
+measure(Pid, HasFewMonitors) ->
     case process_info(Pid, [message_queue_len, reductions]) of
         [{_, Length}, {_, Reductions}] ->
-            Item = if Length > ?LONG_MAILBOX -> heap_size; HasFewMonitors -> memory; true -> total_heap_size end,
-            case process_info(Pid, Item) of
+            case process_info(Pid, hd(items(Length, HasFewMonitors))) of
                 undefined -> undefined;
-                Answer -> {size(Answer, Length, Earlier), Reductions}
+                Answer -> {Length, element(1, read([Answer], Length, {0, 0})), Reductions}
             end;
         undefined ->
             undefined
     end.
 
--spec size({atom(), non_neg_integer()}, Length :: non_neg_integer(), t() | none) -> t().
-size({memory, Bytes}, Length, _) ->
-    #{mailbox => Length, memory => Bytes};
-size({total_heap_size, Words}, Length, _) ->
-    #{mailbox => Length, memory => ?PROCESS_BYTES + bytes(Words), estimated => true};
-size({heap_size, Words}, Length, Earlier) ->
-    Continued =
-        case Earlier of
-            #{mailbox := Before, memory := Bytes} when Length >= Before -> Bytes + ?MESSAGE_BYTES * (Length - Before);
-            #{mailbox := Before, memory := Bytes} -> Bytes * Length div Before;
-            none -> 0
-        end,
-    #{mailbox => Length, memory => max(Continued, bytes(Words) + ?MESSAGE_BYTES * Length), estimated => true}.
+%% What can be asked of a process with a mailbox of this length.
+-spec items(Length :: non_neg_integer(), HasFewMonitors :: boolean()) -> [atom(), ...].
+items(Length, _) when Length > ?LONG_MAILBOX -> [heap_size];
+items(_, true) -> [memory, garbage_collection_info];
+items(_, false) -> [total_heap_size, garbage_collection_info].
+
+%% From the answers to those. An estimate goes on from the earlier length and memory. The binaries are those that
+%% the process refers to, each counted whole for every reference.
+-spec read([{atom(), term()}, ...], Length :: non_neg_integer(), Earlier :: {non_neg_integer(), non_neg_integer()}) ->
+    {Memory :: non_neg_integer(), IsEstimated :: boolean(), Binaries :: non_neg_integer()}.
+read([{memory, Bytes} | Collector], _, _) ->
+    {Bytes, false, binaries(Collector)};
+read([{total_heap_size, Words} | Collector], _, _) ->
+    {?PROCESS_BYTES + bytes(Words), true, binaries(Collector)};
+read([{heap_size, Words}], Length, {Before, Bytes}) ->
+    Continued = if Length >= Before -> Bytes + ?MESSAGE_BYTES * (Length - Before); true -> Bytes * Length div Before end,
+    {max(Continued, bytes(Words) + ?MESSAGE_BYTES * Length), true, 0}.
+
+-spec binaries([{garbage_collection_info, [{atom(), non_neg_integer()}]}]) -> non_neg_integer().
+binaries(Answers) ->
+    Heaps = [Words || {_, Sizes} <- Answers, {Key, Words} <- Sizes, Key =:= bin_vheap_size orelse Key =:= bin_old_vheap_size],
+    bytes(lists:sum(Heaps)).
 
 -spec bytes(Words :: non_neg_integer()) -> non_neg_integer().
 bytes(Words) ->

@@ -13,6 +13,7 @@
     ferrotrace_definitions,
     ferrotrace_hints,
     ferrotrace_intervals,
+    ferrotrace_levels,
     ferrotrace_memory,
     ferrotrace_names,
     ferrotrace_processes

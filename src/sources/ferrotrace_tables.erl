@@ -22,6 +22,9 @@
 -define(HEAD_START, 10).
 %% This many of the largest are recorded, and as many of those that have grown most.
 -define(RECORDED, 10).
+%% A table that keeps this many bytes of binaries has so many rows looked at, for how much of those they show.
+-define(MANY_BINARIES, (8 bsl 20)).
+-define(SHOWN_ROWS, 20).
 
 -record(table, {
     rows = 0 :: non_neg_integer(),
@@ -74,8 +77,34 @@ entry(Id, #table{measure = Measure} = Table, Before) ->
     Sizes = fun(#table{rows = Rows, bytes = Bytes, binaries = Binaries}) ->
         #{rows => Rows, bytes => Bytes, binaries => Binaries}
     end,
-    Entry = (Sizes(Table))#{id => Id, name => info(Id, name), owner => info(Id, owner), measure => Measure},
+    Entry = (maps:merge(Sizes(Table), try shown(Id, Table) catch error:_ -> #{} end))#{
+        id => Id, name => info(Id, name), owner => info(Id, owner), measure => Measure
+    },
     if Before#table.first =:= undefined -> Entry; true -> Entry#{before => Sizes(Before)} end.
+
+%% A slice of a binary keeps all of it. This estimates the bytes that the rows' binaries have themselves.
+-spec shown(ets:tid(), #table{}) -> #{shown => non_neg_integer()}.
+shown(Id, #table{rows = Rows, bytes = Bytes, binaries = Binaries}) when
+    Binaries >= ?MANY_BINARIES, Bytes * ?SHOWN_ROWS =< 8 * ?SAMPLE_WORDS * Rows
+->
+    true = lists:member(ets:info(Id, type), [set, ordered_set]),
+    Some = both_ends(Id, ?SHOWN_ROWS div 2),
+    #{shown => binary_bytes(Some) * Rows div length(Some)};
+shown(_, _) ->
+    #{}.
+
+-spec binary_bytes(term()) -> non_neg_integer().
+binary_bytes(Binary) when is_bitstring(Binary) -> byte_size(Binary);
+binary_bytes([Head | Tail]) -> binary_bytes(Head) + binary_bytes(Tail);
+binary_bytes(Tuple) when is_tuple(Tuple) -> binary_bytes(tuple_to_list(Tuple));
+binary_bytes(Map) when is_map(Map) -> binary_bytes(maps:to_list(Map));
+binary_bytes(Fun) when is_function(Fun) -> binary_bytes(element(2, erlang:fun_info(Fun, env)));
+binary_bytes(_) -> 0.
+
+-spec both_ends(ets:tid(), Half :: pos_integer()) -> [tuple()].
+both_ends(Id, Half) ->
+    Everything = [{'_', [], ['$_']}],
+    element(1, ets:select(Id, Everything, Half)) ++ element(1, ets:select_reverse(Id, Everything, Half)).
 
 -spec take_turns([{integer(), ets:tid(), #table{}}], non_neg_integer(), integer()) -> [{ets:tid(), #table{}}].
 take_turns([], _, _) ->
@@ -112,8 +141,7 @@ binaries(Id, #table{rows = Rows, bytes = Bytes}) ->
 %% In a process that holds no other binary. One that is shared counts in equal parts for its holders.
 -spec per_row(ets:tid(), pos_integer()) -> float().
 per_row(Id, Half) ->
-    Everything = [{'_', [], ['$_']}],
-    put(rows, element(1, ets:select(Id, Everything, Half)) ++ element(1, ets:select_reverse(Id, Everything, Half))),
+    put(rows, both_ends(Id, Half)),
     {binary, Held} = process_info(self(), binary),
     Part = fun([{_, Size, Holders} | _] = Ours) -> length(Ours) * Size / max(1, Holders - length(Ours)) end,
     ByBinary = maps:groups_from_list(fun({Binary, _, _}) -> Binary end, Held),

@@ -1,9 +1,10 @@
-%% Records a fun, or the whole node for a while, and prints where the time went.
+%% Records a fun, or the whole node for a while, and prints where the time went. Or it records the node
+%% once, and prints where its processes are.
 -module(ferrotrace_profile).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([profile/2, profile_node/2]).
+-export([profile/2, profile_node/2, dump/1]).
 
 -define(EVENTS, [running, gc, procs]).
 
@@ -18,12 +19,24 @@ profile_node(Ms, Options) ->
         {error, _} = Error -> Error
     end.
 
+-spec dump(ferrotrace:options()) -> ok | ferrotrace:error().
+dump(Options) ->
+    try
+        View = ferrotrace_views:prepare(dump, Options),
+        ferrotrace_run:with_file(#{}, fun(WithFile) -> sample_once(WithFile, View) end)
+    of
+        {ok, _} -> ok;
+        {error, _} = Error -> Error
+    catch
+        throw:Reason -> {error, Reason}
+    end.
+
 %% Parts the options of the table from those of the trace, which gets a temporary file if it has none.
 -spec with_file(ferrotrace:options(), of_fun | overview, fun((map(), ferrotrace_views:t()) -> Result)) ->
     Result | ferrotrace:error().
 with_file(Options, Kind, Record) ->
     try
-        {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top)},
+        {All, ForTable} = {ferrotrace_options:as_map(Options), ferrotrace_options:known(top) -- [waiting]},
         {ferrotrace_views:prepare(Kind, maps:with(ForTable, All)), maps:without(ForTable, All)}
     of
         {View, Given} -> ferrotrace_run:with_file(Given, fun(WithFile) -> Record(WithFile, View) end)
@@ -39,6 +52,16 @@ sample(Ms, Given, View) ->
         {ok, Trace} ->
             %% The time counts from here, as the start takes a moment. A refusal means that it has ended.
             _ = ferrotrace_launch:update(Trace, #{max_time => Ms}, apply),
+            _ = ferrotrace_registry:await_end(Trace),
+            print_after(ferrotrace_registry:stop(Trace), View);
+        {error, _} = Error ->
+            Error
+    end.
+
+-spec sample_once(map(), ferrotrace_views:t()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
+sample_once(Given, View) ->
+    case ferrotrace_launch:start(start, [], Given#{sample_processes => once, owner => self()}, 0) of
+        {ok, Trace} ->
             _ = ferrotrace_registry:await_end(Trace),
             print_after(ferrotrace_registry:stop(Trace), View);
         {error, _} = Error ->

@@ -86,7 +86,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
             Percent -> Percent * ferrotrace_account:cpus() / 100
         end,
         threads => lists:sum([erlang:system_info(Kind) || Kind <- Threads]),
-        header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan) ++ header_of_within(Options)),
+        header => as_text(header_of_node(Now, Skew) ++ header_of_plan(Plan) ++ header_of_start(Options)),
         clock => Clock,
         node => ferrotrace_recorder:this_node(),
         max_events => case Limit of
@@ -145,9 +145,11 @@ stream_settings(#{stream := {_, Destinations}, buffer := Buffer, max_bytes := Ma
 stream_settings(#{}) ->
     nil.
 
--spec header_of_within(ferrotrace_options:t()) -> [{atom(), unicode:chardata()}].
-header_of_within(#{within := _}) -> [{within, "true"}];
-header_of_within(#{}) -> [].
+%% What an update does not change.
+-spec header_of_start(ferrotrace_options:t()) -> [{atom(), unicode:chardata()}].
+header_of_start(Options) ->
+    Origins = case ferrotrace_options:keeps_samples(Options) of true -> ferrotrace_origins:header(); false -> [] end,
+    [{within, "true"} || is_map_key(within, Options)] ++ Origins.
 
 -spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
 header_of_node(Now, Skew) ->
@@ -172,6 +174,7 @@ header_of_plan(#{managed := Managed, spec := Spec, options := #{redact := Redact
     IsElixir = maps:get(syntax, Options, erlang) =:= elixir orelse ferrotrace_select:is_program_in_elixir(),
     Optional = [
         {IsElixir, {language, "elixir"}},
+        {not IsElixir andalso ferrotrace_select:has_gleam(), {language, "gleam"}},
         {Managed, {spec, Written(Spec)}},
         {maps:get(call_tree, Options, false), {call_tree, "true"}},
         {is_map_key(follow, Options), {follow, Written(maps:get(follow, Options, []))}}

@@ -11,7 +11,7 @@
 -define(MAX_ROWS, (1 bsl 60)).
 
 %% `of_fun` is `top` for a trace that has ended with its fun. `stacks` has the path of its file.
--type kind() :: top | of_fun | overview | memory | processes | report | {stacks, ferrotrace:path()}.
+-type kind() :: top | of_fun | overview | memory | processes | report | dump | {stacks, ferrotrace:path()}.
 -opaque t() :: {ferrotrace_reader:view(), ferrotrace_options:t()}.
 
 -spec analyze(ferrotrace:source()) -> {ok, [ferrotrace:row()], ferrotrace:read_info()} | ferrotrace:error().
@@ -46,18 +46,19 @@ prepare(of_fun, Options) ->
 prepare({stacks, Path}, Options) ->
     #{overwrite := Overwrite} = Checked = ok(ferrotrace_options:check(stacks, Options)),
     Target = #{path => ferrotrace_path:native(Path), overwrite => Overwrite},
-    {{stacks, (maps:with([samples, running], Checked))#{target => Target}}, Checked};
+    {{stacks, (maps:with([samples, waiting, running], Checked))#{target => Target}}, Checked};
 prepare(Kind, Options) ->
     Checked = ok(ferrotrace_options:check(Kind, Options)),
     {{Kind, settings(Kind, Checked)}, Checked}.
 
--spec settings(top | memory | processes | report, ferrotrace_options:t()) -> map().
+-spec settings(top | memory | processes | report | dump, ferrotrace_options:t()) -> map().
 settings(top, #{by := By, limit := Limit} = Checked) ->
     #{
         by => By,
         callers => lists:map(fun callee/1, ok(ferrotrace_spec:parse(maps:get(callers, Checked, [])))),
         sort => maps:get(sort, Checked, nil),
         samples => maps:get(samples, Checked, false),
+        waiting => maps:get(waiting, Checked, false),
         of_fun => false,
         limit => min(Limit, ?MAX_ROWS)
     };
@@ -66,6 +67,8 @@ settings(memory, #{limit := Limit} = Checked) ->
     #{limit => min(Limit, ?MAX_ROWS), interval => Interval};
 settings(processes, #{limit := Limit} = Checked) ->
     #{limit => min(Limit, ?MAX_ROWS), sort => maps:get(sort, Checked, nil)};
+settings(dump, Checked) ->
+    #{limit => min(maps:get(limit, Checked, ?MAX_ROWS), ?MAX_ROWS)};
 settings(report, #{redact := Redact, overwrite := Overwrite} = Checked) ->
     Page =
         case Checked of

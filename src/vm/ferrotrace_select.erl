@@ -4,7 +4,7 @@
 ?MODULEDOC(false).
 
 -export([resolve/1, resolve_leniently/1, covers/2, applying/3, functions/1, traceable/1, explain/1]).
--export([platform/0, program/0, is_program_in_elixir/0]).
+-export([platform/0, program/0, is_program_in_elixir/0, has_gleam/0]).
 
 -export_type([t/0]).
 
@@ -117,6 +117,10 @@ program() ->
 is_program_in_elixir() ->
     Needs = [Needed || Name <- program(), {ok, Needed} <- [application:get_key(Name, applications)]],
     lists:member(elixir, lists:append(Needs)).
+
+-spec has_gleam() -> boolean().
+has_gleam() ->
+    lists:any(fun(Module) -> lists:prefix("gleam@", atom_to_list(Module)) end, erlang:loaded()).
 
 %% The name as an atom, if it is one already or a file on the code path has it. So a typo makes none.
 -spec known_name(binary(), Extension :: string()) -> [atom()].

@@ -8,7 +8,7 @@ use ferrotrace_views::views;
 
 use crate::files::{diff, export, memory, print, processes, report, top};
 use crate::input::Input;
-use crate::remote::{Nodes, detached, follow, profile, record};
+use crate::remote::{Nodes, detached, dump, follow, profile, record};
 use crate::stats;
 
 const EXAMPLES: &str = "Examples:
@@ -64,6 +64,7 @@ commands! {
     #[command(before_help = "Examples:
   ferrotrace top run.ftr
   ferrotrace top run.ftr --by process
+  ferrotrace top run.ftr --waiting --sort total
   ferrotrace top run.ftr --callers 'lists:keyfind/3'")]
     Top(top::Arguments) => top::run,
     /// Where the time went, as a flame graph in SVG
@@ -87,11 +88,17 @@ commands! {
   ferrotrace export run.ftr --to mermaid -o - --since 1.5s --until 1.6s
   ferrotrace export run.ftr --to ftr -o share.ftr --redact email --pid pricer")]
     Export(export::Arguments) => export::run,
-    /// What running nodes are doing: where the CPU goes, and the leading processes
+    /// What is wrong with running nodes: what they wait for, what leaks, and where the CPU goes
     #[command(before_help = "Examples:
   ferrotrace profile
   ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
     Profile(profile::Arguments) => profile::run,
+    /// Every process of running nodes, grouped by its stack, with whom it waits for
+    #[command(before_help = "Examples:
+  ferrotrace dump
+  ferrotrace dump --node shop@host -n 10
+  ferrotrace dump night.ftr --until 03:14:00")]
+    Dump(dump::Arguments) => dump::run,
     /// Where requests' time goes: each as one tree, across processes and nodes
     #[command(before_help = "Examples:
   ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1

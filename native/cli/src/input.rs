@@ -10,6 +10,7 @@ use ferrotrace_text::Syntax;
 use ferrotrace_views::View;
 use indicatif::ProgressBar;
 
+use crate::flags::secrets::Redaction;
 use crate::terminal::{progress_bar, warn, write_json, write_lines};
 
 #[derive(clap::Args)]
@@ -48,6 +49,17 @@ impl Input {
             syntax: syntax.or(is_for_a_program.then_some(Syntax::Erlang)),
             ..Settings::default()
         }
+    }
+
+    /// For findings and the like, which are in the traces' own language wherever their text goes.
+    pub fn settings_for_people(
+        &self,
+        scope: Scope,
+        syntax: Option<Syntax>,
+        redaction: &Redaction,
+    ) -> Settings {
+        let syntax = syntax.or(self.json.then_some(Syntax::Erlang));
+        Settings { scope, syntax, secrets: redaction.names(), ..Settings::default() }
     }
 
     /// What a `--limit` means: zero is no limit, which is also the default for JSON.

@@ -18,10 +18,13 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands::Command;
+use crate::flags::check::HasFindings;
 use crate::remote::SeveralVms;
 
 /// The exit code of a command that has to be given other flags.
 const USAGE: u8 = 2;
+/// That of `--check`, where there is a finding.
+const FOUND: u8 = 3;
 
 fn main() -> ExitCode {
     let command = Command::parse();
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
     let result = command.run(&mut out);
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {
+        Err(error) if error.is::<HasFindings>() => ExitCode::from(FOUND),
         Err(error) if !terminal::is_broken_pipe(&error) => {
             terminal::warn(&error.to_string());
             let Some(SeveralVms(choices)) = error.downcast_ref() else { return ExitCode::FAILURE };

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use ferrotrace_analysis::calls::{By, Profile, ProfileRow, RowKey};
 use ferrotrace_analysis::replay::Replay;
-use ferrotrace_analysis::stacks::ProcessGroup;
+use ferrotrace_analysis::stacks::{ProcessGroup, StackSource};
 
 use crate::job::Job;
 
@@ -20,7 +20,7 @@ fn is_idle(row: &ProfileRow) -> bool {
 
 pub fn groups(job: &Job, folds_idle: bool) -> Result<Vec<ProcessGroup>> {
     let folds_idle = folds_idle && !job.is_running_only && job.settings.scope.processes.is_empty();
-    if job.wants_samples || !folds_idle && !job.is_by_process {
+    if job.source != StackSource::Any || !folds_idle && !job.is_by_process {
         return Ok(Vec::new());
     }
     let mut replay = Replay::new(Profile::new(By::Process));

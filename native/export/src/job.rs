@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ferrotrace_analysis::driver::{Driver, Progress, Query, Settings};
+use ferrotrace_analysis::stacks::StackSource;
 use ferrotrace_format::Source;
 use ferrotrace_text::escape_controls;
 use ferrotrace_views::events::Filter;
@@ -31,8 +32,8 @@ pub struct Job<'a> {
     pub progress: &'a dyn Fn(&Driver),
     /// Whether stacks leave out the time spent waiting.
     pub is_running_only: bool,
-    /// Whether stacks are those of the CPU samples even beside timed calls.
-    pub wants_samples: bool,
+    /// Which stacks are written.
+    pub source: StackSource,
     /// Whether each stack stands on the kind of its process.
     pub is_by_process: bool,
     /// Whether `dbg` keeps the events that `fprof` refuses.
@@ -62,14 +63,14 @@ impl Written {
 impl<'a> Job<'a> {
     /// With none of the options.
     pub fn new(files: &'a [PathBuf], settings: Settings, progress: &'a dyn Fn(&Driver)) -> Self {
-        let (is_running_only, wants_samples, is_by_process, keeps_every_event, filter) =
+        let (is_running_only, source, is_by_process, keeps_every_event, filter) =
             Default::default();
         Job {
             files,
             settings,
             progress,
             is_running_only,
-            wants_samples,
+            source,
             is_by_process,
             keeps_every_event,
             filter,

@@ -28,11 +28,13 @@ pub fn write_stacks(
 ) -> Result<Written> {
     let unit = if job.is_running_only { Unit::Running } else { Unit::Wall };
     let least = if detail == Detail::Picture { NARROWEST } else { 0.0 };
-    let mut query =
-        CallsAndSamples::new(CallStacks::new(unit, least, groups(job, detail == Detail::Picture)?));
+    let mut query = CallsAndSamples::new(
+        CallStacks::new(unit, least, groups(job, detail == Detail::Picture)?),
+        job.source,
+    );
     let driver = job.read(&mut query)?;
     let reading = driver.reading();
-    let mut stacks = Stacks::new(&query, job.wants_samples, &reading).map_err(Error::msg)?;
+    let mut stacks = Stacks::new(&query, &reading).map_err(Error::msg)?;
     stacks.is_by_process = job.is_by_process;
     write(&stacks, &reading)?;
     Ok(Written { notes: stacks.notes, driver })

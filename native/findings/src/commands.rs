@@ -1,8 +1,10 @@
 //! The commands that findings suggest, as they can be pasted into a shell.
 
+use ferrotrace_format::records::CodePlace;
 pub use ferrotrace_text::quoted;
 
 use crate::case::Case;
+use crate::scene::{Scene, telling_frames};
 
 /// A command for the node of one trace, or for the nodes of all.
 pub fn on_node(case: Case, trace: Option<u64>, command: &str, rest: &str) -> String {
@@ -10,4 +12,17 @@ pub fn on_node(case: Case, trace: Option<u64>, command: &str, rest: &str) -> Str
         .and_then(|trace| case.traces.meta(trace))
         .map_or_else(|| case.traces.nodes(), |meta| vec![meta.node()]);
     case.traces.route.command(command, nodes, rest)
+}
+
+/// Follows the requests that pass through a stack, from the caller that a finding names. One that never returns
+/// gives no tree, so where there is no such caller this lists the processes.
+pub fn follow_caller(case: Case, scene: Scene, stack: &[CodePlace]) -> String {
+    let frames = telling_frames(stack, scene.traces);
+    match frames.iter().take(2).next_back().filter(|_| scene.depth(stack) > 1) {
+        Some(place) => {
+            let flags = format!("{} -n 3", quoted(&case.function_name(&place.function)));
+            on_node(case, Some(scene.trace), "follow", &flags)
+        }
+        None => on_node(case, Some(scene.trace), "dump", ""),
+    }
 }

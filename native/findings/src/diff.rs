@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use ferrotrace_analysis::calls::RowKey;
 use ferrotrace_analysis::stacks::{NodeId, StackFrame, StackTimes, Unit};
 use ferrotrace_format::{Function, named_enum};
-use ferrotrace_text::family::{is_standard, named_function};
+use ferrotrace_text::family::{Origins, named_function};
 
 use crate::case::Case;
 
@@ -102,11 +102,16 @@ fn units(case: Case, entry: Option<Entry>) -> f64 {
 }
 
 /// The frame that a stack's time counts for. Waiting for work is nobody's.
-fn owner(measure: Measure, stacks: &StackTimes, node: NodeId) -> Option<StackFrame> {
+fn owner(
+    measure: Measure,
+    stacks: &StackTimes,
+    node: NodeId,
+    origins: &Origins,
+) -> Option<StackFrame> {
     let frames = || stacks.ancestry(node).map(|node| stacks.frame(node));
     let functions = || frames().filter_map(StackFrame::function);
     let own =
-        functions().find(|function| measure == Measure::Calls || !is_standard(&function.module));
+        functions().find(|function| measure == Measure::Calls || !origins.is_platform(function));
     match own.or_else(|| functions().next()) {
         Some(function) if measure == Measure::Samples => {
             Some(StackFrame::Function(named_function(function)))
@@ -118,10 +123,9 @@ fn owner(measure: Measure, stacks: &StackTimes, node: NodeId) -> Option<StackFra
 
 /// The variance is that of the function's part of each slice, so a load that comes and goes adds none.
 fn of_stacks(case: Case, measure: Measure, stacks: &StackTimes) -> BTreeMap<String, Estimate> {
-    let names = Vec::from_iter(
-        (0..stacks.node_count())
-            .map(|node| Some(owner(measure, stacks, node)?.name(case.traces.names()))),
-    );
+    let names = Vec::from_iter((0..stacks.node_count()).map(|node| {
+        Some(owner(measure, stacks, node, case.traces.origins)?.name(case.traces.names()))
+    }));
     let (mut wholes, mut times) =
         (BTreeMap::<u32, f64>::new(), BTreeMap::<&str, BTreeMap<u32, f64>>::new());
     for (&(node, slice), &time) in stacks.by_slice() {
@@ -226,8 +230,12 @@ impl Diff {
         }
         let mut stacks =
             StackTimes::new(if measure == Measure::Samples { Unit::Cpu } else { Unit::Wall });
-        for (side, own) in (0..).zip(both.into_iter().filter_map(|case| measure.stacks(case))) {
-            for entry in own.entries().filter(|entry| owner(measure, own, entry.node).is_some()) {
+        let sides =
+            both.into_iter().filter_map(|case| Some((measure.stacks(case)?, case.traces.origins)));
+        for (side, (own, origins)) in (0..).zip(sides) {
+            for entry in
+                own.entries().filter(|entry| owner(measure, own, entry.node, origins).is_some())
+            {
                 let time = STACK_SCALE * entry.weight.nanoseconds as f64 / units[side as usize];
                 let node = stacks.node(entry.stack);
                 stacks.add(node, None, Some(side), (time as i64).into());

@@ -1,13 +1,17 @@
-//! Runs the rules, and ranks what they find.
+//! Runs the rules, puts each symptom under its cause, and ranks the causes.
 
+use ferrotrace_text::units::count;
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::rule::{Doubt, Found, Rule};
+use crate::found::{Found, Symptom};
+use crate::rule::{Doubt, Rule};
 use crate::rules::{RULES, slow_leak};
 
 /// One rule has at most so many findings, so that it cannot bury the others.
 const MOST_OF_A_KIND: usize = 3;
+/// And a finding lists at most so many symptoms.
+const MOST_SYMPTOMS: usize = 5;
 
 /// One thing that is wrong.
 #[derive(Serialize)]
@@ -16,8 +20,13 @@ pub struct Finding {
     pub kind: &'static str,
     /// The function, process or table that it is about.
     pub subject: String,
-    /// The evidence, in figures.
+    /// What is wrong, with its figures.
     pub text: String,
+    /// The same, in the parts that each get a line.
+    #[serde(skip)]
+    pub lines: Vec<String>,
+    /// The symptoms that it explains.
+    pub evidence: Vec<String>,
     /// A command that would tell more.
     pub next: String,
 }
@@ -43,36 +52,96 @@ pub struct Findings {
     pub unseen: Vec<Unseen>,
 }
 
+/// What a rule has found, with what that has been found to explain.
+struct Cause {
+    kind: &'static str,
+    found: Found,
+    evidence: Vec<String>,
+}
+
+impl Cause {
+    fn absorb(&mut self, Cause { found, evidence, .. }: Cause) {
+        let Found { weight, sentences, explains, symptom, .. } = found;
+        match symptom {
+            Symptom::Evidence => self.evidence.extend(sentences.into_iter().take(1)),
+            Symptom::Text(told) => self.found.sentences.extend(told),
+        }
+        self.found.weight = self.found.weight.max(weight);
+        self.found.explains.extend(explains);
+        self.evidence.extend(evidence);
+    }
+
+    fn into_finding(self) -> Finding {
+        let Cause { kind, found: Found { subject, sentences, next, .. }, mut evidence } = self;
+        evidence.truncate(MOST_SYMPTOMS);
+        Finding { kind, subject, text: sentences.join(". "), lines: sentences, evidence, next }
+    }
+}
+
+/// The weightiest takes its symptoms first, so of two that explain each other it is the cause.
+fn gather(mut waiting: Vec<Cause>) -> Vec<Cause> {
+    let by_weight = |a: &Cause, b: &Cause| {
+        b.found
+            .weight
+            .total_cmp(&a.found.weight)
+            .then_with(|| a.found.subject.cmp(&b.found.subject))
+    };
+    waiting.sort_by(by_weight);
+    let mut causes = Vec::<Cause>::new();
+    while !waiting.is_empty() {
+        let mut cause = waiting.remove(0);
+        let take = |cause: &Cause, list: &mut Vec<Cause>| {
+            let place = list.iter().position(|other| other.found.is_explained_by(&cause.found))?;
+            Some(list.remove(place))
+        };
+        while let Some(symptom) = take(&cause, &mut causes).or_else(|| take(&cause, &mut waiting)) {
+            cause.absorb(symptom);
+        }
+        causes.push(cause);
+    }
+    causes.sort_by(by_weight);
+    causes
+}
+
+/// The last of a kind says how many more there are.
+fn few_of_each_kind(causes: Vec<Cause>) -> Vec<Finding> {
+    let kinds = Vec::from_iter(causes.iter().map(|cause| cause.kind));
+    let mut findings = Vec::new();
+    for (place, mut cause) in causes.into_iter().enumerate() {
+        let alike = |kinds: &[&str]| kinds.iter().filter(|&&kind| kind == cause.kind).count();
+        let (number, later) = (alike(&kinds[..=place]), alike(&kinds[place + 1..]));
+        if number == MOST_OF_A_KIND && later > 0 {
+            cause
+                .found
+                .sentences
+                .push(format!("Left out: {} of this kind", count(later as u64, "lesser finding")));
+        }
+        findings.extend((number <= MOST_OF_A_KIND).then(|| cause.into_finding()));
+    }
+    findings
+}
+
 impl Findings {
     /// Runs every rule for which the case has the evidence.
     pub fn of(case: Case) -> Self {
-        let (mut weighed, mut unseen) = (Vec::new(), Vec::new());
+        let (mut causes, mut unseen) = (Vec::new(), Vec::new());
         for rule in RULES {
             if rule.needs.iter().any(|need| need.is_met(case)) {
-                let mut found = (rule.look)(case);
-                found.sort_by(|a, b| {
-                    b.weight.total_cmp(&a.weight).then_with(|| a.subject.cmp(&b.subject))
-                });
-                weighed.extend(found.into_iter().take(MOST_OF_A_KIND).map(|one| (rule.kind, one)));
-            } else {
+                let cause = |found| Cause { kind: rule.kind, found, evidence: Vec::new() };
+                causes.extend((rule.look)(case).into_iter().map(cause));
+            } else if !rule.needs[0].was_sought(case) {
                 add_unseen(&mut unseen, rule);
             }
         }
         unseen.extend(unmeasured(case));
-        weighed.sort_by(|(_, a), (_, b)| b.weight.total_cmp(&a.weight));
-        let finding =
-            |(kind, Found { subject, text, next, .. })| Finding { kind, subject, text, next };
-        Findings {
-            all: weighed.into_iter().map(finding).collect(),
-            doubts: slow_leak::doubts(case),
-            unseen,
-        }
+        Findings { all: few_of_each_kind(gather(causes)), doubts: slow_leak::doubts(case), unseen }
     }
 }
 
 fn add_unseen(all: &mut Vec<Unseen>, rule: &Rule) {
     let option = rule.needs[0].flags();
     match all.iter_mut().find(|unseen| unseen.option == option) {
+        Some(unseen) if unseen.what.contains(rule.looks_for) => {}
         Some(unseen) => unseen.what += &format!(" or {}", rule.looks_for),
         None => all.push(Unseen { what: rule.looks_for.into(), option }),
     }

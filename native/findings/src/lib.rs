@@ -10,8 +10,10 @@ mod commands;
 pub mod diff;
 pub mod evidence;
 mod findings;
+mod found;
 mod rule;
 mod rules;
+pub mod scene;
 
 pub use case::Case;
 pub use evidence::Evidence;

@@ -2,9 +2,12 @@
 
 use ferrotrace_format::records::SchedulerKind;
 use ferrotrace_format::{Kind, Meta};
+use ferrotrace_text::units::grouped;
 use serde::Serialize;
 
 use crate::case::Case;
+pub use crate::case::ratio;
+use crate::found::Found;
 
 /// On a node that is mostly idle a few samples stand for much time, and prove nothing.
 pub const LEAST_SAMPLES: i64 = 15;
@@ -20,15 +23,6 @@ pub struct Rule {
     /// It runs if the trace has any of these. If not, the user is told how to record the first.
     pub needs: &'static [Need],
     pub look: fn(Case) -> Vec<Found>,
-}
-
-/// A finding as a rule gives it.
-pub struct Found {
-    /// From zero to one. A cause outweighs the symptoms that it is known to have.
-    pub weight: f64,
-    pub subject: String,
-    pub text: String,
-    pub next: String,
 }
 
 /// What may be wrong, but would take a longer trace to be a finding.
@@ -53,6 +47,10 @@ pub enum Need {
     Collections,
     /// Enough samples of the processes to see one change.
     ProcessSamples,
+    /// Enough looks at the kinds of process, and at where they wait.
+    Waits,
+    /// The levels against their limits.
+    Levels,
     /// How busy the schedulers were.
     SchedulerLoad,
     /// Enough samples of the node's memory to see it grow.
@@ -71,11 +69,19 @@ impl Need {
             Need::RunningCalls => "--call-tree --events running",
             Need::Durations => "'SPEC -> duration'",
             Need::Collections => "--events gc",
-            Need::ProcessSamples | Need::SchedulerLoad => "--sample-processes 1s",
+            Need::ProcessSamples | Need::SchedulerLoad | Need::Waits | Need::Levels => {
+                "--sample-processes 1s"
+            }
             Need::MemorySamples => "--sample-memory 1s",
             Need::Requests => "--follow-entry SPEC",
             Need::Failures => "--events procs,receive,log",
         }
+    }
+
+    /// Whether the trace was looking for it, and there was none to be had, as on an idle node.
+    pub fn was_sought(self, case: Case) -> bool {
+        let is_sampling = case.traces.metas.iter().any(|meta| meta.option("sample_cpu").is_some());
+        matches!(self, Need::CpuStacks) && is_sampling && case.samples.estimated.is_empty()
     }
 
     pub fn is_met(self, case: Case) -> bool {
@@ -91,6 +97,10 @@ impl Need {
             }
             Need::Collections => !case.collections.0.is_empty(),
             Need::ProcessSamples => loads.any(|load| load.times.samples >= LEAST_READINGS as u64),
+            Need::Waits => {
+                case.waits.by_trace.values().any(|looks| looks.0.len() >= LEAST_READINGS)
+            }
+            Need::Levels => !case.evidence.levels.by_trace.is_empty(),
             Need::SchedulerLoad => loads.any(|load| load.busy(SchedulerKind::Normal).is_some()),
             Need::MemorySamples => {
                 let mut totals =
@@ -109,7 +119,7 @@ fn could_show_failures(case: Case) -> bool {
     // A healthy node logs nothing, so only the header can tell.
     let has_log = |meta: &Meta| meta.option("events").is_some_and(|events| events.contains("log"));
     case.traces.metas.iter().any(|meta| has_reasons(meta) || has_log(meta))
-        || case.crashes.most_direct().next().is_some()
+        || !case.crashes.all.is_empty()
         || case.followed.failed.is_some()
 }
 
@@ -118,6 +128,7 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
-pub fn ratio(part: i64, whole: i64) -> f64 {
-    part as f64 / whole.max(1) as f64
+/// A rate, as in `0.4` or `1,200`.
+pub fn each_second(rate: f64) -> String {
+    if rate < 3.0 { format!("{rate:.1}") } else { grouped(rate.round() as i64) }
 }

@@ -28,7 +28,7 @@ impl<'a> EventFormatter<'a> {
 
     /// The same with field names for these records, which only Erlang's syntax has.
     pub fn with_records(self, records: &'a RecordDefinitions) -> Self {
-        let records = (self.names().syntax == Syntax::Erlang).then_some((records, ""));
+        let records = (self.names().syntax != Syntax::Elixir).then_some((records, ""));
         EventFormatter { terms: TermFormatter { records, ..self.terms }, ..self }
     }
 

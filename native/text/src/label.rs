@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ferrotrace_format::records::ProcessKind;
 use ferrotrace_format::{Function, Id, Meta};
 
 use crate::names::{NameFormatter, Syntax};
@@ -15,6 +16,8 @@ pub struct ProcessLabel {
     pub pid: String,
     /// The registered name, or else the label, or else the initial call.
     pub name: Option<String>,
+    /// If the name is a label: that without what varies.
+    shape: Option<String>,
 }
 
 impl ProcessLabel {
@@ -30,17 +33,28 @@ impl ProcessLabel {
         };
         let initial_call = || {
             let text = known("initial_call").filter(|&call| !SPAWNERS.contains(&call))?;
-            let function = function(text).filter(|_| syntax == Syntax::Elixir);
+            let function = function(text).filter(|_| syntax != Syntax::Erlang);
             Some(function.map_or(text.into(), |function| names.mfa(&function)))
         };
-        let name =
-            known("name").or_else(|| known("label")).map(|name| names.registered(name).into());
-        ProcessLabel { pid: names.process(id), name: name.or_else(initial_call) }
+        let (registered, label) =
+            (known("name"), known("label").filter(|_| known("name").is_none()));
+        let name = registered.map(|name| names.registered(name).into());
+        ProcessLabel {
+            pid: names.process(id),
+            name: name.or(label.map(|label| names.label(label))).or_else(initial_call),
+            shape: label.map(|label| names.label_shape(label)),
+        }
     }
 
     /// The same, named after this function if it has no name.
     pub fn or_function(self, function: Option<&Function>, names: NameFormatter) -> Self {
         let name = self.name.or_else(|| function.map(|function| names.mfa(function)));
+        ProcessLabel { name, ..self }
+    }
+
+    /// The same, named after its kind if it has no name.
+    pub fn or_kind(self, kind: Option<&ProcessKind>, names: NameFormatter) -> Self {
+        let name = self.name.or_else(|| kind.map(|kind| names.kind(kind)));
         ProcessLabel { name, ..self }
     }
 
@@ -50,8 +64,8 @@ impl ProcessLabel {
     }
 
     /// What it has in common with the processes that do the same job.
-    pub fn kind(self) -> String {
-        self.name.unwrap_or_else(|| "(unnamed process)".into())
+    pub fn kind(&self) -> String {
+        self.shape.as_deref().or(self.name.as_deref()).unwrap_or("(unnamed process)").into()
     }
 
     /// For viewers that sort by a label, or cut its end off.

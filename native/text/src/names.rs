@@ -1,8 +1,10 @@
 //! Writes atoms, functions and pids as Erlang or Elixir does.
 
+use ferrotrace_format::records::{CodePlace, ProcessKind};
 use ferrotrace_format::{Function, Id, IdKind, named_enum};
 
 use crate::escape::quoted;
+use crate::family::named_function;
 
 const RESERVED: [&str; 29] = [
     "after", "and", "andalso", "band", "begin", "bnot", "bor", "bsl", "bsr", "bxor", "case",
@@ -11,10 +13,11 @@ const RESERVED: [&str; 29] = [
 ];
 
 named_enum! {
-    /// A language to write in.
+    /// A language to write in. For Gleam only the names of functions differ from Erlang's.
     Syntax {
         Erlang = "erlang",
         Elixir = "elixir",
+        Gleam = "gleam",
     }
 }
 
@@ -47,7 +50,7 @@ pub fn elixir_alias(name: &str) -> Option<&str> {
 impl NameFormatter<'_> {
     /// The one for this language.
     pub fn either<T>(self, erlang: T, elixir: T) -> T {
-        if self.syntax == Syntax::Erlang { erlang } else { elixir }
+        if self.syntax == Syntax::Elixir { elixir } else { erlang }
     }
 
     /// The text between quotes, escaped.
@@ -63,7 +66,7 @@ impl NameFormatter<'_> {
             character <= 'ÿ' && (character.is_alphanumeric() || "_@".contains(character))
         };
         let is_bare = match self.syntax {
-            Syntax::Erlang => {
+            Syntax::Erlang | Syntax::Gleam => {
                 name.starts_with(char::is_lowercase)
                     && name.chars().all(is_latin)
                     && !RESERVED.contains(&name)
@@ -76,7 +79,7 @@ impl NameFormatter<'_> {
     /// An atom, or in Elixir perhaps an alias.
     pub fn atom(self, name: &str) -> String {
         match (self.syntax, elixir_alias(name)) {
-            (Syntax::Erlang, _) => self.name(name),
+            (Syntax::Erlang | Syntax::Gleam, _) => self.name(name),
             (_, Some(alias)) => alias.into(),
             _ if matches!(name, "nil" | "true" | "false") => name.into(),
             _ => format!(":{}", self.name(name)),
@@ -85,12 +88,30 @@ impl NameFormatter<'_> {
 
     /// Without the arity.
     pub fn function(self, module: &str, name: &str) -> String {
+        if self.syntax == Syntax::Gleam && module.contains('@') {
+            return format!("{}.{}", module.replace('@', "/"), self.name(name));
+        }
         format!("{}{}{}", self.atom(module), self.either(':', '.'), self.name(name))
     }
 
     /// With the arity.
     pub fn mfa(self, function: &Function) -> String {
         format!("{}/{}", self.function(&function.module, &function.name), function.arity)
+    }
+
+    /// `shop:price/1 (shop.erl:31)`. A fun has the name of the function that it stands in.
+    pub fn place(self, CodePlace { function, line }: &CodePlace) -> String {
+        let line = line.as_ref().map(|(file, line)| format!(" ({file}:{line})"));
+        self.mfa(&named_function(function)) + &line.unwrap_or_default()
+    }
+
+    /// What to call the processes of a kind.
+    pub fn kind(self, kind: &ProcessKind) -> String {
+        match kind {
+            ProcessKind::Name(name) => self.registered(name).into(),
+            ProcessKind::Label(label) => self.label_shape(label),
+            ProcessKind::Function(function) => self.mfa(function),
+        }
     }
 
     /// A process as a line begins with it, which in either language is Erlang's way.

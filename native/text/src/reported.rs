@@ -23,14 +23,20 @@ fn chardata(term: &Term, out: &mut String) -> Option<()> {
     Some(())
 }
 
+/// The text of a binary, a string or a deep list of those, as far as it was recorded.
+pub fn text_of(term: &Term) -> Option<String> {
+    let mut text = String::new();
+    chardata(term, &mut text).map(|()| text)
+}
+
 impl EventFormatter<'_> {
     /// Text as it stands, on one line and within the room. Any other term is written as usual.
     pub fn plain(self, term: &Term) -> String {
-        let mut text = String::new();
-        chardata(term, &mut text).map_or_else(|| self.term(term), |()| self.one_line(&text))
+        text_of(term).map_or_else(|| self.term(term), |text| self.one_line(&text))
     }
 
-    fn one_line(self, text: &str) -> String {
+    /// Text on one line, and within the room.
+    pub fn one_line(self, text: &str) -> String {
         let mut line = Vec::from_iter(text.split_whitespace()).join(" ");
         if let Some((end, _)) = line.char_indices().nth(self.room) {
             line.replace_range(end.., "…");

@@ -253,7 +253,7 @@ impl<'a> TermFormatter<'a> {
         };
         // Any list of integers is some Unicode text. One with an ASCII letter in it probably is meant so.
         let is_text = |text: &String| {
-            let wide = self.syntax == Syntax::Erlang
+            let wide = self.syntax != Syntax::Elixir
                 && (text.chars().all(|one| one <= 'ÿ')
                     || text.contains(|one: char| one.is_ascii_alphabetic()));
             let is_wanted = !self.preferences.is_some_and(|asked| asked.has_no_strings);
@@ -340,7 +340,9 @@ impl<'a> TermFormatter<'a> {
                 let (written, rest) = (self.quote(kept.chars(), '"'), rest(kept.len()));
                 match self.syntax {
                     Syntax::Elixir if rest.is_empty() => written,
-                    Syntax::Erlang if !kept.is_ascii() => format!("<<{written}/utf8{rest}>>"),
+                    Syntax::Erlang | Syntax::Gleam if !kept.is_ascii() => {
+                        format!("<<{written}/utf8{rest}>>")
+                    }
                     _ => format!("<<{written}{rest}>>"),
                 }
             }

@@ -53,3 +53,19 @@ pub fn listed(names: impl IntoIterator<Item = String>, most: usize) -> String {
         others => format!("{first} and {others} more"),
     }
 }
+
+/// `4,120`.
+pub fn grouped(number: i64) -> String {
+    match number {
+        1000.. => format!("{},{:03}", grouped(number / 1000), number % 1000),
+        _ => number.to_string(),
+    }
+}
+
+/// `40 seconds`, `2 minutes`, `5 hours`, `12 days`.
+pub fn rough_time(seconds: f64) -> String {
+    let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "second"));
+    count((seconds / length).round() as u64, unit)
+}

@@ -7,17 +7,26 @@ use std::rc::Rc;
 
 use ferrotrace_analysis::driver::Reading;
 use ferrotrace_analysis::stacks::{
-    CallStacks, CallsAndSamples, StackFrame, StackTimes, Unit, Weight,
+    CallStacks, CallsAndSamples, StackFrame, StackSource, StackTimes, Unit, Weight,
 };
 use ferrotrace_text::escape_controls;
 
 use crate::notes;
 
-/// What to say where the CPU samples are asked for, and there is none.
-pub const NO_SAMPLES: &str =
+const NO_SAMPLES: &str =
     "the trace has no CPU samples here; record with sample_cpu => true (--sample-cpu)";
+const NO_WAITS: &str = "the trace has no samples of waiting processes here; record with sample_processes => 1000 (--sample-processes 1s)";
 const NO_STACKS: &str = "the trace has no timed calls here, and no CPU samples; record with \
     sample_cpu => true (--sample-cpu), call_tree => true (--call-tree), or rules with '-> return'";
+
+/// What to record, where a trace has none of the stacks that are asked for.
+pub fn why_none(source: StackSource) -> &'static str {
+    match source {
+        StackSource::Any => NO_STACKS,
+        StackSource::Cpu => NO_SAMPLES,
+        StackSource::Waits => NO_WAITS,
+    }
+}
 
 /// A frame as it is written.
 pub struct NamedFrame {
@@ -25,13 +34,16 @@ pub struct NamedFrame {
     pub name: String,
     /// Only an Erlang function has one.
     pub module: Option<String>,
+    /// Whether that is OTP's, or of a language's standard library.
+    pub is_platform: bool,
 }
 
 impl NamedFrame {
-    fn new(name: &str, module: Option<&str>) -> Rc<Self> {
+    fn new(name: &str, module: Option<(&str, bool)>) -> Rc<Self> {
         Rc::new(NamedFrame {
             name: escape_controls(name).into(),
-            module: module.map(|module| escape_controls(module).into()),
+            module: module.map(|(module, _)| escape_controls(module).into()),
+            is_platform: module.is_some_and(|(_, is_platform)| is_platform),
         })
     }
 }
@@ -66,24 +78,23 @@ impl<'a> Stacks<'a> {
     /// The error says what to record instead.
     pub fn new(
         query: &'a CallsAndSamples<CallStacks>,
-        wants_samples: bool,
         reading: &'a Reading,
     ) -> Result<Self, &'static str> {
         let timed = &query.calls.observer.times;
-        let (times, notes) = if query.shows_samples(wants_samples, timed.total.nanoseconds > 0) {
+        let (times, notes) = if query.shows_samples(timed.total.nanoseconds > 0) {
             (&query.samples, notes::of_samples(&query.samples, reading))
         } else {
             (timed, notes::of_calls(&query.calls.caveats, reading))
         };
         if times.total == Weight::default() {
-            return Err(if wants_samples { NO_SAMPLES } else { NO_STACKS });
+            return Err(why_none(query.source));
         }
         Ok(Stacks { times, notes, is_by_process: false, reading })
     }
 
     /// Whether they are those of the samples.
     pub fn is_sampled(&self) -> bool {
-        self.times.unit == Unit::Cpu
+        matches!(self.times.unit, Unit::Cpu | Unit::Waiting)
     }
 
     fn named(&self, frame: &StackFrame) -> Rc<NamedFrame> {
@@ -92,7 +103,8 @@ impl<'a> Stacks<'a> {
             && function.is_some_and(|function| self.reading.losses.muted.has(function));
         NamedFrame::new(
             &(frame.name(self.reading.names()) + notes::mute_mark(is_muted)),
-            function.map(|function| &*function.module),
+            function
+                .map(|function| (&*function.module, self.reading.origins.is_platform(function))),
         )
     }
 

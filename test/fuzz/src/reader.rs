@@ -74,7 +74,7 @@ impl Input {
             by,
             selection: Selection::default(),
             limit,
-            wants_samples: false,
+            source: StackSource::Any,
             is_of_fun: true,
         };
         self.show(info::Info)?;
@@ -88,7 +88,7 @@ impl Input {
             page::diff(&diff, &title, &notes, case.traces.names());
         }
         let (query, driver) =
-            self.read(CallsAndSamples::new(CallStacks::new(Unit::Wall, 0.01, Vec::new())))?;
+            self.read(CallsAndSamples::new(CallStacks::new(Unit::Wall, 0.01, Vec::new()), StackSource::Any))?;
         if let Ok(stacks) = Stacks::new(&query, false, &driver.reading()) {
             stacks.fold(&mut std::io::sink(), |_, _| {}).ok()?;
         }

@@ -4,6 +4,7 @@ use std::ops::{Deref, RangeInclusive};
 use std::path::Path;
 
 use ferrotrace_format::{Event, Id, Meta, Record, RecordDefinitions};
+use ferrotrace_text::family::Origins;
 use ferrotrace_text::{EventFormatter, NameFormatter, ProcessLabel, Syntax};
 
 use super::losses::Losses;
@@ -26,6 +27,8 @@ pub struct Traces<'a> {
     pub home: &'a str,
     /// The language that names are written in.
     pub syntax: Syntax,
+    /// Whose code their modules are.
+    pub origins: &'a Origins,
     /// The part of them that was asked for.
     pub scope: &'a Scope,
     /// The scope's wall times.

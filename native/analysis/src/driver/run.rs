@@ -8,6 +8,7 @@ use ferrotrace_format::{
     Event, Events, FileError, Kind, Meta, Problem, Record, SecretNames, Source, Step,
 };
 use ferrotrace_text::Syntax;
+use ferrotrace_text::family::Origins;
 
 use super::item::{Item, Reading, Traces};
 use super::losses::Losses;
@@ -53,14 +54,15 @@ pub enum DriverError {
 }
 
 /// What is fixed by the first event.
-struct Origin {
+struct Outset {
     start: i64,
     home: String,
     syntax: Syntax,
+    origins: Origins,
     times: RangeInclusive<i64>,
 }
 
-impl Origin {
+impl Outset {
     fn new(source: &Source, Settings { scope, syntax, .. }: &Settings) -> Self {
         let metas = metas(source);
         let first =
@@ -69,20 +71,24 @@ impl Origin {
             metas.iter().filter_map(|meta| Some(meta.start()?.saturating_add(meta.first_offset)));
         let start = starts.chain(first).min().unwrap_or(0);
         let is_one_node = metas.windows(2).all(|pair| pair[0].node() == pair[1].node());
-        let own =
-            if metas.iter().any(|meta| meta.is_elixir()) { Syntax::Elixir } else { Syntax::Erlang };
-        Origin {
+        let own = match metas.iter().any(|meta| meta.is_elixir()) {
+            true => Syntax::Elixir,
+            false if metas.iter().any(|meta| meta.is_gleam()) => Syntax::Gleam,
+            false => Syntax::Erlang,
+        };
+        Outset {
             start,
             home: metas.first().filter(|_| is_one_node).map_or("", |meta| meta.node()).into(),
             syntax: syntax.unwrap_or(own),
+            origins: Origins::new(&metas),
             times: scope.since.map_or(i64::MIN, |since| since.wall_time(start))
                 ..=scope.until.map_or(i64::MAX, |until| until.wall_time(start)),
         }
     }
 
     fn traces<'a>(&'a self, metas: Vec<&'a Meta>, scope: &'a Scope) -> Traces<'a> {
-        let Origin { start, ref home, syntax, ref times } = *self;
-        Traces { metas, start, home, syntax, scope, times: times.clone() }
+        let Outset { start, ref home, syntax, ref origins, ref times } = *self;
+        Traces { metas, start, home, syntax, origins, scope, times: times.clone() }
     }
 }
 
@@ -185,7 +191,7 @@ impl Dispatch {
 pub struct Driver {
     source: Source,
     settings: Settings,
-    origin: Origin,
+    outset: Outset,
     has_begun: bool,
     is_done: bool,
     dispatch: Dispatch,
@@ -206,9 +212,9 @@ impl Driver {
             source.redact(&settings.secrets)?;
         }
         query.prepare(&mut source)?;
-        let origin = Origin::new(&source, &settings);
+        let outset = Outset::new(&source, &settings);
         let (has_begun, is_done, dispatch, problems) = Default::default();
-        Ok(Driver { source, settings, origin, has_begun, is_done, dispatch, problems })
+        Ok(Driver { source, settings, outset, has_begun, is_done, dispatch, problems })
     }
 
     /// Reads a source that has an end, all at once.
@@ -228,8 +234,8 @@ impl Driver {
         while !self.is_done && self.dispatch.read < limit && !query.is_full() {
             let step = self.source.advance()?;
             if !self.has_begun {
-                (self.origin, self.has_begun) =
-                    (Origin::new(&self.source, &self.settings), step == Step::Event);
+                (self.outset, self.has_begun) =
+                    (Outset::new(&self.source, &self.settings), step == Step::Event);
             }
             match step {
                 Step::Event => self.give_events(query)?,
@@ -239,7 +245,7 @@ impl Driver {
             }
             self.is_done |= self.dispatch.has_passed_the_scope;
             if self.is_done {
-                let traces = self.origin.traces(metas(&self.source), &self.settings.scope);
+                let traces = self.outset.traces(metas(&self.source), &self.settings.scope);
                 traces.metas.iter().for_each(|meta| self.dispatch.losses.conclude(meta));
                 query.finish(&traces)?;
             }
@@ -249,13 +255,13 @@ impl Driver {
 
     /// Gives the query the current event, and those that follow at hand.
     fn give_events(&mut self, query: &mut impl Query) -> io::Result<()> {
-        let Driver { source, origin, dispatch, settings: Settings { scope, .. }, .. } = self;
+        let Driver { source, outset, dispatch, settings: Settings { scope, .. }, .. } = self;
         let Some((event, meta)) = source.event() else { return Ok(()) };
         let wants_more =
-            dispatch.give_any(query, event, meta, &origin.traces(metas(source), scope));
+            dispatch.give_any(query, event, meta, &outset.traces(metas(source), scope));
         dispatch.read += 1;
         if let Some((run, meta)) = source.run().filter(|_| wants_more) {
-            let traces = origin.traces(vec![meta], scope);
+            let traces = outset.traces(vec![meta], scope);
             let ran = run.take_while(|events| {
                 dispatch.read += events.len() as u64;
                 dispatch.give(query, events, meta, &traces)
@@ -292,7 +298,7 @@ impl Driver {
     /// What is known of the traces so far.
     pub fn reading(&self) -> Reading<'_> {
         Reading {
-            traces: self.origin.traces(metas(&self.source), &self.settings.scope),
+            traces: self.outset.traces(metas(&self.source), &self.settings.scope),
             files: self.source.traces().map(|(file, _)| file).collect(),
             losses: &self.dispatch.losses,
             is_complete: self.problems.is_empty(),

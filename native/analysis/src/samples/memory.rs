@@ -45,6 +45,8 @@ pub struct TableMemory {
     pub bytes: TimeSeries,
     /// How the binaries were last measured.
     pub measure: Option<Accuracy>,
+    /// About how much of them its rows have, if it keeps many.
+    pub shown: Option<i64>,
 }
 
 /// A process.
@@ -208,6 +210,7 @@ impl Memory {
             table.bytes.add(offset, size.bytes + size.binaries.min(most), None);
         }
         table.name = Some(reading.name.clone().map_or(Term::Id(id.clone()), Term::Atom));
-        (table.owner, table.measure) = (reading.owner.clone(), reading.measure);
+        (table.owner, table.measure, table.shown) =
+            (reading.owner.clone(), reading.measure, reading.shown);
     }
 }

@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use ferrotrace_format::records::{ByScheduler, ProcessReading, ProcessSample, SchedulerKind};
 use ferrotrace_format::{Change, Function, Id, Record};
-use ferrotrace_text::NameFormatter;
-use ferrotrace_text::family::is_standard;
 
 use super::gauge::{Gauge, place};
-use crate::driver::{Item, Query, QueryError, bounded};
+use crate::driver::{Item, Query, QueryError, Traces, bounded};
 
 const MAX_PROCESSES: usize = 20_000;
 const MAX_NODES: usize = 1000;
@@ -33,7 +31,8 @@ pub struct TopProcess {
     rates: i64,
     /// Whether its memory was only estimated in any of them.
     pub is_estimated: bool,
-    /// These three are from the last of them.
+    /// These four are from the last of them.
+    pub priority: Option<Arc<str>>,
     pub status: Option<Arc<str>>,
     /// Innermost first.
     pub stack: Vec<Function>,
@@ -155,19 +154,19 @@ impl TopProcess {
             Some("running" | "runnable") if only_skips => Some("waiting".into()),
             _ => reading.status.clone(),
         };
-        (self.stack, self.time) = (stack.into(), time);
+        (self.priority, self.stack, self.time) = (reading.priority.clone(), stack.into(), time);
     }
 
     /// Where it was at its last sample, as in `waits in timer:sleep/1`, and the nearest function below
-    /// that which is neither OTP's nor Elixir's.
-    pub fn whereabouts(&self, names: NameFormatter) -> Option<(String, Option<String>)> {
-        let innermost = self.stack.first()?;
+    /// that which is the program's own.
+    pub fn whereabouts(&self, traces: &Traces) -> Option<(String, Option<String>)> {
+        let (innermost, names) = (self.stack.first()?, traces.names());
         let verb = match self.status.as_deref() {
             Some("waiting") => "waits",
             Some("suspended") => "is suspended",
             _ => "runs",
         };
-        let own = self.stack.iter().find(|function| !is_standard(&function.module));
+        let own = traces.origins.nearest(self.stack.iter());
         let caller = own.filter(|&own| own != innermost).map(|own| names.mfa(own));
         Some((format!("{verb} in {}", names.mfa(innermost)), caller))
     }

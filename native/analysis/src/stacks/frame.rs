@@ -35,7 +35,7 @@ pub enum StackFrame {
     UnknownState,
     /// The timed call below may have been in a function that is not recorded.
     Unattributed,
-    /// The root of the stacks of some processes, by its whole name.
+    /// The root of the stacks of some processes, or all that is known of their stacks, by its whole name.
     Group(Arc<str>),
 }
 

@@ -9,5 +9,5 @@ mod times;
 
 pub use calls::{CallStacks, ProcessGroup};
 pub use frame::StackFrame;
-pub use query::CallsAndSamples;
+pub use query::{CallsAndSamples, StackSource};
 pub use times::{NodeId, ROOT, SampledProcess, StackEntry, StackTimes, Unit, Weight};

@@ -1,7 +1,9 @@
-//! Adds CPU samples to [`StackTimes`].
+//! Adds CPU samples, and samples of waiting processes, to [`StackTimes`].
 
-use ferrotrace_format::Function;
-use ferrotrace_format::records::CpuSample;
+use std::sync::Arc;
+
+use ferrotrace_format::records::{CpuSample, Wait, WaitRole};
+use ferrotrace_format::{Function, Id};
 
 use super::frame::StackFrame;
 use super::times::{NodeId, ROOT, SampledProcess, StackTimes, Weight};
@@ -30,8 +32,48 @@ impl StackTimes {
             self.estimated.extend(sample.estimate.clone());
         }
         let stack = StackFrame::stack_of(sample);
-        let process = self.process_of(sample, &stack, item);
-        let node = self.node_within(&stack, MAX_NODES).or_else(|| {
+        let process = self.process_of(&sample.pid, item).map(|(place, process)| {
+            if process.first_function.is_none() {
+                process.first_function =
+                    sample.initial_call.clone().or_else(|| first_function(&stack));
+            }
+            place
+        });
+        self.add_stack(&stack, process, slice, Weight { nanoseconds: sample.ns, samples: 1 });
+    }
+
+    /// Each of the processes counts as having waited there since the last look. `item` is the record's event.
+    pub fn add_wait(&mut self, wait: &Wait, item: &Item) {
+        let is_chosen = item.traces.scope.has_process(wait.pid.as_deref(), item.meta);
+        let stack = match wait.role.filter(|_| wait.is_waiting() && is_chosen) {
+            Some(WaitRole::Others) => vec![StackFrame::Group("[other places]".into())],
+            Some(WaitRole::Group) if wait.stack.is_empty() => {
+                vec![StackFrame::Group("[hibernating]".into())]
+            }
+            Some(WaitRole::Group) => wait
+                .stack
+                .iter()
+                .rev()
+                .map(|place| StackFrame::Function(place.function.clone()))
+                .collect(),
+            _ => return,
+        };
+        let process = self.process_of(&wait.pid, item).map(|(place, process)| {
+            process.kind = wait.kind.clone();
+            place
+        });
+        let nanoseconds = wait.count.saturating_mul(wait.ns.max(1));
+        self.add_stack(&stack, process, None, Weight { nanoseconds, samples: wait.count });
+    }
+
+    fn add_stack(
+        &mut self,
+        stack: &[StackFrame],
+        process: Option<u32>,
+        slice: Option<u32>,
+        weight: Weight,
+    ) {
+        let node = self.node_within(stack, MAX_NODES).or_else(|| {
             self.overflowed = true;
             let owner = stack.iter().rposition(StackFrame::can_own).unwrap_or(0);
             self.node_within(&[&[StackFrame::Missing], &stack[owner..]].concat(), 2 * MAX_NODES)
@@ -39,7 +81,6 @@ impl StackTimes {
         let has_room = |&node: &NodeId| {
             self.by_process.len() < MAX_ENTRIES || self.by_process.contains_key(&(node, process))
         };
-        let weight = Weight { nanoseconds: sample.ns, samples: 1 };
         if let Some(node) = node.filter(has_room) {
             self.add(node, process, slice, weight);
         } else {
@@ -57,20 +98,26 @@ impl StackTimes {
         stack.iter().try_fold(ROOT, |parent, frame| self.find_child(parent, frame))
     }
 
-    fn process_of(&mut self, sample: &CpuSample, stack: &[StackFrame], item: &Item) -> Option<u32> {
-        let (key, time) = ((item.meta.identity, sample.pid.clone()?), item.event.time);
+    /// The process, with its place.
+    fn process_of(
+        &mut self,
+        pid: &Option<Arc<Id>>,
+        item: &Item,
+    ) -> Option<(u32, &mut SampledProcess)> {
+        let (key, time) = ((item.meta.identity, pid.clone()?), item.event.time);
         if self.processes.len() == MAX_PROCESSES && !self.processes.contains_key(&key) {
             self.overflowed = true;
             return None;
         }
         let entry = self.processes.entry(key);
         let place = entry.index() as u32;
-        let process =
-            entry.or_insert(SampledProcess { first_function: None, first_time: time, span: 0 });
+        let process = entry.or_insert(SampledProcess {
+            first_function: None,
+            kind: None,
+            first_time: time,
+            span: 0,
+        });
         process.span = time.saturating_sub(process.first_time);
-        if process.first_function.is_none() {
-            process.first_function = sample.initial_call.clone().or_else(|| first_function(stack));
-        }
-        Some(place)
+        Some((place, process))
     }
 }

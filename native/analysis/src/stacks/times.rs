@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use ferrotrace_format::records::ProcessKind;
 use ferrotrace_format::{Function, Id};
 use ferrotrace_text::ProcessLabel;
 use indexmap::{IndexMap, IndexSet};
@@ -26,6 +27,8 @@ pub const ROOT: NodeId = 0;
 pub enum Unit {
     /// CPU time, from samples.
     Cpu,
+    /// The time that processes waited, from samples.
+    Waiting,
     /// All the time of timed calls.
     Wall,
     /// The same without their waiting.
@@ -49,7 +52,7 @@ impl From<i64> for Weight {
 impl AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
-        self.samples += other.samples;
+        self.samples = self.samples.saturating_add(other.samples);
     }
 }
 
@@ -57,6 +60,8 @@ impl AddAssign for Weight {
 pub struct SampledProcess {
     /// What its samples say that it began with. A short-lived process has no other name.
     pub(super) first_function: Option<Function>,
+    /// Where it stands for all of a kind that wait at one place: that kind.
+    pub(super) kind: Option<ProcessKind>,
     pub(super) first_time: i64,
     /// The nanoseconds from its first sample to its last.
     pub span: i64,
@@ -248,7 +253,11 @@ impl StackTimes {
 
     /// For each process, the name that it shares with others of its kind.
     pub fn kinds(&self, traces: &Traces) -> Vec<String> {
-        (0..self.processes.len()).map(|process| self.label(process, traces).kind()).collect()
+        let kind = |(place, process): (usize, &SampledProcess)| match &process.kind {
+            Some(kind) => traces.names().kind(kind),
+            None => self.label(place, traces).kind(),
+        };
+        self.processes.values().enumerate().map(kind).collect()
     }
 }
 

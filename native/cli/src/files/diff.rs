@@ -77,7 +77,7 @@ pub fn run(
             differential_flame_graph(diff, title, names, &mut file)?;
             file.finish()?;
         } else {
-            file.put(&page::diff(diff, title, notes, names))?;
+            file.put(&page::diff(diff, title, notes, &readings[0]))?;
         }
     }
     let limit = both.most_rows(*limit, ROWS);

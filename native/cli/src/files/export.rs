@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ferrotrace_analysis::driver::{Driver, Settings};
+use ferrotrace_analysis::stacks::StackSource;
 use ferrotrace_export::pictures::flame_graph;
 use ferrotrace_export::{FORMATS, Format, Job, Written};
 use ferrotrace_text::Syntax;
@@ -48,6 +49,9 @@ pub struct JobFlags {
     /// Take stacks from the CPU samples, even where the trace has timed calls
     #[arg(long)]
     samples: bool,
+    /// Where processes wait, not where they run. It takes a trace with --sample-processes
+    #[arg(long, conflicts_with_all = ["samples", "running"])]
+    waiting: bool,
     /// Stand each stack on the kind of its process: its name, label or initial call
     #[arg(long)]
     by_process: bool,
@@ -92,7 +96,7 @@ impl JobFlags {
         };
         let job = Job {
             is_running_only: self.running,
-            wants_samples: self.samples,
+            source: StackSource::new(self.samples, self.waiting),
             is_by_process: self.by_process,
             ..Job::new(&input.files, settings, &progress)
         };

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::By;
+use ferrotrace_analysis::stacks::StackSource;
 use ferrotrace_format::Named;
 use ferrotrace_text::Syntax;
 use ferrotrace_views::tables::{Order, Selection};
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Read the CPU samples, even where the trace has timed calls
     #[arg(long)]
     samples: bool,
+    /// Where processes wait, not where they run. It takes a trace with --sample-processes
+    #[arg(long, conflicts_with = "samples")]
+    waiting: bool,
     /// How to write names [default: erlang; on a terminal, the trace's language]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
@@ -46,13 +50,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { input, by, callers, sort, limit, samples, syntax, scope } = arguments;
+    let Arguments { input, by, callers, sort, limit, samples, waiting, syntax, scope } = arguments;
     let selection = Selection { order: *sort, callees: filter::functions(callers) };
     let top = Top {
         by: *by,
         selection,
         limit: input.most_rows(*limit, 20),
-        wants_samples: *samples,
+        source: StackSource::new(*samples, *waiting),
         is_of_fun: false,
     };
     let (query, driver) = input.read_view(&top, input.settings(scope.scope(), *syntax))?;

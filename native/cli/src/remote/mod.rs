@@ -3,6 +3,7 @@
 mod controller;
 mod cookie;
 pub mod detached;
+pub mod dump;
 mod erl_flags;
 pub mod follow;
 mod local_vm;

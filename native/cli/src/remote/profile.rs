@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::By;
 use ferrotrace_analysis::driver::{Route, Scope, Settings};
+use ferrotrace_analysis::stacks::StackSource;
 use ferrotrace_export::Job;
 use ferrotrace_export::pictures::flame_graph;
 use ferrotrace_findings::Case;
@@ -20,6 +21,7 @@ use super::controller::scratch_folder;
 use super::nodes::Nodes;
 use super::options;
 use super::session::{self, Loading, Request};
+use crate::flags::check::Check;
 use crate::flags::choice;
 use crate::flags::secrets::Redaction;
 use crate::input::Input;
@@ -46,11 +48,13 @@ pub struct Arguments {
     /// How many functions; 0 for all [default: 10, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// How to write names [default: erlang; on a terminal, the trace's language]
+    /// How to write names [default: the node's language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     #[command(flatten)]
     redaction: Redaction,
+    #[command(flatten)]
+    check: Check,
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
@@ -77,10 +81,11 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     request.pairs.push(("preset", Term::atom("profile")));
     let results = session::run(&targets, request, None, out)?;
     let input = Input::new(results.files.clone(), nodes.json);
-    if !input.files.is_empty() {
-        show(arguments, &input, picture, targets.route, out)?;
+    if input.files.is_empty() {
+        return results.check();
     }
-    results.check()
+    let shown = show(arguments, &input, picture, targets.route, out);
+    results.check().and(shown)
 }
 
 fn show(
@@ -93,7 +98,7 @@ fn show(
     let Arguments { limit, syntax, redaction, .. } = arguments;
     let page = picture.filter(|path| has_ending(path, "html"));
     let mut settings =
-        Settings { secrets: redaction.names(), route, ..input.settings(Scope::default(), *syntax) };
+        Settings { route, ..input.settings_for_people(Scope::default(), *syntax, redaction) };
     if page.is_some() {
         // A page is for people, wherever the text goes.
         settings.syntax = *syntax;
@@ -103,26 +108,20 @@ fn show(
         by: By::Function,
         selection: Selection::default(),
         limit,
-        wants_samples: true,
+        source: StackSource::Cpu,
         is_of_fun: false,
     });
     let (evidence, driver) = input.read_view(&view, settings.clone())?;
     input.write_view(&view, &evidence, &driver, out)?;
-    let Some(mut file) = picture.map(|path| Output::new(path, &input.files)).transpose()? else {
-        return Ok(());
-    };
-    if page.is_some() {
-        return Ok(
-            file.put(&page::report(Case { evidence: &evidence, traces: &driver.reading() }))?
-        );
+    let case = Case { evidence: &evidence, traces: &driver.reading() };
+    match picture.map(|path| Output::new(path, &input.files)).transpose()? {
+        Some(file) if page.is_some() => file.put(&page::report(case))?,
+        Some(mut file) => {
+            let job = Job::new(&input.files, settings, &|_| {});
+            flame_graph(&Job { source: StackSource::Cpu, is_by_process: true, ..job }, &mut file)?;
+            file.finish()?;
+        }
+        None => {}
     }
-    flame_graph(
-        &Job {
-            wants_samples: true,
-            is_by_process: true,
-            ..Job::new(&input.files, settings, &|_| {})
-        },
-        &mut file,
-    )?;
-    Ok(file.finish()?)
+    arguments.check.judge(case)
 }

@@ -7,11 +7,11 @@ use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::{By, Profile, RowKey};
 use ferrotrace_analysis::driver::Reading;
 use ferrotrace_analysis::replay::{Replay, TimeSplit};
-use ferrotrace_analysis::stacks::{CallsAndSamples, StackFrame, StackTimes};
+use ferrotrace_analysis::stacks::{CallsAndSamples, StackFrame, StackTimes, Unit};
 use ferrotrace_format::Function;
 use ferrotrace_text::escape_controls;
 use ferrotrace_views::notes;
-use ferrotrace_views::stacks::NO_SAMPLES;
+use ferrotrace_views::stacks::why_none;
 use ferrotrace_views::tables::{CpuKey, CpuRow, CpuTable, Grouping, Selection};
 
 use crate::job::{Format, Job, Written};
@@ -126,7 +126,8 @@ impl Graph {
 
     /// Samples stand in for the number of calls.
     fn of_samples(samples: &StackTimes, reading: &Reading) -> Self {
-        let mut graph = Graph { events: "CPU_ns", nodes: BTreeMap::new() };
+        let events = if samples.unit == Unit::Waiting { "Waiting_ns" } else { "CPU_ns" };
+        let mut graph = Graph { events, nodes: BTreeMap::new() };
         let names = reading.names();
         let of_function = |function: &Function| (names.atom(&function.module), names.mfa(function));
         let of_frame = |frame: &StackFrame| match frame {
@@ -158,12 +159,11 @@ impl Graph {
 }
 
 fn write(job: &Job, out: &mut dyn Write) -> Result<Written> {
-    let mut query = CallsAndSamples::new(Profile::new(By::Edge));
+    let mut query = CallsAndSamples::new(Profile::new(By::Edge), job.source);
     let driver = job.read(&mut query)?;
     let reading = driver.reading();
-    let (graph, notes) = if query.shows_samples(job.wants_samples, query.calls.observer.is_timed())
-    {
-        ensure!(query.samples.total.samples > 0, NO_SAMPLES);
+    let (graph, notes) = if query.shows_samples(query.calls.observer.is_timed()) {
+        ensure!(query.samples.total.samples > 0, why_none(job.source));
         (Graph::of_samples(&query.samples, &reading), notes::of_samples(&query.samples, &reading))
     } else {
         (Graph::of_calls(&query.calls, &reading), notes::of_calls(&query.calls.caveats, &reading))

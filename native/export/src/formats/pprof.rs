@@ -128,8 +128,12 @@ fn profile(stacks: &Stacks, reading: &Reading) -> Profile {
     let mut builder = Builder::default();
     // The first string has to be the empty one.
     builder.text("");
-    let time = builder
-        .value_type(if stacks.times.unit == Unit::Wall { "wall" } else { "cpu" }, "nanoseconds");
+    let kind = match stacks.times.unit {
+        Unit::Wall => "wall",
+        Unit::Waiting => "delay",
+        Unit::Cpu | Unit::Running => "cpu",
+    };
+    let time = builder.value_type(kind, "nanoseconds");
     let count = stacks.is_sampled().then(|| builder.value_type("samples", "count"));
     builder.profile.sample_types = count.into_iter().chain([time.clone()]).collect();
     builder.profile.period_type = Some(time);

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::stacks::Unit;
 use ferrotrace_findings::diff::{Diff, STACK_SCALE};
-use ferrotrace_text::family::{family, is_standard};
+use ferrotrace_text::family::family;
 use ferrotrace_text::{NameFormatter, escape_controls};
 use ferrotrace_views::stacks::{NamedFrame, folded_name};
 use ferrotrace_views::tables::changes_heading;
@@ -37,7 +37,7 @@ fn hash(text: &str) -> usize {
 /// Neighbours of one application differ a little in shade.
 fn colour(frame: &NamedFrame) -> Color {
     let base = match &frame.module {
-        Some(module) if is_standard(module) => [235, 220, 175],
+        Some(_) if frame.is_platform => [235, 220, 175],
         Some(module) => APPLICATIONS[hash(family(module)) % APPLICATIONS.len()],
         None if frame.name.starts_with("[waiting") => [160, 200, 240],
         None => [205, 205, 205],
@@ -70,6 +70,7 @@ pub fn flame_graph(job: &Job, out: &mut dyn Write) -> Result<Written> {
         })?;
         let measure = match stacks.times.unit {
             Unit::Cpu => "CPU",
+            Unit::Waiting => "waiting",
             Unit::Running => "running",
             Unit::Wall => "wall",
         };

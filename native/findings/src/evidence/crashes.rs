@@ -2,13 +2,24 @@
 
 use std::sync::Arc;
 
-use ferrotrace_format::{Event, Function, Id, Kind, Meta, Term};
+use ferrotrace_analysis::driver::Item;
+use ferrotrace_format::records::CodePlace;
+use ferrotrace_format::{Id, Kind, Term};
+use ferrotrace_text::text_of;
 use rustc_hash::FxHashMap;
+
+use super::reports::{self, Reason, Report};
 
 const MAX_KINDS: usize = 100;
 /// The last messages are forgotten when they took this many bytes in the file, which is far less than here.
 const MAX_MESSAGE_BYTES: usize = 2 << 20;
 const LEAST_MESSAGE_BYTES: usize = 40;
+/// The reports of one crash come close together, so only so many processes are remembered.
+const MAX_REPORTED: usize = 10_000;
+/// Errors that are only text are alike by so many of their first letters.
+const TELLING_LETTERS: usize = 30;
+/// Who has reported an exit.
+const THE_VM: &str = "exit";
 const ERROR_LEVELS: [&str; 4] = ["error", "critical", "alert", "emergency"];
 
 /// How a trace came to know of a crash.
@@ -16,9 +27,9 @@ const ERROR_LEVELS: [&str; 4] = ["error", "critical", "alert", "emergency"];
 #[allow(missing_docs)]
 pub enum CrashSource {
     Exit,
-    /// The report that a `gen_server` or a `gen_statem` logs as it ends.
-    LastReport,
-    /// Any other error that was logged. Its process need not have ended.
+    /// A log event that has a reason. Its process need not have ended.
+    Report,
+    /// Any other error that was logged.
     Log {
         level: Term,
     },
@@ -30,19 +41,25 @@ pub struct Crash {
     pub trace: u64,
     pub process: Arc<Id>,
     pub source: CrashSource,
-    /// The reason without its stack, or a log event's message.
-    pub reason: Term,
+    /// For an error that has none, its message.
+    pub reason: Reason,
     /// The innermost frame first.
-    pub stack: Vec<Function>,
+    pub stack: Vec<CodePlace>,
+    /// The innermost frame of the program's own, or else of a library, or else of any.
+    pub place: Option<CodePlace>,
     pub last_message: Option<Term>,
     pub count: u64,
+    /// What those that are alike have in common, beside the place.
+    sort: String,
 }
 
 /// The crashes so far.
 #[derive(Default)]
 pub struct Crashes {
     /// In the order in which they first happened.
-    all: Vec<Crash>,
+    pub all: Vec<Crash>,
+    /// For the processes that have crashed lately: the place of that crash, and who has reported it.
+    reported: FxHashMap<Arc<Id>, (usize, Vec<Arc<str>>)>,
     last_messages: FxHashMap<Arc<Id>, (Term, usize)>,
     message_bytes: usize,
 }
@@ -64,82 +81,111 @@ fn is_routine(reason: &Term) -> bool {
         || matches!(reason, Term::Cut(cut) if cut.prefix.fields().is_empty())
 }
 
-/// Parts `{Reason, Stack}`. A frame can have arguments in place of an arity.
-fn without_stack(reason: Term) -> (Term, Vec<Function>) {
-    let frame = |frame: &Term| {
-        let [Term::Atom(module), Term::Atom(name), arguments, ..] = frame.fields() else {
-            return None;
-        };
-        let arity = arguments.as_integer().unwrap_or(arguments.items().len() as i64) as u8;
-        Some(Function { module: module.clone(), name: name.clone(), arity })
-    };
-    match reason.fields() {
-        [bare, stack] if stack.items().first().and_then(frame).is_some() => {
-            (bare.clone(), stack.items().iter().filter_map(frame).collect())
+/// The sort of a reason, or the start of a message without its figures.
+fn sort_of(reason: &Reason, source: &CrashSource) -> String {
+    let letters =
+        |text: &str| text.chars().filter(|one| one.is_alphabetic()).take(TELLING_LETTERS).collect();
+    match (reason, source) {
+        (Reason::Text(text), _) => text.split(')').next().unwrap_or_default().into(),
+        (Reason::Term(logged), CrashSource::Log { .. }) => {
+            let text =
+                logged.fields().iter().find(|part| part.as_atom().is_none()).and_then(text_of);
+            text.map(|text| letters(&text)).unwrap_or_default()
         }
-        _ => (reason, Vec::new()),
+        (Reason::Term(reason), _) => tag(reason).unwrap_or_default().into(),
     }
 }
 
-/// The reason with its stack and the last message, from what a `gen_server` or a `gen_statem` logs as it ends.
-fn from_last_report(logged: &Term) -> Option<(Term, Option<Term>)> {
-    let [_, report] = logged.fields() else { return None };
-    let [behaviour, occasion] = report.get("label")?.fields() else { return None };
-    let reason = report.get("reason")?;
-    match (behaviour.as_atom()?, occasion.as_atom()?, reason.fields()) {
-        ("gen_server", "terminate", _) => {
-            Some((reason.clone(), report.get("last_message").cloned()))
+impl Crash {
+    /// Whether its reason has any of these words, which are in lower case.
+    fn speaks_of(&self, words: &[&str]) -> bool {
+        let mut text = String::new();
+        match &self.reason {
+            Reason::Text(written) => text += written,
+            Reason::Term(term) => {
+                text += &self.sort;
+                term.each(&mut |part| text.extend(part.as_atom().or(part.as_text())));
+            }
         }
-        ("gen_statem", "terminate", [_class, bare, stack]) => {
-            let event = report.get("queue").and_then(|queue| queue.items().first());
-            Some((Term::Tuple(vec![bare.clone(), stack.clone()]), event.cloned()))
-        }
-        _ => None,
+        words.iter().any(|word| text.to_lowercase().contains(word))
+    }
+
+    /// Whether something took too long, or was turned away by what had too much to do.
+    pub fn is_timeout(&self) -> bool {
+        self.speaks_of(&["timeout", "timedout", "timed out", "overload", "from queue"])
+    }
+
+    /// Whether the node was at one of its limits.
+    pub fn is_refusal(&self) -> bool {
+        self.speaks_of(&[
+            "system_limit",
+            "systemlimit",
+            "system limit",
+            "emfile",
+            "enfile",
+            "toomanyprocesses",
+        ])
     }
 }
 
 impl Crashes {
     /// Takes a `receive`, an `exit` or a `log` event.
-    pub(super) fn take(&mut self, event: &Event, meta: &Meta) {
+    pub(super) fn take(&mut self, Item { event, meta, traces, .. }: &Item) {
         let (Some(process), Ok(parts)) = (event.tracee, event.parts()) else { return };
         let is_error = parts.message.as_atom().is_some_and(|level| ERROR_LEVELS.contains(&level));
-        let (source, reason) = match (event.kind, parts.extra) {
+        let bare = |author: &str, reason, stack, last_message| Report {
+            author: author.into(),
+            process: None,
+            reason: Reason::Term(reason),
+            stack,
+            last_message,
+        };
+        let (source, report) = match (event.kind, parts.extra) {
             (Kind::Receive, _) => return self.remember(process, parts.message, event.size()),
-            (Kind::Exit, _) => (CrashSource::Exit, parts.message),
-            (_, Some(logged)) if is_error => match from_last_report(&logged) {
-                Some((reason, last_message)) => {
-                    // The process's exit, if that is recorded too, then has the message.
-                    if let Some(message) = last_message {
-                        self.remember(process, message, event.size());
-                    }
-                    (CrashSource::LastReport, reason)
+            (Kind::Exit, _) => {
+                let last_message = self.forget(process);
+                if is_routine(&parts.message) {
+                    return;
                 }
-                None => (CrashSource::Log { level: parts.message }, logged),
+                let (reason, stack) =
+                    reports::with_stack(&parts.message).unwrap_or((parts.message, Vec::new()));
+                (CrashSource::Exit, bare(THE_VM, reason, stack, last_message))
+            }
+            (_, Some(logged)) if is_error => match reports::read(&logged) {
+                Some(report) => (CrashSource::Report, report),
+                None => {
+                    (CrashSource::Log { level: parts.message }, bare("", logged, Vec::new(), None))
+                }
             },
             _ => return,
         };
-        let last_message = match source {
-            CrashSource::Exit => self.forget(process),
-            _ => self.last_messages.get(process).map(|(message, _)| message.clone()),
-        };
-        let (reason, stack) = match source {
-            CrashSource::Exit if is_routine(&reason) => return,
-            CrashSource::Exit | CrashSource::LastReport => without_stack(reason),
-            CrashSource::Log { .. } => (reason, Vec::new()),
-        };
-        let (trace, process) = (meta.identity, process.clone());
-        self.add(Crash { trace, process, source, reason, stack, last_message, count: 1 });
+        let Report { author, process: failed, reason, stack, last_message } = report;
+        let (process, sort) =
+            (failed.unwrap_or_else(|| process.clone()), sort_of(&reason, &source));
+        let last_message =
+            last_message.or_else(|| Some(self.last_messages.get(&process)?.0.clone()));
+        let own = traces.origins.nearest(stack.iter().map(|place| &place.function));
+        let place =
+            stack.iter().find(|place| own.is_none_or(|own| place.function == *own)).cloned();
+        self.add(
+            Crash {
+                trace: meta.identity,
+                process,
+                source,
+                reason,
+                stack,
+                place,
+                last_message,
+                count: 1,
+                sort,
+            },
+            author,
+        );
     }
 
-    /// One crash mostly shows in several ways, so these are the ones from the most direct source that the trace has.
-    pub fn most_direct(&self) -> impl Iterator<Item = &Crash> {
-        let distance = |crash: &Crash| match crash.source {
-            CrashSource::Exit => 0,
-            CrashSource::LastReport => 1,
-            CrashSource::Log { .. } => 2,
-        };
-        let least = self.all.iter().map(distance).min();
-        self.all.iter().filter(move |crash| Some(distance(crash)) == least)
+    /// Whether any is a timeout.
+    pub fn has_timeouts(&self) -> bool {
+        self.all.iter().any(Crash::is_timeout)
     }
 
     fn remember(&mut self, process: &Arc<Id>, message: Term, size: usize) {
@@ -162,20 +208,31 @@ impl Crashes {
         (self.last_messages, self.message_bytes) = Default::default();
     }
 
-    /// Crashes are alike by the sort of their reason and where it was raised. All other logged errors are alike.
-    fn add(&mut self, crash: Crash) {
-        let is_alike = |known: &Crash| match (&known.source, &crash.source) {
-            (CrashSource::Log { .. }, CrashSource::Log { .. }) => true,
-            _ => {
-                known.source == crash.source
-                    && tag(&known.reason) == tag(&crash.reason)
-                    && known.stack.first() == crash.stack.first()
+    /// Crashes are alike by the sort of their reason and where it was raised. One crash can be reported by its
+    /// behaviour, by `proc_lib`, by the VM and by its supervisor, and counts once.
+    fn add(&mut self, crash: Crash, author: Arc<str>) {
+        let is_report = !matches!(crash.source, CrashSource::Log { .. });
+        let earlier = self.reported.get_mut(&crash.process).filter(|_| is_report);
+        if let Some((place, authors)) = earlier.filter(|(_, authors)| !authors.contains(&author)) {
+            let known = &mut self.all[*place];
+            if crash.source == CrashSource::Exit {
+                known.source = CrashSource::Exit;
             }
-        };
-        match self.all.iter().position(is_alike) {
-            Some(at) => self.all[at].count += 1,
+            known.last_message = known.last_message.take().or(crash.last_message);
+            return authors.push(author);
+        }
+        let is_alike = |known: &Crash| known.sort == crash.sort && known.place == crash.place;
+        let (process, place) = (crash.process.clone(), self.all.iter().position(is_alike));
+        match place {
+            Some(place) => self.all[place].count += 1,
             None if self.all.len() < MAX_KINDS => self.all.push(crash),
-            None => {}
+            None => return,
+        }
+        if self.reported.len() == MAX_REPORTED {
+            self.reported.clear();
+        }
+        if is_report {
+            self.reported.insert(process, (place.unwrap_or(self.all.len() - 1), vec![author]));
         }
     }
 }

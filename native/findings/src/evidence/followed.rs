@@ -21,10 +21,13 @@ const DEAR_CALL: i64 = 100_000;
 
 /// Some of the time of some requests.
 #[derive(Clone)]
+#[allow(missing_docs)]
 pub struct Share {
     /// The request in which it was longest, by its method and path if it has them, and its entry function.
     pub title: String,
     pub entry: Function,
+    /// The path of that request.
+    pub path: Option<String>,
     pub requests: u64,
     /// The nanoseconds of those requests, and of this part of them.
     pub whole: i64,
@@ -77,7 +80,8 @@ fn add(shares: &mut BTreeMap<String, Share>, key: String, new: Share) {
             known.part = known.part.saturating_add(new.part);
             known.most_steps = known.most_steps.max(new.most_steps);
             if new.longest > known.longest {
-                (known.longest, known.title, known.entry) = (new.longest, new.title, new.entry);
+                (known.longest, known.title) = (new.longest, new.title);
+                (known.entry, known.path) = (new.entry, new.path);
             }
         }
         None if has_room => _ = shares.insert(key, new),
@@ -98,6 +102,11 @@ impl Followed {
         let share = |part, most_steps| Share {
             title: title.clone(),
             entry: (*named.request.function).clone(),
+            path: named
+                .request
+                .http
+                .as_ref()
+                .and_then(|http| Some(http.get("request_path")?.as_text()?.into())),
             requests: 1,
             whole,
             part: whole.min(part),

@@ -6,7 +6,9 @@ use ferrotrace_analysis::calls::{By, Profile};
 use ferrotrace_analysis::driver::{Item, Query, QueryError, Traces};
 use ferrotrace_analysis::replay::Replay;
 use ferrotrace_analysis::requests::Requests;
-use ferrotrace_analysis::samples::{MemorySamples, ProcessSamples, Statistics};
+use ferrotrace_analysis::samples::{
+    LevelSamples, MemorySamples, ProcessSamples, Statistics, WaitSamples,
+};
 use ferrotrace_analysis::stacks::{CallStacks, StackTimes, Unit};
 use ferrotrace_format::{FileError, Kind, Meta, Record, Source};
 
@@ -14,6 +16,7 @@ use super::collections::Collections;
 use super::crashes::Crashes;
 use super::firings::Firings;
 use super::followed::Followed;
+use super::natives::Natives;
 use super::slices::Slices;
 use super::timeline::Timeline;
 
@@ -28,6 +31,9 @@ pub struct Evidence {
     /// The CPU samples.
     pub samples: StackTimes,
     pub processes: ProcessSamples,
+    pub waits: WaitSamples,
+    pub levels: LevelSamples,
+    pub natives: Natives,
     pub memory: MemorySamples,
     pub statistics: Statistics,
     pub collections: Collections,
@@ -51,6 +57,9 @@ impl Default for Evidence {
             profile: Replay::new(Profile::new(By::Function)),
             samples: StackTimes::new(Unit::Cpu),
             processes: ProcessSamples::default(),
+            waits: WaitSamples::default(),
+            levels: LevelSamples::default(),
+            natives: Natives::default(),
             memory: MemorySamples::default(),
             statistics: Statistics::default(),
             collections: Collections::default(),
@@ -132,7 +141,7 @@ impl Evidence {
             self.firings.take(item);
         }
         match item.event.kind {
-            Receive | Exit | Log => self.crashes.take(&item.event, item.meta),
+            Receive | Exit | Log => self.crashes.take(item),
             GcMinorStart | GcMinorEnd | GcMajorStart | GcMajorEnd => {
                 self.collections.take(&item.event, item.meta)
             }
@@ -140,13 +149,18 @@ impl Evidence {
         }
         item.record.inspect(|record| self.take_record(record, item));
         self.processes.take(item)?;
+        self.waits.take(item)?;
+        self.levels.take(item)?;
         self.statistics.take(item)?;
         self.memory.take(item)
     }
 
     fn take_record(&mut self, record: &Record, item: &Item) {
         match record {
-            Record::Cpu(sample) => self.samples.add_sample(sample, item, Some(self.slices.current)),
+            Record::Cpu(sample) => {
+                self.samples.add_sample(sample, item, Some(self.slices.current));
+                self.natives.take(sample, item.event.time, item.meta.identity);
+            }
             Record::Gap(_) | Record::Muted(_) | Record::Updated(_) => {
                 self.collections.lose_track();
                 self.crashes.lose_track();

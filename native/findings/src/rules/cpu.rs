@@ -1,17 +1,19 @@
-//! Hot code: one function of the user's own has much of the CPU time, in itself or in the libraries of OTP
-//! and Elixir that it calls.
+//! Hot code: one function of the program's own has much of the CPU time, in itself or in one library that it
+//! calls. Or one kind of process has that much in nothing but the platform's code.
 
 use std::collections::BTreeMap;
 
 use ferrotrace_analysis::calls::{ProfileRow, RowKey};
-use ferrotrace_analysis::stacks::StackFrame;
+use ferrotrace_analysis::stacks::{StackEntry, StackFrame};
 use ferrotrace_format::Function;
-use ferrotrace_text::family::{is_standard, named_function};
+use ferrotrace_text::family::{Origin, family, named_function};
 use ferrotrace_text::units::duration;
 
+use super::heat::Heat;
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::rule::{Found, LEAST_SAMPLES, Need, Rule, percent, ratio};
+use crate::found::{Found, Symptom, Topic};
+use crate::rule::{LEAST_SAMPLES, Need, Rule, percent, ratio};
 
 pub const RULE: Rule = Rule {
     kind: "cpu",
@@ -25,17 +27,13 @@ const LEAST_SHARE: f64 = 0.25;
 const LEAST_LOAD: f64 = 0.25;
 const LEAST_NANOSECONDS: i64 = 100_000_000;
 
-/// The CPU time under one function.
-#[derive(Default)]
-struct Heat<'a> {
-    nanoseconds: i64,
-    samples: i64,
-    /// That of the collections which it caused, which is in no other figure: they have a rule of their own.
-    collecting: i64,
-    /// By the innermost frame.
-    frames: BTreeMap<&'a StackFrame, i64>,
-    /// By the kind of process, with the processes.
-    kinds: BTreeMap<&'a str, (i64, Vec<usize>)>,
+/// Whom a sample counts for.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Owner<'a> {
+    /// With the library that it was in. A web server's entry function has all others under it, and is not hot
+    /// for that.
+    Function(Function, Option<&'a str>),
+    Kind(&'a str),
 }
 
 fn look(case: Case) -> Vec<Found> {
@@ -46,91 +44,107 @@ fn look(case: Case) -> Vec<Found> {
 fn is_hot(case: Case, nanoseconds: i64, collecting: i64, whole: i64) -> bool {
     nanoseconds >= LEAST_NANOSECONDS
         && ratio(nanoseconds, whole) >= LEAST_SHARE
-        && ratio(nanoseconds.saturating_add(collecting), case.nanoseconds()) >= LEAST_LOAD
+        && case.load(nanoseconds.saturating_add(collecting)) >= LEAST_LOAD
 }
 
 fn found(case: Case, function: &Function, share: f64, text: String) -> Found {
     let subject = case.traces.names().mfa(function);
     let next = on_node(case, None, "stats", &quoted(&format!("{subject} -> duration")));
-    Found { weight: 0.65 + 0.25 * share, subject, text, next }
+    let symptom = Symptom::Text(vec![text.clone()]);
+    Found::new(0.65 + 0.25 * share, subject, text, next)
+        .about([Topic::Place(function.clone())])
+        .told_as(symptom)
 }
 
-/// The function of the user's own that is nearest to the top, or else the topmost of any.
-fn owner(stack: &[&StackFrame]) -> Option<Function> {
-    let functions = stack.iter().rev().filter_map(|frame| frame.function());
-    let own = functions.clone().find(|function| !is_standard(&function.module));
-    own.or(functions.clone().next()).map(named_function)
+fn owner<'a>(case: Case, entry: &StackEntry<'a>, kinds: &'a [String]) -> Option<Owner<'a>> {
+    let (functions, origins) =
+        (entry.stack.iter().rev().filter_map(|frame| frame.function()), case.traces.origins);
+    let Some(own) = origins.nearest(functions.clone()) else {
+        return functions
+            .clone()
+            .next()
+            .and(entry.process)
+            .map(|process| Owner::Kind(&kinds[process]));
+    };
+    let library = functions.into_iter().find(|function| !origins.is_platform(function));
+    let library = library.filter(|function| origins.of(&function.module) == Origin::Library);
+    Some(Owner::Function(named_function(own), library.map(|function| family(&function.module))))
 }
 
+/// The collections that a function causes have a rule of their own, so they do not make it hot.
 fn in_samples(case: Case) -> Vec<Found> {
-    let (kinds, mut whole, mut heats) =
-        (case.samples.kinds(case.traces), 0, BTreeMap::<Function, Heat>::new());
+    let (kinds, mut whole) = (case.samples.kinds(case.traces), 0);
+    let mut heats = BTreeMap::<Owner, (Heat, i64)>::new();
     for entry in case.working_samples() {
-        let nanoseconds = entry.weight.nanoseconds;
-        whole = nanoseconds.saturating_add(whole);
-        let Some(function) = owner(&entry.stack) else { continue };
-        let heat = heats.entry(function).or_default();
+        whole = entry.weight.nanoseconds.saturating_add(whole);
+        let Some(owner) = owner(case, &entry, &kinds) else { continue };
+        let (heat, collecting) = heats.entry(owner).or_default();
         if entry.stack.contains(&&StackFrame::Gc) {
-            heat.collecting = heat.collecting.saturating_add(nanoseconds);
-            continue;
-        }
-        heat.samples += entry.weight.samples;
-        heat.nanoseconds = heat.nanoseconds.saturating_add(nanoseconds);
-        if let Some(&frame) = entry.stack.iter().rfind(|frame| frame.can_own()) {
-            let time = heat.frames.entry(frame).or_default();
-            *time = time.saturating_add(nanoseconds);
-        }
-        if let Some(process) = entry.process {
-            let (time, processes) = heat.kinds.entry(&kinds[process]).or_default();
-            *time = time.saturating_add(nanoseconds);
-            processes.push(process);
+            *collecting = collecting.saturating_add(entry.weight.nanoseconds);
+        } else {
+            heat.add(&entry);
         }
     }
-    heats.retain(|_, heat| heat.samples >= LEAST_SAMPLES);
-    let hot = heats
-        .into_iter()
-        .filter(|(_, heat)| is_hot(case, heat.nanoseconds, heat.collecting, whole));
-    let describe = |(function, heat): (Function, Heat)| {
-        let (share, name) = (ratio(heat.nanoseconds, whole), case.traces.names().mfa(&function));
-        let amount = format!("{} of CPU ({})", percent(share), duration(heat.nanoseconds));
-        let text =
-            format!("{amount} is under {name}{}{}", hottest(case, &function, &heat), place(heat));
-        found(case, &function, share, text)
-    };
-    hot.map(describe).collect()
+    let mut found = Vec::<Found>::new();
+    for (owner, (heat, collecting)) in &heats {
+        if heat.weight.samples >= LEAST_SAMPLES
+            && is_hot(case, heat.weight.nanoseconds, *collecting, whole)
+        {
+            let one = match owner {
+                Owner::Function(function, _) => under_function(case, function, heat, &kinds),
+                Owner::Kind(kind) => in_platform(case, kind, heat, *collecting),
+            };
+            let is_new = found.iter().all(|other| other.subject != one.subject);
+            found.extend(
+                is_new.then(|| one.and(heat.priority(case)).explaining(heat.consequences(case))),
+            );
+        }
+    }
+    found
 }
 
-/// The library function in which most of the time is, if there is one.
-fn hottest(case: Case, function: &Function, heat: &Heat) -> String {
-    match heat.frames.iter().max_by_key(|&(_, time)| time) {
-        Some((StackFrame::Function(inner), _)) if named_function(inner) == *function => {
-            String::new()
-        }
-        Some((frame, &time)) if ratio(time, heat.nanoseconds) > LEAST_SHARE => {
-            format!(
-                ", {} of it in {}",
-                percent(ratio(time, heat.nanoseconds)),
-                frame.name(case.traces.names())
-            )
-        }
-        _ => String::new(),
-    }
+/// `41% of CPU (2.1s)`, as `top` counts it.
+fn amount(case: Case, nanoseconds: i64) -> String {
+    format!(
+        "{} of CPU ({})",
+        percent(ratio(nanoseconds, case.samples.total.nanoseconds)),
+        duration(nanoseconds)
+    )
 }
 
-/// The processes that have most of the time.
-fn place(heat: Heat) -> String {
-    let Some((kind, (time, mut processes))) =
-        heat.kinds.into_iter().max_by_key(|(_, (time, _))| *time)
-    else {
-        return String::new();
+fn under_function(case: Case, function: &Function, heat: &Heat, kinds: &[String]) -> Found {
+    let is_it = |frame: &StackFrame| {
+        frame.function().is_some_and(|other| named_function(other) == *function)
     };
-    processes.sort_unstable();
-    processes.dedup();
-    let mostly = if ratio(time, heat.nanoseconds) < 0.9 { "mostly " } else { "" };
-    match processes.len() {
-        1 => format!(", {mostly}in the process {kind}"),
-        count => format!(", {mostly}in {count} processes of {kind}"),
-    }
+    let under = case.working_samples().filter(|entry| entry.stack.iter().any(|frame| is_it(frame)));
+    let total = under.map(|entry| entry.weight.nanoseconds).fold(0, i64::saturating_add);
+    let inner = heat.innermost(total).filter(|(frame, _)| !is_it(frame));
+    let inner =
+        inner.map(|(frame, share)| format!("{share} of it in {}", frame.name(case.traces.names())));
+    let heading = format!("{} is under {}", amount(case, total), case.function_name(function));
+    let text =
+        Vec::from_iter([Some(heading), inner, heat.place(kinds)].into_iter().flatten()).join(", ");
+    found(case, function, ratio(heat.weight.nanoseconds, case.samples.total.nanoseconds), text)
+}
+
+fn in_platform(case: Case, kind: &str, heat: &Heat, collecting: i64) -> Found {
+    let (total, inner) = (
+        heat.weight.nanoseconds.saturating_add(collecting),
+        heat.innermost(heat.weight.nanoseconds),
+    );
+    let is_collector = inner.as_ref().is_some_and(|(frame, _)| {
+        frame.function().is_some_and(|one| one.module.starts_with("erts_"))
+    });
+    let inner = inner
+        .map(|(frame, share)| format!(", {share} of it in {}", frame.name(case.traces.names())));
+    let text = format!(
+        "{} is in {kind}, which runs none of the program's own code{}",
+        amount(case, total),
+        inner.unwrap_or_default()
+    );
+    let next = on_node(case, None, "profile", "-o profile.svg");
+    let weight = 0.65 + 0.25 * ratio(total, case.samples.total.nanoseconds);
+    Found::new(weight, kind.into(), text, next).about(is_collector.then_some(Topic::Literals))
 }
 
 fn in_calls(case: Case) -> Vec<Found> {

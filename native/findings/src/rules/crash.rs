@@ -1,20 +1,27 @@
 //! Processes that crashed, with what they had last received, requests that raised, and errors that were logged.
 
-use ferrotrace_text::family::{is_standard, named_function};
 use ferrotrace_text::units::count;
 
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::evidence::{Crash, CrashSource};
-use crate::rule::{Found, Need, Rule};
+use crate::evidence::{Crash, CrashSource, Reason};
+use crate::found::{Found, Topic};
+use crate::rule::{Need, Rule};
 
 pub const RULE: Rule = Rule { kind: "crash", looks_for: "crashes", needs: &[Need::Failures], look };
 
 const ROOM: usize = 160;
+/// So many that are alike are an incident of their own.
+const MANY: u64 = 10;
 
 fn look(case: Case) -> Vec<Found> {
-    let crashes =
-        case.crashes.most_direct().zip(0..).map(|(crash, earlier)| describe(case, crash, earlier));
+    let crashes = case
+        .evidence
+        .crashes
+        .all
+        .iter()
+        .zip(0..)
+        .map(|(crash, earlier)| describe(case, crash, earlier));
     crashes.chain(failed_requests(case)).collect()
 }
 
@@ -24,12 +31,7 @@ fn failed_requests(case: Case) -> Option<Found> {
     let (subject, all) =
         (case.traces.names().mfa(entry), count(case.evidence.followed.count, "followed request"));
     let next = on_node(case, None, "follow", &format!("{} --exceptions -n 1", quoted(&subject)));
-    Some(Found {
-        weight: 0.93,
-        text: format!("{failed} of {all} failed. The first: {title}"),
-        subject,
-        next,
-    })
+    Some(Found::new(0.93, subject, format!("{failed} of {all} failed. The first: {title}"), next))
 }
 
 /// Later crashes often follow from the first, so they weigh less.
@@ -39,33 +41,39 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
         case.traces.formatter(ROOM).with_records(&records),
         case.traces.label(&crash.process, crash.trace),
     );
-    let own =
-        crash.stack.iter().find(|function| !is_standard(&function.module)).or(crash.stack.first());
-    let place = own.map(|function| case.traces.names().mfa(&named_function(function)));
-    let reason = &crash.reason;
+    let place = crash.place.as_ref().map(|place| case.traces.names().place(place));
+    let reason = match (&crash.reason, &crash.source) {
+        (Reason::Term(logged), CrashSource::Log { level }) => formatter.log(level, logged),
+        (Reason::Term(reason), _) => formatter.term(reason),
+        (Reason::Text(text), _) => formatter.one_line(text),
+    };
     let mut text = match (&crash.source, &place) {
-        (CrashSource::Log { level }, _) => {
-            format!("{label} logged {}", formatter.log(level, reason))
-        }
-        (_, Some(place)) => format!("{label} crashed in {place} with {}", formatter.term(reason)),
-        (_, None) => format!("{label} exited with {}", formatter.term(reason)),
+        (CrashSource::Log { .. }, _) => format!("{label} logged {reason}"),
+        (_, Some(place)) => format!("{label} crashed in {place} with {reason}"),
+        (_, None) => format!("{label} exited with {reason}"),
     };
     if let Some(message) = &crash.last_message {
         text += &format!(". It had last received {}", formatter.term(message));
     }
-    let noun = if matches!(crash.source, CrashSource::Log { .. }) {
-        "more error"
-    } else {
-        "more such exit"
+    let (noun, weight) = match crash.source {
+        CrashSource::Exit => ("more such exit", 0.95),
+        CrashSource::Report => ("more such failure", if crash.count >= MANY { 0.83 } else { 0.6 }),
+        CrashSource::Log { .. } => {
+            ("more such error", if crash.count >= MANY { 0.58 } else { 0.55 })
+        }
     };
     if crash.count > 1 {
         text += &format!(". The trace has {}", count(crash.count - 1, noun));
     }
-    // A node that has other faults logs errors about them, such as timeouts.
+    let topics = [(crash.is_timeout(), Topic::Timeouts), (crash.is_refusal(), Topic::Refusals)];
+    let topics =
+        Vec::from_iter(topics.into_iter().filter_map(|(is_so, topic)| is_so.then_some(topic)));
+    // A node that has other faults fails for them, as with timeouts.
     let weight =
-        if crash.source == CrashSource::Exit { 0.95 } else { 0.6 } - 0.001 * f64::from(earlier);
-    let next = next_command(case, crash, place.as_deref());
-    Found { weight, subject: label.name_or_pid(), text, next }
+        if topics.is_empty() { weight } else { f64::min(weight, 0.6) } - 0.001 * f64::from(earlier);
+    let function = crash.place.as_ref().map(|place| case.function_name(&place.function));
+    let next = next_command(case, crash, function.as_deref());
+    Found::new(weight, label.name_or_pid(), text, next).about(topics)
 }
 
 /// Watches the function that raised, or else waits for the next such crash with more recorded.

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use ferrotrace_analysis::stacks::{StackFrame, Weight};
+use ferrotrace_analysis::stacks::StackFrame;
 use ferrotrace_text::units::{count, duration};
 
+use super::heat::Heat;
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::rule::{Found, LEAST_SAMPLES, Need, Rule, percent, ratio};
+use crate::found::{Found, Topic};
+use crate::rule::{LEAST_SAMPLES, Need, Rule, percent, ratio};
 
 pub const RULE: Rule = Rule {
     kind: "gc",
@@ -26,43 +28,47 @@ fn look(case: Case) -> Vec<Found> {
 }
 
 fn is_heavy(case: Case, nanoseconds: i64) -> bool {
-    nanoseconds >= LEAST_NANOSECONDS && ratio(nanoseconds, case.nanoseconds()) >= LEAST_LOAD
+    nanoseconds >= LEAST_NANOSECONDS && case.load(nanoseconds) >= LEAST_LOAD
 }
 
 fn found(case: Case, subject: String, share: f64, text: String) -> Found {
     let flags = format!("--procs {} --events gc --print --max-events 20", quoted(&subject));
     // Making the garbage is hot code too, but this is the more telling of the two.
-    Found {
-        weight: 0.8 + 0.1 * share.min(1.0),
-        next: on_node(case, None, "record", &flags),
-        subject,
-        text,
-    }
+    let (weight, next) = (0.8 + 0.1 * share.min(1.0), on_node(case, None, "record", &flags));
+    Found::new(weight, subject, text, next)
 }
 
 fn in_samples(case: Case) -> Vec<Found> {
-    let (kinds, mut whole, mut times) =
-        (case.samples.kinds(case.traces), 0, BTreeMap::<&str, Weight>::new());
+    let (kinds, mut whole, mut heats) =
+        (case.samples.kinds(case.traces), 0, BTreeMap::<&str, Heat>::new());
     for entry in case.working_samples() {
         whole = entry.weight.nanoseconds.saturating_add(whole);
         if let Some(process) = entry.process.filter(|_| entry.stack.contains(&&StackFrame::Gc)) {
-            *times.entry(&kinds[process]).or_default() += entry.weight;
+            heats.entry(&kinds[process]).or_default().add(&entry);
         }
     }
-    times.retain(|_, weight| weight.samples >= LEAST_SAMPLES);
-    let times = times.into_iter().map(|(kind, weight)| (kind, weight.nanoseconds));
-    let describe = |(kind, time): (&str, i64)| {
-        let share = ratio(time, whole);
+    let describe = |(kind, heat): (&str, Heat)| {
+        let (time, function) = (heat.weight.nanoseconds, heat.own_function(case));
+        let share = ratio(time, case.samples.total.nanoseconds);
         let text = format!(
             "{} of CPU ({}) is garbage collection in {kind}",
             percent(share),
             duration(time)
         );
+        let cause = function
+            .as_ref()
+            .map(|function| format!("Most of it comes about in {}", case.function_name(function)));
         found(case, kind.into(), share, text)
+            .and(cause)
+            .explaining(heat.consequences(case))
+            .explaining(function.map(Topic::Place))
     };
-    let heavy =
-        times.filter(|&(_, time)| is_heavy(case, time) && ratio(time, whole) >= LEAST_SHARE);
-    heavy.map(describe).collect()
+    let is_found = |(_, Heat { weight, .. }): &(&str, Heat)| {
+        weight.samples >= LEAST_SAMPLES
+            && is_heavy(case, weight.nanoseconds)
+            && ratio(weight.nanoseconds, whole) >= LEAST_SHARE
+    };
+    heats.into_iter().filter(is_found).map(describe).collect()
 }
 
 fn in_events(case: Case) -> Vec<Found> {

@@ -3,10 +3,10 @@
 use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, TimeSeries};
 use ferrotrace_text::units::{bytes, duration, growth};
 
-use super::mailbox::is_backed_up;
 use crate::case::Case;
 use crate::commands::on_node;
-use crate::rule::{Found, Need, Rule, ratio};
+use crate::found::{Found, Topic};
+use crate::rule::{Need, Rule, ratio};
 
 pub const RULE: Rule =
     Rule { kind: "memory", looks_for: "growing memory", needs: &[Need::MemorySamples], look };
@@ -47,16 +47,9 @@ pub fn rises_steadily(series: &TimeSeries) -> bool {
     count >= PARTS && (middle - first).min(last - middle) >= series.whole.growth() / 10
 }
 
-/// Memory that has doubled weighs more than the code that fills it, unless it is a mailbox's.
-fn weight(case: Case, trace: u64, total: &TimeSeries) -> f64 {
-    let load = case.evidence.processes.by_trace.get(&trace);
-    let has_backlog =
-        load.is_some_and(|load| load.processes.values().any(|process| is_backed_up(process, load)));
-    if has_backlog {
-        0.64
-    } else {
-        0.64 + 0.27 * ratio(total.whole.growth(), total.whole.first).min(1.0)
-    }
+/// Memory that has doubled weighs more than the code that fills it.
+fn weight(total: &TimeSeries) -> f64 {
+    0.64 + 0.27 * ratio(total.whole.growth(), total.whole.first).min(1.0)
 }
 
 fn describe(case: Case, total: &TimeSeries, ranking: &MemoryRanking) -> Found {
@@ -94,10 +87,8 @@ fn describe(case: Case, total: &TimeSeries, ranking: &MemoryRanking) -> Found {
     );
     let flags = "--sample-memory 1s --sample-processes 1s --events gc --max-time 1m \
         -o growth.ftr && ferrotrace memory growth.ftr";
-    Found {
-        weight: weight(case, ranking.trace, total),
-        subject,
-        text,
-        next: on_node(case, Some(ranking.trace), "record", flags),
-    }
+    let next = on_node(case, Some(ranking.trace), "record", flags);
+    Found::new(weight(total), subject, text, next)
+        .about([Topic::Memory])
+        .explaining([Topic::Memory])
 }

@@ -2,16 +2,26 @@
 //!
 //! A rule speaks only where a healthy node would not look the same. docs/report.md has their thresholds.
 
+mod backpressure;
+mod binaries;
+mod bottleneck;
 mod cpu;
 mod crash;
+mod deadlock;
 mod gc;
+mod heat;
+mod leak;
+mod limit;
 mod mailbox;
 mod memory;
+mod pool;
 mod queueing;
 mod repeated_call;
 mod saturation;
 mod slow_call;
 pub mod slow_leak;
+mod stall;
+mod waiting;
 
 use crate::rule::Rule;
 
@@ -19,7 +29,15 @@ pub const RULES: &[Rule] = &[
     cpu::RULE,
     gc::RULE,
     saturation::RULE,
+    stall::RULE,
+    deadlock::RULE,
+    bottleneck::RULE,
+    pool::RULE,
+    backpressure::RULE,
+    waiting::RULE,
     mailbox::RULE,
+    leak::RULE,
+    limit::RULE,
     memory::RULE,
     slow_call::RULE,
     repeated_call::RULE,

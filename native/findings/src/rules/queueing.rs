@@ -4,7 +4,8 @@ use ferrotrace_text::units::{count, duration};
 
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::rule::{Found, Need, Rule, percent, ratio};
+use crate::found::Found;
+use crate::rule::{Need, Rule, percent, ratio};
 
 pub const RULE: Rule = Rule {
     kind: "queueing",
@@ -33,7 +34,7 @@ fn look(case: Case) -> Vec<Found> {
             );
             let flags = format!("--procs {} receive --print --max-events 10", quoted(server));
             let next = on_node(case, None, "record", &flags);
-            found.push(Found { weight: 0.62 + 0.2 * share, subject: server.clone(), text, next });
+            found.push(Found::new(0.62 + 0.2 * share, server.clone(), text, next));
         }
     }
     found

@@ -1,10 +1,13 @@
 //! A request spends its time on the same query or call, again and again.
 
 use ferrotrace_text::units::{count, duration};
+use ferrotrace_text::{NameFormatter, Syntax};
 
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::rule::{Found, Need, Rule, percent, ratio};
+use crate::evidence::Share;
+use crate::found::Found;
+use crate::rule::{Need, Rule, percent, ratio};
 
 pub const RULE: Rule =
     Rule { kind: "repeated_call", looks_for: "repeated queries", needs: &[Need::Requests], look };
@@ -25,11 +28,22 @@ fn look(case: Case) -> Vec<Found> {
                 percent(share),
                 duration(mean)
             );
-            let flags =
-                format!("{} --spec program -n 1", quoted(&case.traces.names().mfa(&time.entry)));
+            let flags = format!("{} --spec program -n 1", quoted(&entry_spec(case, time)));
             let next = on_node(case, None, "follow", &flags);
-            found.push(Found { weight: 0.6 + 0.2 * share, subject: step.clone(), text, next });
+            found.push(Found::new(0.6 + 0.2 * share, step.clone(), text, next));
         }
     }
     found
+}
+
+/// A plug's `call/2` is narrowed to the path of the request.
+fn entry_spec(case: Case, Share { entry, path, .. }: &Share) -> String {
+    let is_plug = entry.module.starts_with("Elixir.") && (&*entry.name, entry.arity) == ("call", 2);
+    let Some(path) = path.as_ref().filter(|_| is_plug) else {
+        return case.traces.names().mfa(entry);
+    };
+    let names = NameFormatter { syntax: Syntax::Elixir, ..case.traces.names() };
+    let (function, path) =
+        (names.function(&entry.module, &entry.name), names.quote(path.chars(), '"'));
+    format!("{function}(%{{request_path: {path}}}, _)")
 }

@@ -2,12 +2,12 @@
 
 use ferrotrace_analysis::calls::RowKey;
 use ferrotrace_format::Function;
-use ferrotrace_text::family::is_standard;
 use ferrotrace_text::units::duration;
 
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::rule::{Found, Need, Rule};
+use crate::found::Found;
+use crate::rule::{Need, Rule};
 
 pub const RULE: Rule = Rule {
     kind: "slow_call",
@@ -35,7 +35,7 @@ fn look(case: Case) -> Vec<Found> {
     let of_calls = case.evidence.profile.observer.rows.iter().filter_map(|row| {
         let RowKey::Function(function) = &row.key else { return None };
         let (median, slowest) = (row.percentile(0.5)?, row.percentile(1.0)?);
-        (!has_trees || !is_standard(&function.module)).then_some(Timed {
+        (!has_trees || !case.traces.origins.is_platform(function)).then_some(Timed {
             function,
             calls: row.calls,
             median,
@@ -75,10 +75,6 @@ fn describe(case: Case, &Timed { function, calls, median, slowest }: &Timed) -> 
         quoted(&subject),
         slowest / 2_000_000
     );
-    Found {
-        weight: 0.5 + 0.005 * (slowest as f64).log10(),
-        next: on_node(case, None, "follow", &flags),
-        subject,
-        text,
-    }
+    let next = on_node(case, None, "follow", &flags);
+    Found::new(0.5 + 0.005 * (slowest as f64).log10(), subject, text, next)
 }

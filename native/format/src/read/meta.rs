@@ -120,6 +120,11 @@ impl Meta {
             || self.option("syntax") == Some("elixir")
     }
 
+    /// Whether the node runs Gleam, and no Elixir.
+    pub fn is_gleam(&self) -> bool {
+        self.header.get("language").is_some_and(|language| language == "gleam")
+    }
+
     /// The value of an option that is an atom or a flat list, as the header's `options` writes it.
     pub fn option(&self, key: &str) -> Option<&str> {
         let options = self.header.get("options")?;

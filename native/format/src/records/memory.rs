@@ -71,6 +71,8 @@ term_struct! {
         pub bytes: i64,
         pub binaries: i64,
         pub measure: Option<Accuracy>,
+        /// For a table that keeps many binaries: about the bytes of them that its rows have.
+        pub shown: Option<i64>,
         /// What it was one sample earlier.
         pub before: Option<TableSize>,
     }

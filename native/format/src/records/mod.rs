@@ -4,16 +4,20 @@
 //! pass on the kinds and keys that this release does not know.
 
 mod cpu;
+mod levels;
 mod memory;
 mod notices;
 mod processes;
 mod stats;
+mod waits;
 
 pub use self::cpu::*;
+pub use self::levels::*;
 pub use self::memory::*;
 pub use self::notices::*;
 pub use self::processes::*;
 pub use self::stats::*;
+pub use self::waits::*;
 use crate::named_enum;
 use crate::term::Term;
 use crate::term::from_term::FromTerm;
@@ -61,13 +65,17 @@ records! {
     Request(RequestNotice) = "request",
     RequestCut(RequestNotice) = "request_cut",
     RequestEnd(RequestNotice) = "request_end",
+    Kinds(KindSample) = "kinds",
+    Waits(Wait) = "waits",
+    Levels(LevelSample) = "levels",
+    Callers(CallerSample) = "callers",
 }
 
 impl RecordKind {
     /// Whether it is a periodic measurement, which views of calls leave out.
     pub fn is_sample(self) -> bool {
         use RecordKind::*;
-        matches!(self, Memory | Cpu | Processes | Stats)
+        matches!(self, Memory | Cpu | Processes | Stats | Kinds | Waits | Levels | Callers)
     }
 
     /// Whether it explains why events are there or missing, so that no filter should hide it.

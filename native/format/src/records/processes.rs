@@ -75,6 +75,8 @@ term_struct! {
         /// In each second since the last sample.
         pub reduction_rate: i64,
         pub status: Option<Arc<str>>,
+        /// Unless that is `normal`.
+        pub priority: Option<Arc<str>>,
         /// Innermost first.
         pub stack: Vec<Function>,
     }

@@ -1,13 +1,31 @@
 //! Forwarding: with a pid or port as its state, the tracer does just what `erl_tracer` does.
+//!
+//! With `{caller, Pid}`, which is for `ferrotrace_spot`, it sends only the process and the match spec's message.
 
 use crate::callbacks::raw_event::Answer;
 use crate::callbacks::raw_event::Event;
-use crate::term::{self, Env, Term};
+use crate::term::{self, Env, Receiver, Term};
 use crate::vm::atoms;
+
+/// The pid in a state of `{caller, Pid}`.
+#[cold]
+fn collector<'a>(env: Env<'a>, state: Term<'a>) -> Option<Receiver> {
+    match env.tuple(state)? {
+        &[tag, pid] if tag.is(atoms::caller()) && pid.is_local_pid() => env.receiver(pid),
+        _ => None,
+    }
+}
+
+#[cold]
+fn report_caller<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
+    let (collector, message) = (collector(env, state)?, event.read_options(env).match_result?);
+    env.deliver(collector, env.make_tuple(&[event.tracee, message]));
+    Some(())
+}
 
 #[inline]
 pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
-    match env.receiver(state) {
+    match env.receiver(state).or_else(|| collector(env, state)) {
         Some(receiver) if env.is_alive(receiver) => {
             if state == tracee {
                 Answer::Discard
@@ -21,7 +39,7 @@ pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
 
 #[inline]
 pub fn trace<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
-    let receiver = env.receiver(state)?;
+    let Some(receiver) = env.receiver(state) else { return report_caller(env, state, event) };
     let options = event.read_options(env);
     let time = match options.timestamp {
         Some(kind) => Some(timestamp(env, kind)?),

@@ -307,3 +307,8 @@ fn hidden() -> Vec<Known> {
 fn is_hidden(process: Term) -> bool {
     REGISTRY.is_hidden(tracee(process))
 }
+
+#[rustler::nif]
+fn is_alive(env: Env, process: rustler::LocalPid) -> bool {
+    process.is_alive(env)
+}

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use ferrotrace_analysis::calls::By;
 use ferrotrace_analysis::driver::{Driver, Query, Reading, Settings};
 use ferrotrace_analysis::requests::Requests;
-use ferrotrace_analysis::stacks::{CallStacks, CallsAndSamples, Unit};
+use ferrotrace_analysis::stacks::{CallStacks, CallsAndSamples, StackSource, Unit};
 use ferrotrace_findings::Case;
 use ferrotrace_format::{FileError, Function, Named, Source, Term};
 use ferrotrace_text::Syntax;
 use ferrotrace_views::stacks::Stacks;
 use ferrotrace_views::tables::{Measure, Order, Selection};
+use ferrotrace_views::views::dump::Dump;
 use ferrotrace_views::views::memory::Memory;
 use ferrotrace_views::views::overview::{self, Overview};
 use ferrotrace_views::views::processes::Processes;
@@ -71,6 +72,9 @@ pub enum ViewRequest {
         limit: usize,
         sort: Option<Name<Measure>>,
     },
+    Dump {
+        limit: usize,
+    },
     Report {
         page: Option<Target>,
         redact: SecretKeys,
@@ -79,6 +83,7 @@ pub enum ViewRequest {
     Stacks {
         target: Target,
         samples: bool,
+        waiting: bool,
         running: bool,
     },
 }
@@ -91,13 +96,14 @@ pub struct TopOptions {
     callers: Vec<(Option<String>, Option<String>, Option<u8>)>,
     sort: Option<Name<Order>>,
     samples: bool,
+    waiting: bool,
     of_fun: bool,
     /// Only an overview may leave it out.
     limit: Option<usize>,
 }
 
 impl From<TopOptions> for Top {
-    fn from(TopOptions { by, callers, sort, samples, of_fun, limit }: TopOptions) -> Self {
+    fn from(TopOptions { by, callers, sort, samples, waiting, of_fun, limit }: TopOptions) -> Self {
         let callees = (!callers.is_empty()).then(|| -> FunctionFilter {
             Arc::new(move |function: &Function| {
                 callers.iter().any(|(module, name, arity)| {
@@ -112,7 +118,7 @@ impl From<TopOptions> for Top {
             by: by.0,
             selection,
             limit: limit.unwrap_or(overview::ROWS),
-            wants_samples: samples,
+            source: StackSource::new(samples, waiting),
             is_of_fun: of_fun,
         }
     }
@@ -175,6 +181,7 @@ impl ViewRequest {
             ViewRequest::Processes { limit, sort } => {
                 show(input, Processes { limit, order: sort.map(|sort| sort.0) })
             }
+            ViewRequest::Dump { limit } => show(input, Dump { limit }),
             ViewRequest::Report { page, redact } => {
                 input.1.secrets = redact.0;
                 at_the_end(input, Report::default().query(), move |evidence, traces| {
@@ -186,20 +193,22 @@ impl ViewRequest {
                     Ok(lines(&Report::default(), evidence, traces))
                 })
             }
-            ViewRequest::Stacks { target, samples, running } => {
+            ViewRequest::Stacks { target, samples, waiting, running } => {
                 let calls = CallStacks::new(
                     if running { Unit::Running } else { Unit::Wall },
                     0.0,
                     Vec::new(),
                 );
-                at_the_end(input, CallsAndSamples::new(calls), move |query, reading| {
-                    match Stacks::new(query, samples, reading) {
+                at_the_end(
+                    input,
+                    CallsAndSamples::new(calls, StackSource::new(samples, waiting)),
+                    move |query, reading| match Stacks::new(query, reading) {
                         Ok(stacks) => target
                             .write(|file| stacks.fold(file, |_, _| {}))
                             .map(|()| rows::texts(&notes::lines(stacks.notes))),
                         Err(why) => Ok(nothing(why)),
-                    }
-                })
+                    },
+                )
             }
         }
     }

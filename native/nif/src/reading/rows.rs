@@ -11,7 +11,7 @@ pub const VIEW: Top = Top {
     by: By::Function,
     selection: Selection { order: None, callees: None },
     limit: usize::MAX,
-    wants_samples: false,
+    source: StackSource::Any,
     is_of_fun: false,
 };
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ferrotrace_analysis::samples::Statistics;
 use ferrotrace_analysis::stacks::StackFrame;
 use ferrotrace_format::Term;
-use ferrotrace_format::records::{CpuSample, Firing, Mute, StackTrace};
+use ferrotrace_format::records::{CpuSample, Firing, KindReading, Mute, StackTrace};
 use ferrotrace_format::{Id, Parts, Record};
 use ferrotrace_text::units::{count, duration, listed};
 use ferrotrace_text::{EventFormatter, NameFormatter};
@@ -69,6 +69,26 @@ pub fn record_text(formatter: EventFormatter, record: &Record) -> Option<String>
         Record::Cpu(sample) => cpu_sample(sample, names),
         Record::Processes(sample) => {
             format!("measured {} of {} processes", sample.scanned, sample.total)
+        }
+        Record::Kinds(sample) => {
+            let kind = |one: &KindReading| {
+                Some(format!("{} × {}", one.count, names.kind(one.kind.as_ref()?)))
+            };
+            format!("kinds: {}", listed(sample.kinds.iter().filter_map(kind), SAMPLED_FRAMES))
+        }
+        Record::Waits(wait) => {
+            let frames = Vec::from_iter(
+                wait.stack.iter().take(SAMPLED_FRAMES).map(|place| names.place(place)),
+            );
+            let (kind, on) =
+                (names.kind(wait.kind.as_ref()?), pid(&wait.on).map(|on| format!(" for {on}")));
+            format!(
+                "{} × {kind} {}{} in {}",
+                wait.count,
+                wait.status,
+                on.unwrap_or_default(),
+                frames.join(" < ")
+            )
         }
         Record::Request(notice) => format!("follows a request of {}", pid(&notice.pid)?),
         Record::RequestCut(notice) => {

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use ferrotrace_analysis::driver::Traces;
 use ferrotrace_analysis::stacks::{StackFrame, StackTimes};
 use ferrotrace_findings::Case;
 use ferrotrace_findings::diff::{Diff, STACK_SCALE};
 use ferrotrace_findings::evidence::Readings;
-use ferrotrace_text::family::{family, is_standard};
-use ferrotrace_text::{NameFormatter, escape_controls};
+use ferrotrace_text::escape_controls;
+use ferrotrace_text::family::{Origins, family};
 use serde::Serialize;
 
 use super::html::Text;
@@ -66,9 +67,13 @@ fn small_enough(stacks: &StackTimes) -> StackTimes {
 }
 
 /// Applications get their colours in the order in which they are met.
-fn colour<'a>(frame: &'a StackFrame, families: &mut HashMap<&'a str, usize>) -> usize {
+fn colour<'a>(
+    frame: &'a StackFrame,
+    origins: &Origins,
+    families: &mut HashMap<&'a str, usize>,
+) -> usize {
     match frame {
-        StackFrame::Function(function) if is_standard(&function.module) => OF_THE_PLATFORM,
+        StackFrame::Function(function) if origins.is_platform(function) => OF_THE_PLATFORM,
         StackFrame::Function(function) => {
             let next = families.len();
             OF_THE_PLATFORM
@@ -81,16 +86,16 @@ fn colour<'a>(frame: &'a StackFrame, families: &mut HashMap<&'a str, usize>) -> 
 }
 
 /// `more` has further keys of the JSON, and no text.
-fn elements(stacks: &StackTimes, names: NameFormatter, more: impl Serialize) -> String {
+fn elements(stacks: &StackTimes, traces: &Traces, more: impl Serialize) -> String {
     let stacks = small_enough(stacks);
     let (mut places, mut families) = (HashMap::new(), HashMap::new());
     let (mut labels, mut colours, mut nodes) = (Vec::new(), Vec::new(), Vec::new());
     for node in 0..stacks.node_count() {
         let place = *places.entry(stacks.frame(node)).or_insert_with_key(|frame| {
             labels.push(String::from_iter(
-                escape_controls(&frame.name(names)).chars().take(MAX_NAME),
+                escape_controls(&frame.name(traces.names())).chars().take(MAX_NAME),
             ));
-            colours.push(colour(frame, &mut families));
+            colours.push(colour(frame, traces.origins, &mut families));
             labels.len() - 1
         });
         nodes.push([stacks.parent(node) as usize, place]);
@@ -115,9 +120,9 @@ pub fn of_report(case: Case, stacks: &StackTimes) -> String {
         mailbox: points(&case.timeline.mailbox),
         memory: points(&case.timeline.memory),
     };
-    elements(stacks, case.traces.names(), timeline)
+    elements(stacks, case.traces, timeline)
 }
 
-pub fn of_diff(diff: &Diff, names: NameFormatter) -> String {
-    elements(&diff.stacks, names, Comparison { diff_scale: STACK_SCALE })
+pub fn of_diff(diff: &Diff, traces: &Traces) -> String {
+    elements(&diff.stacks, traces, Comparison { diff_scale: STACK_SCALE })
 }

@@ -7,9 +7,9 @@ mod data;
 mod html;
 mod sections;
 
+use ferrotrace_analysis::driver::Traces;
 use ferrotrace_findings::Case;
 use ferrotrace_findings::diff::Diff;
-use ferrotrace_text::NameFormatter;
 use ferrotrace_text::units::duration;
 
 use self::html::{Section, document, preformatted};
@@ -32,6 +32,7 @@ pub fn report(case: Case) -> String {
         sections::timeline(case, has_flame),
         has_flame.then(|| Section { id: "stacks", title: title.into(), html: FLAME.into() }),
         sections::requests(case, layout),
+        sections::waits(case),
         sections::processes(case),
         sections::memory(case),
         sections::statistics(case),
@@ -53,7 +54,7 @@ pub fn report(case: Case) -> String {
 }
 
 /// The page of a comparison, with its differential flame graph.
-pub fn diff(diff: &Diff, title: &str, notes: &[String], names: NameFormatter) -> String {
+pub fn diff(diff: &Diff, title: &str, notes: &[String], traces: &Traces) -> String {
     let table = Section {
         id: "changes",
         title: "Changes".into(),
@@ -71,6 +72,6 @@ pub fn diff(diff: &Diff, title: &str, notes: &[String], names: NameFormatter) ->
         title,
         &summary,
         [table].into_iter().chain(flame).collect(),
-        &data::of_diff(diff, names),
+        &data::of_diff(diff, traces),
     )
 }

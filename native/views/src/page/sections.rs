@@ -38,11 +38,15 @@ pub fn summary(case: Case) -> Vec<String> {
 
 pub fn findings(case: Case) -> Section {
     let findings = Findings::of(case);
-    let item = |Finding { kind, text, next, .. }: &Finding| {
+    let item = |Finding { kind, text, evidence, next, .. }: &Finding| {
         let kind = kind.replace('_', " ");
+        let symptoms = evidence
+            .iter()
+            .map(|symptom| format!("<p class=\"next\">That explains: {}</p>", Text(symptom)));
         format!(
-            "<li><span class=\"kind\">{kind}</span><p>{}</p><p class=\"next\">Next: <code>{}</code></p></li>\n",
+            "<li><span class=\"kind\">{kind}</span><p>{}</p>{}<p class=\"next\">Next: <code>{}</code></p></li>\n",
             Text(text),
+            String::from_iter(symptoms),
             Text(next)
         )
     };
@@ -101,6 +105,10 @@ pub fn requests(case: Case, layout: Layout) -> Option<Section> {
         title: "Slowest requests".into(),
         html,
     })
+}
+
+pub fn waits(case: Case) -> Option<Section> {
+    of_lines("waits", "Waiting", tables::wait_lines(&tables::wait_rows(case), ROWS))
 }
 
 pub fn processes(case: Case) -> Option<Section> {

@@ -11,7 +11,10 @@ pub fn finding_lines(
 ) -> Vec<String> {
     let mut lines = Vec::new();
     for (finding, number) in all.iter().zip(1..) {
-        lines.push(format!("{number}. {}", finding.text));
+        let leads = [format!("{number}. ")].into_iter().chain(std::iter::repeat("   ".into()));
+        let stop = if finding.lines.len() > 1 { "." } else { "" };
+        lines.extend(leads.zip(&finding.lines).map(|(lead, line)| format!("{lead}{line}{stop}")));
+        lines.extend(finding.evidence.iter().map(|symptom| format!("   That explains: {symptom}")));
         lines.push(format!("   next: {}", finding.next));
     }
     if all.is_empty() {

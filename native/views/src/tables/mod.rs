@@ -8,6 +8,7 @@ mod order;
 mod processes;
 mod samples;
 mod stats;
+mod waits;
 
 pub use calls::CallTable;
 pub use changes::{change_lines, changes_heading};
@@ -16,3 +17,4 @@ pub use order::{Order, Selection};
 pub use processes::{Measure, ProcessTable};
 pub use samples::{CpuKey, CpuRow, CpuTable, Grouping};
 pub use stats::{StatsOrder, StatsTable};
+pub use waits::{WaitRow, wait_lines, wait_notes, wait_rows};

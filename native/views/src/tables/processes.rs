@@ -53,9 +53,10 @@ impl ProcessRow<'_> {
 
     /// The pid and name, or the number and kind.
     pub fn name(&self) -> String {
-        match &self.label.name {
-            Some(kind) if self.count > 1 => format!("{} × {kind}", self.count),
-            _ => self.label.to_string(),
+        if self.count > 1 {
+            format!("{} × {}", self.count, self.label.kind())
+        } else {
+            self.label.to_string()
         }
     }
 }
@@ -129,7 +130,9 @@ impl<'a> ProcessTable<'a> {
             let is_short_lived = process.memory.samples == 1
                 && load.times.samples > 1
                 && meta.process(id, "name").is_none();
-            let Some(kind) = row.label.name.clone().filter(|_| is_short_lived) else {
+            let Some(kind) =
+                row.label.name.as_ref().filter(|_| is_short_lived).map(|_| row.label.kind())
+            else {
                 self.rows.push(row);
                 continue;
             };
@@ -188,7 +191,7 @@ impl<'a> ProcessTable<'a> {
 
     /// What follows a process's name in its row.
     fn whereabouts(&self, row: &ProcessRow) -> String {
-        let place = row.process.whereabouts(self.reading.names()).filter(|_| row.count == 1);
+        let place = row.process.whereabouts(self.reading).filter(|_| row.count == 1);
         let Some((doing, caller)) = place else { return String::new() };
         let from = caller.map(|caller| format!(" from {caller}")).unwrap_or_default();
         let (mut text, time) = (format!(", {doing}{from}"), row.process.time);

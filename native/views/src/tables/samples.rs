@@ -1,4 +1,4 @@
-//! CPU samples by function, module, process or caller.
+//! CPU samples, or samples of waiting processes, by function, module, process or caller.
 //!
 //! A sample is the own time of its innermost function, with the native code and the collections that
 //! this has caused. It counts once in the total of each row that it passes through.
@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use ferrotrace_analysis::calls::By;
 use ferrotrace_analysis::driver::Reading;
-use ferrotrace_analysis::stacks::{StackEntry, StackFrame, StackTimes, Weight};
+use ferrotrace_analysis::stacks::{StackEntry, StackFrame, StackTimes, Unit, Weight};
 use ferrotrace_format::Function;
-use ferrotrace_text::family::is_standard;
+use ferrotrace_text::family::Origins;
 use ferrotrace_text::units::{count, duration, duration_or_dash, percent};
 use ferrotrace_text::{Column, cells, columns};
 use serde::Serialize;
@@ -52,7 +52,7 @@ pub struct CpuRow<'a> {
     /// The part of its own nanoseconds that went to collections.
     pub gc: i64,
     /// In a row of processes: which they are, and their time by the innermost function that is
-    /// neither OTP's nor Elixir's.
+    /// the program's own.
     pub processes: BTreeSet<usize>,
     places: HashMap<&'a Function, i64>,
 }
@@ -90,7 +90,8 @@ pub struct CpuTable<'a> {
 struct TableJson<R> {
     rows: R,
     samples: i64,
-    cpu_ns: i64,
+    #[serde(flatten)]
+    time: Object<&'static str, i64>,
 }
 
 #[derive(Serialize)]
@@ -146,8 +147,9 @@ impl<'a> CpuTable<'a> {
     ) -> Self {
         let is_by_process = matches!(grouping, Grouping::By(By::Process) | Grouping::Kind);
         let key_of_process = |(number, kind): (usize, String)| {
-            let is_grouped =
-                grouping == Grouping::Kind || samples.processes[number].span < SHORT_LIFE;
+            let is_grouped = grouping == Grouping::Kind
+                || samples.unit == Unit::Waiting
+                || samples.processes[number].span < SHORT_LIFE;
             if is_grouped { CpuKey::Kind(kind.into()) } else { CpuKey::Process(number) }
         };
         let kinds = if is_by_process { samples.kinds(reading) } else { Vec::new() };
@@ -161,7 +163,11 @@ impl<'a> CpuTable<'a> {
                     let (own, total, gc, processes, places) = Default::default();
                     CpuRow { key: key.clone(), own, total, gc, processes, places }
                 });
-                row.add(&entry, keys.last().and_then(Option::as_ref) == Some(key), is_by_process);
+                row.add(
+                    &entry,
+                    keys.last().and_then(Option::as_ref) == Some(key),
+                    is_by_process.then_some(reading.origins),
+                );
             }
         }
         let is_wanted = |row: &CpuRow| match row.key {
@@ -189,6 +195,7 @@ impl<'a> CpuTable<'a> {
                 let caller = caller.map_or("(none)".into(), |caller| caller.name(names));
                 format!("{caller} -> {}", names.mfa(callee))
             }
+            (CpuKey::Kind(kind), _) if self.is_of_waits() => kind.to_string(),
             (CpuKey::Kind(kind), None) => kind.to_string(),
             (CpuKey::Kind(kind), _) if row.processes.len() > 1 => {
                 format!("{} × {kind}", row.processes.len())
@@ -213,9 +220,17 @@ impl<'a> CpuTable<'a> {
         };
         let all: [Column<CpuRow>; 7] = [
             (true, "samples", &|row| row.own.samples.to_string()),
-            (true, if has_totals { "own" } else { "cpu" }, &|row| {
-                duration_or_dash(row.own.nanoseconds)
-            }),
+            (
+                true,
+                if has_totals {
+                    "own"
+                } else if self.is_of_waits() {
+                    "waiting"
+                } else {
+                    "cpu"
+                },
+                &|row| duration_or_dash(row.own.nanoseconds),
+            ),
             (true, "%", &|row| share(row.own)),
             (collects, "gc", &|row| duration_or_dash(row.gc)),
             (has_totals, "total", &|row| duration_or_dash(row.total.nanoseconds)),
@@ -223,6 +238,11 @@ impl<'a> CpuTable<'a> {
             (true, self.noun(), &described),
         ];
         columns(&cells(&all, self.rows.iter().take(limit)))
+    }
+
+    /// Then a process only stands for its kind.
+    fn is_of_waits(&self) -> bool {
+        self.samples.unit == Unit::Waiting
     }
 
     fn noun(&self) -> &'static str {
@@ -241,7 +261,8 @@ impl<'a> CpuTable<'a> {
             (count(samples as u64, "sample"), count(self.rows.len() as u64, "row"));
         let shown =
             if self.rows.len() > limit { format!(" ({limit} shown)") } else { String::new() };
-        let sum = format!("{samples}, {rows}{shown}, {} of CPU time", duration(nanoseconds));
+        let unit = if self.is_of_waits() { "waiting, over all processes" } else { "CPU time" };
+        let sum = format!("{samples}, {rows}{shown}, {} of {unit}", duration(nanoseconds));
         [self.table(limit), vec![sum], notes::lines(self.notes())].concat()
     }
 
@@ -255,6 +276,7 @@ impl<'a> CpuTable<'a> {
                 caller: caller.map(|caller| caller.name(names)),
             },
             CpuKey::Module(module) => Subject::Module { module },
+            CpuKey::Kind(_) if self.is_of_waits() => Subject::Other {},
             CpuKey::Process(_) | CpuKey::Kind(_) => {
                 let only = row.processes.first().filter(|_| row.processes.len() == 1);
                 Subject::Processes {
@@ -279,12 +301,14 @@ impl<'a> CpuTable<'a> {
     /// The same, with the sum of all.
     pub fn json(&self, limit: usize) -> impl Serialize + use<'a> {
         let Weight { nanoseconds, samples } = self.samples.total;
-        TableJson { rows: self.json_rows(limit), samples, cpu_ns: nanoseconds }
+        let key = if self.is_of_waits() { "waiting_ns" } else { "cpu_ns" };
+        TableJson { rows: self.json_rows(limit), samples, time: Object(vec![(key, nanoseconds)]) }
     }
 }
 
 impl<'a> CpuRow<'a> {
-    fn add(&mut self, entry: &StackEntry<'a>, is_own: bool, is_by_process: bool) {
+    /// A row of processes gets the `origins`.
+    fn add(&mut self, entry: &StackEntry<'a>, is_own: bool, origins: Option<&Origins>) {
         let nanoseconds = entry.weight.nanoseconds;
         self.total += entry.weight;
         if is_own {
@@ -293,10 +317,10 @@ impl<'a> CpuRow<'a> {
         if is_own && entry.stack.contains(&&StackFrame::Gc) {
             self.gc = self.gc.saturating_add(nanoseconds);
         }
-        if is_by_process {
+        if let Some(origins) = origins {
             self.processes.extend(entry.process);
-            let mut functions = entry.stack.iter().rev().filter_map(|frame| frame.function());
-            if let Some(place) = functions.find(|function| !is_standard(&function.module)) {
+            let functions = entry.stack.iter().rev().filter_map(|frame| frame.function());
+            if let Some(place) = origins.nearest(functions) {
                 let sum = self.places.entry(place).or_default();
                 *sum = sum.saturating_add(nanoseconds);
             }

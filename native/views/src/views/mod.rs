@@ -1,6 +1,7 @@
 //! Each command that shows a whole source is one file here, with a struct of options that is a [`crate::View`].
 
 pub mod diff;
+pub mod dump;
 pub mod info;
 pub mod memory;
 pub mod overview;

@@ -1,4 +1,4 @@
-//! What `profile` prints of a node: the load, the findings, the leading processes, and the table of functions.
+//! What `profile` prints of a node: the load, the findings, where processes wait, the leading processes, and the table of functions.
 
 use std::cmp::Reverse;
 
@@ -7,13 +7,17 @@ use ferrotrace_findings::{Case, Evidence, Findings};
 use serde::Serialize;
 
 use super::top::Top;
-use crate::tables::{CpuTable, Grouping, Measure, ProcessTable, Selection, finding_lines};
+use crate::tables::{
+    CpuTable, Grouping, Measure, ProcessTable, Selection, WaitRow, finding_lines, wait_lines,
+    wait_notes, wait_rows,
+};
 use crate::view::View;
 use crate::{json, notes};
 
 /// By default the table of functions has so many rows, so that all of it fits on a screen.
 pub const ROWS: usize = 10;
 const BY_CPU: usize = 4;
+const BY_WAITING: usize = 5;
 const BY_MAILBOX: usize = 2;
 const BY_MEMORY: usize = 3;
 /// A shorter mailbox is not worth a line.
@@ -27,6 +31,7 @@ struct OverviewJson<Functions, Kinds, Processes> {
     #[serde(flatten)]
     functions: Functions,
     cpu_by_process: Kinds,
+    waits: Vec<WaitRow>,
     #[serde(flatten)]
     processes: Processes,
     #[serde(flatten)]
@@ -78,15 +83,21 @@ impl View for Overview {
             self.cpu_tables(evidence, reading),
             ProcessTable::new(&evidence.processes, None, reading),
         );
-        let findings = finding_lines(&Findings::of(Case { evidence, traces: reading }), reading);
+        let case = Case { evidence, traces: reading };
+        let findings = finding_lines(&Findings::of(case), reading);
         let mut sections = vec![
             [processes.load_lines(), findings].concat(),
+            wait_lines(&wait_rows(case), BY_WAITING),
             if kinds.rows.is_empty() { Vec::new() } else { kinds.table(BY_CPU) },
             notable_lines(&processes),
             functions.lines(self.0.limit),
         ];
         sections.retain(|section| !section.is_empty());
-        [sections.join(&String::new()), notes::lines(processes.notes())].concat()
+        [
+            sections.join(&String::new()),
+            notes::lines([processes.notes(), wait_notes(case)].concat()),
+        ]
+        .concat()
     }
 
     fn json<'a>(&'a self, evidence: &'a Evidence, reading: &'a Reading<'a>) -> impl Serialize {
@@ -94,12 +105,18 @@ impl View for Overview {
             self.cpu_tables(evidence, reading),
             ProcessTable::new(&evidence.processes, None, reading),
         );
+        let case = Case { evidence, traces: reading };
         let overview = OverviewJson {
             functions: functions.json(self.0.limit),
             cpu_by_process: kinds.json_rows(self.0.limit),
             processes: processes.json(self.0.limit),
-            findings: Findings::of(Case { evidence, traces: reading }),
+            waits: wait_rows(case).into_iter().take(self.0.limit).collect(),
+            findings: Findings::of(case),
         };
-        json::with_notes(overview, [functions.notes(), processes.notes()].concat(), reading)
+        json::with_notes(
+            overview,
+            [functions.notes(), processes.notes(), wait_notes(case)].concat(),
+            reading,
+        )
     }
 }

@@ -1,12 +1,12 @@
-//! `top`: where the time went, by the timed calls or else by the CPU samples.
+//! `top`: where the time went, by the timed calls or else by the CPU samples, or where processes waited.
 
 use ferrotrace_analysis::calls::{By, Profile};
 use ferrotrace_analysis::driver::Reading;
-use ferrotrace_analysis::stacks::CallsAndSamples;
+use ferrotrace_analysis::stacks::{CallsAndSamples, StackSource};
 use serde::Serialize;
 
 use crate::json;
-use crate::stacks::NO_SAMPLES;
+use crate::stacks::why_none;
 use crate::tables::{CallTable, CpuTable, Grouping, Selection};
 use crate::view::View;
 
@@ -18,8 +18,8 @@ pub struct Top {
     pub selection: Selection,
     /// How many of them are shown.
     pub limit: usize,
-    /// Whether the CPU samples are wanted even beside timed calls.
-    pub wants_samples: bool,
+    /// Which stacks it is of.
+    pub source: StackSource,
     /// Whether the trace is of one fun, and has ended with it.
     pub is_of_fun: bool,
 }
@@ -52,7 +52,7 @@ impl Top {
         query: &'a CallsAndSamples<Profile>,
         reading: &'a Reading,
     ) -> TopTable<'a> {
-        if query.shows_samples(self.wants_samples, query.calls.observer.is_timed()) {
+        if query.shows_samples(query.calls.observer.is_timed()) {
             TopTable::Samples(CpuTable::new(
                 &query.samples,
                 Grouping::By(self.rows_by()),
@@ -80,11 +80,12 @@ impl View for Top {
     type Query = CallsAndSamples<Profile>;
 
     fn query(&self) -> Self::Query {
-        CallsAndSamples::new(Profile::new(self.rows_by()))
+        CallsAndSamples::new(Profile::new(self.rows_by()), self.source)
     }
 
     fn why_empty(&self, query: &Self::Query) -> Option<&'static str> {
-        (self.wants_samples && query.samples.total.samples == 0).then_some(NO_SAMPLES)
+        (self.source != StackSource::Any && query.samples.total.samples == 0)
+            .then(|| why_none(self.source))
     }
 
     fn lines(&self, query: &Self::Query, reading: &Reading) -> Vec<String> {

@@ -1,0 +1,80 @@
+//! The places in the program at which most processes wait.
+
+use ferrotrace_analysis::samples::Crowd;
+use ferrotrace_findings::Case;
+use ferrotrace_findings::scene::{Scene, telling_frames};
+use ferrotrace_format::records::Wait;
+use ferrotrace_text::units::{duration, grouped};
+use ferrotrace_text::{Column, cells, columns};
+use serde::Serialize;
+
+/// The processes of one kind at one place.
+#[derive(Serialize)]
+pub struct WaitRow {
+    /// How many there were on average.
+    processes: f64,
+    /// For how long each waits, if any was seen to go on.
+    wait_ns: Option<i64>,
+    kind: String,
+    doing: String,
+    /// The innermost frame of the program's own.
+    place: String,
+}
+
+/// A row for each place that has some of the program's own code, or a library's. The biggest is first.
+pub fn wait_rows(case: Case) -> Vec<WaitRow> {
+    let of_scene = |scene: Scene| {
+        let is_shown = |usual: &&Wait| !usual.idle && scene.depth(&usual.stack) > 0;
+        let row = |crowd: &Crowd| {
+            let (usual, count) = (crowd.usual().filter(is_shown)?, crowd.usual_count());
+            Some(WaitRow {
+                processes: crowd.mean(),
+                wait_ns: crowd.mean_wait().filter(|_| count > 1),
+                kind: scene.kind(usual.kind.as_ref(), usual.pid.as_ref(), count),
+                doing: scene.action(usual, count),
+                place: scene
+                    .traces
+                    .names()
+                    .place(telling_frames(&usual.stack, scene.traces).first()?),
+            })
+        };
+        Vec::from_iter(scene.looks.places().values().filter_map(row))
+    };
+    let mut rows = Vec::from_iter(case.scenes().flat_map(of_scene));
+    rows.sort_by(|a, b| b.processes.total_cmp(&a.processes));
+    rows
+}
+
+/// The first `limit` rows under a heading, or nothing if there is none.
+pub fn wait_lines(rows: &[WaitRow], limit: usize) -> Vec<String> {
+    let count = |row: &WaitRow| match row.processes {
+        ..0.95 => format!("{:.1}", row.processes),
+        _ => grouped(row.processes.round() as i64),
+    };
+    let all: [Column<WaitRow>; 3] = [
+        (true, "waiting", &count),
+        (true, "each for", &|row| row.wait_ns.map_or("-".into(), duration)),
+        (true, "processes", &|row| format!("{} {} in {}", row.kind, row.doing, row.place)),
+    ];
+    if rows.is_empty() { Vec::new() } else { columns(&cells(&all, rows.iter().take(limit))) }
+}
+
+/// What the looks at the waits and the levels could not see.
+pub fn wait_notes(case: Case) -> Vec<String> {
+    let mut notes = Vec::new();
+    for scene in case.scenes() {
+        let node = scene.traces.meta(scene.trace).map_or("", |meta| meta.node());
+        if let Some(sampled) = scene.looks.0.back().and_then(|look| look.sampled) {
+            notes.push(format!(
+                "the kinds and waits of {node} are estimated from {sampled} of its processes"
+            ));
+        }
+        let levels = case.levels.by_trace.get(&scene.trace);
+        if levels.is_some_and(|levels| levels.samples.iter().all(|one| one.descriptors.is_none())) {
+            notes.push(format!(
+                "the file descriptors of {node} could not be counted, which takes Linux's /proc"
+            ));
+        }
+    }
+    notes
+}

@@ -1,0 +1,71 @@
+%% Lists the node's processes, tells which are new, and lets all take turns to be measured.
+-module(ferrotrace_roll).
+-include("../ferrotrace_doc.hrl").
+?MODULEDOC(false).
+
+-export([new/0, call/1, turn/2, every/2]).
+
+-export_type([t/0]).
+
+%% A list of very many processes is not made again before this many times as long has passed as it took.
+-define(REST, 30).
+-define(MANY, 50000).
+
+-record(roll, {
+    everyone = [] :: [pid()],
+    %% Those that have yet to have their turn in this round.
+    left = [] :: [pid()],
+    %% The monotonic microsecond from which it may list them again.
+    rested :: integer()
+}).
+
+-opaque t() :: #roll{}.
+
+-spec new() -> t().
+new() ->
+    #roll{rested = erlang:monotonic_time(microsecond)}.
+
+%% The processes that the last list did not have, or `resting`.
+-spec call(t()) -> {[pid()] | resting, t()}.
+call(#roll{everyone = Before, rested = Rested} = Roll) ->
+    Start = erlang:monotonic_time(microsecond),
+    IsMany = erlang:system_info(process_count) > ?MANY,
+    case IsMany andalso Start < Rested of
+        true ->
+            {resting, Roll};
+        false ->
+            Everyone = processes(),
+            New = if Before =:= [] -> Everyone; true -> new(Everyone, Before, []) end,
+            End = erlang:monotonic_time(microsecond),
+            {New, Roll#roll{everyone = Everyone, rested = End + ?REST * (End - Start)}}
+    end.
+
+%% The VM lists processes in the order of their places in its table, and then those that ended meanwhile. So
+%% where two lists differ, either the earlier has one that has ended, or the later has one that is new.
+-spec new(Now :: [pid()], Before :: [pid()], New :: [pid()]) -> [pid()].
+new([Pid | Now], [Pid | Before], New) ->
+    new(Now, Before, New);
+new([Pid | Others] = Now, [Earlier | Rest] = Before, New) ->
+    case ferrotrace_tracer:is_alive(Earlier) of
+        true -> new(Others, Before, [Pid | New]);
+        false -> new(Now, Rest, New)
+    end;
+new(Now, _, New) ->
+    Now ++ New.
+
+%% The next so many. A turn that begins a round comes with all that are in the round.
+-spec turn(pos_integer(), t()) -> {Turn :: [pid()], Round :: [pid()], t()}.
+turn(Count, #roll{left = Left, everyone = Everyone} = Roll) ->
+    {Queue, Round} = case Left of [] -> {Everyone, Everyone}; _ -> {Left, []} end,
+    Turn = lists:sublist(Queue, Count),
+    {Turn, Round, Roll#roll{left = lists:nthtail(length(Turn), Queue)}}.
+
+%% The first, and from there every Nth.
+-spec every(pos_integer(), [Item]) -> [Item].
+every(1, Items) -> Items;
+every(N, Items) -> every(N, 0, Items).
+
+-spec every(pos_integer(), Skip :: non_neg_integer(), [Item]) -> [Item].
+every(N, 0, [Item | Items]) -> [Item | every(N, N - 1, Items)];
+every(N, Skip, [_ | Items]) -> every(N, Skip - 1, Items);
+every(_, _, []) -> [].
