@@ -85,29 +85,30 @@ links() ->
 -spec gauges(Reading :: map(), #levels{}) -> gauges().
 gauges(Reading, #levels{collector = Collector}) ->
     Used = maps:map(fun(_, {Count, _}) -> Count; (_, Count) -> Count end, maps:remove(owners, Reading)),
-    Used#{
+    Files = [{files, Count - map_get(ports, Used)} || #{descriptors := Count} <- [Used]],
+    (maps:merge(Used, maps:from_list(Files)))#{
         modules => length(erlang:loaded()),
-        purges => ferrotrace_sampler:purges(),
         literals => lists:sum([Count || Pid <- Collector, {_, Count} <- [process_info(Pid, reductions)]])
     }.
 
 %% Loading code makes atoms too, and purging it gives the collector work.
 -spec suspects(History :: [gauges()]) -> [ferrotrace_callers:topic()].
-suspects([Now, Before, Earlier]) ->
+suspects([Now, Before, _] = History) ->
     Rise = fun(Name) ->
-        case {Now, Before, Earlier} of
-            {#{Name := C}, #{Name := B}, #{Name := A}} -> min(C - B, B - A);
+        case [Value || #{Name := Value} <- History] of
+            [Last, Middle, First] -> min(Last - Middle, Middle - First);
+            [Last, First] -> Last - First;
             _ -> 0
         end
     end,
-    IsSteady = fun(Name) -> map_get(Name, Now) =:= map_get(Name, Before) end,
+    LoadsCode = map_get(modules, Now) =/= map_get(modules, Before),
     Bytes = maps:get(bookkeeping, Now, 0),
     IsBookkeeping = Bytes >= ?MUCH_BOOKKEEPING andalso Bytes >= ?MUCH_PER_PROCESS * map_get(processes, Now),
     Tests = [
-        {atoms, Rise(atoms) > 0 andalso IsSteady(modules)},
-        {persistent_terms, Rise(literals) > 0 andalso IsSteady(purges)},
-        {ports, Rise(ports) > 0 andalso Rise(processes) < Rise(ports) div 2 + 1},
-        {files, Rise(descriptors) > max(0, 2 * Rise(ports))},
+        {atoms, Rise(atoms) > 0 andalso not LoadsCode},
+        {persistent_terms, Rise(literals) > 0 andalso not LoadsCode},
+        {ports, Rise(ports) > max(0, 2 * Rise(processes))},
+        {files, Rise(files) > 0},
         {tables, Rise(tables) > 0},
         {monitors, IsBookkeeping},
         {timers, IsBookkeeping}

@@ -118,7 +118,7 @@ parts(All, AreWaiters) ->
     Part = fun({Shared, Pairs}) ->
         {[#{pid := Pid} | _] = Some, Theirs} = lists:unzip(Pairs),
         Place = (ferrotrace_chain:describe(Some, Theirs))#{pid => Pid},
-        {length(Some), if Shared =:= each, length(Some) > 1 -> Place#{each => true}; true -> Place end}
+        {length(Some), if Shared =:= each, length(Some) > 1, is_map_key(on, Place) -> Place#{each => true}; true -> Place end}
     end,
     lists:map(Part, maps:to_list(maps:groups_from_list(Key, lists:zip(All, Targets)))).
 

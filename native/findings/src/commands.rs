@@ -1,6 +1,7 @@
 //! The commands that findings suggest, as they can be pasted into a shell.
 
 use ferrotrace_format::records::CodePlace;
+use ferrotrace_text::family::is_fun;
 pub use ferrotrace_text::quoted;
 
 use crate::case::Case;
@@ -14,11 +15,11 @@ pub fn on_node(case: Case, trace: Option<u64>, command: &str, rest: &str) -> Str
     case.traces.route.command(command, nodes, rest)
 }
 
-/// Follows the requests that pass through a stack, from the caller that a finding names. One that never returns
-/// gives no tree, so where there is no such caller this lists the processes.
+/// Follows the calls of the first function that a finding names of a stack. A process's own loop is never called
+/// again, so where there is no other this lists the processes.
 pub fn follow_caller(case: Case, scene: Scene, stack: &[CodePlace]) -> String {
     let frames = telling_frames(stack, scene.traces);
-    match frames.iter().take(2).next_back().filter(|_| scene.depth(stack) > 1) {
+    match frames.iter().find(|place| !is_fun(&place.function)).filter(|_| scene.depth(stack) > 1) {
         Some(place) => {
             let flags = format!("{} -n 3", quoted(&case.function_name(&place.function)));
             on_node(case, Some(scene.trace), "follow", &flags)

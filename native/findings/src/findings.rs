@@ -12,6 +12,8 @@ use crate::rules::{RULES, slow_leak};
 const MOST_OF_A_KIND: usize = 3;
 /// And a finding lists at most so many symptoms.
 const MOST_SYMPTOMS: usize = 5;
+/// A text of so many sentences takes no more of a symptom's.
+const FULL: usize = 4;
 
 /// One thing that is wrong.
 #[derive(Serialize)]
@@ -63,8 +65,13 @@ impl Cause {
     fn absorb(&mut self, Cause { found, evidence, .. }: Cause) {
         let Found { weight, sentences, explains, symptom, .. } = found;
         match symptom {
-            Symptom::Evidence => self.evidence.extend(sentences.into_iter().take(1)),
-            Symptom::Text(told) => self.found.sentences.extend(told),
+            Symptom::Text(told) if self.found.sentences.len() < FULL => {
+                self.found.sentences.extend(told)
+            }
+            Symptom::Text(_) | Symptom::Evidence => {
+                self.evidence.extend(sentences.into_iter().take(1))
+            }
+            Symptom::Implied => {}
         }
         self.found.weight = self.found.weight.max(weight);
         self.found.explains.extend(explains);
@@ -134,7 +141,9 @@ impl Findings {
             }
         }
         unseen.extend(unmeasured(case));
-        Findings { all: few_of_each_kind(gather(causes)), doubts: slow_leak::doubts(case), unseen }
+        let all = few_of_each_kind(gather(causes));
+        let is_told = |subject: &str| all.iter().any(|finding| finding.subject == subject);
+        Findings { doubts: slow_leak::doubts(case, is_told), all, unseen }
     }
 }
 

@@ -15,6 +15,8 @@ pub enum Topic {
     Place(Function),
     /// That there are many of this kind, or that they have much of something.
     Kind(ProcessKind),
+    /// The garbage collections of the processes with this name.
+    Collections(String),
     Timeouts,
     /// Failures for want of a process, a port or the like.
     Refusals,
@@ -39,6 +41,8 @@ pub enum Symptom {
     Evidence,
     /// In the other's text, by these sentences, as they say something that is needed to find the cause.
     Text(Vec<String>),
+    /// Not at all, as the other has said as much.
+    Implied,
 }
 
 #[derive(Default)]

@@ -129,8 +129,14 @@ impl<'a> Scene<'a> {
             (_, true) => "a client's socket".into(),
             _ => "a socket".into(),
         };
+        let is_starting_child =
+            wait.stack.first().is_some_and(|place| &*place.function.module == "proc_lib");
         let (plural, rest) = match (Activity::of(wait), &wait.on) {
             (Activity::Idle, _) => ("are", "idle".into()),
+            (Activity::Call, Some(on)) if !self.is_local(on) => {
+                ("wait", format!("for the node {}", on.node))
+            }
+            (Activity::Call, _) if is_starting_child => ("wait", "for a child to start".into()),
             (Activity::Call, Some(on)) if wait.each && count > 1 => {
                 ("wait", format!("for a process each, such as {}", self.name(on)))
             }
@@ -155,13 +161,25 @@ impl<'a> Scene<'a> {
     /// The same, with where in the code.
     pub fn doing(self, wait: &Wait, count: i64) -> String {
         match code(&wait.stack, self.traces) {
-            place if place.is_empty() || wait.idle => self.action(wait, count),
+            _ if wait.idle || wait.calling && self.depth(&wait.stack) == 0 => {
+                self.action(wait, count)
+            }
+            place if place.is_empty() => self.action(wait, count),
             place => format!("{} in {place}", self.action(wait, count)),
         }
     }
 
-    /// A sentence on the last process in the chain of those that they wait for, if that tells more.
-    pub fn root(self, wait: &Wait) -> Option<String> {
+    /// A sentence on the processes that those at a crowd's usual place wait for, down to the root.
+    pub fn root(self, crowd: &Crowd) -> Option<String> {
+        let usual = crowd.usual()?;
+        crowd
+            .records()
+            .rev()
+            .filter(|wait| wait.stack == usual.stack)
+            .find_map(|wait| self.chain(wait))
+    }
+
+    fn chain(self, wait: &Wait) -> Option<String> {
         let next = |wait: &&Wait| {
             self.looks.awaited(wait.on.as_ref()?).usual().filter(|next| next.pid != wait.pid)
         };

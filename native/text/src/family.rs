@@ -92,3 +92,8 @@ pub fn named_function(function: &Function) -> Function {
     };
     outer().unwrap_or_else(|| function.clone())
 }
+
+/// Whether it is a fun, which can run long after the function that it stands in has returned.
+pub fn is_fun(function: &Function) -> bool {
+    function.name.starts_with('-') && function.name.contains("-fun-")
+}

@@ -4,7 +4,7 @@ use ferrotrace_format::records::{CodePlace, ProcessKind};
 use ferrotrace_format::{Function, Id, IdKind, named_enum};
 
 use crate::escape::quoted;
-use crate::family::named_function;
+use crate::family::{is_fun, named_function};
 
 const RESERVED: [&str; 29] = [
     "after", "and", "andalso", "band", "begin", "bnot", "bor", "bsl", "bsr", "bxor", "case",
@@ -99,10 +99,11 @@ impl NameFormatter<'_> {
         format!("{}/{}", self.function(&function.module, &function.name), function.arity)
     }
 
-    /// `shop:price/1 (shop.erl:31)`. A fun has the name of the function that it stands in.
+    /// `shop:price/1 (shop.erl:31)`, or `a fun in` that.
     pub fn place(self, CodePlace { function, line }: &CodePlace) -> String {
         let line = line.as_ref().map(|(file, line)| format!(" ({file}:{line})"));
-        self.mfa(&named_function(function)) + &line.unwrap_or_default()
+        let lead = if is_fun(function) { self.either("a fun in ", "an fn in ") } else { "" };
+        format!("{lead}{}{}", self.mfa(&named_function(function)), line.unwrap_or_default())
     }
 
     /// What to call the processes of a kind.

@@ -202,7 +202,12 @@ impl<'a> Crowd<'a> {
     pub fn mean_wait(&self) -> Option<i64> {
         let later = || self.records().filter(|wait| wait.ns > 0);
         let sum = |figure: fn(&Wait) -> f64| later().map(figure).sum::<f64>();
-        let changed = sum(|wait| (wait.born + wait.worked) as f64);
+        // Those by which it has grown have come, but have not gone on.
+        let counts = self.sums(|wait| wait.count);
+        let grown =
+            self.history().rise(|&count| Some(count)).and(counts.last().zip(counts.first()));
+        let changed = sum(|wait| (wait.born + wait.worked) as f64)
+            - grown.map_or(0.0, |(last, first)| (last - first) as f64);
         let (time, ended) = if changed < MOSTLY * sum(|wait| wait.count as f64) {
             (sum(|wait| wait.count as f64 * wait.ns as f64), changed)
         } else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrotrace_analysis::driver::Item;
-use ferrotrace_format::records::CodePlace;
+use ferrotrace_format::records::{CodePlace, ProcessKind};
 use ferrotrace_format::{Id, Kind, Term};
 use ferrotrace_text::text_of;
 use rustc_hash::FxHashMap;
@@ -40,6 +40,8 @@ pub enum CrashSource {
 pub struct Crash {
     pub trace: u64,
     pub process: Arc<Id>,
+    /// What its reports call it.
+    pub kind: Option<ProcessKind>,
     pub source: CrashSource,
     /// For an error that has none, its message.
     pub reason: Reason,
@@ -136,6 +138,7 @@ impl Crashes {
         let bare = |author: &str, reason, stack, last_message| Report {
             author: author.into(),
             process: None,
+            kind: None,
             reason: Reason::Term(reason),
             stack,
             last_message,
@@ -159,7 +162,7 @@ impl Crashes {
             },
             _ => return,
         };
-        let Report { author, process: failed, reason, stack, last_message } = report;
+        let Report { author, process: failed, kind, reason, stack, last_message } = report;
         let (process, sort) =
             (failed.unwrap_or_else(|| process.clone()), sort_of(&reason, &source));
         let last_message =
@@ -171,6 +174,7 @@ impl Crashes {
             Crash {
                 trace: meta.identity,
                 process,
+                kind,
                 source,
                 reason,
                 stack,
@@ -218,6 +222,7 @@ impl Crashes {
             if crash.source == CrashSource::Exit {
                 known.source = CrashSource::Exit;
             }
+            known.kind = known.kind.take().or(crash.kind);
             known.last_message = known.last_message.take().or(crash.last_message);
             return authors.push(author);
         }

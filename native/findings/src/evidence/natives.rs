@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrotrace_format::records::{CpuSample, CpuState};
 use ferrotrace_format::{Function, Id};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A stretch counts from so much CPU time and so many samples on.
 const LEAST_NANOSECONDS: i64 = 60_000_000;
@@ -14,6 +14,7 @@ const LEAST_SAMPLES: u64 = 4;
 /// time that the later stands for.
 const SLACK: i64 = 3;
 const MAX_FUNCTIONS: usize = 100;
+const MAX_OF_ERLANG: usize = 100_000;
 const MAX_OPEN: usize = 1000;
 /// The VM's own BIFs, nearly all of which yield.
 const BIFS: [&str; 9] = [
@@ -66,6 +67,8 @@ pub struct Natives {
     pub holds: BTreeMap<Function, Hold>,
     /// The functions that have run on a dirty scheduler.
     pub dirty: BTreeSet<Function>,
+    /// Those that have been seen to run Erlang code, and so are no NIFs. The VM does native work for them too.
+    of_erlang: FxHashSet<Function>,
     open: FxHashMap<Arc<Id>, Stretch>,
 }
 
@@ -78,7 +81,11 @@ impl Natives {
         if sample.state == Some(CpuState::Dirty) && self.dirty.len() < MAX_FUNCTIONS {
             self.dirty.insert(function.clone());
         }
-        if sample.state != Some(CpuState::Native) {
+        if sample.state == Some(CpuState::Erlang) && self.of_erlang.len() < MAX_OF_ERLANG {
+            self.of_erlang.insert(function.clone());
+            self.holds.remove(function);
+        }
+        if sample.state != Some(CpuState::Native) || self.of_erlang.contains(function) {
             return;
         }
         let goes_on = |earlier: &Stretch| {

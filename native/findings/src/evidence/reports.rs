@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrotrace_format::records::CodePlace;
+use ferrotrace_format::records::{CodePlace, ProcessKind};
 use ferrotrace_format::{Function, Id, Term};
 use ferrotrace_text::text_of;
 
@@ -24,6 +24,8 @@ pub struct Report {
     pub author: Arc<str>,
     /// The process that failed, if that is not the one that logs.
     pub process: Option<Arc<Id>>,
+    /// Its name, or else its initial call. It is mostly gone before a trace can ask.
+    pub kind: Option<ProcessKind>,
     pub reason: Reason,
     /// The innermost frame first.
     pub stack: Vec<CodePlace>,
@@ -85,8 +87,14 @@ fn of_report(report: &Term) -> Option<Report> {
     let failure = find("error_info").or_else(|| find("reason"))?;
     let (reason, stack) = with_stack(failure).unwrap_or_else(|| (failure.clone(), Vec::new()));
     let event = || find("queue")?.items().first();
+    let registered = ["name", "registered_name"].into_iter().filter_map(find).find_map(|name| {
+        let name = name.as_atom().or_else(|| name.fields().last()?.as_atom())?;
+        Some(ProcessKind::Name(name.into()))
+    });
+    let initial_call = || Some(ProcessKind::Function(frame(find("initial_call")?)?.function));
     Some(Report {
         author,
+        kind: registered.or_else(initial_call),
         process: find("offender").and_then(|child| child.property("pid")?.as_id()).cloned(),
         reason: Reason::Term(reason),
         stack,
@@ -142,5 +150,12 @@ pub fn read(logged: &Term) -> Option<Report> {
         Some("string") => of_text(&text_of(content)?)?,
         _ => of_arguments(content.items()).map(|(reason, stack)| (Reason::Term(reason), stack))?,
     };
-    Some(Report { author: "log".into(), process: None, reason, stack, last_message: None })
+    Some(Report {
+        author: "log".into(),
+        process: None,
+        kind: None,
+        reason,
+        stack,
+        last_message: None,
+    })
 }

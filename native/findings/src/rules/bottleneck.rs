@@ -65,7 +65,7 @@ fn judge(case: Case, scene: Scene, server: &Arc<Id>, queue: &Crowd) -> Option<Fo
     let next = follow_caller(case, scene, &queue.usual()?.stack);
     let found = Found::new(weight, name, heading, next)
         .and([format!("It {}", scene.doing(usual, 1))])
-        .and(scene.root(usual))
+        .and(scene.root(&states))
         .and(scene.callers(queue))
         .about([Topic::Backlog(server.clone())])
         .explaining(consequences(scene, server))

@@ -94,6 +94,8 @@ fn in_samples(case: Case) -> Vec<Found> {
                 Owner::Function(function, _) => under_function(case, function, heat, &kinds),
                 Owner::Kind(kind) => in_platform(case, kind, heat, *collecting),
             };
+            let one =
+                one.explaining(heat.kind(&kinds).map(|(kind, _)| Topic::Collections(kind.clone())));
             let is_new = found.iter().all(|other| other.subject != one.subject);
             found.extend(
                 is_new.then(|| one.and(heat.priority(case)).explaining(heat.consequences(case))),
@@ -118,7 +120,10 @@ fn under_function(case: Case, function: &Function, heat: &Heat, kinds: &[String]
     };
     let under = case.working_samples().filter(|entry| entry.stack.iter().any(|frame| is_it(frame)));
     let total = under.map(|entry| entry.weight.nanoseconds).fold(0, i64::saturating_add);
-    let inner = heat.innermost(total).filter(|(frame, _)| !is_it(frame));
+    let inner = heat
+        .innermost(total)
+        .or_else(|| heat.callee(is_it, total))
+        .filter(|(frame, _)| !is_it(frame));
     let inner =
         inner.map(|(frame, share)| format!("{share} of it in {}", frame.name(case.traces.names())));
     let heading = format!("{} is under {}", amount(case, total), case.function_name(function));

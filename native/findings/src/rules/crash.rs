@@ -39,7 +39,9 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
     let records = case.traces.record_definitions();
     let (formatter, label) = (
         case.traces.formatter(ROOM).with_records(&records),
-        case.traces.label(&crash.process, crash.trace),
+        case.traces
+            .label(&crash.process, crash.trace)
+            .or_kind(crash.kind.as_ref(), case.traces.names()),
     );
     let place = crash.place.as_ref().map(|place| case.traces.names().place(place));
     let reason = match (&crash.reason, &crash.source) {

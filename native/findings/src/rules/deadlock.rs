@@ -34,10 +34,10 @@ fn look(case: Case) -> Vec<Found> {
     found
 }
 
-/// Each begins with its least pid. A request that is not served lies in the mailbox, which tells a wait from a
-/// process that only monitors another.
+/// Each begins with its least pid. The request that has closed a circle lies in a mailbox, which tells it from
+/// processes that only monitor each other.
 fn circles(look: &Look) -> Vec<Vec<&Wait>> {
-    let next = |wait: &Wait| look.awaited(wait.on.as_ref()?).filter(|next| next.mailbox > 0);
+    let next = |wait: &Wait| look.awaited(wait.on.as_ref()?);
     let from = |first: &'_ Wait| {
         let mut circle = vec![next(first)?];
         while circle.last()?.pid != first.pid {
@@ -48,7 +48,8 @@ fn circles(look: &Look) -> Vec<Vec<&Wait>> {
             circle.push(wait);
         }
         circle.rotate_right(1);
-        circle.iter().all(|wait| wait.pid >= first.pid).then_some(circle)
+        let is_first = circle.iter().all(|wait| wait.pid >= first.pid);
+        (is_first && circle.iter().any(|wait| wait.mailbox > 0)).then_some(circle)
     };
     look.with_role(WaitRole::Awaited).filter_map(from).collect()
 }

@@ -8,7 +8,7 @@ use ferrotrace_text::units::{count, duration};
 use super::heat::Heat;
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::found::{Found, Topic};
+use crate::found::{Found, Symptom, Topic};
 use crate::rule::{LEAST_SAMPLES, Need, Rule, percent, ratio};
 
 pub const RULE: Rule = Rule {
@@ -33,7 +33,6 @@ fn is_heavy(case: Case, nanoseconds: i64) -> bool {
 
 fn found(case: Case, subject: String, share: f64, text: String) -> Found {
     let flags = format!("--procs {} --events gc --print --max-events 20", quoted(&subject));
-    // Making the garbage is hot code too, but this is the more telling of the two.
     let (weight, next) = (0.8 + 0.1 * share.min(1.0), on_node(case, None, "record", &flags));
     Found::new(weight, subject, text, next)
 }
@@ -58,10 +57,9 @@ fn in_samples(case: Case) -> Vec<Found> {
         let cause = function
             .as_ref()
             .map(|function| format!("Most of it comes about in {}", case.function_name(function)));
-        found(case, kind.into(), share, text)
-            .and(cause)
-            .explaining(heat.consequences(case))
-            .explaining(function.map(Topic::Place))
+        let symptom = Symptom::Text(vec![text.clone()]);
+        let found = found(case, kind.into(), share, text).and(cause).told_as(symptom);
+        found.about([Topic::Collections(kind.into())]).explaining(heat.consequences(case))
     };
     let is_found = |(_, Heat { weight, .. }): &(&str, Heat)| {
         weight.samples >= LEAST_SAMPLES

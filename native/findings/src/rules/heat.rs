@@ -64,10 +64,28 @@ impl<'a> Heat<'a> {
         (ratio(time, self.weight.nanoseconds) > 0.5).then_some(function)
     }
 
+    /// The function that `caller` calls for most of the time, with its part of `whole` if that is notable.
+    pub fn callee(
+        &self,
+        is_caller: impl Fn(&StackFrame) -> bool,
+        whole: i64,
+    ) -> Option<(&'a StackFrame, String)> {
+        let callee = |(stack, time): &(Vec<&'a StackFrame>, i64)| {
+            let next = stack.get(stack.iter().rposition(|frame| is_caller(frame))? + 1)?;
+            next.function().and(Some((*next, *time)))
+        };
+        let (frame, time) = most(self.stacks.iter().filter_map(callee))?;
+        (ratio(time, whole) > NOTABLE).then(|| (frame, percent(ratio(time, whole))))
+    }
+
+    /// The kind of process that has most of the time, with that.
+    pub fn kind<'k>(&self, kinds: &'k [String]) -> Option<(&'k String, i64)> {
+        most(self.processes.iter().map(|(&process, &time)| (&kinds[process], time)))
+    }
+
     /// `in the process pricer`, `mostly in 12 processes of shop:request/1`.
     pub fn place(&self, kinds: &[String]) -> Option<String> {
-        let (kind, time) =
-            most(self.processes.iter().map(|(&process, &time)| (&kinds[process], time)))?;
+        let (kind, time) = self.kind(kinds)?;
         let share = ratio(time, self.weight.nanoseconds);
         let lead = if share >= 0.9 {
             "in"

@@ -8,7 +8,7 @@ use ferrotrace_text::units::{bytes, duration, grouped, rough_time};
 use super::binaries;
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::found::{Found, Topic};
+use crate::found::{Found, Symptom, Topic};
 use crate::rule::{Need, Rule, each_second};
 use crate::scene::{Scene, code, processes, telling_frames};
 
@@ -148,7 +148,8 @@ impl Leaks<'_> {
                 .and(parent.map(|parent| format!("Their parent is {parent}")))
                 .and(self.limit(&[|sample| sample.processes], rise.rate()));
             let topic = Topic::Kind(kind.clone());
-            found.push(one.about([topic.clone()]).explaining([topic, Topic::Level("processes")]));
+            let one = one.about([topic.clone()]).told_as(Symptom::Implied);
+            found.push(one.explaining([topic, Topic::Level("processes")]));
         }
         found
     }

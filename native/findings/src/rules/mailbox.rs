@@ -92,7 +92,7 @@ fn describe(
         (0.66 + 0.005 * (last as f64).log10().min(8.0), watch_senders(case, trace, id, registered));
     let found = Found::new(weight, subject, text, next)
         .and(place)
-        .and(seen.and_then(|(scene, usual, _)| scene.root(usual)))
+        .and(states.and_then(|(scene, states)| scene.root(&states)))
         .about([Topic::Backlog(id.clone())]);
     let symptom = Symptom::Text(found.sentences[..1].into());
     let explained = scene.map_or_else(|| vec![Topic::Memory], |scene| consequences(scene, id));

@@ -37,14 +37,19 @@ pub fn growth_of_a_finding(total: &TimeSeries) -> i64 {
     LEAST_GROWTH.max((LEAST_PART * total.whole.first as f64) as i64)
 }
 
-/// Garbage comes and goes, so this goes by the lowest reading in each third of the trace. One step up, as
-/// when load begins, is not enough.
-pub fn rises_steadily(series: &TimeSeries) -> bool {
+/// The growth from the first third of the trace to the second, and from that to the last. Garbage comes and goes,
+/// so this goes by the lowest reading in each.
+pub fn rises(series: &TimeSeries) -> Option<[i64; 2]> {
     let count = series.points.len();
     let third = |part: usize| &series.points[part * count / PARTS..(part + 1) * count / PARTS];
     let [first, middle, last] =
-        [0, 1, 2].map(|part| third(part).iter().map(|(_, gauge)| gauge.min).min().unwrap_or(0));
-    count >= PARTS && (middle - first).min(last - middle) >= series.whole.growth() / 10
+        [0, 1, 2].map(|part| third(part).iter().map(|(_, gauge)| gauge.min).min());
+    Some([middle? - first?, last? - middle?])
+}
+
+/// One step up, as when load begins, is not enough.
+pub fn rises_steadily(series: &TimeSeries) -> bool {
+    rises(series).is_some_and(|[early, late]| early.min(late) >= series.whole.growth() / 10)
 }
 
 /// Memory that has doubled weighs more than the code that fills it.

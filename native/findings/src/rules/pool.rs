@@ -56,7 +56,7 @@ fn judge(case: Case, scene: Scene, pool: &Arc<Id>, queue: &Crowd) -> Option<Foun
     let next = follow_caller(case, scene, &holder.stack);
     let found = Found::new(0.86, name, heading, next)
         .and([holding(scene, &holders, holder, size)])
-        .and(scene.root(holder).filter(|_| holder.on.as_ref() != Some(pool)))
+        .and(scene.root(&holders).filter(|_| holder.on.as_ref() != Some(pool)))
         .and(leaked)
         .about([Topic::Backlog(pool.clone())]);
     Some(

@@ -35,7 +35,7 @@ fn look(case: Case) -> Vec<Found> {
             let Some(usual) = usual else { continue };
             let judged =
                 piling_up(case, scene, crowd, usual).or_else(|| steady(case, scene, crowd, usual));
-            found.extend(judged.map(|one| one.and(scene.root(usual)).about(topics(scene, usual))));
+            found.extend(judged.map(|one| one.and(scene.root(crowd)).about(topics(scene, usual))));
         }
     }
     found
