@@ -17,6 +17,8 @@
 %% So many of a process's monitors, and of its sockets, are looked at.
 -define(MOST_MONITORS, 200).
 -define(MOST_SOCKETS, 16).
+%% With more tables than this, their heirs are not looked at.
+-define(MOST_TABLES, 5000).
 
 %% A process at one moment. `monitors` has a process once for each.
 -type seen() :: #{
@@ -82,9 +84,10 @@ score(Pid, Waiters) ->
 %% gives each an ETS table, of which it stays the heir.
 -spec holders(seen()) -> [pid()].
 holders(#{pid := Pid, monitors := Monitors}) ->
-    case [Owner || Table <- ets:all(), ets:info(Table, heir) =:= Pid, Owner <- [ets:info(Table, owner)]] -- [Pid] of
+    Tables = [Table || erlang:system_info(ets_count) =< ?MOST_TABLES, Table <- ets:all(), ets:info(Table, heir) =:= Pid],
+    case [Owner || Table <- Tables, Owner <- [ets:info(Table, owner)], is_pid(Owner), Owner =/= Pid] of
         [] -> [Holder || is_list(Monitors), Holder <- Monitors, node(Holder) =:= node()];
-        Owners -> [Owner || Owner <- Owners, is_pid(Owner), Owner =/= Pid]
+        Owners -> Owners
     end.
 
 %% The other end of the sockets of some processes. Connections to one service have its port in common. Where

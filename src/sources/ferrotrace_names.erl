@@ -130,9 +130,9 @@ ask(Pid) ->
     end.
 
 %% The server of a `dets` table is labelled with that. `dets:pid2name/1` would ask another server, and this is
-%% where that one looks.
+%% where that one looks. Before OTP 26.2 a big one is known only as a process of `proc_lib`.
 -spec with_table(pid(), map()) -> map().
-with_table(Pid, #{initial_call := {dets, init, _}} = Known) ->
+with_table(Pid, #{initial_call := {Module, _, _}} = Known) when Module =:= dets; Module =:= proc_lib ->
     try Known#{label => {dets, ets:lookup_element(dets_owners, Pid, 2)}} catch error:badarg -> Known end;
 with_table(_, Known) ->
     Known.

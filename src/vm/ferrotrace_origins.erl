@@ -57,7 +57,11 @@ modules() ->
     ]),
     Known = maps:merge(Listed, Ours),
     Loose = [{Module, by_source(Module)} || Module <- erlang:loaded(), not is_map_key(Module, Known)],
-    [{Name, Origin} || {Module, Origin} <- maps:to_list(Known) ++ Loose, Name <- [atom_to_list(Module)], not lists:member($\s, Name)].
+    [
+        {Name, Origin}
+     || {Module, Origin} <- maps:to_list(Known) ++ Loose, Origin =/= unknown,
+        Name <- [atom_to_list(Module)], not lists:member($\s, Name)
+    ].
 
 -spec own_applications(Program :: [atom()]) -> [atom()].
 own_applications(Program) ->
@@ -82,14 +86,16 @@ key(Application, Key) ->
     end.
 
 %% For a module of no loaded application: by the folders in which it was compiled, such as `lib/crypto/src` or
-%% `deps/jason/lib`. Mix has `deps`, rebar3 `_build` and Gleam `packages` for what they fetch.
--spec by_source(module()) -> origin().
+%% `deps/jason/lib`. Mix has `deps`, rebar3 `_build` and Gleam `packages` for what they fetch. A release
+%% mostly strips that from its modules.
+-spec by_source(module()) -> origin() | unknown.
 by_source(Module) ->
     Compilation = try erlang:get_module_info(Module, compile) catch error:badarg -> [] end,
     Folders = [Folder || {source, [_ | _] = Path} <- Compilation, Folder <- filename:split(Path)],
     Platform = lists:map(fun atom_to_list/1, ferrotrace_select:platform() ++ ?GLEAM),
     Parents = [Folder || {Parent, Folder} <- pairs(Folders), Parent =:= "lib" orelse Parent =:= "erlang"],
     case {Parents -- Platform =/= Parents, Folders -- ["deps", "_build", "packages"] =/= Folders} of
+        _ when Folders =:= [] -> unknown;
         {true, _} -> platform;
         {_, true} -> library;
         _ -> own

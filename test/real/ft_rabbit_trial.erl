@@ -53,15 +53,14 @@ answers() ->
     killed_queue(),
     assert_clean().
 
-%% Flow control stops the publisher, so the mailbox is filled from here.
+%% Flow control stops the publisher, so the mailbox neither grows nor is very long.
 stuck_queue() ->
     Queue = ft_rabbit:queue(),
     ok = ft_rabbit:call(sys, suspend, [Queue]),
-    {ok, Timer} = ft_rabbit:call(timer, send_interval, [5, Queue, {'$gen_cast', notify_decorators}]),
     Text = on_broker(["profile", "--load", "--max-time", "3s"]),
-    _ = ft_rabbit:call(timer, cancel, [Timer]),
     ok = ft_rabbit:call(sys, resume, [Queue]),
-    check("a queue that is stuck is the first finding", "\n1. The mailbox of <[^\n]* rabbit_amqqueue_process", Text).
+    Finding = "\n1. The mailbox of <[^\n]* rabbit_amqqueue_process[^\n]*\n +It is stuck, and is held by sys:suspend",
+    check("a queue that is stuck is the first finding", Finding, Text).
 
 killed_queue() ->
     on_broker(["start", "--load", "--name", "night", "--events", "procs", "--snapshot-on", "abnormal_exit", ?QUEUE]),

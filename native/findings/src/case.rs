@@ -79,6 +79,11 @@ impl<'a> Case<'a> {
         (self.samples.total.samples > 0).then(|| used / self.nanoseconds().max(1) as f64)
     }
 
+    /// That of a process which has led by some measure, unless it is `normal`.
+    pub(crate) fn priority(self, trace: u64, process: &Arc<Id>) -> Option<&'a str> {
+        self.evidence.processes.by_trace.get(&trace)?.processes.get(process)?.priority.as_deref()
+    }
+
     /// A fun has the name of the function that it stands in.
     pub(crate) fn function_name(self, function: &Function) -> String {
         self.traces.names().mfa(&named_function(function))

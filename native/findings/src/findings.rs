@@ -71,6 +71,7 @@ impl Cause {
             Symptom::Text(_) | Symptom::Evidence => {
                 self.evidence.extend(sentences.into_iter().take(1))
             }
+            Symptom::Brief(sentence) => self.evidence.push(sentence),
             Symptom::Implied => {}
         }
         self.found.weight = self.found.weight.max(weight);

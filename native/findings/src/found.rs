@@ -17,6 +17,8 @@ pub enum Topic {
     Kind(ProcessKind),
     /// The garbage collections of the processes with this name.
     Collections(String),
+    /// Failures that were raised here, which those who called the process report too.
+    Failure(CodePlace),
     Timeouts,
     /// Failures for want of a process, a port or the like.
     Refusals,
@@ -41,6 +43,8 @@ pub enum Symptom {
     Evidence,
     /// In the other's text, by these sentences, as they say something that is needed to find the cause.
     Text(Vec<String>),
+    /// In the other's evidence, by this sentence.
+    Brief(String),
     /// Not at all, as the other has said as much.
     Implied,
 }

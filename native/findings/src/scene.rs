@@ -223,8 +223,10 @@ impl<'a> Scene<'a> {
     pub fn callers(self, queue: &Crowd) -> Option<String> {
         let usual = queue.usual()?;
         let is_all = queue.share(|wait| wait.stack == usual.stack) > 0.9;
-        let (who, place) =
-            (if is_all { "They" } else { "Many of them" }, code(&usual.stack, self.traces));
+        let (who, place) = (
+            if is_all { "Its callers" } else { "Many of its callers" },
+            code(&usual.stack, self.traces),
+        );
         (!place.is_empty()).then(|| format!("{who} wait in {place}"))
     }
 }

@@ -12,7 +12,7 @@ const OTP: &str = "application array atomics base64 binary calendar code counter
     sys timer tls unicode uri zlib gleam";
 /// The same for Elixir, by the first part of the name.
 const ELIXIR: &str = "Access Agent Atom Base Collectable Date DateTime Enum Enumerable File Float GenServer \
-    IO Inspect Integer JSON Kernel Keyword List Logger Map MapSet NaiveDateTime Process Range Regex Registry \
+    IEx IO Inspect Integer JSON Kernel Keyword List Logger Map MapSet NaiveDateTime Process Range Regex Registry \
     Stream String System Task URI";
 
 /// Whose code a module is.

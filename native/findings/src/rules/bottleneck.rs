@@ -66,6 +66,7 @@ fn judge(case: Case, scene: Scene, server: &Arc<Id>, queue: &Crowd) -> Option<Fo
     let found = Found::new(weight, name, heading, next)
         .and([format!("It {}", scene.doing(usual, 1))])
         .and(scene.root(&states))
+        .and(low_priority(case, scene.trace, server))
         .and(scene.callers(queue))
         .about([Topic::Backlog(server.clone())])
         .explaining(consequences(scene, server))
@@ -79,4 +80,10 @@ fn judge(case: Case, scene: Scene, server: &Arc<Id>, queue: &Crowd) -> Option<Fo
 /// Whether it has done nothing in at least the later half of the looks.
 pub fn is_stuck(scene: Scene, states: &Crowd) -> bool {
     2 * states.still_nanoseconds() > scene.looks.nanoseconds()
+}
+
+/// A sentence for a process that is behind, if its priority is a reason for that.
+pub fn low_priority(case: Case, trace: u64, process: &Arc<Id>) -> Option<String> {
+    let sentence = "It has low priority, so busy processes of normal priority starve it";
+    (case.priority(trace, process) == Some("low")).then(|| sentence.into())
 }

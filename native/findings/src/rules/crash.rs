@@ -1,16 +1,18 @@
 //! Processes that crashed, with what they had last received, requests that raised, and errors that were logged.
 
+use ferrotrace_text::EventFormatter;
 use ferrotrace_text::units::count;
 
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
 use crate::evidence::{Crash, CrashSource, Reason};
-use crate::found::{Found, Topic};
+use crate::found::{Found, Symptom, Topic};
 use crate::rule::{Need, Rule};
 
 pub const RULE: Rule = Rule { kind: "crash", looks_for: "crashes", needs: &[Need::Failures], look };
 
 const ROOM: usize = 160;
+const BRIEF_ROOM: usize = 60;
 /// So many that are alike are an incident of their own.
 const MANY: u64 = 10;
 
@@ -44,11 +46,18 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
             .or_kind(crash.kind.as_ref(), case.traces.names()),
     );
     let place = crash.place.as_ref().map(|place| case.traces.names().place(place));
-    let reason = match (&crash.reason, &crash.source) {
+    let reason_in = |formatter: EventFormatter| match (&crash.reason, &crash.source) {
         (Reason::Term(logged), CrashSource::Log { level }) => formatter.log(level, logged),
         (Reason::Term(reason), _) => formatter.term(reason),
         (Reason::Text(text), _) => formatter.one_line(text),
     };
+    let reason = reason_in(formatter);
+    let brief = format!(
+        "{}{} with {}",
+        count(crash.count, "failure"),
+        place.as_ref().map(|place| format!(" in {place}")).unwrap_or_default(),
+        reason_in(case.traces.formatter(BRIEF_ROOM))
+    );
     let mut text = match (&crash.source, &place) {
         (CrashSource::Log { .. }, _) => format!("{label} logged {reason}"),
         (_, Some(place)) => format!("{label} crashed in {place} with {reason}"),
@@ -75,7 +84,9 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
         if topics.is_empty() { weight } else { f64::min(weight, 0.6) } - 0.001 * f64::from(earlier);
     let function = crash.place.as_ref().map(|place| case.function_name(&place.function));
     let next = next_command(case, crash, function.as_deref());
-    Found::new(weight, label.name_or_pid(), text, next).about(topics)
+    let failure = crash.place.clone().map(Topic::Failure);
+    let found = Found::new(weight, label.name_or_pid(), text, next).told_as(Symptom::Brief(brief));
+    found.about(topics).about(failure.clone()).explaining(failure)
 }
 
 /// Watches the function that raised, or else waits for the next such crash with more recorded.

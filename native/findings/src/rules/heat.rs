@@ -113,9 +113,7 @@ impl<'a> Heat<'a> {
 
     /// A sentence on their priority, if that lets them go before all others.
     pub fn priority(&self, case: Case) -> Option<String> {
-        let of = |(trace, id): &(u64, _)| {
-            case.evidence.processes.by_trace.get(trace)?.processes.get(id)?.priority.as_deref()
-        };
+        let of = |(trace, id): &(u64, _)| case.priority(*trace, id);
         let priority = self.leaders(case).filter_map(of).find(|&priority| priority != "low")?;
         Some(format!(
             "That runs at {priority} priority, so it starves the normal processes on its scheduler"

@@ -7,7 +7,7 @@ use ferrotrace_format::Id;
 use ferrotrace_format::records::CodePlace;
 use ferrotrace_text::{NameFormatter, Syntax};
 
-use super::bottleneck::{consequences, is_stuck};
+use super::bottleneck::{consequences, is_stuck, low_priority};
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
 use crate::found::{Found, Symptom, Topic};
@@ -93,6 +93,7 @@ fn describe(
     let found = Found::new(weight, subject, text, next)
         .and(place)
         .and(states.and_then(|(scene, states)| scene.root(&states)))
+        .and(low_priority(case, trace, id))
         .about([Topic::Backlog(id.clone())]);
     let symptom = Symptom::Text(found.sentences[..1].into());
     let explained = scene.map_or_else(|| vec![Topic::Memory], |scene| consequences(scene, id));

@@ -1,9 +1,9 @@
 //! The places in the program at which most processes wait.
 
-use ferrotrace_analysis::samples::Crowd;
+use ferrotrace_analysis::samples::{Activity, Crowd};
 use ferrotrace_findings::Case;
 use ferrotrace_findings::scene::{Scene, telling_frames};
-use ferrotrace_format::records::Wait;
+use ferrotrace_format::records::{Wait, WaitRole};
 use ferrotrace_text::units::{duration, grouped};
 use ferrotrace_text::{Column, cells, columns};
 use serde::Serialize;
@@ -21,12 +21,23 @@ pub struct WaitRow {
     place: String,
 }
 
-/// A row for each place that has some of the program's own code, or a library's. The biggest is first.
+/// A row for each place in the program's own code, or else in a library's. The biggest is first. Processes that
+/// are idle, or wait for a client to connect, have none.
 pub fn wait_rows(case: Case) -> Vec<WaitRow> {
     let of_scene = |scene: Scene| {
-        let is_shown = |usual: &&Wait| !usual.idle && scene.depth(&usual.stack) > 0;
+        let is_shown = |wait: &Wait| {
+            let is_at_rest = matches!(Activity::of(wait), Activity::Idle | Activity::Accept);
+            wait.role == Some(WaitRole::Group)
+                && wait.is_waiting()
+                && !is_at_rest
+                && scene.depth(&wait.stack) > 0
+        };
+        let places = scene.looks.crowds(|wait| {
+            let place = *telling_frames(&wait.stack, scene.traces).first()?;
+            is_shown(wait).then_some((&wait.kind, place, wait.target()))
+        });
         let row = |crowd: &Crowd| {
-            let (usual, count) = (crowd.usual().filter(is_shown)?, crowd.usual_count());
+            let (usual, count) = (crowd.usual()?, crowd.usual_count());
             Some(WaitRow {
                 processes: crowd.mean(),
                 wait_ns: crowd.mean_wait().filter(|_| count > 1),
@@ -38,7 +49,7 @@ pub fn wait_rows(case: Case) -> Vec<WaitRow> {
                     .place(telling_frames(&usual.stack, scene.traces).first()?),
             })
         };
-        Vec::from_iter(scene.looks.places().values().filter_map(row))
+        Vec::from_iter(places.values().filter_map(row))
     };
     let mut rows = Vec::from_iter(case.scenes().flat_map(of_scene));
     rows.sort_by(|a, b| b.processes.total_cmp(&a.processes));
