@@ -294,11 +294,11 @@ kind(#process{pid = Pid}, Where, _) ->
 
 -spec with_size(#process{}, Sizes :: [{atom(), term()}]) -> #process{}.
 with_size(#process{mailbox = Mailbox, memory = Before, is_young = IsYoung} = Process, Sizes) ->
-    {Memory, IsEstimated, Binaries} = ferrotrace_size:read(Sizes, Mailbox, {Process#process.detailed_mailbox, Before}),
+    {Memory, IsEstimated} = ferrotrace_size:read(Sizes, Mailbox, {Process#process.detailed_mailbox, Before}),
     Process#process{
         detailed_mailbox = Mailbox,
         memory = Memory,
         is_estimated = IsEstimated,
-        binaries = Binaries,
+        contents = ferrotrace_size:contents(Sizes),
         growth = if Before =:= 0, not IsYoung -> 0; true -> Memory - Before end
     }.

@@ -20,7 +20,7 @@
     detailed_mailbox = 0 :: non_neg_integer(),
     memory = 0 :: non_neg_integer(),
     is_estimated = false :: boolean(),
-    binaries = 0 :: non_neg_integer(),
+    contents = {0, 0, 0, 0} :: ferrotrace_size:contents(),
     kind :: ferrotrace_kind:t() | undefined,
     parent :: pid() | undefined,
     place = none :: ferrotrace_stack:place()

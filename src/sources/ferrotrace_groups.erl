@@ -11,6 +11,8 @@
 
 %% A record has this many kinds by each measure.
 -define(LEADERS, [{count, 8}, {growth, 6}, {memory, 5}, {binaries, 4}]).
+%% A kind whose processes have so many bytes each is told of in more detail.
+-define(BIG, 100000).
 
 %% How many processes each kind had at the first look, if it had several.
 -type counts() :: #{ferrotrace_kind:t() => pos_integer()} | none.
@@ -39,7 +41,7 @@ add([#process{weight = Weight, first_look = First, is_young = IsYoung} = Process
         worked = Group#group.worked + Of(First < Number andalso Process#process.worked_in =:= Number),
         young = Group#group.young + Of(IsYoung),
         memory = Group#group.memory + Weight * Process#process.memory,
-        binaries = Group#group.binaries + Weight * Process#process.binaries,
+        binaries = Group#group.binaries + Weight * element(1, Process#process.contents),
         worked_at = max(Group#group.worked_at, Process#process.worked_at)
     }).
 
@@ -66,7 +68,7 @@ kinds(Groups, #{ended := Ended, time := Now}, First) ->
     Entry = fun(Kind) ->
         Some = map_get(Kind, ByKind),
         #group{members = [#process{pid = Pid, parent = Parent} | _]} = lists:last(lists:keysort(#group.count, Some)),
-        #{
+        (heaps(Some, Sum(#group.memory, Some) div map_get(Kind, Counts)))#{
             kind => ferrotrace_kind:as_recorded(Kind),
             pid => Pid,
             parent => Parent,
@@ -79,3 +81,15 @@ kinds(Groups, #{ended := Ended, time := Now}, First) ->
         }
     end,
     {lists:map(Entry, lists:uniq(Leaders)), Baseline}.
+
+-spec heaps([#group{}], MeanMemory :: non_neg_integer()) -> #{stack | in_use | survived => non_neg_integer()}.
+heaps(Groups, Memory) when Memory >= ?BIG ->
+    Sum = fun(Position) ->
+        lists:sum([
+            Weight * element(Position, Contents)
+         || #group{members = Members} <- Groups, #process{weight = Weight, contents = Contents} <- Members
+        ])
+    end,
+    #{stack => Sum(2), in_use => Sum(3), survived => Sum(4)};
+heaps(_, _) ->
+    #{}.

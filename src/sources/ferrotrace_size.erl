@@ -7,7 +7,9 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([has_few_monitors/0, bookkeeping_bytes/0, measure/2, items/2, read/3]).
+-export([has_few_monitors/0, bookkeeping_bytes/0, measure/2, items/2, read/3, contents/1]).
+
+-export_type([contents/0]).
 
 -define(LONG_MAILBOX, 100000).
 %% The least that a message takes, and about what a process takes beside its heap.
@@ -17,6 +19,11 @@
 -define(STRUCTURE_BYTES, 920).
 %% About 50,000 monitors.
 -define(MONITOR_BYTES, (8 bsl 20)).
+
+%% In bytes. The binaries are those that the process refers to, each counted whole for every reference. What is in
+%% use of its heaps has garbage in it, and so has what its last collection left there, as far as that is old.
+-type contents() :: {Binaries :: non_neg_integer(), Stack :: non_neg_integer(), InUse :: non_neg_integer(),
+    Survived :: non_neg_integer()}.
 
 %% With no answer there may be many.
 -spec has_few_monitors() -> boolean().
@@ -64,22 +71,29 @@ items(Length, _) when Length > ?LONG_MAILBOX -> [heap_size];
 items(_, true) -> [memory, garbage_collection_info];
 items(_, false) -> [total_heap_size, garbage_collection_info].
 
-%% From the answers to those. An estimate goes on from the earlier length and memory. The binaries are those that
-%% the process refers to, each counted whole for every reference.
+%% From the answers to those. An estimate goes on from the earlier length and memory.
 -spec read([{atom(), term()}, ...], Length :: non_neg_integer(), Earlier :: {non_neg_integer(), non_neg_integer()}) ->
-    {Memory :: non_neg_integer(), IsEstimated :: boolean(), Binaries :: non_neg_integer()}.
-read([{memory, Bytes} | Collector], _, _) ->
-    {Bytes, false, binaries(Collector)};
-read([{total_heap_size, Words} | Collector], _, _) ->
-    {?PROCESS_BYTES + bytes(Words), true, binaries(Collector)};
+    {Memory :: non_neg_integer(), IsEstimated :: boolean()}.
+read([{memory, Bytes} | _], _, _) ->
+    {Bytes, false};
+read([{total_heap_size, Words} | _], _, _) ->
+    {?PROCESS_BYTES + bytes(Words), true};
 read([{heap_size, Words}], Length, {Before, Bytes}) ->
     Continued = if Length >= Before -> Bytes + ?MESSAGE_BYTES * (Length - Before); true -> Bytes * Length div Before end,
-    {max(Continued, bytes(Words) + ?MESSAGE_BYTES * Length), true, 0}.
+    {max(Continued, bytes(Words) + ?MESSAGE_BYTES * Length), true}.
 
--spec binaries([{garbage_collection_info, [{atom(), non_neg_integer()}]}]) -> non_neg_integer().
-binaries(Answers) ->
-    Heaps = [Words || {_, Sizes} <- Answers, {Key, Words} <- Sizes, Key =:= bin_vheap_size orelse Key =:= bin_old_vheap_size],
-    bytes(lists:sum(Heaps)).
+%% From the same answers.
+-spec contents([{atom(), term()}, ...]) -> contents().
+contents([_, {garbage_collection_info, Sizes}]) ->
+    Sum = fun(Young, Old) -> bytes(words(Young, Sizes) + words(Old, Sizes)) end,
+    Stack = bytes(words(stack_size, Sizes)),
+    {Sum(bin_vheap_size, bin_old_vheap_size), Stack, Sum(heap_size, old_heap_size), Sum(recent_size, old_heap_size)};
+contents(_) ->
+    {0, 0, 0, 0}.
+
+-spec words(atom(), [{atom(), non_neg_integer()}]) -> non_neg_integer().
+words(Key, Sizes) ->
+    element(2, lists:keyfind(Key, 1, Sizes)).
 
 -spec bytes(Words :: non_neg_integer()) -> non_neg_integer().
 bytes(Words) ->

@@ -67,7 +67,8 @@ impl Activity {
             (is_in(&["timer", "Elixir.Process", "gleam_erlang_ffi"], &["sleep"]), Activity::Sleep),
             (is_in(&["sys"], &["suspend_loop"]), Activity::Paused),
             (is_in(&["os", "Elixir.System"], &["get_data", "cmd", "do_port"]), Activity::Program),
-            (wait.calling || wait.on.is_some(), Activity::Call),
+            // A process at the top of its own loop may only watch what it monitors.
+            (wait.calling || wait.on.is_some() && wait.stack.len() > 2, Activity::Call),
         ];
         tests
             .into_iter()

@@ -148,6 +148,10 @@ pub fn read(logged: &Term) -> Option<Report> {
     let (reason, stack) = match kind.as_atom() {
         Some("report") => return of_report(content),
         Some("string") => of_text(&text_of(content)?)?,
+        _ if text_of(kind).is_some_and(|format| format.contains("maximum heap size reached")) => {
+            let frames = content.items().iter().find_map(stack).unwrap_or_default();
+            (Reason::Text("a heap that reached its max_heap_size".into()), frames)
+        }
         _ => of_arguments(content.items()).map(|(reason, stack)| (Reason::Term(reason), stack))?,
     };
     Some(Report {

@@ -16,8 +16,9 @@ pub const RULE: Rule =
     Rule { kind: "bottleneck", looks_for: "what processes wait for", needs: &[Need::Waits], look };
 
 const LEAST_WAITERS: i64 = 3;
-/// A burst of callers is served in less.
+/// A burst of callers is served in less, and leaves the process idle for more than this part of the time.
 const LEAST_NANOSECONDS: i64 = 10_000_000;
+const BUSY: f64 = 0.4;
 /// A process that mostly waits for a scheduler, and has less than this part of one, is only starved.
 const LEAST_LOAD: f64 = 0.1;
 
@@ -47,11 +48,12 @@ pub fn consequences(scene: Scene, process: &Arc<Id>) -> Vec<Topic> {
 fn judge(case: Case, scene: Scene, server: &Arc<Id>, queue: &Crowd) -> Option<Found> {
     let states = scene.looks.awaited(server);
     let (wait, usual) = (queue.mean_wait(), states.usual()?);
+    let load = case.load_of(scene.trace, server);
     // With nothing in its mailbox, it has put the answers off.
     let is_behind = states.lasts(1, |state| state.mailbox);
     if !is_behind
         || !queue.lasts(LEAST_WAITERS, |wait| wait.count)
-        || wait.is_some_and(|wait| wait < LEAST_NANOSECONDS)
+        || wait.is_some_and(|wait| wait < LEAST_NANOSECONDS) && load.is_none_or(|load| load < BUSY)
     {
         return None;
     }
@@ -60,7 +62,7 @@ fn judge(case: Case, scene: Scene, server: &Arc<Id>, queue: &Crowd) -> Option<Fo
     let heading = format!("{name} is {state}: {}", scene.waiting_for_it(queue));
     let told = Vec::from_iter([heading.clone()].into_iter().chain(scene.callers(queue)));
     let is_starved = states.share(|state| &*state.status == "runnable") > 0.5
-        && case.load_of(scene.trace, server).is_some_and(|load| load < LEAST_LOAD);
+        && load.is_some_and(|load| load < LEAST_LOAD);
     let weight = if is_starved { 0.45 } else { 0.8 + 0.01 * queue.mean().log10().clamp(0.0, 4.0) };
     let next = follow_caller(case, scene, &queue.usual()?.stack);
     let found = Found::new(weight, name, heading, next)

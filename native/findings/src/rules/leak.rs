@@ -1,8 +1,8 @@
-//! Something is made again and again, and never given back: processes, sockets, files, tables, atoms, monitors or
-//! timers. [`super::binaries`] has the binaries.
+//! Something is made again and again, and never given back: processes, sockets, files, tables, atoms, monitors,
+//! timers or the frames of a stack. [`super::binaries`] has the binaries.
 
 use ferrotrace_analysis::samples::{Activity, Levels, Rise};
-use ferrotrace_format::records::{Caller, LevelSample, Making, Possession, WaitRole};
+use ferrotrace_format::records::{Caller, LevelSample, Making, Possession, ProcessKind, WaitRole};
 use ferrotrace_text::units::{bytes, duration, grouped, rough_time};
 
 use super::binaries;
@@ -23,6 +23,8 @@ const MANY: i64 = 500;
 const NEAR_SECONDS: f64 = 7.0 * 86_400.0;
 /// Monitors have leaked if they take so many bytes for each process, and in all.
 const MONITOR_BYTES: (i64, i64) = (2000, 2 << 20);
+/// A stack of so many bytes that keeps growing is that of a loop.
+const DEEP_STACK: i64 = 128 << 10;
 /// So many of one timer are running at once.
 const MANY_TIMERS: f64 = 200.0;
 
@@ -37,7 +39,9 @@ fn look(case: Case) -> Vec<Found> {
                 .flatten(),
         );
         found.extend(
-            [leaks.files(), leaks.atoms(), leaks.monitors(), leaks.timers()].into_iter().flatten(),
+            [leaks.stacks(), leaks.files(), leaks.atoms(), leaks.monitors(), leaks.timers()]
+                .into_iter()
+                .flatten(),
         );
     }
     found
@@ -148,6 +152,14 @@ impl Leaks<'_> {
                 .and(parent.map(|parent| format!("Their parent is {parent}")))
                 .and(self.limit(&[|sample| sample.processes], rise.rate()));
             let topic = Topic::Kind(kind.clone());
+            // A file that is not raw has a process of OTP's, and the code that opens it tells more.
+            let is_file =
+                matches!(kind, ProcessKind::Function(start) if &*start.module == "file_io_server");
+            let one = if is_file {
+                Found { weight: WEIGHT - 0.03, ..one }.about([Topic::Level("file descriptors")])
+            } else {
+                one
+            };
             let one = one.about([topic.clone()]).told_as(Symptom::Implied);
             found.push(one.explaining([topic, Topic::Level("processes")]));
         }
@@ -196,6 +208,29 @@ impl Leaks<'_> {
             found.push(one.explaining(levels.into_iter().filter(|_| *what != Possession::Tables)));
         }
         found
+    }
+
+    fn stacks(&self) -> Option<Found> {
+        let kinds = self.levels.current_kinds().into_values();
+        let rises = kinds.filter_map(|history| history.rise(|kind| kind.stack));
+        let deep = rises.filter(|rise| {
+            rise.last.count == rise.first.count && rise.last.stack >= Some(DEEP_STACK)
+        });
+        let rise = deep.max_by_key(|rise| rise.growth)?;
+        let name =
+            self.scene.kind(rise.last.kind.as_ref(), rise.last.pid.as_ref(), rise.last.count);
+        let text = format!(
+            "The stack of {name} keeps growing, to {} and by {} each second",
+            bytes(rise.last.stack?),
+            bytes(rise.rate() as i64)
+        );
+        let groups =
+            self.scene.looks.crowd(|wait| wait.kind == rise.last.kind && !wait.stack.is_empty());
+        let place = groups
+            .usual()
+            .map(|usual| format!("It is in {}", code(&usual.stack, self.scene.traces)));
+        let why = "A loop whose call of itself is no tail call, as inside a `try`, keeps all that it has had";
+        Some(self.found(name, text, None).and(place).and([why.into()]))
     }
 
     /// A raw file has no port.

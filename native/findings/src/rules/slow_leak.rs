@@ -1,16 +1,20 @@
 //! An ETS table or a process that grows steadily, but by too little for a finding. A cache that is still filling
 //! looks the same, so this is only a doubt, with the command that would settle it.
 
-use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, TimeSeries};
+use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, Rise, TableMemory, TimeSeries};
+use ferrotrace_format::records::KindReading;
+use ferrotrace_text::family::Origin;
 use ferrotrace_text::units::{bytes, duration, growth};
 
 use super::memory::{CANDIDATES, growth_of_a_finding, keeps_growing, rises, rises_steadily};
 use crate::case::Case;
 use crate::commands::on_node;
 use crate::rule::{Doubt, ratio};
+use crate::scene::processes;
 
-/// A heap grows in steps, also for garbage, so it takes more than a table.
-const LEAST_OF_A_HEAP: i64 = 2 << 20;
+/// A heap has garbage too, so it takes more growth than a table, and a size.
+const LEAST_OF_A_HEAP: i64 = 1 << 20;
+const BIG: i64 = 8 << 20;
 const LEAST_GROWTH: i64 = 64 << 10;
 const MINUTE: i64 = 60_000_000_000;
 /// A table is of no concern if it would take longer than this to become a finding.
@@ -25,7 +29,7 @@ type Growth = (String, i64, String);
 pub fn doubts(case: Case, is_told: impl Fn(&str) -> bool) -> Vec<Doubt> {
     let doubt = |ranking: &MemoryRanking| {
         let total = ranking.kind("total").filter(|total| !keeps_growing(total))?;
-        let all = [table(ranking), heap(case, ranking.trace)].into_iter().flatten();
+        let all = [table(case, ranking), heap(case, ranking.trace)].into_iter().flatten();
         let (_, grown, what) =
             all.max_by_key(|&(_, grown, _)| grown).filter(|(name, ..)| !is_told(name))?;
         describe(case, ranking.trace, total, grown, &what)
@@ -33,13 +37,22 @@ pub fn doubts(case: Case, is_told: impl Fn(&str) -> bool) -> Vec<Doubt> {
     case.memory.ranked(case.traces, CANDIDATES).iter().filter_map(doubt).collect()
 }
 
-/// One that grows ever more slowly is filling up.
-fn table(ranking: &MemoryRanking) -> Option<Growth> {
+/// One that grows ever more slowly is filling up. OTP's own small tables, as Mnesia's of its transactions, are
+/// emptied from time to time.
+fn table(case: Case, ranking: &MemoryRanking) -> Option<Growth> {
+    let is_of_otp = |table: &TableMemory| {
+        let call =
+            || case.traces.meta(ranking.trace)?.process(table.owner.as_ref()?, "initial_call");
+        let module =
+            call().and_then(|call| call.split(':').next()).filter(|&module| module != "erlang");
+        table.bytes.whole.last < BIG
+            && module.is_some_and(|module| case.traces.origins.of(module) == Origin::Platform)
+    };
     let keeps_its_pace =
         |series: &TimeSeries| rises(series).is_some_and(|[early, late]| 3 * late >= 2 * early);
     let NamedTable { name, owner, memory: table } = (ranking.tables.iter())
         .filter(|table| table.memory.rows.growth() > 0 && rises_steadily(&table.memory.bytes))
-        .filter(|table| keeps_its_pace(&table.memory.bytes))
+        .filter(|table| keeps_its_pace(&table.memory.bytes) && !is_of_otp(table.memory))
         .max_by_key(|table| table.memory.bytes.whole.growth())?;
     let (grown, rows) = (table.bytes.whole.growth(), table.rows.growth());
     let what = format!(
@@ -49,19 +62,29 @@ fn table(ranking: &MemoryRanking) -> Option<Growth> {
     Some((name.clone(), grown, what))
 }
 
+/// A heap fills with garbage until it is collected. One that leaks stays as full through its collections.
 fn heap(case: Case, trace: u64) -> Option<Growth> {
     let scene = case.scenes().find(|scene| scene.trace == trace)?;
+    let is_kept = |Rise { first, last, growth, .. }: &Rise<KindReading>| {
+        let survived = last.survived.unwrap_or(0) - first.survived.unwrap_or(0);
+        last.count == first.count
+            && last.memory >= BIG
+            && *growth >= LEAST_OF_A_HEAP
+            && 3 * survived >= *growth
+    };
     let kinds = case.levels(trace)?.current_kinds().into_values();
-    let rises = kinds.filter_map(|history| history.rise(|kind| Some(kind.memory)));
-    let alone = rises.filter(|rise| rise.last.count == 1 && rise.growth >= LEAST_OF_A_HEAP);
-    let rise = alone.max_by_key(|rise| rise.growth)?;
-    let name = scene.kind(rise.last.kind.as_ref(), rise.last.pid.as_ref(), 1);
+    let rises = kinds.filter_map(|history| history.rise(|kind| kind.in_use)).filter(is_kept);
+    let Rise { last, growth: grown, .. } = rises.max_by_key(|rise| rise.growth)?;
+    let name = scene.kind(last.kind.as_ref(), last.pid.as_ref(), last.count);
+    let whose = match last.count {
+        1 => format!("heap of {name}"),
+        count => format!("heaps of {} of {name}", processes(count)),
+    };
     let what = format!(
-        "the heap of {name} grew steadily to {}, by {}",
-        bytes(rise.last.memory),
-        growth(rise.growth)
+        "the {whose} grew steadily, also through garbage collections, by {}",
+        growth(grown)
     );
-    Some((name, rise.growth, what))
+    Some((name, grown, what))
 }
 
 fn describe(case: Case, trace: u64, total: &TimeSeries, grown: i64, what: &str) -> Option<Doubt> {

@@ -74,6 +74,11 @@ term_struct! {
         pub memory: i64,
         /// The bytes of the binaries that they refer to, each counted whole for every reference.
         pub binaries: i64,
+        /// For big processes: the bytes of their stacks, those in use of their heaps, and those that the last
+        /// collections left there.
+        pub stack: Option<i64>,
+        pub in_use: Option<i64>,
+        pub survived: Option<i64>,
         /// For how long none of them has been seen to work.
         pub still_ns: i64,
     }
