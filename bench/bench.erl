@@ -17,7 +17,8 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    main(string:lexemes("forward start record terms budget ramp harm ring profile sample follow report reach", " "));
+    All = "forward start record terms budget ramp harm ring profile sample follow report reach causes",
+    main(string:lexemes(All, " "));
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [
         erlang:system_info(otp_release), erlang:system_info(schedulers_online)

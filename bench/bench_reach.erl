@@ -1,7 +1,7 @@
 %% `ferrotrace profile` against nodes that are hard to get into, and what the whole command costs a big one.
 -module(bench_reach).
 
--export([run/0]).
+-export([run/0, with_node/2, cpu_seconds/1]).
 
 -define(HOT, "ft_sick:hot/1").
 -define(CROWD, 100000).

@@ -56,7 +56,7 @@ within(Ms, Fun) ->
     end.
 
 %% Runs the fun while something is set in the VM. A helper sets and unsets that, and so unsets it also if the
-%% caller is killed.
+%% caller is killed. Where it cannot be set, the fun runs all the same.
 -spec while_set(Set :: fun(() -> State), Unset :: fun((State) -> term()), fun(() -> Result)) -> Result.
 while_set(Set, Unset, Fun) ->
     Caller = self(),
@@ -67,11 +67,14 @@ while_set(Set, Unset, Fun) ->
         receive {Caller, done} -> ok; {'DOWN', Monitor, _, _, _} -> ok end,
         Unset(State)
     end,
-    Helper = spawn(Keep, [{priority, high}]),
+    try spawn(Keep, [{priority, high}]) of Helper -> while_kept(Helper, Fun) catch error:system_limit -> Fun() end.
+
+-spec while_kept(Helper :: pid(), fun(() -> Result)) -> Result.
+while_kept(Helper, Fun) ->
     Watch = monitor(process, Helper),
     receive
         {Helper, set} ->
-            try Fun() after Helper ! {Caller, done}, receive {'DOWN', Watch, _, _, _} -> ok end end;
+            try Fun() after Helper ! {self(), done}, receive {'DOWN', Watch, _, _, _} -> ok end end;
         {'DOWN', Watch, _, _, _} ->
             Fun()
     end.

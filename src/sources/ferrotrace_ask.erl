@@ -44,6 +44,7 @@ each(Question, Items, BetweenPauses, Answers, Unanswered) ->
             each(Question, Before ++ After, BetweenPauses, Answers, [Stuck | Unanswered])
     end.
 
+%% On a node with no room for the helper, there are no answers.
 -spec in_helper(question(Item, Answer), [Item]) -> {ok, [{Item, Answer}]} | {stuck_at, pos_integer()}.
 in_helper(Question, Items) ->
     Position = counters:new(1, []),
@@ -55,8 +56,11 @@ in_helper(Question, Items) ->
         end
     end,
     Alias = alias([reply]),
-    Helper = ferrotrace_own:spawn(fun() -> Alias ! {Alias, lists:filtermap(Ask, Items)} end, [link, {priority, high}]),
-    await(Helper, Alias, Position, 0).
+    try ferrotrace_own:spawn(fun() -> Alias ! {Alias, lists:filtermap(Ask, Items)} end, [link, {priority, high}]) of
+        Helper -> await(Helper, Alias, Position, 0)
+    catch
+        error:system_limit -> unalias(Alias), {ok, []}
+    end.
 
 -spec await(pid(), reference(), counters:counters_ref(), non_neg_integer()) -> {ok, list()} | {stuck_at, pos_integer()}.
 await(Helper, Alias, Position, Earlier) ->

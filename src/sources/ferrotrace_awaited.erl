@@ -7,16 +7,15 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([observe/2, targets/1, holders/1, peer/1]).
+-export([observe/2, targets/1, holders/2, peer/1]).
 
 -export_type([seen/0]).
 
-%% The VM lists monitors and links without a break. Where the node has very many, a process with a heap of
-%% more words than this may be the one that has them, and is not asked.
--define(SMALL_WORDS, 200000).
 %% So many of a process's monitors, and of its sockets, are looked at.
 -define(MOST_MONITORS, 200).
 -define(MOST_SOCKETS, 16).
+%% A lender has one for each that waits, too.
+-define(MOST_OF_A_LENDER, 20000).
 %% With more tables than this, their heirs are not looked at.
 -define(MOST_TABLES, 5000).
 
@@ -31,32 +30,48 @@
 }.
 
 %% Call it in a helper of `ferrotrace_ask`, as all functions here.
+%%
+%% The VM lists a process's monitors without a break, and does not say beforehand how many there are. Where one
+%% may have very many, they are asked only if it is in a call or at a socket, which a registry seldom is.
 -spec observe(pid(), HasFewMonitors :: boolean()) -> seen() | undefined.
-observe(Pid, HasFewMonitors) ->
-    case process_info(Pid, [message_queue_len, stack_size, heap_size, status]) of
-        [{_, Mailbox}, {_, Words}, {_, Heap}, {_, Status}] ->
-            IsSafe = HasFewMonitors orelse Heap =< ?SMALL_WORDS,
-            case process_info(Pid, [ferrotrace_stack:item(Words) | [monitors || IsSafe]]) of
-                [Where | Answers] ->
-                    #{
-                        pid => Pid,
-                        status => Status,
-                        mailbox => Mailbox,
-                        place => ferrotrace_stack:place(Where),
-                        stack => ferrotrace_stack:frames(Where),
-                        monitors => case Answers of [{_, All}] -> processes(All); [] -> unknown end
-                    };
-                undefined ->
-                    undefined
+observe(Pid, true) ->
+    ask(Pid, [monitors]);
+observe(Pid, false) ->
+    case ask(Pid, []) of
+        #{stack := Stack} = Seen ->
+            case ferrotrace_stack:is_calling(Stack) orelse ferrotrace_stack:uses_socket(Stack) =/= none of
+                true -> ask(Pid, [monitors]);
+                false -> Seen
             end;
         undefined ->
             undefined
     end.
 
--spec processes([{process | port, term()}]) -> [pid()].
-processes(Monitors) ->
+-spec ask(pid(), [monitors]) -> seen() | undefined.
+ask(Pid, More) ->
+    Answers =
+        case process_info(Pid, [message_queue_len, stack_size, status]) of
+            [_, {_, Words}, _] = Quick -> {Quick, process_info(Pid, [ferrotrace_stack:item(Words) | More])};
+            undefined -> undefined
+        end,
+    case Answers of
+        {[{_, Mailbox}, _, {_, Status}], [Where | Rest]} ->
+            #{
+                pid => Pid,
+                status => Status,
+                mailbox => Mailbox,
+                place => ferrotrace_stack:place(Where),
+                stack => ferrotrace_stack:frames(Where),
+                monitors => case Rest of [{_, All}] -> processes(All, ?MOST_MONITORS); [] -> unknown end
+            };
+        _ ->
+            undefined
+    end.
+
+-spec processes([{process | port, term()}], Most :: pos_integer()) -> [pid()].
+processes(Monitors, Most) ->
     Find = fun({Name, Node}) when Node =:= node() -> whereis(Name); (Other) -> Other end,
-    [Pid || {process, Target} <- lists:sublist(Monitors, ?MOST_MONITORS), Pid <- [Find(Target)], is_pid(Pid)].
+    [Pid || {process, Target} <- lists:sublist(Monitors, Most), Pid <- [Find(Target)], is_pid(Pid)].
 
 %% For each of some processes that are at one place, the one that it waits for.
 -spec targets([seen()]) -> [pid() | undefined].
@@ -73,7 +88,8 @@ targets(Waiters) ->
     end,
     lists:map(Best, Lists).
 
--spec score(pid(), Waiters :: pos_integer()) -> {HasMail :: boolean(), pos_integer(), IsAtWork :: boolean(), boolean()}.
+-spec score(pid(), Waiters :: pos_integer()) ->
+    {HasMail :: boolean(), pos_integer(), IsAtWork :: boolean(), boolean()}.
 score(Pid, Waiters) ->
     case node(Pid) =:= node() andalso process_info(Pid, [message_queue_len, status, registered_name]) of
         [{_, Mailbox}, {_, Status}, {_, Name}] -> {Mailbox > 0, Waiters, Status =/= waiting, is_atom(Name)};
@@ -82,20 +98,23 @@ score(Pid, Waiters) ->
 
 %% The processes to which an idle server may have lent something. Most pools monitor those. DBConnection
 %% gives each an ETS table, of which it stays the heir.
--spec holders(seen()) -> [pid()].
-holders(#{pid := Pid, monitors := Monitors}) ->
-    Tables = [Table || erlang:system_info(ets_count) =< ?MOST_TABLES, Table <- ets:all(), ets:info(Table, heir) =:= Pid],
+-spec holders(pid(), HasFewMonitors :: boolean()) -> [pid()].
+holders(Pid, HasFewMonitors) ->
+    Tables = [Id || erlang:system_info(ets_count) =< ?MOST_TABLES, Id <- ets:all(), ets:info(Id, heir) =:= Pid],
     case [Owner || Table <- Tables, Owner <- [ets:info(Table, owner)], is_pid(Owner), Owner =/= Pid] of
-        [] -> [Holder || is_list(Monitors), Holder <- Monitors, node(Holder) =:= node()];
-        Owners -> Owners
+        [] ->
+            Lists = [All || HasFewMonitors, {_, All} <- [process_info(Pid, monitors)]],
+            [Holder || All <- Lists, Holder <- processes(All, ?MOST_OF_A_LENDER), node(Holder) =:= node()];
+        Owners ->
+            Owners
     end.
 
 %% The other end of the sockets of some processes. Connections to one service have its port in common. Where
 %% several have nothing in common, they are those of the node's clients.
--spec peer([seen()]) -> #{peer => binary(), inbound => true}.
+-spec peer([pid()]) -> #{peer => binary(), inbound => true}.
 peer(Owners) ->
     Ends = [Some || Owner <- Owners, [_ | _] = Some <- [ends(Owner)]],
-    ByPort = maps:groups_from_list(fun({_, Port}) -> Port end, lists:append([lists:ukeysort(2, Some) || Some <- Ends])),
+    ByPort = maps:groups_from_list(fun({_, Port}) -> Port end, [End || Some <- Ends, End <- lists:ukeysort(2, Some)]),
     case {Ends, lists:reverse(lists:sort([{length(Same), hd(Same)} || Same <- maps:values(ByPort)]))} of
         {[], _} -> #{};
         {[_], [{_, End}]} -> #{peer => address(End)};
@@ -105,10 +124,8 @@ peer(Owners) ->
     end.
 
 %% A socket of the `socket` module monitors its owner. Of several, those with unsent bytes are the ones in use.
--spec ends(seen()) -> [{inet:ip_address(), inet:port_number()}].
-ends(#{monitors := unknown}) ->
-    [];
-ends(#{pid := Pid}) ->
+-spec ends(pid()) -> [{inet:ip_address(), inet:port_number()}].
+ends(Pid) ->
     Tied = lists:append([Some || [_ | _] = Both <- [process_info(Pid, [links, monitored_by])], {_, Some} <- Both]),
     Sockets = lists:sublist([Id || Id <- Tied, not is_pid(Id)], ?MOST_SOCKETS),
     Clogged = [Port || Port <- Sockets, is_port(Port), {_, Bytes} <- [erlang:port_info(Port, queue_size)], Bytes > 0],

@@ -14,24 +14,28 @@
 -define(RECORDED, 4).
 
 -type topic() :: atoms | persistent_terms | ports | files | tables | monitors | timers.
-%% A call that makes one has its stack, and for a timer its delay. A call that takes one back has `undo`.
--type call() :: {pid(), {Delay :: non_neg_integer(), Stack :: term()} | undo}.
+%% A call that makes one has its stack, and for a timer its delay. A call that takes one back has `undo`, and one
+%% that makes a timer of no interest has `other`.
+-type call() :: {pid(), {Delay :: non_neg_integer(), Stack :: term()} | undo | other}.
 
 %% Traces all at once, each in a process of its own.
 -spec find([topic()]) -> [map()].
 find(Topics) ->
     Caller = self(),
     Start = fun(Topic) ->
-        ferrotrace_own:spawn(fun() -> Caller ! {self(), record(Topic)} end, [link, {priority, high}])
+        Trace = fun() -> Caller ! {self(), try [record(Topic)] catch error:system_limit -> [] end} end,
+        ferrotrace_own:spawn(Trace, [link, {priority, high}])
     end,
-    [receive {Helper, Record} -> Record end || Helper <- lists:map(Start, Topics)].
+    lists:append([receive {Helper, Records} -> Records end || Helper <- lists:map(Start, Topics)]).
 
 %% Only a timer with a constant message can be the same one again.
 -spec patterns(topic(), Stack :: tuple()) -> [{mfa(), ferrotrace_match_spec:t()}].
 patterns(Topic, Stack) ->
     Makes = [{'_', [], [{message, {{0, Stack}}}]}],
     Undoes = [{'_', [], [{message, undo}]}],
-    Repeats = fun(Head) -> [{Head, [{is_integer, '$1'}, {is_atom, '$2'}], [{message, {{'$1', Stack}}}]}] end,
+    Repeats = fun(Head) ->
+        [{Head, [{is_integer, '$1'}, {is_atom, '$2'}], [{message, {{'$1', Stack}}}]}, {'_', [], [{message, other}]}]
+    end,
     Each = fun(Functions, MatchSpec) -> [{Function, MatchSpec} || Function <- Functions] end,
     case Topic of
         atoms -> Each([{erlang, list_to_atom, 1}, {erlang, binary_to_atom, 2}, {erlang, binary_to_term, 1}], Makes);
@@ -39,7 +43,8 @@ patterns(Topic, Stack) ->
         ports -> Each([{gen_tcp, connect, 4}, {gen_udp, open, 2}, {erlang, open_port, 2}], Makes);
         files -> Each([{file, open, 2}, {socket, open, 4}], Makes);
         tables -> Each([{ets, new, 2}], Makes);
-        monitors -> Each([{erlang, monitor, 2}], Makes) ++ Each([{erlang, demonitor, N} || N <- [1, 2]], Undoes);
+        monitors ->
+            Each([{erlang, monitor, N} || N <- [2, 3]], Makes) ++ Each([{erlang, demonitor, N} || N <- [1, 2]], Undoes);
         timers ->
             Each([{erlang, send_after, 3}, {erlang, start_timer, 3}], Repeats(['$1', '_', '$2'])) ++
                 Each([{erlang, send_after, 4}], Repeats(['$1', '_', '$2', []])) ++
@@ -78,13 +83,15 @@ collect(Room) ->
         over -> []
     end.
 
-%% What is undone counts for the processes that have called from a place.
+%% What the processes of a place undo is first set against what they make elsewhere.
 -spec callers([call()]) -> [map()].
 callers(Calls) ->
     Places = maps:groups_from_list(fun({_, {_, Stack}}) -> Stack end, [Call || {_, {_, _}} = Call <- Calls]),
     Entry = fun({Stack, Some}) ->
         Pids = maps:groups_from_list(fun({Pid, _}) -> Pid end, Some),
-        Undone = length([Pid || {Pid, undo} <- Calls, is_map_key(Pid, Pids)]),
+        Theirs = [What || {Pid, What} <- Calls, is_map_key(Pid, Pids)],
+        {Undos, Made} = lists:partition(fun(What) -> What =:= undo end, Theirs),
+        Undone = max(0, length(Undos) - (length(Made) - length(Some))),
         {length(Some) - min(Undone, length(Some) - 1), #{
             stack => frames(Stack),
             pid => element(1, hd(Some)),

@@ -1,8 +1,10 @@
 %% Keeps track of the node's processes, at a cost that is bounded however many there are.
 %%
-%% Each look asks every tracked process for its reductions and its mailbox, which is quick. Only one that is
-%% new or has changed is asked for more. On a node with too many, a sample is tracked, in which each stands for
-%% several. The others then take turns, and those that lead a turn are watched beside the sample.
+%% Each look asks every tracked process for its reductions and its mailbox, which is quick. `ferrotrace_details`
+%% asks some of those that are new or have changed for more.
+%%
+%% On a node with too many, a sample is tracked, in which each stands for several. The others then take turns, and
+%% those that lead a turn are watched beside the sample.
 -module(ferrotrace_census).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
@@ -18,10 +20,9 @@
 -define(FEWEST, 1000).
 -define(MOST, 50000).
 -define(MOST_ONCE, 200000).
-%% These parts of that number are tracked as a sample, have their turn, and are asked again for details.
+%% These parts of that number are tracked as a sample, and have their turn.
 -define(SAMPLE_PART, 4).
 -define(TURN_PART, 2).
--define(DETAIL_PART, 10).
 %% A sample that has grown too big is thinned among the kinds that have more members than this.
 -define(RARE, 20).
 %% Of a turn, so many leaders by each measure are watched.
@@ -30,14 +31,11 @@
 -define(LONG_MAILBOX, 20).
 %% How many are asked between two pauses.
 -define(QUICK_AT_ONCE, 5000).
--define(DETAILS_AT_ONCE, 500).
 %% Answering us costs a process a reduction each time, and waking to pass over a message some five.
 -define(REDUCTIONS_TO_ANSWER, 6).
 -define(REDUCTIONS_TO_SKIP, 8).
-%% A process with so many reductions a second is always asked for details.
--define(BUSY_RATE, 100000).
-%% What kind a process is, is asked at its first two looks and then after so many.
--define(RENAME_AFTER, 10).
+%% After asking whether the node has few monitors, this many times as long passes before that is asked again.
+-define(REST, 200).
 
 %% A look is whole if it has the processes that were born since the one before.
 -type look() :: #{
@@ -54,7 +52,9 @@
 
 -record(census, {
     most :: pos_integer(),
-    wants_details :: boolean(),
+    details :: ferrotrace_details:extent() | none,
+    %% With the monotonic microsecond until which that holds.
+    has_few_monitors = {false, erlang:monotonic_time(microsecond)} :: {boolean(), integer()},
     roll = ferrotrace_roll:new() :: ferrotrace_roll:t(),
     %% Of the last look. Its time is a monotonic millisecond.
     number = 0 :: non_neg_integer(),
@@ -68,47 +68,65 @@
 
 %% With `reductions`, a process has only those, its mailbox and its status.
 -spec new(IntervalMs :: pos_integer() | once, reductions | details) -> t().
-new(once, Wanted) ->
-    (new(1, Wanted))#census{most = ?MOST_ONCE};
+new(once, _) ->
+    #census{most = ?MOST_ONCE, details = all};
 new(Interval, Wanted) ->
-    #census{most = min(?MOST, max(?FEWEST, ?PER_MS * Interval)), wants_details = Wanted =:= details}.
+    Most = min(?MOST, max(?FEWEST, ?PER_MS * Interval)),
+    #census{most = Most, details = if Wanted =:= details -> {some, Most}; true -> none end}.
 
 %% The watched processes are in it in any case.
 -spec look(Watched :: [pid()], t()) -> {look(), t()}.
 look(Watched, #census{number = Last, time = Then, most = Most} = Census) ->
-    {New, Listed} = ferrotrace_roll:call(Census#census.roll),
-    HasFewMonitors = ferrotrace_size:has_few_monitors(),
-    Now = Census#census{number = Last + 1, time = erlang:monotonic_time(millisecond)},
-    Sample = join(New, thin(Census#census.processes, Most), Now),
-    {Leaders, InTurn, Roll} = take_turn(Sample, HasFewMonitors, Now#census{roll = Listed}),
+    Now = with_monitors(Census#census{number = Last + 1, time = erlang:monotonic_time(millisecond)}),
+    #census{time = Time, has_few_monitors = {HasFewMonitors, _}} = Now,
+    {Old, Gone, Silent} = count(thin(Census#census.processes, Most), Time - Then, Now),
+    {New, Listed} = ferrotrace_roll:call(Gone =/= [], Census#census.roll),
+    {Joining, Staying} = join(New, Old, Now),
+    {Leaders, InTurn, Roll} = take_turn(Joining ++ Staying, Now#census{roll = Listed}),
     IsWatched = maps:from_keys(Leaders ++ Watched, []),
-    {Alive, Gone, Unanswered} = count(watch(Sample, IsWatched, Now), Now#census.time - Then, Now),
-    {Processes, Stacks, Stuck} = add_details(Alive, IsWatched, HasFewMonitors, Unanswered, Now),
-    Ended = [Process || #process{first_look = First} = Process <- Gone, First =< Last] ++ Census#census.ended,
+    {Missing, Kept} = watch(Joining, Staying, IsWatched, Now),
+    {Joined, _, SilentToo} = count(Missing ++ Joining, Time - Then, Now),
+    Context = #{number => Last + 1, watched => IsWatched, has_few_monitors => HasFewMonitors},
+    {Processes, Stacks, GoneToo, Unanswered} =
+        ferrotrace_details:add(Joined ++ Kept, Silent ++ SilentToo, Now#census.stacks, Now#census.details, Context),
+    Ended = Gone ++ [One || #process{first_look = First} = One <- GoneToo, First =< Last] ++ Census#census.ended,
     Total = erlang:system_info(process_count),
     Look = #{
         number => Last + 1,
-        time => Now#census.time,
+        time => Time,
         is_whole => New =/= resting,
         processes => Processes,
         stacks => Stacks,
         ended => Ended,
         has_few_monitors => HasFewMonitors,
-        coverage => #{scanned => min(Total, length(Processes) + InTurn), total => Total, unanswered => Stuck}
+        coverage => #{scanned => min(Total, length(Processes) + InTurn), total => Total, unanswered => Unanswered}
     },
     {Look, Now#census{roll = Roll, processes = Processes, stacks = Stacks, ended = [P || New =:= resting, P <- Ended]}}.
 
+-spec with_monitors(t()) -> t().
+with_monitors(#census{has_few_monitors = {_, Until}, details = Details} = Census) ->
+    Start = erlang:monotonic_time(microsecond),
+    case Details =/= none andalso Start >= Until of
+        true ->
+            HasFew = ferrotrace_size:has_few_monitors(),
+            End = erlang:monotonic_time(microsecond),
+            Census#census{has_few_monitors = {HasFew, End + ?REST * (End - Start)}};
+        false ->
+            Census
+    end.
+
 %%% Which processes are tracked
 
--spec join(New :: [pid()] | resting, [#process{}], t()) -> [#process{}].
-join(resting, Tracked, _) ->
-    Tracked;
+%% One that was only watched makes way for the same as a member of the sample.
+-spec join(New :: [pid()] | resting, [#process{}], t()) -> {Joining :: [#process{}], Staying :: [#process{}]}.
+join(New, Tracked, _) when New =:= resting; New =:= [] ->
+    {[], Tracked};
 join(New, Tracked, #census{most = Most, number = Number} = Census) ->
     Count = length(New),
     Weight = if Count + length(Tracked) =< Most -> 1; true -> 1 + Count div (Most div ?SAMPLE_PART) end,
     Joining = [Pid || Pid <- ferrotrace_roll:every(Weight, New), not is_spared(Pid)],
     Others = [One || #process{weight = Its, pid = Pid} = One <- Tracked, Its > 0 orelse not lists:member(Pid, Joining)],
-    [(process(Pid, Weight, Census))#process{is_young = Number > 1} || Pid <- Joining] ++ Others.
+    {[(process(Pid, Weight, Census))#process{is_young = Number > 1} || Pid <- Joining], Others}.
 
 %% Being asked costs a process a reduction, and those of the purger tell when code was purged.
 -spec is_spared(pid()) -> boolean().
@@ -127,38 +145,44 @@ thin(Tracked, Most) ->
     Key = fun(#process{kind = Kind, weight = Weight}) -> {Kind, Weight} end,
     {Rare, Common} = lists:partition(fun(Some) -> length(Some) =< ?RARE end,
         maps:values(maps:groups_from_list(Key, Tracked))),
-    {Kept, Halved} = case lists:append(Rare) of Few when length(Few) < Most div 2 -> {Few, Common}; _ -> {[], [Tracked]} end,
+    Few = lists:append(Rare),
+    {Kept, Halved} = if length(Few) < Most div 2 -> {Few, Common}; true -> {[], [Tracked]} end,
     Kept ++ [One#process{weight = 2 * One#process.weight} || Some <- Halved, One <- ferrotrace_roll:every(2, Some)].
 
 %% One that is no longer watched stays for two looks, which it takes to see it change.
--spec watch([#process{}], #{pid() => []}, t()) -> [#process{}].
-watch(Tracked, IsWatched, #census{number = Number} = Census) ->
+-spec watch(Joining :: [#process{}], Staying :: [#process{}], #{pid() => []}, t()) ->
+    {Missing :: [#process{}], Kept :: [#process{}]}.
+watch(Joining, Staying, IsWatched, #census{number = Number} = Census) ->
     Kept = [
         Process
-     || #process{pid = Pid, weight = Weight, first_look = First} = Process <- Tracked,
+     || #process{pid = Pid, weight = Weight, first_look = First} = Process <- Staying,
         Weight > 0 orelse Number - First < 2 orelse is_map_key(Pid, IsWatched)
     ],
-    Missing = maps:without([Pid || #process{pid = Pid} <- Kept, is_map_key(Pid, IsWatched)], IsWatched),
-    [process(Pid, 0, Census) || Pid <- maps:keys(Missing), not is_spared(Pid)] ++ Kept.
+    Present = [Pid || Some <- [Joining, Kept], #process{pid = Pid} <- Some, is_map_key(Pid, IsWatched)],
+    {[process(Pid, 0, Census) || Pid <- maps:keys(maps:without(Present, IsWatched)), not is_spared(Pid)], Kept}.
 
 %% Where only a sample is tracked: the leaders of this turn, and how many it had.
--spec take_turn([#process{}], HasFewMonitors :: boolean(), t()) -> {[pid()], non_neg_integer(), ferrotrace_roll:t()}.
-take_turn(Tracked, HasFewMonitors, #census{most = Most, roll = Roll}) ->
+-spec take_turn([#process{}], t()) -> {[pid()], non_neg_integer(), ferrotrace_roll:t()}.
+take_turn(Tracked, #census{most = Most, roll = Roll}) ->
     case lists:any(fun(#process{weight = Weight}) -> Weight > 1 end, Tracked) of
         true ->
             {Turn, Round, Next} = ferrotrace_roll:turn(Most div ?TURN_PART, Roll),
-            Measure = fun(Pid) ->
-                case not is_spared(Pid) andalso ferrotrace_size:measure(Pid, HasFewMonitors) of
-                    {Mailbox, Memory, Reductions} -> {Mailbox, Memory, Reductions, Pid};
-                    _ -> undefined
-                end
-            end,
-            Measured = [Answer || {_, Answer} <- element(1, ferrotrace_ask:each(Measure, Turn))],
+            Measured = [Answer || {_, Answer} <- element(1, ferrotrace_ask:each(fun measure/1, Turn))],
             Leaders = [Pid || Position <- [1, 2, 3], {_, _, _, Pid} <- greatest(Position, ?LEADERS, Measured)],
             {longest_mailboxes(Round) ++ Leaders, length(Measured), Next};
         false ->
             {[], 0, Roll}
     end.
+
+%% Its mailbox, memory and reductions.
+-spec measure(pid()) -> {non_neg_integer(), non_neg_integer(), non_neg_integer(), pid()} | undefined.
+measure(Pid) ->
+    Measured = [
+        {Length, element(1, ferrotrace_size:read(Sizes, Length, {0, 0})), Reductions, Pid}
+     || not is_spared(Pid), [{_, Length}, {_, Reductions}] <- [process_info(Pid, [message_queue_len, reductions])],
+        [_ | _] = Sizes <- [ferrotrace_size:glance(Pid, Length)]
+    ],
+    hd(Measured ++ [undefined]).
 
 -spec longest_mailboxes([pid()]) -> [pid()].
 longest_mailboxes(Pids) ->
@@ -188,117 +212,49 @@ greatest(Position, Count, Tuples) ->
 -spec count([#process{}], ElapsedMs :: integer(), t()) -> {Alive :: [#process{}], Gone :: [#process{}], [pid()]}.
 count(Tracked, Elapsed, Census) ->
     Ask = fun({Pid, Reductions, Mailbox}) ->
-        case process_info(Pid, [reductions, message_queue_len, status]) of
-            [{_, Reductions}, {_, Mailbox}, {_, waiting}] -> undefined;
-            [{_, Count}, {_, Length}, {_, Status}] -> {Count, Length, Status};
+        case process_info(Pid, [reductions, message_queue_len, status, stack_size]) of
+            [{_, Reductions}, {_, Mailbox}, {_, waiting}, _] when Reductions > 0 -> undefined;
+            [{_, Count}, {_, Length}, {_, Status}, {_, Words}] -> {Count, Length, Status, Words};
             undefined -> gone
         end
     end,
     Known = [{Pid, Count, Length} || #process{pid = Pid, reductions = Count, mailbox = Length} <- Tracked],
-    {Answers, Unanswered} = ferrotrace_ask:each(Ask, Known, ?QUICK_AT_ONCE),
-    Changes = maps:from_list([{Pid, Answer} || {{Pid, _, _}, Answer} <- Answers]),
-    Update = fun(#process{pid = Pid} = Process, {Alive, Gone}) ->
+    {Answers, Silent} = ferrotrace_ask:each(Ask, Known, ?QUICK_AT_ONCE),
+    Unanswered = [Pid || {Pid, _, _} <- Silent],
+    Said = [{Pid, Answer} || {{Pid, _, _}, Answer} <- Answers],
+    Changes = maps:from_list([{Pid, silent} || Pid <- Unanswered] ++ Said),
+    Update = fun(#process{pid = Pid} = Process) ->
         case Changes of
-            #{Pid := gone} -> {Alive, [Process | Gone]};
-            #{Pid := Change} -> {[changed(Process, Change, Elapsed, Census) | Alive], Gone};
-            #{} -> {[unchanged(Process) | Alive], Gone}
+            #{Pid := gone} -> false;
+            #{Pid := silent} -> {true, Process#process{status = running, growth = 0}};
+            #{Pid := Change} -> {true, changed(Process, Change, Elapsed, Census)};
+            #{} -> unchanged(Process)
         end
     end,
-    {Alive, Gone} = lists:foldr(Update, {[], []}, Tracked),
-    {Alive, Gone, [Pid || {Pid, _, _} <- Unanswered]}.
+    HasEnded = lists:keymember(gone, 2, Answers),
+    Gone = [Process || HasEnded, #process{pid = Pid} = Process <- Tracked, maps:get(Pid, Changes, none) =:= gone],
+    {lists:filtermap(Update, Tracked), Gone, Unanswered}.
 
--spec unchanged(#process{}) -> #process{}.
-unchanged(#process{reduction_rate = 0, growth = 0, status = waiting} = Process) -> Process;
-unchanged(Process) -> Process#process{reduction_rate = 0, growth = 0, status = waiting}.
+-spec unchanged(#process{}) -> true | {true, #process{}}.
+unchanged(#process{reduction_rate = 0, growth = 0, status = waiting}) -> true;
+unchanged(Process) -> {true, Process#process{reduction_rate = 0, growth = 0, status = waiting}}.
 
--spec changed(#process{}, {non_neg_integer(), non_neg_integer(), atom()}, ElapsedMs :: integer(), t()) -> #process{}.
-changed(Process, {Reductions, Mailbox, Status}, Elapsed, #census{number = Number, time = Time}) ->
-    #process{first_look = First, is_young = IsYoung, mailbox = EarlierMailbox} = Process,
-    Work = if First =:= Number, not IsYoung -> 0; true -> max(0, Reductions - Process#process.reductions) end,
-    Rate = Work * 1000 div max(1, Elapsed),
-    Next = Process#process{reductions = Reductions, mailbox = Mailbox, status = Status, growth = 0},
-    case Work > ?REDUCTIONS_TO_ANSWER + ?REDUCTIONS_TO_SKIP * max(0, Mailbox - EarlierMailbox) of
-        true -> Next#process{reduction_rate = Rate, worked_in = Number, worked_at = Time};
-        false when Mailbox =/= EarlierMailbox -> Next#process{reduction_rate = Rate, detailed_in = 0};
-        false -> Next#process{reduction_rate = 0}
-    end.
-
-%%% The details
-
--spec add_details([#process{}], #{pid() => []}, HasFewMonitors :: boolean(), Unanswered :: [pid()], t()) ->
-    {[#process{}], #{ferrotrace_stack:place() => ferrotrace_stack:t()}, Unanswered :: [pid()]}.
-add_details(Processes, _, _, Unanswered, #census{wants_details = false}) ->
-    {Processes, #{}, Unanswered};
-add_details(Processes, IsWatched, HasFewMonitors, Unanswered, #census{number = Number, stacks = Known} = Census) ->
-    Due = [Process || #process{pid = Pid} = Process <- due(Processes, IsWatched, Census), not lists:member(Pid, Unanswered)],
-    Ask = fun(Process) -> details(Process, HasFewMonitors, Number) end,
-    {Answers, Stuck} = ferrotrace_stack:deeply(fun() -> ferrotrace_ask:each(Ask, Due, ?DETAILS_AT_ONCE) end),
-    Detailed = maps:from_list([{Pid, Process} || {#process{pid = Pid}, {Process, _}} <- Answers]),
-    All = [
-        Latest
-     || #process{pid = Pid} = Process <- Processes, #process{} = Latest <- [maps:get(Pid, Detailed, Process)]
-    ],
-    New = maps:from_list([{Place, Stack} || {_, {#process{place = Place}, [_ | _] = Stack}} <- Answers]),
-    Stacks =
-        case maps:merge(Known, New) of
-            Many when map_size(Many) > ?FEWEST -> maps:with([Place || #process{place = Place} <- All], Many);
-            Few -> Few
-        end,
-    {All, Stacks, Unanswered ++ [Pid || #process{pid = Pid} <- Stuck]}.
-
-%% Of those that have worked since their last details, the ones that have waited longest for new ones.
--spec due([#process{}], #{pid() => []}, t()) -> [#process{}].
-due(Processes, IsWatched, #census{most = Most}) ->
-    IsUrgent = fun(#process{pid = Pid, kind = Kind, reduction_rate = Rate}) ->
-        Kind =:= undefined orelse Rate >= ?BUSY_RATE orelse is_map_key(Pid, IsWatched)
-    end,
-    Stale = [Process || #process{worked_in = Worked, detailed_in = Detailed} = Process <- Processes, Worked > Detailed],
-    {Urgent, Others} = lists:partition(IsUrgent, Stale),
-    Urgent ++ lists:sublist(lists:keysort(#process.detailed_in, Others), Most div ?DETAIL_PART).
-
-%% It runs in a helper, which gives each stack only the first time.
--spec details(#process{}, HasFewMonitors :: boolean(), Look :: pos_integer()) ->
-    {#process{} | gone, ferrotrace_stack:t()}.
-details(#process{pid = Pid} = Process, HasFewMonitors, Number) ->
-    Answers =
-        case process_info(Pid, [message_queue_len, stack_size, status, parent]) of
-            [{_, Length}, {_, Words} | _] = First ->
-                Items = [ferrotrace_stack:item(Words), reductions | ferrotrace_size:items(Length, HasFewMonitors)],
-                {First, process_info(Pid, Items)};
-            undefined ->
-                undefined
-        end,
-    case Answers of
-        {[{_, Mailbox}, _, {_, Status}, {_, Parent}], [Where, {_, Reductions} | Sizes]} ->
-            Place = ferrotrace_stack:place(Where),
-            Placed = Process#process{
-                %% This question has cost it one more.
-                reductions = Reductions + 1,
-                mailbox = Mailbox,
-                status = Status,
-                detailed_in = Number,
-                kind = kind(Process, Where, Number),
-                parent = Parent,
-                place = Place
-            },
-            {with_size(Placed, Sizes), [Frame || put(Place, seen) =:= undefined, Frame <- ferrotrace_stack:frames(Where)]};
-        _ ->
-            {gone, []}
-    end.
-
--spec kind(#process{}, ferrotrace_stack:answer(), Look :: pos_integer()) -> ferrotrace_kind:t() | undefined.
-kind(#process{kind = Kind, first_look = First}, _, Number) when Kind =/= undefined, (Number - First) rem ?RENAME_AFTER > 1 ->
-    Kind;
-kind(#process{pid = Pid}, Where, _) ->
-    ferrotrace_kind:of_process(Pid, fun() -> ferrotrace_stack:frames(Where) end).
-
--spec with_size(#process{}, Sizes :: [{atom(), term()}]) -> #process{}.
-with_size(#process{mailbox = Mailbox, memory = Before, is_young = IsYoung} = Process, Sizes) ->
-    {Memory, IsEstimated} = ferrotrace_size:read(Sizes, Mailbox, {Process#process.detailed_mailbox, Before}),
+%% What an old process has done before its first answer is not of this trace. Its details are out of date if its
+%% stack or its mailbox has another size.
+-spec changed(#process{}, Answer :: tuple(), ElapsedMs :: integer(), t()) -> #process{}.
+changed(Process, {Reductions, Mailbox, Status, Words}, Elapsed, #census{number = Number, time = Time}) ->
+    #process{reductions = Before, mailbox = EarlierMailbox} = Process,
+    Work = if Before =:= 0, not Process#process.is_young -> 0; true -> max(0, Reductions - Before) end,
+    HasWorked = Work > ?REDUCTIONS_TO_ANSWER + ?REDUCTIONS_TO_SKIP * max(0, Mailbox - EarlierMailbox),
+    IsElsewhere = {Mailbox, Words} =/= {EarlierMailbox, Process#process.stack_size},
     Process#process{
-        detailed_mailbox = Mailbox,
-        memory = Memory,
-        is_estimated = IsEstimated,
-        contents = ferrotrace_size:contents(Sizes),
-        growth = if Before =:= 0, not IsYoung -> 0; true -> Memory - Before end
+        reductions = Reductions,
+        mailbox = Mailbox,
+        status = Status,
+        stack_size = Words,
+        growth = 0,
+        reduction_rate = if HasWorked; IsElsewhere -> Work * 1000 div max(1, Elapsed); true -> 0 end,
+        worked_in = if HasWorked -> Number; true -> Process#process.worked_in end,
+        worked_at = if HasWorked -> Time; true -> Process#process.worked_at end,
+        detailed_in = if IsElsewhere -> 0; true -> Process#process.detailed_in end
     }.

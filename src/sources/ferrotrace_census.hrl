@@ -9,6 +9,7 @@
     reductions = 0 :: non_neg_integer(),
     mailbox = 0 :: non_neg_integer(),
     status = waiting :: atom(),
+    stack_size = 0 :: non_neg_integer(),
     %% These two are since the look before, in reductions a second and in bytes. They are zero where not known.
     reduction_rate = 0 :: non_neg_integer(),
     growth = 0 :: integer(),
@@ -17,6 +18,8 @@
     worked_at :: integer(),
     %% The rest is from this look. Zero says that it is out of date, or not known yet.
     detailed_in = 0 :: non_neg_integer(),
+    %% Whether its kind and place are taken from a process that is like it.
+    is_inferred = false :: boolean(),
     detailed_mailbox = 0 :: non_neg_integer(),
     memory = 0 :: non_neg_integer(),
     is_estimated = false :: boolean(),

@@ -11,36 +11,43 @@
 %% So many holders of one lender are asked, and so many of their groups are recorded.
 -define(HOLDERS, 64).
 -define(HOLDER_GROUPS, 3).
+%% An idle server that keeps so many waiting is no registry, and no hub of all the node's clients. So it is taken
+%% to have few monitors.
+-define(FEWEST_WAITERS, 3).
+-define(MOST_WAITERS, 5000).
 
 %% The processes that are known to wait for each.
 -type waiters() :: #{pid() => [pid()]}.
+%% As much of a look as each helper needs. `weight` is how many processes a tracked one stands for on average.
+-type node_facts() :: #{has_few_monitors := boolean(), starting := #{pid() => pid()}, weight := float()}.
 
 %% The first processes are followed first, each to its root.
 -spec follow([pid()], waiters(), Most :: non_neg_integer(), ferrotrace_census:look()) -> [map()].
 follow(Pids, Waiters, Most, #{processes := Processes, time := Now} = Look) ->
-    Entries = follow(Pids, Waiters, Most, #{}, Look),
+    #{has_few_monitors := HasFewMonitors, coverage := #{total := Total}} = Look,
+    Weight = Total / max(1, length(Processes)),
+    Node = #{has_few_monitors => HasFewMonitors, starting => starting(Look), weight => Weight},
+    Entries = follow(Pids, Waiters, Most, #{}, Node),
     Members = maps:from_keys(lists:append([Some || #{members := Some} <- Entries]), []),
     Times = maps:from_list([{Pid, At} || #process{pid = Pid, worked_at = At} <- Processes, is_map_key(Pid, Members)]),
     Still = fun(Some) -> 1000000 * (Now - lists:max([maps:get(Pid, Times, Now) || Pid <- Some])) end,
     [maps:remove(members, Entry#{still_ns => Still(Some)}) || #{members := Some} = Entry <- Entries].
 
--spec follow([pid()], waiters(), Most :: non_neg_integer(), Done :: #{pid() => []}, ferrotrace_census:look()) -> [map()].
+-spec follow([pid()], waiters(), Most :: non_neg_integer(), Done :: #{pid() => []}, node_facts()) -> [map()].
 follow(Pids, _, Most, Done, _) when Pids =:= []; map_size(Done) >= Most ->
     [];
-follow([Pid | Pids], Waiters, Most, Done, Look) when is_map_key(Pid, Done); node(Pid) =/= node() ->
-    follow(Pids, Waiters, Most, Done, Look);
-follow([Pid | Pids], Waiters, Most, Done, Look) ->
+follow([Pid | Pids], Waiters, Most, Done, Node) when is_map_key(Pid, Done); node(Pid) =/= node() ->
+    follow(Pids, Waiters, Most, Done, Node);
+follow([Pid | Pids], Waiters, Most, Done, Node) ->
     Known = maps:get(Pid, Waiters, []),
-    Entries = lists:append([Some || {_, Some} <- element(1, ferrotrace_ask:each(asking(Known, Look), [Pid]))]),
+    Entries = lists:append([Some || {_, Some} <- element(1, ferrotrace_ask:each(asking(Known, Node), [Pid]))]),
     Edges = [{Target, Members} || #{on := Target, members := Members} <- Entries],
     Add = fun({Target, Members}, All) -> All#{Target => Members ++ maps:get(Target, All, [])} end,
     Next = [Target || {Target, _} <- Edges] ++ Pids,
-    Entries ++ follow(Next, lists:foldl(Add, Waiters, Edges), Most, Done#{Pid => []}, Look).
+    Entries ++ follow(Next, lists:foldl(Add, Waiters, Edges), Most, Done#{Pid => []}, Node).
 
-%% The fun is copied to a helper, so it has no more of the look than it needs.
--spec asking(Waiters :: [pid()], ferrotrace_census:look()) -> fun((pid()) -> [map()]).
-asking(Waiters, #{has_few_monitors := HasFewMonitors} = Look) ->
-    Starting = starting(Look),
+-spec asking(Waiters :: [pid()], node_facts()) -> fun((pid()) -> [map()]).
+asking(Waiters, #{has_few_monitors := HasFewMonitors, starting := Starting} = Node) ->
     fun(Pid) ->
         case not ferrotrace_tracer:is_hidden(Pid) andalso ferrotrace_awaited:observe(Pid, HasFewMonitors) of
             #{stack := Stack} = Seen ->
@@ -48,7 +55,7 @@ asking(Waiters, #{has_few_monitors := HasFewMonitors} = Look) ->
                 Entry = maps:merge(entry([Seen], Starting), Parent#{role => awaited}),
                 IsIdle = maps:with([status, mailbox], Seen) =:= #{status => waiting, mailbox => 0},
                 Lends = IsIdle andalso Waiters =/= [] andalso not ferrotrace_stack:is_calling(Stack),
-                [Entry | [Holders || Lends, Holders <- holders(Seen, Waiters, HasFewMonitors)]];
+                [Entry | [Holders || Lends, Holders <- holders(Pid, Waiters, Node)]];
             _ ->
                 []
         end
@@ -70,14 +77,15 @@ starting(#{processes := Processes, stacks := Stacks, number := Number}) ->
     end.
 
 %% A lender monitors those that wait for it too. One that has come since the look is where the others are.
--spec holders(ferrotrace_awaited:seen(), Waiters :: [pid()], HasFewMonitors :: boolean()) -> [map()].
-holders(#{pid := Lender} = Seen, [Waiter | _] = Waiters, HasFewMonitors) ->
+-spec holders(pid(), Waiters :: [pid()], node_facts()) -> [map()].
+holders(Lender, [Waiter | _] = Waiters, #{has_few_monitors := HasFewMonitors, weight := Weight}) ->
     Observe = fun(Pids) -> [One || Pid <- Pids, #{} = One <- [ferrotrace_awaited:observe(Pid, HasFewMonitors)]] end,
-    Candidates = lists:usort(ferrotrace_awaited:holders(Seen) -- Waiters),
+    IsPoolSized = length(Waiters) >= ?FEWEST_WAITERS andalso length(Waiters) * Weight =< ?MOST_WAITERS,
+    Candidates = lists:usort(ferrotrace_awaited:holders(Lender, HasFewMonitors orelse IsPoolSized) -- Waiters),
     Asked = lists:sublist(Candidates, ?HOLDERS),
     Calls = [Frame || #{stack := [Frame | _]} <- Observe([Waiter || Asked =/= []])],
     IsWaiter = fun(#{pid := Pid, stack := Stack, monitors := Monitors}) ->
-        is_list(Monitors) andalso lists:member(Lender, Monitors) andalso not lists:member(Pid, Waiters) andalso
+        (Monitors =:= unknown orelse lists:member(Lender, Monitors)) andalso not lists:member(Pid, Waiters) andalso
             (ferrotrace_stack:is_calling(Stack) orelse lists:sublist(Stack, 1) =:= Calls)
     end,
     Holders = [One || One <- Observe(Asked), not IsWaiter(One)],
@@ -110,10 +118,9 @@ describe([#{stack := Stack} | _] = All, [Target | _] = Targets) ->
     Place = #{stack => Stack, idle => ferrotrace_stack:is_idle(Stack), calling => ferrotrace_stack:is_calling(Stack)},
     case ferrotrace_stack:uses_socket(Stack) of
         own ->
-            maps:merge(Place, ferrotrace_awaited:peer(All));
+            maps:merge(Place, ferrotrace_awaited:peer([Pid || #{pid := Pid} <- All]));
         callee ->
-            Callees = [Pid || Pid <- Targets, is_pid(Pid), node(Pid) =:= node()],
-            maps:merge(Place, ferrotrace_awaited:peer([One || Pid <- Callees, #{} = One <- [ferrotrace_awaited:observe(Pid, false)]]));
+            maps:merge(Place, ferrotrace_awaited:peer([Pid || Pid <- Targets, is_pid(Pid), node(Pid) =:= node()]));
         none when is_pid(Target) ->
             Place#{on => Target};
         none ->

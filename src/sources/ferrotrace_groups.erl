@@ -19,31 +19,48 @@
 
 -spec of_look(ferrotrace_census:look()) -> [#group{}].
 of_look(#{processes := Processes, number := Number}) ->
-    Key = fun(#process{kind = Kind, place = Place, status = Status}) -> {Kind, Place, status(Status)} end,
     Group = fun({{Kind, Place, Status}, [#process{worked_at = Time} | _] = Members}) ->
-        add(Members, Number, #group{kind = Kind, place = Place, status = Status, members = Members, worked_at = Time})
+        Empty = #group{kind = Kind, place = Place, status = Status, members = Members, worked_at = Time},
+        add(Members, Number, Empty, 0, 0, 0)
     end,
-    Counted = [Process || #process{weight = Weight, kind = Kind} = Process <- Processes, Weight > 0, Kind =/= undefined],
-    lists:map(Group, maps:to_list(maps:groups_from_list(Key, Counted))).
+    lists:map(Group, maps:to_list(gather(Processes, none, [], #{}))).
+
+%% Neighbours are mostly alike, so a run of them goes into the map at once.
+-spec gather([#process{}], Key, Run :: [#process{}], Groups) -> Groups when
+    Key :: tuple() | none, Groups :: #{tuple() => [#process{}]}.
+gather([#process{weight = Weight, kind = Kind} | Others], Key, Run, Groups) when Weight =:= 0; Kind =:= undefined ->
+    gather(Others, Key, Run, Groups);
+gather([#process{kind = Kind, place = At, status = Status} = One | Rest], {Kind, At, Status} = Key, Run, Groups) ->
+    gather(Rest, Key, [One | Run], Groups);
+gather(Processes, Key, [_ | _] = Run, Groups) ->
+    gather(Processes, none, [], Groups#{Key => Run ++ maps:get(Key, Groups, [])});
+gather([#process{kind = Kind, place = Place, status = Status} = One | Others], _, [], Groups) ->
+    gather(Others, {Kind, Place, status(Status)}, [One], Groups);
+gather([], _, [], Groups) ->
+    Groups.
 
 -spec status(atom()) -> waiting | suspended | running.
 status(Status) when Status =:= waiting; Status =:= suspended -> Status;
 status(_) -> running.
 
--spec add([#process{}], Look :: pos_integer(), #group{}) -> #group{}.
-add([], _, Group) ->
-    Group;
-add([#process{weight = Weight, first_look = First, is_young = IsYoung} = Process | Others], Number, Group) ->
-    Of = fun(true) -> Weight; (false) -> 0 end,
-    add(Others, Number, Group#group{
-        count = Group#group.count + Weight,
-        born = Group#group.born + Of(IsYoung andalso First =:= Number),
-        worked = Group#group.worked + Of(First < Number andalso Process#process.worked_in =:= Number),
-        young = Group#group.young + Of(IsYoung),
-        memory = Group#group.memory + Weight * Process#process.memory,
-        binaries = Group#group.binaries + Weight * element(1, Process#process.contents),
+%% Most processes have done nothing, and add only to the three sums.
+-spec add([#process{}], Look :: pos_integer(), #group{}, Sum, Sum, Sum) -> #group{} when Sum :: non_neg_integer().
+add([], _, Group, Count, Memory, Binaries) ->
+    Group#group{count = Count, memory = Memory, binaries = Binaries};
+add([#process{weight = Weight, worked_at = Time} = Process | Others], Number, Group, Count, Memory, Binaries) ->
+    #process{is_young = IsYoung, worked_in = Worked, memory = Bytes, contents = {Kept, _, _, _}} = Process,
+    IsNews = IsYoung orelse Worked =:= Number orelse Time > Group#group.worked_at,
+    Noted = if IsNews -> note(Process, Number, Group); true -> Group end,
+    add(Others, Number, Noted, Count + Weight, Memory + Weight * Bytes, Binaries + Weight * Kept).
+
+-spec note(#process{}, Look :: pos_integer(), #group{}) -> #group{}.
+note(#process{weight = Weight, first_look = First, is_young = IsYoung} = Process, Number, Group) ->
+    Group#group{
+        born = Group#group.born + if IsYoung, First =:= Number -> Weight; true -> 0 end,
+        worked = Group#group.worked + if First < Number, Process#process.worked_in =:= Number -> Weight; true -> 0 end,
+        young = Group#group.young + if IsYoung -> Weight; true -> 0 end,
         worked_at = max(Group#group.worked_at, Process#process.worked_at)
-    }).
+    }.
 
 %% The entries of the record: the kinds that lead by some measure.
 -spec kinds([#group{}], ferrotrace_census:look(), counts()) -> {[map()], counts()}.

@@ -8,9 +8,12 @@
 
 -export([interval/1, init/1, sample/2]).
 
+-define(LIMITED, [
+    {processes, process_count, process_limit}, {ports, port_count, port_limit}, {atoms, atom_count, atom_limit}
+]).
 %% Levels change slowly.
 -define(SHORTEST_MS, 200).
-%% After a count of the owners and descriptors, this many times as long passes before the next.
+%% After a count of the owners, the descriptors and the bookkeeping, this many times as long passes before the next.
 -define(REST, 50).
 %% A level is traced at most so many times in a row, and then not for this long.
 -define(TRIES, 3).
@@ -42,18 +45,16 @@ interval(#{}) -> off.
 -spec init(ferrotrace_source:context()) -> #levels{}.
 init(#{recorder := Recorder}) ->
     First = [list_to_pid("<0." ++ integer_to_list(Number) ++ ".0>") || Number <- lists:seq(0, 9)],
-    IsCollector = fun(Pid) -> process_info(Pid, initial_call) =:= {initial_call, {erts_literal_area_collector, start, 0}} end,
-    #levels{recorder = Recorder, rested = erlang:monotonic_time(microsecond), collector = lists:filter(IsCollector, First)}.
+    Collector = [Pid || Pid <- First, {_, {erts_literal_area_collector, _, _}} <- [process_info(Pid, initial_call)]],
+    #levels{recorder = Recorder, rested = erlang:monotonic_time(microsecond), collector = Collector}.
 
 -spec sample(ferrotrace_source:occasion(), #levels{}) -> #levels{}.
 sample(snapshot, Levels) ->
     Levels;
 sample(Occasion, #levels{recorder = Recorder, history = History} = Levels) ->
     {Detail, Counted} = in_detail(Occasion, Levels),
-    Limited = [{processes, process_count, process_limit}, {ports, port_count, port_limit}, {atoms, atom_count, atom_limit}],
-    InVm = [{Name, {erlang:system_info(Count), erlang:system_info(Limit)}} || {Name, Count, Limit} <- Limited],
-    Bookkeeping = [{bookkeeping, Bytes} || Bytes <- [ferrotrace_size:bookkeeping_bytes()], Bytes =/= unknown],
-    Reading = maps:merge(maps:from_list([{tables, erlang:system_info(ets_count)} | InVm ++ Bookkeeping]), Detail),
+    InVm = [{Name, {erlang:system_info(Count), erlang:system_info(Limit)}} || {Name, Count, Limit} <- ?LIMITED],
+    Reading = maps:merge(maps:from_list([{tables, erlang:system_info(ets_count)} | InVm]), Detail),
     ferrotrace_recorder:sample(Recorder, levels, undefined, Reading#{links => links()}),
     Next = Counted#levels{history = lists:sublist([gauges(Reading, Levels) | History], 3)},
     if Occasion =:= periodic -> look_into(suspects(Next#levels.history), Next); true -> Next end.
@@ -66,8 +67,10 @@ in_detail(Occasion, #levels{owners = Earlier, rested = Rested} = Levels) ->
             {#{}, Levels};
         false ->
             {{Entries, Owners}, InOs} = {ferrotrace_owners:count(Earlier), ferrotrace_os:levels()},
+            Bookkeeping = [{bookkeeping, Bytes} || Bytes <- [ferrotrace_size:bookkeeping_bytes()], Bytes =/= unknown],
             End = erlang:monotonic_time(microsecond),
-            {InOs#{owners => Entries}, Levels#levels{owners = Owners, rested = End + ?REST * (End - Start)}}
+            Detail = maps:merge(InOs, maps:from_list([{owners, Entries} | Bookkeeping])),
+            {Detail, Levels#levels{owners = Owners, rested = End + ?REST * (End - Start)}}
     end.
 
 %% The other nodes for which bytes wait, with how many.
@@ -102,7 +105,7 @@ suspects([Now, Before, _] = History) ->
         end
     end,
     LoadsCode = map_get(modules, Now) =/= map_get(modules, Before),
-    Bytes = maps:get(bookkeeping, Now, 0),
+    [Bytes | _] = [Known || #{bookkeeping := Known} <- History] ++ [0],
     IsBookkeeping = Bytes >= ?MUCH_BOOKKEEPING andalso Bytes >= ?MUCH_PER_PROCESS * map_get(processes, Now),
     Tests = [
         {atoms, Rise(atoms) > 0 andalso not LoadsCode},
@@ -125,5 +128,8 @@ look_into(Suspects, #levels{recorder = Recorder, traced = Traced} = Levels) ->
     Tries = fun(Topic) -> element(1, maps:get(Topic, Recent, {0, Now})) end,
     Found = ferrotrace_callers:find([Topic || Topic <- Suspects, Tries(Topic) < ?TRIES]),
     lists:foreach(fun(Record) -> ferrotrace_recorder:sample(Recorder, callers, undefined, Record) end, Found),
-    Tried = [{Topic, {if Callers =:= [] -> Tries(Topic) + 1; true -> ?TRIES end, Now}} || #{topic := Topic, callers := Callers} <- Found],
+    Tried = [
+        {Topic, {if Callers =:= [] -> Tries(Topic) + 1; true -> ?TRIES end, Now}}
+     || #{topic := Topic, callers := Callers} <- Found
+    ],
     Levels#levels{traced = maps:merge(Recent, maps:from_list(Tried))}.

@@ -188,7 +188,8 @@ from_dictionary(_, Identity) ->
 label(Label) when is_atom(Label) ->
     atom_to_binary(Label);
 label(Label) ->
-    Chars = if byte_size(Label) =< ?MAX_LABEL_CHARS -> unicode:characters_to_list(Label); true -> Label end,
+    IsText = is_binary(Label) andalso byte_size(Label) =< ?MAX_LABEL_CHARS,
+    Chars = if IsText -> unicode:characters_to_list(Label); true -> Label end,
     Format = case Chars =/= [] andalso io_lib:printable_unicode_list(Chars) of true -> "~ts"; false -> "~0tp" end,
     unicode:characters_to_binary(io_lib:format(Format, [Label], [{chars_limit, ?MAX_LABEL_CHARS}])).
 

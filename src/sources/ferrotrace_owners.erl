@@ -67,24 +67,13 @@ what(Socket) when is_tuple(Socket) ->
 what(Table) ->
     case ets:info(Table, owner) of Owner when is_pid(Owner) -> {tables, Owner, 0} end.
 
-%% What was opened and closed is known only between two samples of the same size.
 -spec entries({pos_integer(), [{term(), tuple()}]}, #{pid() => ferrotrace_kind:t()}, sample() | none) ->
     {[map()], sample()}.
 entries({Stride, Answers}, Kinds, Earlier) ->
     Rows = [{{What, Kind}, Id, Owner, Queued} || {Id, {What, Owner, Queued}} <- Answers, #{Owner := Kind} <- [Kinds]],
     Now = maps:from_list([{Id, Key} || {Key, Id, _, _} <- Rows]),
     Entry = fun({_, {What, Kind} = Key, [{_, _, Pid, _} | _] = Some}) ->
-        Changes =
-            case Earlier of
-                {Stride, Before} ->
-                    #{
-                        opened => Stride * length([Id || {_, Id, _, _} <- Some, not is_map_key(Id, Before)]),
-                        closed => Stride * length([Id || {Id, Of} <- maps:to_list(Before), Of =:= Key, not is_map_key(Id, Now)])
-                    };
-                _ ->
-                    #{}
-            end,
-        Changes#{
+        (changes(Key, {Stride, Now}, Earlier))#{
             what => What,
             kind => ferrotrace_kind:as_recorded(Kind),
             pid => Pid,
@@ -94,5 +83,15 @@ entries({Stride, Answers}, Kinds, Earlier) ->
         }
     end,
     ByKey = maps:groups_from_list(fun({Key, _, _, _}) -> Key end, Rows),
-    Leaders = ferrotrace_census:greatest(1, ?LEADERS, [{length(Some), Key, Some} || {Key, Some} <- maps:to_list(ByKey)]),
-    {lists:map(Entry, Leaders), {Stride, Now}}.
+    Counted = [{length(Some), Key, Some} || {Key, Some} <- maps:to_list(ByKey)],
+    {lists:map(Entry, ferrotrace_census:greatest(1, ?LEADERS, Counted)), {Stride, Now}}.
+
+%% What was opened and closed is known only between two samples of the same size.
+-spec changes(key(), Now :: sample(), Earlier :: sample() | none) -> #{opened | closed => non_neg_integer()}.
+changes(Key, {Stride, Now}, {Stride, Earlier}) ->
+    Only = fun(These, Those) ->
+        Stride * map_size(maps:filter(fun(Id, Its) -> Its =:= Key andalso not is_map_key(Id, Those) end, These))
+    end,
+    #{opened => Only(Now, Earlier), closed => Only(Earlier, Now)};
+changes(_, _, _) ->
+    #{}.

@@ -3,7 +3,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([new/0, call/1, turn/2, every/2]).
+-export([new/0, call/2, turn/2, every/2]).
 
 -export_type([t/0]).
 
@@ -15,6 +15,8 @@
     everyone = [] :: [pid()],
     %% Those that have yet to have their turn in this round.
     left = [] :: [pid()],
+    %% How many of them were not Ferrotrace's own.
+    count = 0 :: integer(),
     %% The monotonic microsecond from which it may list them again.
     rested :: integer()
 }).
@@ -25,19 +27,22 @@
 new() ->
     #roll{rested = erlang:monotonic_time(microsecond)}.
 
-%% The processes that the last list did not have, or `resting`.
--spec call(t()) -> {[pid()] | resting, t()}.
-call(#roll{everyone = Before, rested = Rested} = Roll) ->
+%% The processes that the last list did not have, or `resting`. Listing walks the VM's whole table, which takes
+%% milliseconds however few it holds. If none is known to have ended and there are as many, none is new.
+-spec call(HasAnyEnded :: boolean(), t()) -> {[pid()] | resting, t()}.
+call(HasAnyEnded, #roll{everyone = Before, rested = Rested} = Roll) ->
     Start = erlang:monotonic_time(microsecond),
-    IsMany = erlang:system_info(process_count) > ?MANY,
-    case IsMany andalso Start < Rested of
-        true ->
-            {resting, Roll};
-        false ->
+    Own = lists:filter(fun ferrotrace_tracer:is_alive/1, ferrotrace_tracer:hidden()),
+    case erlang:system_info(process_count) - length(Own) of
+        Count when Count =:= Roll#roll.count, not HasAnyEnded ->
+            {[], Roll};
+        Count when Count > ?MANY, Start < Rested ->
+            {resting, Roll#roll{count = 0}};
+        Count ->
             Everyone = processes(),
             New = if Before =:= [] -> Everyone; true -> new(Everyone, Before, []) end,
             End = erlang:monotonic_time(microsecond),
-            {New, Roll#roll{everyone = Everyone, rested = End + ?REST * (End - Start)}}
+            {New, Roll#roll{everyone = Everyone, count = Count, rested = End + ?REST * (End - Start)}}
     end.
 
 %% The VM lists processes in the order of their places in its table, and then those that ended meanwhile. So

@@ -7,7 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([has_few_monitors/0, bookkeeping_bytes/0, measure/2, items/2, read/3, contents/1]).
+-export([has_few_monitors/0, bookkeeping_bytes/0, glance/2, items/2, read/3, contents/1]).
 
 -export_type([contents/0]).
 
@@ -15,8 +15,6 @@
 %% The least that a message takes, and about what a process takes beside its heap.
 -define(MESSAGE_BYTES, 88).
 -define(PROCESS_BYTES, 800).
-%% The most of that which any release has in the allocator of monitors.
--define(STRUCTURE_BYTES, 920).
 %% About 50,000 monitors.
 -define(MONITOR_BYTES, (8 bsl 20)).
 
@@ -33,15 +31,16 @@ has_few_monitors() ->
         Bytes -> Bytes < ?MONITOR_BYTES
     end.
 
-%% About what the node's monitors, links and timers take. Asking the allocators waits for every scheduler.
+%% About what the node's monitors, links and timers take. Asking the allocators waits for every scheduler, and
+%% takes the longer the more processes there are. One that is switched off does not know.
 -spec bookkeeping_bytes() -> non_neg_integer() | unknown.
 bookkeeping_bytes() ->
     %% Those between nodes are in another allocator.
     Allocators = [fix_alloc | [std_alloc || nodes() =/= []]],
     Ask = fun(_) -> {lists:sum(lists:map(fun block_bytes/1, Allocators)), erlang:system_info(process_count)} end,
     case ferrotrace_ask:each(Ask, [allocators]) of
-        {[{_, {Bytes, Processes}}], _} -> max(0, Bytes - ?STRUCTURE_BYTES * Processes);
-        {[], _} -> unknown
+        {[{_, {Bytes, Processes}}], _} when Bytes > 0 -> max(0, Bytes - ?PROCESS_BYTES * Processes);
+        _ -> unknown
     end.
 
 -spec block_bytes(atom()) -> non_neg_integer().
@@ -52,15 +51,16 @@ block_bytes(Allocator) ->
         {_, Info} <- Carriers, {blocks, ByType} <- Info, {_, Sizes} <- ByType, Size <- Sizes, element(1, Size) =:= size
     ]).
 
--spec measure(pid(), HasFewMonitors :: boolean()) ->
-    {Mailbox :: non_neg_integer(), Memory :: non_neg_integer(), Reductions :: non_neg_integer()} | undefined.
-measure(Pid, HasFewMonitors) ->
-    case process_info(Pid, [message_queue_len, reductions]) of
-        [{_, Length}, {_, Reductions}] ->
-            case process_info(Pid, hd(items(Length, HasFewMonitors))) of
-                undefined -> undefined;
-                Answer -> {Length, element(1, read([Answer], Length, {0, 0})), Reductions}
-            end;
+%% Sizes that the VM gives without waking the process, which takes ten times as long. They are as the answers to
+%% `items/2`, but leave out links and monitors.
+-spec glance(pid(), Length :: non_neg_integer()) -> [{atom(), term()}, ...] | undefined.
+glance(Pid, Length) when Length > ?LONG_MAILBOX ->
+    process_info(Pid, [heap_size]);
+glance(Pid, _) ->
+    case process_info(Pid, garbage_collection_info) of
+        {_, Sizes} = Answer ->
+            Words = words(heap_block_size, Sizes) + words(old_heap_block_size, Sizes) + words(mbuf_size, Sizes),
+            [{total_heap_size, Words}, Answer];
         undefined ->
             undefined
     end.
@@ -79,7 +79,11 @@ read([{memory, Bytes} | _], _, _) ->
 read([{total_heap_size, Words} | _], _, _) ->
     {?PROCESS_BYTES + bytes(Words), true};
 read([{heap_size, Words}], Length, {Before, Bytes}) ->
-    Continued = if Length >= Before -> Bytes + ?MESSAGE_BYTES * (Length - Before); true -> Bytes * Length div Before end,
+    Continued =
+        if
+            Length >= Before -> Bytes + ?MESSAGE_BYTES * (Length - Before);
+            true -> Bytes * Length div Before
+        end,
     {max(Continued, bytes(Words) + ?MESSAGE_BYTES * Length), true}.
 
 %% From the same answers.

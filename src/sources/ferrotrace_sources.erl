@@ -84,9 +84,9 @@ loop(#runner{source = Source, state = State, interval = Interval, due = Last} = 
     Timer = erlang:start_timer(Next, self(), sample, [{abs, true}]),
     receive
         {timeout, Timer, sample} ->
-            loop(Runner#runner{state = Source:sample(periodic, State), due = Next});
+            loop(Runner#runner{state = take(Source, periodic, State), due = Next});
         {sample, Occasion, Alias} ->
-            Sampled = Source:sample(Occasion, State),
+            Sampled = take(Source, Occasion, State),
             Alias ! Alias,
             _ = erlang:cancel_timer(Timer),
             receive {timeout, Timer, sample} -> ok after 0 -> ok end,
@@ -94,3 +94,8 @@ loop(#runner{source = Source, state = State, interval = Interval, due = Last} = 
         {'DOWN', _, _, _, _} ->
             ok
     end.
+
+%% A node at its limit on processes has no room for a helper just then, and may have at the next sample.
+-spec take(module(), ferrotrace_source:occasion(), State) -> State.
+take(Source, Occasion, State) ->
+    try Source:sample(Occasion, State) catch error:system_limit -> State end.

@@ -88,8 +88,8 @@ shown(Id, #table{rows = Rows, bytes = Bytes, binaries = Binaries}) when
     Binaries >= ?MANY_BINARIES, Bytes * ?SHOWN_ROWS =< 8 * ?SAMPLE_WORDS * Rows
 ->
     true = lists:member(ets:info(Id, type), [set, ordered_set]),
-    Some = both_ends(Id, ?SHOWN_ROWS div 2),
-    #{shown => binary_bytes(Some) * Rows div length(Some)};
+    PerRow = in_helper(fun() -> Some = both_ends(Id, ?SHOWN_ROWS div 2), binary_bytes(Some) / length(Some) end),
+    #{shown => round(PerRow * Rows)};
 shown(_, _) ->
     #{}.
 
@@ -133,10 +133,15 @@ binaries(Id, #table{rows = Rows, bytes = Bytes}) when Rows =< ?SMALL_ROWS, Bytes
 binaries(Id, #table{rows = Rows, bytes = Bytes}) ->
     true = lists:member(ets:info(Id, type), [set, ordered_set]),
     Half = min(?SAMPLE_ROWS, 8 * ?SAMPLE_WORDS * Rows div Bytes) div 2,
+    {estimated, round(in_helper(fun() -> per_row(Id, Half) end) * Rows)}.
+
+%% The rows that it copies go with it. Where the fun fails, this gives no number.
+-spec in_helper(fun(() -> float())) -> float() | unknown.
+in_helper(Fun) ->
     Caller = self(),
-    Estimate = fun() -> Caller ! {self(), try per_row(Id, Half) catch error:_ -> unknown end} end,
-    Pid = ferrotrace_own:spawn(Estimate, [link, {priority, high}]),
-    receive {Pid, PerRow} -> {estimated, round(PerRow * Rows)} end.
+    Run = fun() -> Caller ! {self(), try Fun() catch error:_ -> unknown end} end,
+    Pid = ferrotrace_own:spawn(Run, [link, {priority, high}]),
+    receive {Pid, Result} -> Result end.
 
 %% In a process that holds no other binary. One that is shared counts in equal parts for its holders.
 -spec per_row(ets:tid(), pos_integer()) -> float().

@@ -12,6 +12,7 @@
 %% So many members of a group are asked whom they wait for, and so many are watched until their waits end.
 -define(ASKED, 12).
 -define(TIMED, 100).
+-define(CROWD, 3).
 %% They are watched for these milliseconds in all, or until this part of them has gone on.
 -define(STAGES, [5, 20, 60, 150]).
 -define(ENOUGH_ENDED, 0.3).
@@ -25,20 +26,23 @@
 -type extent() :: #{idle := pos_integer(), busy := pos_integer(), followed := pos_integer(), ms := non_neg_integer()}.
 
 -spec entries([#group{}], ferrotrace_census:look(), extent()) -> [map()].
-entries(Groups, #{processes := Processes} = Look, #{followed := Followed, ms := Ms} = Extent) ->
+entries(Groups, Look, #{followed := Followed, ms := Ms} = Extent) ->
     {Chosen, Others} = choose(Groups, Look, Extent),
     {Parts, Chains} = ferrotrace_stack:deeply(fun() ->
         Split = lists:flatmap(fun(Group) -> split(Group, Look) end, Chosen),
-        Edges = [{-Count, Target, Pids} || {#{on := Target, count := Count}, Pids} <- Split],
-        Waiters = maps:groups_from_list(fun({_, Target, _}) -> Target end, fun({_, _, Pids}) -> Pids end, Edges),
-        Backlogs = [Pid || #process{pid = Pid} <- ferrotrace_census:greatest(#process.mailbox, ?BACKLOGS, Processes)],
-        {Shared, Single} = lists:partition(fun({Minus, _, _}) -> Minus < -1 end, lists:sort(Edges)),
-        Targets = fun(Some) -> [Target || {_, Target, _} <- Some] end,
-        Roots = Targets(Shared) ++ Backlogs ++ Targets(Single),
-        {Split, ferrotrace_chain:follow(Roots, maps:map(fun(_, Lists) -> lists:append(Lists) end, Waiters), Followed, Look)}
+        {Split, follow(Split, Followed, Look)}
     end),
     Rest = lists:sum([Count || #group{count = Count, status = Status} <- Others, Status =/= running]),
     time_waits(Parts, Look, Ms) ++ Chains ++ [#{role => others, count => Rest} || Rest > 0].
+
+%% What several wait for comes first, then the longest mailboxes, and then what single processes wait for.
+-spec follow([{map(), [pid()]}], Most :: pos_integer(), ferrotrace_census:look()) -> [map()].
+follow(Parts, Most, #{processes := Processes} = Look) ->
+    Edges = lists:sort([{-Count, Target, Pids} || {#{on := Target, count := Count}, Pids} <- Parts]),
+    Add = fun({_, Target, Pids}, Waiters) -> Waiters#{Target => Pids ++ maps:get(Target, Waiters, [])} end,
+    Backlogs = [Pid || #process{pid = Pid} <- ferrotrace_census:greatest(#process.mailbox, ?BACKLOGS, Processes)],
+    Roots = [Target || {Minus, Target, _} <- Edges, Minus < -1] ++ Backlogs ++ [Target || {-1, Target, _} <- Edges],
+    ferrotrace_chain:follow(Roots, lists:foldl(Add, #{}, Edges), Most, Look).
 
 %% The biggest groups come first, and then single processes that are known to be held up.
 -spec choose([#group{}], ferrotrace_census:look(), extent()) -> {[#group{}], Others :: [#group{}]}.
@@ -93,8 +97,11 @@ ask(#group{members = Members, place = Place} = Group, Stack, #{has_few_monitors 
     IsActive = Group#group.born + Group#group.worked > 0,
     IsCalling = ferrotrace_stack:is_calling(Stack),
     IsCrowd = length(Members) > 1 andalso not ferrotrace_stack:is_idle(Stack),
+    %% The one that has very many monitors is not among many of its kind.
+    HaveFew = HasFewMonitors orelse length(Members) >= ?CROWD,
     Ask = fun(Pids) ->
-        case [Seen || Pid <- Pids, #{place := At} = Seen <- [ferrotrace_awaited:observe(Pid, HasFewMonitors)], At =:= Place] of
+        Observed = [ferrotrace_awaited:observe(Pid, HaveFew) || Pid <- Pids],
+        case [Seen || #{place := At} = Seen <- Observed, At =:= Place] of
             [] -> [];
             All -> parts(All, IsActive orelse IsCalling)
         end
@@ -111,14 +118,18 @@ ask(#group{members = Members, place = Place} = Group, Stack, #{has_few_monitors 
 %% for that if that has a message.
 -spec parts([ferrotrace_awaited:seen(), ...], AreWaiters :: boolean()) -> [{pos_integer(), map()}].
 parts(All, AreWaiters) ->
-    HasMail = fun(Pid) -> is_pid(Pid) andalso node(Pid) =:= node() andalso process_info(Pid, message_queue_len) > {message_queue_len, 0} end,
-    Targets = [case AreWaiters orelse HasMail(Pid) of true -> Pid; false -> undefined end || Pid <- ferrotrace_awaited:targets(All)],
+    HasMail = fun(Pid) ->
+        is_pid(Pid) andalso node(Pid) =:= node() andalso process_info(Pid, message_queue_len) > {message_queue_len, 0}
+    end,
+    Confirm = fun(Pid) -> case AreWaiters orelse HasMail(Pid) of true -> Pid; false -> undefined end end,
+    Targets = lists:map(Confirm, ferrotrace_awaited:targets(All)),
     IsShared = fun(Target) -> is_pid(Target) andalso lists:member(Target, Targets -- [Target]) end,
     Key = fun({_, Target}) -> case IsShared(Target) of true -> Target; false -> each end end,
     Part = fun({Shared, Pairs}) ->
         {[#{pid := Pid} | _] = Some, Theirs} = lists:unzip(Pairs),
         Place = (ferrotrace_chain:describe(Some, Theirs))#{pid => Pid},
-        {length(Some), if Shared =:= each, length(Some) > 1, is_map_key(on, Place) -> Place#{each => true}; true -> Place end}
+        IsEach = Shared =:= each andalso length(Some) > 1 andalso is_map_key(on, Place),
+        {length(Some), if IsEach -> Place#{each => true}; true -> Place end}
     end,
     lists:map(Part, maps:to_list(maps:groups_from_list(Key, lists:zip(All, Targets)))).
 
@@ -140,7 +151,7 @@ time_waits(Parts, #{number := Number}, Ms) ->
     Times = watch(Watched, Start, 0, [Stage || Stage <- ?STAGES, Stage =< Ms]),
     [maps:merge(Entry, maps:get(N, Times, #{})) || {N, {Entry, _}} <- Numbered].
 
--spec watch([{Key, [{pid(), non_neg_integer()}]}], Start :: integer(), SleptMs :: non_neg_integer(), [pos_integer()]) ->
+-spec watch([{Key, [{pid(), non_neg_integer()}]}], Start :: integer(), SleptMs :: integer(), [pos_integer()]) ->
     #{Key => map()}.
 watch(Watched, _, _, Stages) when Watched =:= []; Stages =:= [] ->
     #{};

@@ -53,7 +53,7 @@ modules() ->
     end,
     Listed = maps:from_list([
         {Module, Origin}
-     || {Name, _, _} <- application:loaded_applications(), Origin <- [OfApplication(Name)], Module <- key(Name, modules)
+     || {Name, _, _} <- application:loaded_applications(), Origin <- [OfApplication(Name)], Module <- modules(Name)
     ]),
     Known = maps:merge(Listed, Ours),
     Loose = [{Module, by_source(Module)} || Module <- erlang:loaded(), not is_map_key(Module, Known)],
@@ -68,7 +68,7 @@ own_applications(Program) ->
     Needed = lists:append([key(Name, Key) || Name <- Program, Key <- [applications, included_applications]]),
     Tops = [Name || Name <- Program, not lists:member(Name, Needed)],
     IsFetched = fun(Name) ->
-        Loaded = lists:search(fun erlang:module_loaded/1, key(Name, modules)),
+        Loaded = lists:search(fun erlang:module_loaded/1, modules(Name)),
         Loaded =/= false andalso by_source(element(2, Loaded)) =:= library
     end,
     Roots = case lists:partition(IsFetched, Tops) of {_, []} -> Tops; {_, Written} -> Written end,
@@ -77,6 +77,11 @@ own_applications(Program) ->
             key(Name, vsn) =:= key(Root, vsn) andalso lists:member(Name, key(Root, applications))
     end,
     [Name || Name <- Program, lists:any(fun(Root) -> GoesWith(Name, Root) end, Roots)].
+
+%% An old application can give each with a version.
+-spec modules(Application :: atom()) -> [module()].
+modules(Application) ->
+    [case Entry of {Module, _} -> Module; _ -> Entry end || Entry <- key(Application, modules)].
 
 -spec key(atom(), atom()) -> list().
 key(Application, Key) ->

@@ -33,9 +33,10 @@ set(Patterns, State) ->
         erlang:trace_pattern(Function, Spec, [{meta, ferrotrace_tracer, State}]) > 0
     ].
 
+%% The VM drops a tracer whose collector has ended, and keeps the pattern.
 -spec clear([mfa()], State :: term()) -> [non_neg_integer()].
 clear(Functions, State) ->
-    Ours = [{meta, {ferrotrace_tracer, State}}, {meta, ferrotrace_tracer, State}],
+    Ours = [{meta, []}, {meta, {ferrotrace_tracer, State}}, {meta, ferrotrace_tracer, State}],
     [
         erlang:trace_pattern(Function, false, [meta])
      || Function <- Functions, lists:member(erlang:trace_info(Function, meta), Ours)

@@ -56,7 +56,8 @@ start_epmd() ->
     os:putenv("ERL_EPMD_PORT", integer_to_list(Port)),
     os:putenv("ERL_EPMD_ADDRESS", "127.0.0.1"),
     os:putenv("FERROTRACE_COOKIE", binary_to_list(binary:encode_hex(crypto:strong_rand_bytes(16)))),
-    {found, _} = read(shell("epmd & until epmd -names >/dev/null 2>&1; do :; done; echo up; read _; kill $!", []), "up").
+    Epmd = shell("epmd & until epmd -names >/dev/null 2>&1; do :; done; echo up; read _; kill $!", []),
+    {found, _} = read(Epmd, "up").
 
 shell(Script, Arguments) ->
     Options = [{args, ["-c", Script, "sh" | Arguments]}, {line, 4096}, exit_status, stderr_to_stdout],
@@ -67,14 +68,16 @@ observe(Case, Stem) ->
     Name = "app" ++ integer_to_list(erlang:unique_integer([positive])) ++ "@127.0.0.1",
     Logger = "[{handler,default,logger_std_h,#{config=>#{file=>\"app.log\",max_no_bytes=>20000000}}}]",
     Node = shell("ulimit -Sn 8192; exec erl -setcookie \"$FERROTRACE_COOKIE\" \"$@\"",
-        ["-noshell", "+S", "2:2", "+sbwt", "none", "+sbwtdcpu", "none", "+sbwtdio", "none", "-pa", filename:absname("."),
-            "-name", Name, "-start_epmd", "false", "-kernel", "inet_dist_use_interface", "{127,0,0,1}",
+        ["-noshell", "+S", "2:2", "+sbwt", "none", "+sbwtdcpu", "none", "+sbwtdio", "none",
+            "-pa", filename:absname("."), "-name", Name,
+            "-start_epmd", "false", "-kernel", "inet_dist_use_interface", "{127,0,0,1}",
             "-kernel", "logger", Logger, "-s", "shop", "main", atom_to_list(Case)]),
     Lines =
         case read(Node, "ready") of
             {found, _} ->
                 timer:sleep(?SICKEN_MS),
-                Said = command(["profile", "--node", Name, "--max-time", "5s", "-o", Stem ++ ".ftr", "--overwrite"], Stem),
+                Kept = ["-o", Stem ++ ".ftr", "--overwrite"],
+                Said = command(["profile", "--node", Name, "--max-time", "5s" | Kept], Stem),
                 _ = try port_command(Node, "\n") catch error:badarg -> ended end,
                 Said ++ element(2, read(Node, none));
             {ended, Said} ->

@@ -49,7 +49,8 @@ process_table() ->
 
 findings() ->
     #{
-        findings => {any_number_of, #{kind => string, subject => string, text => string, next => string}},
+        findings => {any_number_of,
+            #{kind => string, subject => string, text => string, evidence => strings(), next => string}},
         doubts => {any_number_of, #{text => string, next => string}},
         unseen => [#{what => string, option => string}]
     }.
@@ -184,9 +185,19 @@ request() -> application:which_applications(), lists:sum(lists:seq(1, 100000)).
 t_profile(Config) ->
     serve(Config),
     Cpu = #{rows => sample_rows(function()), samples => integer, cpu_ns => integer,
-        cpu_by_process => sample_rows(sampled_processes())},
+        cpu_by_process => sample_rows(sampled_processes()),
+        waits => {any_number_of, #{processes => number, wait_ns => or_null(integer), kind => string, doing => string,
+            place => string}}},
     assert_shape([with_notes(merged([Cpu, process_table(), findings()]))],
         of_node("profile", ["--max-time", "1s", "--sample-cpu", "1000"], Config)).
+
+t_dump(Config) ->
+    Members = #{name => string, processes => integer, pid => or_null(string)},
+    Frame = #{function => string, file => or_null(string), line => or_null(integer)},
+    Group = #{node => string, processes => integer, kinds => [Members], status => string, doing => string,
+        waits_for => or_null(string), mailbox => or_null(integer), stack => {any_number_of, Frame}},
+    serve(Config),
+    assert_shape([with_notes(#{groups => [Group]})], of_node("dump", [], Config)).
 
 t_follow(Config) ->
     serve(Config),

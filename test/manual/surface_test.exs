@@ -26,7 +26,7 @@ defmodule SurfaceTest do
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
       resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2
       follow/2 follow/3 requests/1 capture/2 capture/3 memory/1 memory/2 processes/1 processes/2
-      stacks/2 stacks/3 report/1 report/2)
+      stacks/2 stacks/3 report/1 report/2 dump/0 dump/1)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -56,14 +56,18 @@ defmodule SurfaceTest do
       sample_cpu interval follow follow_rate max_requests telemetry_keys fields strings inspect)a
     )
 
-    assert_same(:ferrotrace_options.known(:top), ~w(print syntax by callers sort limit samples)a)
+    assert_same(
+      :ferrotrace_options.known(:top),
+      ~w(print syntax by callers sort limit samples waiting)a
+    )
 
     for {view, options} <- [
           print: ~w(print syntax tree only width fields strings inspect match exclude last)a,
           report: ~w(print syntax file overwrite redact)a,
           memory: ~w(print syntax limit interval)a,
           processes: ~w(print syntax limit sort)a,
-          stacks: ~w(print syntax overwrite samples running)a
+          dump: ~w(print syntax limit)a,
+          stacks: ~w(print syntax overwrite samples waiting running)a
         ],
         do: assert_same(:ferrotrace_options.known(view), options)
 
@@ -138,16 +142,18 @@ defmodule SurfaceTest do
           print:
             reading ++
               ~w(tree follow width only event match exclude slower-than around-trigger last fields no-strings),
-          top: reading ++ ~w(by callers sort limit samples),
-          flame: reading ++ ~w(output running samples by-process redact redact-common no-redact),
+          top: reading ++ ~w(by callers sort limit samples waiting),
+          flame:
+            reading ++
+              ~w(output running samples waiting by-process redact redact-common no-redact),
           processes: reading ++ ~w(sort limit),
           profile:
             nodes ++
-              ~w(max-time output overwrite load no-load sample-cpu limit syntax redact redact-common no-redact),
+              ~w(max-time output overwrite load no-load sample-cpu limit syntax redact redact-common no-redact check),
           memory: reading ++ ~w(output interval limit),
           export:
             reading ++
-              ~w(output running samples by-process to every-event redact redact-common no-redact only event match exclude),
+              ~w(output running samples waiting by-process to every-event redact redact-common no-redact only event match exclude),
           stats:
             nodes ++
               ~w(sort limit histogram syntax since until interval max-time output overwrite load no-load procs redact budget
@@ -156,7 +162,8 @@ defmodule SurfaceTest do
             nodes ++
               ~w(count slower-than exceptions spec output overwrite load no-load max-time follow-rate telemetry-keys
             sample-cpu redact redact-common no-redact budget syntax width fields no-strings),
-          report: ~w(json strict since until syntax output redact redact-common no-redact),
+          report: ~w(json strict since until syntax output redact redact-common no-redact check),
+          dump: nodes ++ ~w(load no-load limit syntax since until redact redact-common no-redact),
           diff: ~w(json per output limit syntax),
           status: nodes,
           unload: nodes,

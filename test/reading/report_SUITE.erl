@@ -26,27 +26,28 @@ t_each_planted_fault_is_the_first_finding(Config) ->
         cpu => {"ft_ailments:slugify/1", "of it in re:.* processes of ft_ailments:slugify/1"},
         gc => {"hoarder", "of CPU .* is garbage collection"},
         saturation => {"schedulers", "% busy, with up to"},
-        mailbox => {"audit", "grew from \\d+ to \\d+. It (waits|runs) in ft_ailments:stuck/0"},
+        mailbox => {"audit", "grew from \\d+ to \\d+. +It .* in ft_ailments:stuck/0 \\(ft_ailments.erl:\\d+"},
         memory => {"sessions", "is in the ETS table sessions"},
         slow_call => {"ft_ailments:lookup/1", "took up to .* half of its 60 calls"},
         repeated_call => {"call users {get,1}", "does the same 25 times"},
         queueing => {"pricer", "8 requests spent \\d+% of their time in the mailbox of pricer"},
-        crash => {"till", "crashed in ft_ailments:handle/1 with badarith. It had last received {pay,.*<redacted>"}
+        crash => {"till", "crashed in ft_ailments:handle/1 \\S+ with badarith. It had last received {pay,.*<redacted>"}
     },
     [begin
         {Path, {Subject, Words}} = {recorded(Kind, sick, Config), map_get(Kind, Expected)},
         Lines = shell_SUITE:both(report, Path, #{}, []),
         ?assertMatch([{Kind, Subject} | _], findings(Path), Lines),
-        [First, Next | _] = lists:dropwhile(fun(Line) -> not lists:prefix("1. ", Line) end, Lines),
-        assert_has(Words, First),
+        FromFirst = lists:dropwhile(fun(Line) -> not lists:prefix("1. ", Line) end, Lines),
+        {First, [Next | _]} = lists:splitwith(fun(Line) -> not lists:prefix("   next: ", Line) end, FromFirst),
+        assert_has(Words, lists:append(First)),
         assert_is_a_command(Next),
         assert_has("cannot reach a node that has no name", lists:append(Lines))
     end || Kind <- ft_ailments:kinds()].
 
-%% With no cookie, a command whose flags are right gets as far as asking for one.
+%% A command whose flags are right gets as far as looking for the VM, which has ended.
 assert_is_a_command("   next: ferrotrace " ++ Arguments) ->
     Command = ["env -i HOME=/none ", os:getenv("FERROTRACE_CLI"), " ", Arguments],
-    assert_has("^ferrotrace: there is no cookie", os:cmd(Command)).
+    assert_has("^ferrotrace: no Erlang VM has the process id", os:cmd(Command)).
 
 t_a_healthy_twin_has_no_finding(Config) ->
     [begin
@@ -107,8 +108,8 @@ t_a_servers_last_report_gives_its_crash_and_its_last_message(Config) ->
             {ok, _, _} = ferrotrace:run(fun() -> Crash(), Crash() end, [], #{file => Path, events => Events})
         end),
         ?assertMatch([{crash, _}], findings(Path)),
-        assert_has(["crashed in report_SUITE:", Callback, " with badarith. It had last received .*{pay,.*<redacted>",
-            ".* 1 more such exit"], ft_record:text(["report", Path]))
+        assert_has(["crashed in report_SUITE:", Callback, " \\S+ with badarith. It had last received .*{pay,.*<redacted>",
+            ".* 1 more such (exit|failure)"], ft_record:text(["report", Path]))
     end || {Behaviour, Callback} <- [{gen_server, "handle_cast/2"}, {gen_statem, "handle_event/4"}],
         Events <- [[log], [log, procs]]].
 
@@ -116,7 +117,8 @@ t_a_trace_says_what_it_could_not_have_shown(Config) ->
     Path = ft:path("run.ftr", Config),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(1) end, "ft_subject:id -> return", #{file => Path}),
     Text = lists:join("\n", ft_record:text(["report", Path])),
-    assert_has("^Nothing stands out.*\n  hot code or heavy garbage collection; record with --sample-cpu\n", Text),
+    Faults = "hot code, heavy garbage collection or a scheduler that is held",
+    assert_has(["^Nothing stands out.*\n  ", Faults, "; record with --sample-cpu\n"], Text),
     ?assertEqual(nomatch, string:find(Text, "rarely slow")).
 
 t_a_ring_gives_a_page_without_secrets(Config) ->

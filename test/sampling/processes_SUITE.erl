@@ -55,8 +55,9 @@ t_a_finding_says_where_a_stuck_process_waits(_) ->
         Trace = start(#{sample_processes => 20}),
         await_next(Trace),
         Lines = ft_record:output(fun(To) -> ok = ferrotrace:report(Trace, #{print => To}) end),
-        Finding = "The mailbox of \\S+ stuck .*\\. It waits in ft_sick:blocked/0$",
-        ?assertMatch([_], [Line || Line <- Lines, re:run(Line, Finding, [unicode]) =/= nomatch], Lines)
+        Finding = "The mailbox of \\S+ stuck stays at about 50000 messages.\n +It is stuck, and waits for a message "
+            "in ft_sick:blocked/0 \\(ft_sick.erl:\\d+\\)",
+        ?assertMatch({match, _}, re:run(lists:join("\n", Lines), Finding, [unicode]), Lines)
     end).
 
 t_a_crowd_is_scanned_over_several_samples(_) ->

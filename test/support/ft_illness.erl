@@ -2,6 +2,7 @@
 -module(ft_illness).
 
 -export([busy/1, high_priority_spinner/0, idle/1, growing_mailbox/0, big_heap/1, suspend/1, hot/0, spin/0, wait/0]).
+-export([callers/1, process_leak/0, many_monitors/0]).
 
 busy(Count) ->
     _ = [spawn(?MODULE, spin, []) || _ <- lists:seq(1, Count)],
@@ -45,3 +46,27 @@ big_heap(Bytes) ->
     end,
     _ = spawn_opt(Hold, [{min_heap_size, Bytes div 8 + 1000}]),
     receive grown -> ok end.
+
+%% Each calls one healthy server once a second.
+callers(Count) ->
+    {ok, Server} = gen_server:start(ft_ailments, [], []),
+    Call = fun Loop(Ms) -> timer:sleep(Ms), gen_server:call(Server, {get, 0}, infinity), Loop(1000) end,
+    lists:foreach(fun(N) -> spawn(fun() -> Call(N rem 1000) end) end, lists:seq(1, Count)).
+
+process_leak() ->
+    Leak = fun Loop() -> spawn(ft_ailments, stuck, []), timer:sleep(19), Loop() end,
+    spawn(Leak),
+    ok.
+
+%% The one that has them waits in a `receive` of its own, with a message that it does not take.
+many_monitors() ->
+    Caller = self(),
+    Watch = fun() ->
+        Other = spawn(ft_sick, blocked, []),
+        lists:foreach(fun(_) -> monitor(process, Other) end, lists:seq(1, 500000)),
+        garbage_collect(),
+        Caller ! watching,
+        ft_sick:blocked()
+    end,
+    spawn(Watch) ! stray,
+    receive watching -> ok end.

@@ -152,7 +152,9 @@ fn add_unseen(all: &mut Vec<Unseen>, rule: &Rule) {
     let option = rule.needs[0].flags();
     match all.iter_mut().find(|unseen| unseen.option == option) {
         Some(unseen) if unseen.what.contains(rule.looks_for) => {}
-        Some(unseen) => unseen.what += &format!(" or {}", rule.looks_for),
+        Some(unseen) => {
+            unseen.what = format!("{} or {}", unseen.what.replace(" or ", ", "), rule.looks_for)
+        }
         None => all.push(Unseen { what: rule.looks_for.into(), option }),
     }
 }

@@ -221,5 +221,111 @@ fn a_rule_whose_evidence_is_missing_says_how_to_record_it() {
         "--events procs,receive,log",
     ];
     assert_eq!(flags(sampled(200, "erlang")), [&["--sample-processes 1s"], &others[..]].concat());
-    assert_eq!(flags(loaded(&[0, 0, 0], 0.0)), [&["--sample-cpu"], &others[..]].concat());
+    // A trace of an earlier release has samples of processes, but not where they wait.
+    let first = ["--sample-cpu", "--sample-processes 1s"];
+    assert_eq!(flags(loaded(&[0, 0, 0], 0.0)), [&first, &others[..]].concat());
+}
+
+/// Ten seconds of CPU samples of one process. `sample` gives the state and the stack at each millisecond, if any.
+fn with_samples(
+    header: &[(&str, &str)],
+    sample: impl Fn(i64) -> Option<(&'static str, Vec<Term>)>,
+) -> Trace {
+    let mut trace = Trace::new(header);
+    for time in (0..10_000).step_by(10) {
+        let Some((state, stack)) = sample(time) else { continue };
+        let data = [
+            ("ns", Integer(10 * MILLISECOND)),
+            ("pid", pid(1)),
+            ("state", Term::atom(state)),
+            ("stack", List(stack)),
+        ];
+        trace.record(time, "cpu", data);
+    }
+    trace
+}
+
+#[test]
+fn whose_code_a_module_is_comes_from_the_header() {
+    let hot = |header| {
+        let stack = vec![
+            mfa("gleam@list", "map"),
+            mfa("Elixir.Jason.Decoder", "value"),
+            mfa("file_cache", "read"),
+        ];
+        with_samples(header, |_| Some(("erlang", stack.clone()))).found()
+    };
+    assert_eq!(hot(&[]), ["cpu: 'Elixir.Jason.Decoder':value/1"]);
+    let header =
+        [("own_code", "=file_cache"), ("library_code", "Elixir.Jason"), ("platform_code", "file")];
+    assert_eq!(hot(&header), ["cpu: file_cache:read/1"]);
+}
+
+#[test]
+fn a_gleam_node_has_its_functions_written_as_in_gleam() {
+    let stack = vec![mfa("gleam@list", "map"), mfa("app@orders", "describe")];
+    let trace = with_samples(&[("language", "gleam")], |_| Some(("erlang", stack.clone())));
+    assert_eq!(trace.found(), ["cpu: app/orders.describe/1"]);
+}
+
+#[test]
+fn a_process_that_is_hot_in_many_of_otp_s_functions_is_found() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let stack =
+        |time: i64| vec![mfa("dets_v9", names[time as usize / 10 % 6]), mfa("dets", "init")];
+    assert_eq!(
+        with_samples(&[], |time| Some(("erlang", stack(time)))).found(),
+        ["cpu: dets:init/1"]
+    );
+}
+
+#[test]
+fn a_long_nif_stalls_and_a_bif_or_a_function_that_the_vm_works_for_does_not() {
+    let holding = |module, first_state| {
+        let stack = vec![mfa(module, "work"), mfa("shop", "sign")];
+        let state = |time| if time == 0 { first_state } else { "native" };
+        with_samples(&[], |time| (time % 1000 < 150).then(|| (state(time), stack.clone()))).found()
+    };
+    assert_eq!(holding("crypto", "native"), ["stall: shop:sign/1"]);
+    assert_eq!(holding("ets", "native"), NONE);
+    assert_eq!(holding("relay", "erlang"), NONE);
+}
+
+#[test]
+fn collections_are_told_with_the_hot_function_of_the_same_processes() {
+    let state = |time: i64| if time % 20 == 0 { "gc" } else { "erlang" };
+    let findings =
+        with_samples(&[], |time| Some((state(time), vec![mfa("shop", "add")]))).findings().all;
+    assert_eq!(Vec::from_iter(findings.iter().map(|finding| finding.kind)), ["cpu"]);
+    assert!(findings[0].text.starts_with("100% of CPU (10.00s) is under shop:add/1"));
+    assert!(findings[0].text.contains("50% of CPU (5.00s) is garbage collection"));
+}
+
+#[test]
+fn an_idle_node_is_not_told_to_sample_what_it_did() {
+    let trace = with_samples(&[("options", "#{sample_cpu => true}")], |_| None);
+    assert!(trace.findings().unseen.iter().all(|unseen| unseen.option != "--sample-cpu"));
+}
+
+#[test]
+fn an_exception_that_elixir_has_written_reads_as_its_reason_and_frame() {
+    let logged =
+        |text: String| Tuple(vec![Term::atom("string"), Term::Binary(text.into_bytes().into())]);
+    let mut trace = Trace::new(&[("language", "elixir"), ("library_code", "Elixir.Ecto")]);
+    for id in 0..3 {
+        let text = format!(
+            "** (Ecto.NoResultsError) no user {id}\n    (ecto 3.12.0) lib/ecto/repo.ex:164: Ecto.Repo.one!/3\n    \
+             (shop 0.1.0) lib/shop/users.ex:12: anonymous fn/1 in Shop.Users.show/2\n"
+        );
+        trace.log(id, 1, logged(text));
+        trace.log(id, 2, logged(format!("the mailer gave up after {id} tries")));
+    }
+    assert_eq!(
+        Vec::from_iter(trace.findings().all.into_iter().map(|finding| finding.text)),
+        [
+            "<0.1.0> crashed in Shop.Users.show/2 (users.ex:12) with (Ecto.NoResultsError) no user 0. \
+             The trace has 2 more such failures",
+            "<0.2.0> logged error: the mailer gave up after 0 tries. The trace has 2 more such errors"
+        ]
+    );
 }

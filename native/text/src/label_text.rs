@@ -51,6 +51,7 @@ fn parse(text: &str, depth: usize) -> Part<'_> {
 
 fn write(part: &Part, names: NameFormatter, is_shape: bool) -> String {
     match part {
+        Part::Atom("<redacted>") if is_shape => "_".into(),
         Part::Atom(name) => names.atom(name),
         Part::Tuple(fields) => {
             let fields = Vec::from_iter(fields.iter().map(|field| write(field, names, is_shape)));
@@ -107,6 +108,7 @@ mod tests {
         assert_eq!(elixir.label("{room,<<\"a,}\">>,<0.9.0>}"), "{:room, \"a,}\", #PID<0.9.0>}");
         assert_eq!(erlang.label_shape("{job,#{id => 1,a => b},'_'}"), "{job,_,_}");
         assert_eq!(erlang.label_shape("{session,[1,2|...]}"), "{session,_}");
+        assert_eq!(erlang.label_shape("{session,'<redacted>'}"), "{session,_}");
         assert_eq!(erlang.label_shape("import 17 of März"), "import _ of März");
     }
 }

@@ -19,8 +19,8 @@ impl Route {
         nodes: impl IntoIterator<Item = &'a str>,
         rest: &str,
     ) -> String {
-        let is_named = |node: &&str| !self.names_the_node && *node != "nonode@nohost";
-        let names = nodes.into_iter().filter(is_named).flat_map(|node| ["--node", node]);
+        let names =
+            nodes.into_iter().filter(|_| !self.names_the_node).flat_map(|node| ["--node", node]);
         let words = names.chain(self.flags.iter().map(String::as_str));
         let flags = String::from_iter(words.map(|word| format!(" {}", quoted(word))));
         format!("ferrotrace {name}{flags} {rest}").trim_end().into()

@@ -1,6 +1,6 @@
 //! Readings of something over a trace of any length, and whether they keep rising.
 
-/// Past this many readings, every second one of the older half makes way.
+/// Past this many readings, the older one that has the nearest neighbours makes way.
 const MOST: usize = 128;
 /// What has not risen throughout may have in so many of the last readings.
 const RECENT: usize = 10;
@@ -36,9 +36,8 @@ impl<T> History<T> {
     /// Times have to come in order.
     pub fn push(&mut self, time: i64, reading: T) {
         if self.0.len() == MOST {
-            let mut places = 0..;
-            self.0
-                .retain(|_| places.next().is_some_and(|place| place % 2 == 0 || place > MOST / 2));
+            let gap = |&place: &usize| self.0[place + 1].0 - self.0[place - 1].0;
+            self.0.remove((1..MOST - RECENT).min_by_key(gap).unwrap_or(1));
         }
         self.0.push((time, reading));
     }
@@ -70,7 +69,9 @@ impl<T> History<T> {
 fn rise<'a, T>(points: &[(i64, i64, &'a T)]) -> Option<Rise<'a, T>> {
     let &[(start, from, first), _, .., (end, to, last)] = points else { return None };
     let (growth, nanoseconds) = (to - from, end - start);
-    let (middle_time, middle, _) = points[(points.len() - 1) / 2];
+    let inner = points[1..points.len() - 1].iter();
+    let &(middle_time, middle, _) =
+        inner.min_by_key(|point| (point.0 - start - nanoseconds / 2).abs())?;
     let speed = |change: i64, time: i64| change as f64 / time.max(1) as f64;
     let (early, late) =
         (speed(middle - from, middle_time - start), speed(to - middle, end - middle_time));

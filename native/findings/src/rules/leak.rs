@@ -278,7 +278,8 @@ impl Leaks<'_> {
     /// OTP takes back the monitors of its own calls in ways that the trace does not see.
     fn monitors(&self) -> Option<Found> {
         let (last, origins) = (self.levels.samples.last()?, self.scene.traces.origins);
-        let (taken, count) = (last.bookkeeping?, last.processes?.0);
+        let taken = self.levels.samples.iter().rev().find_map(|sample| sample.bookkeeping)?;
+        let count = last.processes?.0;
         let mut callers = self.callers(Making::Monitors);
         let (caller, rate) =
             callers.find(|(caller, _)| !origins.is_platform(&caller.stack[0].function))?;

@@ -1,5 +1,7 @@
 //! Writes a trace without a VM, and runs the rules on it. Processes and functions are numbers.
 
+#![allow(dead_code, reason = "each file of tests uses a part")]
+
 use ferrotrace_analysis::driver::{Driver, Settings};
 use ferrotrace_findings::{Case, Evidence, Findings};
 use ferrotrace_format::synthetic::{self, Builder};
@@ -24,7 +26,12 @@ impl Trace {
         Trace(builder)
     }
 
-    pub fn record<const N: usize>(&mut self, time: i64, kind: &str, data: [(&str, Term); N]) {
+    pub fn record<'a>(
+        &mut self,
+        time: i64,
+        kind: &str,
+        data: impl IntoIterator<Item = (&'a str, Term)>,
+    ) {
         self.0.record(time * MILLISECOND, kind, &Term::map(data));
     }
 
@@ -52,6 +59,21 @@ impl Trace {
             if !returns {
                 block.atom("ok");
             }
+            block.finish();
+        });
+    }
+
+    /// An error that a process logs.
+    pub fn log(&mut self, time: i64, process: u32, message: Term) {
+        self.0.block(0, |block| {
+            block.begin(
+                Kind::Log,
+                process.into(),
+                time * MILLISECOND,
+                Fields { extra: true, ..Fields::default() },
+            );
+            block.atom("error");
+            block.term(&message);
             block.finish();
         });
     }

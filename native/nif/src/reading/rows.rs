@@ -2,7 +2,7 @@
 
 use ferrotrace_analysis::calls::{By, Profile, ProfileRow, RowKey};
 use ferrotrace_analysis::driver::Reading;
-use ferrotrace_analysis::stacks::CallsAndSamples;
+use ferrotrace_analysis::stacks::{CallsAndSamples, StackSource};
 use ferrotrace_format::{Function, Term};
 use ferrotrace_views::tables::{CallTable, CpuKey, CpuRow, CpuTable, Selection};
 use ferrotrace_views::views::top::{Top, TopTable};
