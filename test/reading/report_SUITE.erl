@@ -53,6 +53,7 @@ t_a_healthy_twin_has_no_finding(Config) ->
     [begin
         Path = recorded(Kind, healthy, Config),
         ?assertEqual({Kind, []}, {Kind, findings(Path)}),
+        ?assertMatch({0, _}, ft_record:cli(["report", Path, "--check"])),
         %% An empty recording would have none either.
         ?assertMatch(#{duration_ns := Duration} when Duration > 0, ft_json:of_command(["info", Path]))
     end || Kind <- ft_ailments:kinds()].

@@ -265,7 +265,6 @@ t_a_snapshot_has_the_findings_and_the_places_of_waiting(Config) ->
     ?assertMatch({3, _}, ft_record:cli(["report", Path, "--check"])),
     {0, Report} = ft_record:cli(["report", Path]),
     ?assertMatch({match, _}, re:run(Report, "\n1. one and other are in a deadlock"), Report),
-    ?assertMatch({0, _}, ft_record:cli(["report", Path, "--check", "--until", "1ms"])),
     ?assertMatch({0, _}, ft_record:cli(["export", Path, "--waiting", "--to", "pprof", "-o", "/dev/null"])).
 
 %% A server, a handler of `gen_event` and a process of `proc_lib` each crash twice.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ferrotrace_analysis::calls::{By, Only};
 use ferrotrace_analysis::driver::{Driver, Progress, Query, Settings};
-use ferrotrace_analysis::stacks::{CallStacks, CallsAndSamples, Unit};
+use ferrotrace_analysis::stacks::{CallStacks, CallsAndSamples, StackSource, Unit};
 use ferrotrace_findings::Case;
 use ferrotrace_format::{SecretNames, Source};
 use ferrotrace_views::events::{
@@ -15,7 +15,7 @@ use ferrotrace_views::events::{
 use ferrotrace_views::stacks::Stacks;
 use ferrotrace_views::tables::{Selection, StatsOrder};
 use ferrotrace_views::views::diff::Comparison;
-use ferrotrace_views::views::{info, memory, overview, stats, top};
+use ferrotrace_views::views::{dump, info, memory, overview, stats, top};
 use ferrotrace_views::{View, json, page};
 
 /// The input is read by way of a file, as a ring file is read in another order than it is written.
@@ -79,17 +79,21 @@ impl Input {
         };
         self.show(info::Info)?;
         self.show(top())?;
+        self.show(top::Top { source: StackSource::Waits, ..top() })?;
+        self.show(dump::Dump { limit })?;
         self.show(memory::Memory { limit, interval: None })?;
         self.show(stats::Stats { order: StatsOrder::P99, limit, has_histograms: true })?;
         let (evidence, driver) = self.show(overview::Overview(top()))?;
         let case = Case { evidence: &evidence, traces: &driver.reading() };
         page::report(case);
         if let Ok(Comparison { diff, title, notes }) = Comparison::new([case, case], None) {
-            page::diff(&diff, &title, &notes, case.traces.names());
+            page::diff(&diff, &title, &notes, case.traces);
         }
-        let (query, driver) =
-            self.read(CallsAndSamples::new(CallStacks::new(Unit::Wall, 0.01, Vec::new()), StackSource::Any))?;
-        if let Ok(stacks) = Stacks::new(&query, false, &driver.reading()) {
+        let (query, driver) = self.read(CallsAndSamples::new(
+            CallStacks::new(Unit::Wall, 0.01, Vec::new()),
+            StackSource::Any,
+        ))?;
+        if let Ok(stacks) = Stacks::new(&query, &driver.reading()) {
             stacks.fold(&mut std::io::sink(), |_, _| {}).ok()?;
         }
         let only = [None, Some(Only::Exceptions), Some(Only::SlowerThan(1000))][choice % 3];
