@@ -3,10 +3,15 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([profile/1]).
+-export([profile/1, dump/0]).
 
 %% For a profile of a node that lasts so long. It gets five samples of processes and memory, or one a second.
 -spec profile(Milliseconds :: pos_integer()) -> map().
 profile(Ms) ->
     Interval = max(100, min(1000, Ms div 5)),
     #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log]}.
+
+%% The trace ends with its one sample. The time is for a node on which that cannot be taken.
+-spec dump() -> map().
+dump() ->
+    #{sample_processes => once, max_time => 60000}.

@@ -180,6 +180,8 @@ with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec, payload := Payl
 -spec options(request()) -> map().
 options(#{preset := profile, options := #{max_time := Ms} = Options}) ->
     maps:merge(ferrotrace_preset:profile(Ms), Options);
+options(#{preset := dump, options := Options}) ->
+    maps:merge(ferrotrace_preset:dump(), Options);
 options(#{options := Options}) ->
     Options.
 

@@ -60,7 +60,8 @@ sample(Ms, Given, View) ->
 
 -spec sample_once(map(), ferrotrace_views:t()) -> {ok, ferrotrace:summary()} | ferrotrace:error().
 sample_once(Given, View) ->
-    case ferrotrace_launch:start(start, [], Given#{sample_processes => once, owner => self()}, 0) of
+    Options = (ferrotrace_preset:dump())#{owner => self()},
+    case ferrotrace_launch:start(start, [], maps:merge(Given, Options), 0) of
         {ok, Trace} ->
             _ = ferrotrace_registry:await_end(Trace),
             print_after(ferrotrace_registry:stop(Trace), View);

@@ -288,3 +288,15 @@ t_specs_make_a_bounded_number_of_atoms(_) ->
         ?assertEqual([0, 0, 0], [Made(Format, 100) || Format <- ["unheard~b", "lists:unheard~b", "app(unheard~b)"]]),
         ?assert(Made("lists:seq(unheard~b)", 4000) =< 2000)
     end).
+
+t_a_function_is_named_as_gleam_writes_it(_) ->
+    Forms = [{attribute, 1, module, app@shop@orders}, {attribute, 1, export, [{describe, 1}]},
+        {function, 1, describe, 1, [{clause, 1, [{var, 1, 'Order'}], [], [{var, 1, 'Order'}]}]}],
+    {ok, Module, Code} = compile:forms(Forms),
+    {module, _} = code:load_binary(Module, "orders", Code),
+    Calls = fun(Spec) ->
+        {ok, _, Events} = ferrotrace:capture(fun() -> [Module:describe(Order) || Order <- [1, 2]] end, Spec),
+        [Order || {trace_ts, _, call, {_, describe, [Order]}, _} <- Events]
+    end,
+    Specs = ["app/shop/orders" ++ Rest || Rest <- ["", ".describe", ".describe/1", ".describe(2)"]],
+    ?assertEqual([[1, 2], [1, 2], [1, 2], [2]], lists:map(Calls, Specs)).

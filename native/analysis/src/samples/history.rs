@@ -6,6 +6,11 @@ const MOST: usize = 128;
 const RECENT: usize = 10;
 const SECOND: f64 = 1e9;
 
+/// Adds two counts. No real one is near the bound, within which small multiples do not overflow.
+pub(super) fn add(one: i64, other: i64) -> i64 {
+    one.saturating_add(other).min(1 << 56)
+}
+
 /// Each reading with its monotonic time.
 #[derive(Debug, Clone)]
 pub struct History<T>(Vec<(i64, T)>);

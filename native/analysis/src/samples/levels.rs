@@ -8,7 +8,7 @@ use ferrotrace_format::records::{
 };
 
 use super::gauge::place;
-use super::history::History;
+use super::history::{History, add};
 use crate::driver::{Item, Query, QueryError, bounded};
 
 /// Past this many kinds or owners, those that were last seen longest ago make way.
@@ -48,9 +48,9 @@ impl Levels {
 
     fn take_kind(&mut self, reading: &KindReading, time: i64) -> Option<()> {
         let history = place(&mut self.kinds, reading.kind.as_ref()?, MAX_KEYS, age);
-        let (born, died) = history.last().map_or((0, 0), |last| {
-            (last.born.saturating_add(reading.born), last.died.saturating_add(reading.died))
-        });
+        let (born, died) = history
+            .last()
+            .map_or((0, 0), |last| (add(last.born, reading.born), add(last.died, reading.died)));
         history.push(time, KindReading { born, died, ..reading.clone() });
         self.kinds_time = Some(time);
         Some(())
@@ -60,7 +60,7 @@ impl Levels {
         let key = (reading.what?, reading.kind.clone()?);
         let history = place(&mut self.owners, &key, MAX_KEYS, age);
         let (opened, closed) = history.last().map_or((0, 0), |last| {
-            (last.opened.saturating_add(reading.opened), last.closed.saturating_add(reading.closed))
+            (add(last.opened, reading.opened), add(last.closed, reading.closed))
         });
         history.push(time, OwnerReading { opened, closed, ..reading.clone() });
         self.owners_time = Some(time);

@@ -7,7 +7,7 @@ use ferrotrace_format::records::{CodePlace, ProcessKind, Wait, WaitRole};
 use ferrotrace_format::{Id, Record};
 
 use super::activity::Activity;
-use super::history::History;
+use super::history::{History, add};
 use crate::driver::{Item, Query, QueryError, bounded};
 
 /// What is wrong shows at the end of a trace, as in a snapshot. So only so many looks are kept.
@@ -143,8 +143,7 @@ impl<'a> Crowd<'a> {
 
     /// A figure of its records, added up for each look.
     pub fn sums(&self, figure: impl Fn(&Wait) -> i64) -> Vec<i64> {
-        let sum =
-            |waits: &[&Wait]| waits.iter().map(|wait| figure(wait)).fold(0, i64::saturating_add);
+        let sum = |waits: &[&Wait]| waits.iter().map(|wait| figure(wait)).fold(0, add);
         self.0.iter().map(|(_, waits)| sum(waits)).collect()
     }
 
@@ -193,7 +192,7 @@ impl<'a> Crowd<'a> {
         let mut places = BTreeMap::<&[CodePlace], (i64, usize, &Wait)>::new();
         for (order, wait) in self.records().enumerate() {
             let before = places.get(&wait.stack[..]).map_or(0, |&(count, ..)| count);
-            places.insert(&wait.stack, (before.saturating_add(wait.count), order, wait));
+            places.insert(&wait.stack, (add(before, wait.count), order, wait));
         }
         places.into_values().max_by_key(|&(count, order, _)| (count, order)).map(|(.., wait)| wait)
     }

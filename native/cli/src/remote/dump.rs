@@ -48,13 +48,11 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     if !files.is_empty() {
         return show(files, out);
     }
-    let options = options::present([
-        options::stream(true, None),
-        ("redact", Some(redaction.term())),
-        ("sample_processes", Some(Term::atom("once"))),
-    ]);
+    let options =
+        options::present([options::stream(true, None), ("redact", Some(redaction.term()))]);
     let (targets, scratch) = (nodes.targets()?, scratch_folder()?);
-    let request = Request::record(&[], options, loading, Some((scratch.path(), false)));
+    let mut request = Request::record(&[], options, loading, Some((scratch.path(), false)));
+    request.pairs.push(("preset", Term::atom("dump")));
     let results = session::run(&targets, request, None, out)?;
     if !results.files.is_empty() {
         show(&results.files, out)?;

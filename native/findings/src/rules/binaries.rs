@@ -9,7 +9,8 @@ use super::memory::CANDIDATES;
 use crate::case::Case;
 use crate::commands::on_node;
 use crate::found::{Found, Topic};
-use crate::scene::{Scene, processes, verb};
+use crate::rule::ratio;
+use crate::scene::{Scene, processes};
 
 /// Binaries that grow are a leak from the first size on, and those of idle processes from the second.
 const MANY: i64 = 32 << 20;
@@ -41,8 +42,10 @@ pub fn in_processes(case: Case, scene: Scene, levels: &Levels) -> Vec<Found> {
         let rise = rise.filter(|rise| {
             rise.growth.min(2 * of_node.growth()) >= LEAST_GROWTH.max(rise.growth / 2)
         });
-        let (held, is_idle) =
-            (last.binaries.min(of_node.last), 10 * last.still_ns >= 9 * scene.looks.nanoseconds());
+        let (held, is_idle) = (
+            last.binaries.min(of_node.last),
+            ratio(last.still_ns, scene.looks.nanoseconds()) >= 0.9,
+        );
         let course = match rise {
             Some(rise) if held >= MANY => {
                 let rate = rise.rate().min(of_node.growth() as f64 * 1e9 / rise.nanoseconds as f64);
@@ -70,10 +73,7 @@ pub fn in_processes(case: Case, scene: Scene, levels: &Levels) -> Vec<Found> {
                 scene.doing(usual, last.count)
             )
         });
-        let why = format!(
-            "A binary is freed only once the process that had it {} its garbage",
-            verb(1, "collect")
-        );
+        let why = "A binary is freed only once the process that had it collects its garbage".into();
         let about =
             last.pid.clone().map(Topic::Backlog).into_iter().chain([Topic::Kind(kind.clone())]);
         all.push(

@@ -10,7 +10,7 @@ use crate::case::Case;
 use crate::commands::follow_caller;
 use crate::found::{Found, Symptom, Topic, places};
 use crate::rule::{Need, Rule};
-use crate::scene::Scene;
+use crate::scene::{Scene, telling_frames};
 
 pub const RULE: Rule =
     Rule { kind: "bottleneck", looks_for: "what processes wait for", needs: &[Need::Waits], look };
@@ -38,7 +38,7 @@ pub fn consequences(scene: Scene, process: &Arc<Id>) -> Vec<Topic> {
     let waiters = scene.looks.crowd(|wait| wait.target().is_some_and(|on| held_up.contains(on)));
     let mut topics = vec![Topic::Timeouts, Topic::Memory];
     for wait in waiters.records() {
-        let frames = crate::scene::telling_frames(&wait.stack, scene.traces);
+        let frames = telling_frames(&wait.stack, scene.traces);
         let new = places(frames).chain(wait.kind.clone().map(Topic::Kind));
         topics.extend(Vec::from_iter(new.filter(|topic| !topics.contains(topic))));
     }

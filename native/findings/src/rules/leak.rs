@@ -8,7 +8,7 @@ use ferrotrace_text::units::{bytes, duration, grouped, rough_time};
 use super::binaries;
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
-use crate::found::{Found, Symptom, Topic};
+use crate::found::{Found, Symptom, Topic, places};
 use crate::rule::{Need, Rule, each_second};
 use crate::scene::{Scene, code, processes, telling_frames};
 
@@ -315,12 +315,8 @@ impl Leaks<'_> {
             grouped(running(&(caller, rate)) as i64)
         );
         let found = Found { weight: 0.91, ..self.found(self.who(caller), text, Some(caller)) };
-        let explained = caller
-            .pid
-            .clone()
-            .map(Topic::Backlog)
-            .into_iter()
-            .chain(crate::found::places(&caller.stack));
+        let explained =
+            caller.pid.clone().map(Topic::Backlog).into_iter().chain(places(&caller.stack));
         Some(found.and(self.made("set", Some(caller))).explaining(explained))
     }
 }

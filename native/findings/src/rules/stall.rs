@@ -8,7 +8,7 @@ use ferrotrace_text::units::{count, duration};
 use crate::case::Case;
 use crate::commands::{on_node, quoted};
 use crate::evidence::Hold;
-use crate::found::{Found, Topic};
+use crate::found::{Found, Topic, places};
 use crate::rule::{Need, Rule, each_second};
 use crate::scene::{Scene, code, processes, telling_frames};
 
@@ -78,5 +78,5 @@ fn persistent_terms(case: Case, scene: Scene) -> Option<Found> {
     let explained = [Topic::Schedulers(SchedulerKind::Normal), Topic::Literals, Topic::Timeouts];
     let found = Found::new(0.91, subject, text, next).and([harm]).explaining(explained);
     (rate >= LEAST_UPDATES && rate * total as f64 >= LEAST_VISITS)
-        .then(|| found.explaining(crate::found::places(&caller.stack)))
+        .then(|| found.explaining(places(&caller.stack)))
 }

@@ -11,7 +11,7 @@ use crate::case::Case;
 use crate::commands::follow_caller;
 use crate::found::{Found, Topic, places};
 use crate::rule::{Need, Rule, each_second};
-use crate::scene::{Scene, processes, telling_frames};
+use crate::scene::{Scene, code, processes, telling_frames};
 
 pub const RULE: Rule =
     Rule { kind: "waiting", looks_for: "what processes wait for", needs: &[Need::Waits], look };
@@ -135,7 +135,7 @@ fn lock(case: Case, scene: Scene) -> Option<Found> {
     let holder =
         holders.usual().map(|holder| format!("One that has a lock {}", scene.doing(holder, 1)));
     let of_mnesia = usual.stack.iter().any(|place| place.function.module.starts_with("mnesia"));
-    let (count, place) = (waiters.usual_count(), crate::scene::code(&usual.stack, scene.traces));
+    let (count, place) = (waiters.usual_count(), code(&usual.stack, scene.traces));
     let text = format!(
         "There is contention for a lock of {}: {} wait for it in {place}",
         if of_mnesia { "Mnesia" } else { "`global`" },
