@@ -14,7 +14,7 @@
 %% Levels change slowly.
 -define(SHORTEST_MS, 200).
 %% After a count of the owners, the descriptors and the bookkeeping, this many times as long passes before the next.
--define(REST, 50).
+-define(REST, 40).
 %% A level is traced at most so many times in a row, and then not for this long.
 -define(TRIES, 3).
 -define(PAUSE_MS, 60000).
@@ -45,7 +45,9 @@ interval(#{}) -> off.
 -spec init(ferrotrace_source:context()) -> #levels{}.
 init(#{recorder := Recorder}) ->
     First = [list_to_pid("<0." ++ integer_to_list(Number) ++ ".0>") || Number <- lists:seq(0, 9)],
-    Collector = [Pid || Pid <- First, {_, {erts_literal_area_collector, _, _}} <- [process_info(Pid, initial_call)]],
+    %% A question can cost a process a reduction, and those of the purger tell when code was purged.
+    Others = First -- [whereis(erts_code_purger)],
+    Collector = [Pid || Pid <- Others, {_, {erts_literal_area_collector, _, _}} <- [process_info(Pid, initial_call)]],
     #levels{recorder = Recorder, rested = erlang:monotonic_time(microsecond), collector = Collector}.
 
 -spec sample(ferrotrace_source:occasion(), #levels{}) -> #levels{}.
@@ -70,7 +72,9 @@ in_detail(Occasion, #levels{owners = Earlier, rested = Rested} = Levels) ->
             Bookkeeping = [{bookkeeping, Bytes} || Bytes <- [ferrotrace_size:bookkeeping_bytes()], Bytes =/= unknown],
             End = erlang:monotonic_time(microsecond),
             Detail = maps:merge(InOs, maps:from_list([{owners, Entries} | Bookkeeping])),
-            {Detail, Levels#levels{owners = Owners, rested = End + ?REST * (End - Start)}}
+            %% The first takes long for the code that it loads.
+            Rest = if Occasion =:= first -> 0; true -> ?REST * (End - Start) end,
+            {Detail, Levels#levels{owners = Owners, rested = End + Rest}}
     end.
 
 %% The other nodes for which bytes wait, with how many.

@@ -224,7 +224,7 @@ t_the_command_for_a_growing_mailbox_shows_what_fills_it(Config) ->
         Value =/= false],
     [begin
         {0, Text} = cli(["profile", "--node", atom_to_list(name(a)), "--max-time", "1s", "--syntax", Syntax], Config),
-        {match, [Next]} = re:run(Text, "mailbox of .*\n   next: ferrotrace (.*)", [{capture, [1], list}]),
+        {match, [Next]} = re:run(Text, "mailbox of (?:.*\n)+?   next: ferrotrace (.*)", [{capture, [1], list}]),
         Printed = os:cmd(lists:flatten([Exports, "$FERROTRACE_CLI ", Next])),
         ?assertMatch({match, _}, re:run(Printed, "(?s)by_pid.*by_name.*by_pid", [unicode]), Printed)
     end || Syntax <- ["erlang", "elixir"]].

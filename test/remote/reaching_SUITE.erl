@@ -42,7 +42,7 @@ t_a_vm_gives_its_name_cookie_and_runtime(Config) ->
     call(Peer, fun ft_illness:hot/0),
     {0, Text} = bare_cli(["profile", "--os-pid", Pid, "--max-time", "1s"], []),
     ?assertEqual(nomatch, string:find(Text, "s3cret")),
-    {match, [Next]} = re:run(Text, "\n1\\. .*ft_sick:hot/1.*\n   next: ferrotrace (.*)", [{capture, [1], list}]),
+    {match, [Next]} = re:run(Text, "\n1\\. .*ft_sick:hot/1(?:.*\n)+?   next: ferrotrace (.*)", [{capture, [1], list}]),
     ?assert(lists:prefix("stats --os-pid " ++ Pid ++ " ", Next), Next),
     Pasted = os:cmd("env -i $FERROTRACE_CLI " ++ Next ++ " --max-time 1s"),
     0 = says("in all: ", {0, unicode:characters_to_binary(Pasted)}),

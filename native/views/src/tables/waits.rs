@@ -4,6 +4,7 @@ use ferrotrace_analysis::samples::{Activity, Crowd};
 use ferrotrace_findings::Case;
 use ferrotrace_findings::scene::{Scene, telling_frames};
 use ferrotrace_format::records::{Wait, WaitRole};
+use ferrotrace_text::family::family;
 use ferrotrace_text::units::{duration, grouped};
 use ferrotrace_text::{Column, cells, columns};
 use serde::Serialize;
@@ -21,12 +22,20 @@ pub struct WaitRow {
     place: String,
 }
 
+impl WaitRow {
+    /// Whether it is of several processes.
+    pub fn is_crowd(&self) -> bool {
+        self.processes >= 2.0
+    }
+}
+
 /// A row for each place in the program's own code, or else in a library's. The biggest is first. Processes that
-/// are idle, or wait for a client to connect, have none.
+/// are idle, wait for a client to connect, or wait for Ferrotrace itself have none.
 pub fn wait_rows(case: Case) -> Vec<WaitRow> {
     let of_scene = |scene: Scene| {
         let is_shown = |wait: &Wait| {
-            let is_at_rest = matches!(Activity::of(wait), Activity::Idle | Activity::Accept);
+            let is_at_rest = matches!(Activity::of(wait), Activity::Idle | Activity::Accept)
+                || wait.stack.iter().any(|place| family(&place.function.module) == "ferrotrace");
             wait.role == Some(WaitRole::Group)
                 && wait.is_waiting()
                 && !is_at_rest

@@ -17,7 +17,9 @@ use crate::{json, notes};
 /// By default the table of functions has so many rows, so that all of it fits on a screen.
 pub const ROWS: usize = 10;
 const BY_CPU: usize = 4;
+/// The rows of waiting processes, where there is no finding, and beside findings. There only crowds have one.
 const BY_WAITING: usize = 5;
+const BY_CROWD: usize = 3;
 const BY_MAILBOX: usize = 2;
 const BY_MEMORY: usize = 3;
 /// A shorter mailbox is not worth a line.
@@ -84,10 +86,12 @@ impl View for Overview {
             ProcessTable::new(&evidence.processes, None, reading),
         );
         let case = Case { evidence, traces: reading };
-        let findings = finding_lines(&Findings::of(case), reading);
+        let (findings, mut waits) = (Findings::of(case), wait_rows(case));
+        waits.retain(|row| findings.all.is_empty() || row.is_crowd());
+        let waits = wait_lines(&waits, if findings.all.is_empty() { BY_WAITING } else { BY_CROWD });
         let mut sections = vec![
-            [processes.load_lines(), findings].concat(),
-            wait_lines(&wait_rows(case), BY_WAITING),
+            [processes.load_lines(), finding_lines(&findings, reading)].concat(),
+            waits,
             if kinds.rows.is_empty() { Vec::new() } else { kinds.table(BY_CPU) },
             notable_lines(&processes),
             functions.lines(self.0.limit),
