@@ -159,6 +159,7 @@ t_sampling_outlasts_an_odd_label_and_a_full_table_of_processes(_) ->
         %% Several samples fall into this time.
         timer:sleep(300),
         [exit(Pid, kill) || Pid <- Crowd],
+        ft:until(fun() -> erlang:system_info(process_count) < 500 end),
         labelled(7),
         await(waits, Trace, fun(#{count := 7, kind := <<"{job,'_'}">>}) -> true end)
     end).
