@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_analysis::samples::{Activity, Gauge, Load, TopProcess};
 use ferrotrace_format::Id;
-use ferrotrace_format::records::CodePlace;
+use ferrotrace_format::records::{CodePlace, Wait};
 use ferrotrace_text::{NameFormatter, Syntax};
 
 use super::bottleneck::{consequences, is_stuck, low_priority};
@@ -76,8 +76,15 @@ fn describe(
         .as_ref()
         .and_then(|(scene, states)| Some((*scene, states.usual()?, is_stuck(*scene, states))));
     let place = match seen {
-        Some((scene, usual, true)) => Some(format!("It is stuck, and {}", scene.doing(usual, 1))),
-        Some((scene, usual, false)) => Some(format!("It {}", scene.doing(usual, 1))),
+        Some((scene, usual, is_stuck)) => {
+            // A flood keeps a process runnable that only passes over its messages. Its samples tell that.
+            let is_there =
+                usual.stack.first().map(|place| &place.function) == process.stack.first();
+            let status = process.status.clone().filter(|status| is_there && &**status == "waiting");
+            let usual = Wait { status: status.unwrap_or(usual.status.clone()), ..usual.clone() };
+            let lead = if is_stuck { "It is stuck, and" } else { "It" };
+            Some(format!("{lead} {}", scene.doing(&usual, 1)))
+        }
         None => process.whereabouts(case.traces).map(|(doing, caller)| {
             format!(
                 "It {doing}{}",
