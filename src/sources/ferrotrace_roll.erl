@@ -10,6 +10,8 @@
 %% A list of very many processes is not made again before this many times as long has passed as it took.
 -define(REST, 30).
 -define(MANY, 50000).
+%% The first few lists are not held back, since it takes several to tell a leak within a short profile.
+-define(FIRST_LISTS, 5).
 
 -record(roll, {
     everyone = [] :: [pid()],
@@ -17,6 +19,8 @@
     left = [] :: [pid()],
     %% How many of them were not Ferrotrace's own.
     count = 0 :: integer(),
+    %% How many lists it has made.
+    lists = 0 :: non_neg_integer(),
     %% The monotonic microsecond from which it may list them again.
     rested :: integer()
 }).
@@ -30,19 +34,20 @@ new() ->
 %% The processes that the last list did not have, or `resting`. Listing walks the VM's whole table, which takes
 %% milliseconds however few it holds. If none is known to have ended and there are as many, none is new.
 -spec call(HasAnyEnded :: boolean(), t()) -> {[pid()] | resting, t()}.
-call(HasAnyEnded, #roll{everyone = Before, rested = Rested} = Roll) ->
+call(HasAnyEnded, #roll{everyone = Before, lists = Lists, rested = Rested} = Roll) ->
     Start = erlang:monotonic_time(microsecond),
     Own = lists:filter(fun ferrotrace_tracer:is_alive/1, ferrotrace_tracer:hidden()),
     case erlang:system_info(process_count) - length(Own) of
         Count when Count =:= Roll#roll.count, not HasAnyEnded ->
             {[], Roll};
-        Count when Count > ?MANY, Start < Rested ->
+        Count when Count > ?MANY, Lists >= ?FIRST_LISTS, Start < Rested ->
             {resting, Roll#roll{count = 0}};
         Count ->
             Everyone = processes(),
             New = if Before =:= [] -> Everyone; true -> new(Everyone, Before, []) end,
             End = erlang:monotonic_time(microsecond),
-            {New, Roll#roll{everyone = Everyone, count = Count, rested = End + ?REST * (End - Start)}}
+            Until = End + ?REST * (End - Start),
+            {New, Roll#roll{everyone = Everyone, count = Count, lists = Lists + 1, rested = Until}}
     end.
 
 %% The VM lists processes in the order of their places in its table, and then those that ended meanwhile. So
