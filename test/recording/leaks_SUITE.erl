@@ -95,7 +95,7 @@ t_report_and_export_redact_an_older_file(Config) ->
 
 t_the_bytes_of_a_followed_request_lose_their_secrets(Config) ->
     Source = "-on_load(load/0). load() -> ft_service:load_telemetry(), ok. "
-        "serve(Buffer) -> self() ! {state, Buffer}, receive {state, _} -> ok end.",
+        "serve(Buffer) -> self() ! {unparsed, Buffer}, receive {unparsed, _} -> ok end.",
     Requests = [
         <<"POST /in HTTP/1.1\r\nCookie: _shop_key=", ?SECRET, "\r\n\r\nuser%5Bpassword%5D=", ?SECRET, "&plan=gold">>,
         <<"{\"plan\":\"silver\",\"password\":\"", ?SECRET, "\"}">>,
