@@ -169,6 +169,8 @@ check(Folder, #{options := Options, files := Files} = Summary) ->
     [begin
         #{events := InFiles, dropped := InGaps} = Read(Files),
         ?assertEqual(Events, InFiles + Overwritten, Summary),
-        Overwritten > 0 orelse ?assertEqual(Dropped, InGaps, Summary)
+        %% Rotation can delete a file that has gaps and samples, and no event.
+        IsFull = case Options of #{rotate := {_, Most}} -> length(Files) >= Most; _ -> false end,
+        Overwritten > 0 orelse IsFull andalso InGaps < Dropped orelse ?assertEqual(Dropped, InGaps, Summary)
     end || is_map_key(file, Options)],
     [{files, length(All)}, {events, Events}, {dropped, Dropped}, {{ended, map_get(reason, Summary)}, 1}].
