@@ -4,7 +4,7 @@ BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
 .PHONY: demo test test-rust test-beam test-install test-exports test-page test-real test-aarch64 lint bench bench-rust
-.PHONY: incidents fuzz-reader fuzz-secrets fuzz-specs soak valgrind dist clean
+.PHONY: incidents fuzz-reader fuzz-secrets fuzz-outside fuzz-specs soak soak-outside valgrind dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -31,7 +31,7 @@ test-real:
 	scripts/test-real
 
 # SUITES="heap_SUITE" picks others.
-SUITES ?= forward_SUITE heap_SUITE record_SUITE choice_SUITE secrets_SUITE processes_SUITE stats_SUITE request_SUITE
+SUITES ?= cpu_SUITE outside_SUITE forward_SUITE heap_SUITE record_SUITE secrets_SUITE stats_SUITE
 test-aarch64:
 	OTP=25 $(BEAM) scripts/test-aarch64 $(SUITES)
 
@@ -49,18 +49,24 @@ bench:
 bench-rust:
 	cargo bench --locked --package ferrotrace-format --package ferrotrace-recorder --bench '*'
 
-# These three take SECONDS, and the last two a SEED.
+# These take SECONDS, and fuzz-specs and soak a SEED.
 fuzz-reader:
 	scripts/fuzz-reader $(or $(SECONDS),600)
 
 fuzz-secrets:
 	scripts/fuzz-secrets $(or $(SECONDS),600)
 
+fuzz-outside:
+	$(BEAM) scripts/fuzz-outside $(or $(SECONDS),600)
+
 fuzz-specs:
 	$(BEAM) scripts/torture ft_fuzz $(or $(SECONDS),600) $(SEED)
 
 soak:
 	$(BEAM) scripts/torture ft_soak $(or $(SECONDS),1200) $(SEED)
+
+soak-outside:
+	$(BEAM) scripts/torture ft_outside_soak $(or $(SECONDS),600)
 
 valgrind:
 	cargo test --locked --package ferrotrace-recorder --test recording --config \

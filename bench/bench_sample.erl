@@ -1,7 +1,9 @@
 %% How true the CPU samples are, and what it costs to leave sampling on.
 -module(bench_sample).
 
--export([run/0, accuracy/1]).
+-export([run/0, truth/1, samples/1]).
+
+-export_type([sampler/0]).
 
 -define(ROUNDS, 10).
 -define(ALONE_REQUESTS, 500).
@@ -10,23 +12,38 @@
 -define(TIMER_MS, 20000).
 -define(IDLE_MS, 4000).
 
+%% Samples the calling VM while the fun runs. Gives the fun's result, and the samples.
+-type sampler() :: fun((Hertz :: pos_integer(), fun(() -> term())) -> {term(), [map()]}).
+
 -spec run() -> ok.
 run() ->
-    io:format("~nCPU samples of a server with seven kinds of work~n"),
-    lists:foreach(fun accuracy/1, [[] | [["+JPperf", "fp"] || erlang:system_info(otp_release) >= "26"]]),
-    io:format("~nTwo functions that do equal work at each tick of a timer, on a node that is otherwise idle~n"),
-    lists:foreach(fun timer_split/1, [4, 10, 12, 20, 100]),
+    truth(fun inside/2),
     io:format("~nCPU samples at 99 Hz on an idle node with 64 schedulers~n"),
     idle_cost(),
     io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
     cost(),
     bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).
 
--spec accuracy([string()]) -> ok.
-accuracy(Flags) ->
+-spec inside(pos_integer(), fun(() -> Result)) -> {Result, [map()]}.
+inside(Hertz, Work) ->
+    {ok, Trace} = ferrotrace:start([], #{sample_cpu => Hertz}),
+    Result = Work(),
+    {ok, _} = ferrotrace:stop(Trace),
+    {Result, samples(Trace)}.
+
+-spec truth(sampler()) -> ok.
+truth(Sampler) ->
+    io:format("~nCPU samples of a server with seven kinds of work~n"),
+    Flags = [[] | [["+JPperf", "fp"] || erlang:system_info(otp_release) >= "26"]],
+    lists:foreach(fun(Some) -> accuracy(Some, Sampler) end, Flags),
+    io:format("~nTwo functions that do equal work at each tick of a timer, on a node that is otherwise idle~n"),
+    lists:foreach(fun(Interval) -> timer_split(Interval, Sampler) end, [4, 10, 12, 20, 100]).
+
+-spec accuracy([string()], sampler()) -> ok.
+accuracy(Flags, Sampler) ->
     Rounds = bench:in_peer(Flags ++ bench:no_busy_waiting(), fun() ->
         Server = ft_work:start(),
-        [round_of(Server) || _ <- lists:seq(1, ?ROUNDS)]
+        [round_of(Server, Sampler) || _ <- lists:seq(1, ?ROUNDS)]
     end),
     Samples = lists:append([Some || {_, Some, _} <- Rounds]),
     Timed = shares(lists:append([Times || {Times, _, _} <- Rounds])),
@@ -44,8 +61,8 @@ accuracy(Flags) ->
     bench:row("stacks that reach their root, in percent", 100 * length(Whole) / length(Stacks), {at_least, 97}).
 
 %% Gives each kind's CPU time alone, the samples of all kinds together, and the VM's CPU time meanwhile.
--spec round_of(pid()) -> {[{atom(), integer()}], [map()], integer()}.
-round_of(Server) ->
+-spec round_of(pid(), sampler()) -> {[{atom(), integer()}], [map()], integer()}.
+round_of(Server, Sampler) ->
     Time = fun(Kinds) ->
         bench:cpu_time(fun() -> ft_work:request(Server, lists:append(lists:duplicate(?ALONE_REQUESTS, Kinds))) end)
     end,
@@ -53,11 +70,9 @@ round_of(Server) ->
     Collections = Time([collections]),
     Alone = fun(collections) -> Collections; (Kind) -> Time([Kind, collections]) - Collections end,
     Times = [{Kind, Alone(Kind)} || Kind <- ft_work:kinds()],
-    {ok, Trace} = ferrotrace:start([], #{sample_cpu => 1000}),
-    Until = erlang:monotonic_time(millisecond) + ?SAMPLED_MS,
-    Cpu = bench:cpu_time(fun() -> serve_until(Server, Until) end),
-    {ok, _} = ferrotrace:stop(Trace),
-    {Times, samples(Trace), Cpu}.
+    Serve = fun() -> serve_until(Server, erlang:monotonic_time(millisecond) + ?SAMPLED_MS) end,
+    {Cpu, Samples} = Sampler(1000, fun() -> bench:cpu_time(Serve) end),
+    {Times, Samples, Cpu}.
 
 -spec serve_until(pid(), integer()) -> ok.
 serve_until(Server, Until) ->
@@ -79,16 +94,14 @@ shares(Times) ->
     maps:map(fun(_, Some) -> 100 * lists:sum(Some) / All end, ByKind).
 
 %% Each tick gives work for a fifth of the interval. The standard error is that of tossing a coin for each sample.
--spec timer_split(Interval :: pos_integer()) -> ok.
-timer_split(Interval) ->
+-spec timer_split(Interval :: pos_integer(), sampler()) -> ok.
+timer_split(Interval, Sampler) ->
     [First, Second] = bench:in_peer([], fun() ->
         Steps = round(100000 * Interval * 1.0e5 / bench:cpu_time(fun() -> ft_work:first_half(100000) end)),
         Tick = fun() -> receive tick -> ft_work:first_half(Steps), ft_work:second_half(Steps), ok end end,
         {ok, _} = timer:send_interval(Interval, spawn(ft_work, loop, [Tick]), tick),
-        {ok, Trace} = ferrotrace:start([], #{sample_cpu => true}),
-        timer:sleep(?TIMER_MS),
-        {ok, _} = ferrotrace:stop(Trace),
-        Stacks = [Stack || #{stack := Stack} <- samples(Trace)],
+        {_, Samples} = Sampler(99, fun() -> timer:sleep(?TIMER_MS) end),
+        Stacks = [Stack || #{stack := Stack} <- Samples],
         [length([Stack || Stack <- Stacks, lists:keymember(Half, 2, Stack)]) || Half <- [first_half, second_half]]
     end),
     Label = io_lib:format("every ~b ms: ~b to ~b samples, in standard errors off even", [Interval, First, Second]),

@@ -67,7 +67,7 @@
 -type view_option() ::
     {match | exclude, term()}
     | {last | limit, pos_integer() | infinity}
-    | {by, function | module | process}
+    | {by, function | line | module | process}
     | {callers, spec()}
     | {sort, atom()}
     | {samples | waiting | running, boolean()}

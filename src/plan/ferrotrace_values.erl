@@ -57,7 +57,8 @@ rule(sample_processes) ->
 rule(Key) when Key =:= sample_memory; Key =:= interval ->
     {"a number of milliseconds from 10", fun(Ms) -> in(Ms, 10, ?MAX_MS) end};
 rule(by) ->
-    {"`function`, `module` or `process`", fun(By) -> lists:member(By, [function, module, process]) end};
+    Rows = [function, line, module, process],
+    {"`function`, `line`, `module` or `process`", fun(By) -> lists:member(By, Rows) end};
 rule(sort) ->
     Columns = [own, running, waiting, total, calls, max, mailbox, memory, reductions],
     {"`own`, `running`, `waiting`, `total`, `calls` or `max`; for processes, `mailbox`, `memory` or `reductions`",

@@ -129,6 +129,9 @@ ask_name(Socket) ->
             %% After the flags, the challenge and the creation comes the name, with its length.
             [High, Low | Name] = lists:nthtail(16, Challenge),
             {name, list_to_binary(lists:sublist(Name, High * 256 + Low))};
-        false when Status =:= {error, timeout} -> timeout;
+        {error, timeout} -> timeout;
+        %% With one of these statuses, it has yet to finish with the connection that was tried before.
+        false when Status =:= {error, timeout}; Status =:= {ok, "snok"}; Status =:= {ok, "salive"};
+            Status =:= {ok, "sok_simultaneous"} -> timeout;
         _ -> refused
     end.

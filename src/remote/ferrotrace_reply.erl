@@ -46,7 +46,8 @@ consequence(logger) -> "the log's settings cannot change, and what is logged is 
 %% What a command has made of a node.
 -spec report(node(), term()) -> ok.
 report(Node, {error, Reason, Text}) ->
-    send(failed, Node, #{text => text(if Text =:= none -> ferrotrace_error:format(Reason); true -> Text end)});
+    Said = if Text =:= none -> ferrotrace_error:format(Reason); true -> Text end,
+    send(failed, Node, #{text => text(Said), too_sick => is_too_sick(Reason)});
 report(Node, {named, Name}) ->
     send(named, Node, #{name => Name});
 report(Node, {traces, Traces}) ->
@@ -63,6 +64,13 @@ report(Node, {unloaded, HadCopy}) ->
     send(unloaded, Node, #{had_copy => HadCopy});
 report(Node, {ok, #{counts := Counts} = Summary}) ->
     send(recorded, Node, (figures(Summary))#{counts => maps:to_list(Counts)}).
+
+%% Whether it is the node's own state that has kept the command out, so that it may be read from outside.
+-spec is_too_sick(Reason :: term()) -> boolean().
+is_too_sick({no_room, _, _, _}) -> true;
+is_too_sick({stuck, _}) -> true;
+is_too_sick({cannot_load, library, _}) -> true;
+is_too_sick(Reason) -> Reason =:= silent.
 
 %% There is nothing more to say.
 -spec done() -> ok.

@@ -5,6 +5,7 @@
 -include_lib("stdlib/include/assert.hrl").
 
 -needs({stacks, all}).
+-needs({stepping, [t_the_callers_are_true_at_every_instruction]}).
 
 all() -> ft:cases(?MODULE).
 
@@ -36,26 +37,12 @@ each_kind() ->
     Server = ft_work:start(),
     Trace = sampling(#{}),
     looping(fun() -> ft_work:request(Server, ft_work:kinds()) end),
-    Expected = [
-        {erlang, [{ft_work, arithmetic, 2}, {ft_work, loops, 1}]},
-        {native, [{erlang, phash2, 1}, {ft_work, bifs, 1}]},
-        {native, [{ets, lookup, 2}, {ft_work, look_up, 2}, {ft_work, tables, 1}]},
-        {native, [{ft_work, update, 2}, {ft_work, maps, 1}]},
-        {native, [{ft_work, spin, 1}, {ft_work, nif, 1}]},
-        {dirty, [{ft_work, dirty_spin, 1}, {ft_work, dirty_nif, 1}]},
-        {gc, [{erlang, garbage_collect, 0}, {ft_work, collections, 1}]}
-    ],
     [begin
         #{stack := Stack} = Sample = await_stack(Trace, Server, State, Innermost),
         ?assertEqual({{proc_lib, init_p_do_apply, 3}, false}, {lists:last(Stack), is_map_key(cut_at, Sample)})
-    end || {State, Innermost} <- Expected],
+    end || {State, Innermost} <- ft_work:stacks()],
     await(Trace, fun(Sample) -> maps:get(native, Sample, none) =:= <<"ft_churn">> end),
-    %% No caller is missing, and no kind of work is ever seen inside another.
-    Callers = #{arithmetic => loops, look_up => tables, update => maps},
-    ?assertEqual([], [Stack || [{ft_work, Name, 2}, {_, Caller, _} | _] = Stack <- stacks(Trace, Server, 200),
-        maps:get(Name, Callers, Caller) =/= Caller]),
-    Kinds = fun(Stack) -> [Name || {ft_work, Name, 1} <- Stack, lists:member(Name, ft_work:kinds())] end,
-    ?assertEqual([], [Stack || #{stack := Stack} <- ft_record:records(cpu, Trace), length(Kinds(Stack)) > 1]).
+    ?assertEqual([], ft_work:false_stacks(stacks(Trace, Server, 200))).
 
 t_busy_waiting_is_no_process_and_our_own_work_is_left_out(_) ->
     ft_peer:run(["+sbwt", "very_long"], fun() ->
@@ -151,13 +138,35 @@ every_instruction() ->
     Pid = spawn(ft_step, through, [fun() -> ft_frames:all(Table) end]),
     ft:await(Pid),
     {ok, _} = ferrotrace:stop(Trace),
-    Names = fun(Stack) -> lists:dropwhile(fun(Name) -> Name =:= leaf end, [Name || {ft_frames, Name, _} <- Stack]) end,
-    Stacks = lists:usort([Names(Stack) || #{pid := Found, stack := Stack} <- ft_record:records(cpu, Trace),
-        Found =:= Pid]),
-    Callers = ft_frames:callers(),
-    Path = fun Path(all) -> [all]; Path(Name) -> [Name | Path(map_get(Name, Callers))] end,
-    Expected = [[] | lists:map(Path, [all | maps:keys(Callers)])],
-    ?assertEqual(#{wrong => [], unseen => []}, #{wrong => Stacks -- Expected, unseen => Expected -- Stacks}).
+    Stacks = [Stack || #{pid := Found, stack := Stack} <- ft_record:records(cpu, Trace), Found =:= Pid],
+    ?assertEqual(#{wrong => [], unseen => []}, ft_frames:judge(Stacks)).
+
+%% Where a thread cannot step through its own instructions, chance has to find them.
+t_the_callers_are_true_wherever_chance_samples(_) ->
+    ft_peer:run(fun() ->
+        Pid = ft_frames:start(),
+        ?assertMatch(#{wrong := []}, ft_frames:judge(stacks(sampling(#{budget => infinity}), Pid, 2000)))
+    end).
+
+t_the_one_hot_line_of_twenty_is_first(Config) ->
+    Path = ft:path("lines.ftr", Config),
+    ft_peer:run(fun() ->
+        Pid = ft_lines:start(),
+        Trace = sampling(#{ring => 1 bsl 22}),
+        stacks(Trace, Pid, 600),
+        {ok, _} = ferrotrace:snapshot(Trace, Path)
+    end),
+    has_the_hot_line(Path).
+
+has_the_hot_line(Path) ->
+    Line = "ft_lines.erl:" ++ integer_to_list(ft_lines:hot_line()),
+    [_, InShell | _] = ft_record:output(fun(To) -> ok = ferrotrace:top(Path, #{by => line, print => To}) end),
+    ?assert(lists:suffix(Line ++ " ft_lines:work/1", InShell), InShell),
+    {0, Json} = ft_record:cli(["top", "--by", "line", "--json", Path]),
+    [First | _] = map_get(rows, hd(ft_json:decode(Json))),
+    ?assertEqual([list_to_binary(Line), <<"work">>, <<"ft_lines.erl">>, ft_lines:hot_line()],
+        [map_get(Key, First) || Key <- [name, function, file, line]]),
+    leaks_SUITE:assert_has(["is under ft_lines:work/1 (" ++ Line ++ ")"], ft_record:text(["report", Path])).
 
 t_code_that_replaces_purged_code_has_its_own_name(_) ->
     ft_peer:run(fun() ->

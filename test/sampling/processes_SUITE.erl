@@ -212,5 +212,5 @@ t_on_another_platform_cpu_time_is_by_process(_) ->
         {ok, _} = ferrotrace:stop(Trace),
         Lines = ft_record:output(fun(To) -> ok = ferrotrace:top(Trace, #{by => process, print => To}) end),
         ?assertEqual("note: CPU time is by process only, and estimated from reductions, because stacks can be "
-            "sampled only on x86-64 Linux", lists:last(Lines))
+            "sampled only on Linux, on x86-64 and aarch64", lists:last(Lines))
     end).

@@ -1,19 +1,30 @@
 %% Small things that every suite needs.
 -module(ft).
 
--export([otp/0, has/1, until/1, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2, compile/4]).
+-export([otp/0, has/1, until/1, slowness/0, await/1, delivered/0, flush/0, idle/1, go/1, cases/1, path/2, compile/4]).
 
 otp() ->
     list_to_integer(erlang:system_info(otp_release)).
 
 %% `linux` stands for /proc, /dev/full, prlimit and the like, and `stacks` for the CPU sampler.
 has(linux) -> os:type() =:= {unix, linux};
-has(stacks) -> has(linux) andalso lists:prefix("x86_64", erlang:system_info(system_architecture));
+has(stacks) -> has(linux) andalso lists:member(cpu(), ["x86_64", "aarch64"]);
+%% Only x86-64 lets a thread step through its own instructions.
+has(stepping) -> has(linux) andalso cpu() =:= "x86_64";
+%% Changing users and making namespaces.
+has(root) -> has(linux) andalso os:cmd("unshare --mount --pid --fork setpriv --reuid 65534 echo yes") =:= "yes\n";
 has(no_stacks) -> not has(stacks).
+
+cpu() ->
+    hd(string:split(erlang:system_info(system_architecture), "-")).
 
 %% For states that send no message. Gives the first value that is not false.
 until(Fun) ->
-    until(Fun, erlang:monotonic_time(second) + 20).
+    until(Fun, erlang:monotonic_time(second) + 20 * slowness()).
+
+%% An emulator takes so many times as long.
+slowness() ->
+    list_to_integer(os:getenv("FERROTRACE_SLOWNESS", "1")).
 
 until(Fun, Deadline) ->
     case Fun() of

@@ -1,7 +1,19 @@
 %% Functions with the shapes of stack frame that can mislead a sampler. Each has one caller, so its stack is known.
 -module(ft_frames).
 
--export([all/1, callers/0, leaf/1]).
+-export([all/1, start/0, judge/1, leaf/1]).
+
+%% A process that goes through all of them, again and again.
+start() ->
+    spawn(ft_work, with_table, [fun ?MODULE:all/1]).
+
+%% Which of these stacks never were, and which that were are not among them.
+judge(Sampled) ->
+    Names = fun(Stack) -> lists:dropwhile(fun(Name) -> Name =:= leaf end, [Name || {?MODULE, Name, _} <- Stack]) end,
+    Stacks = lists:usort(lists:map(Names, Sampled)),
+    Path = fun Path(all) -> [all]; Path(Name) -> [Name | Path(map_get(Name, callers()))] end,
+    Expected = [[] | lists:map(Path, [all | maps:keys(callers())])],
+    #{wrong => Stacks -- Expected, unseen => Expected -- Stacks}.
 
 callers() ->
     Shapes = [

@@ -9,7 +9,8 @@ start(Args) when is_list(Args) ->
 start(Options) ->
     Paths = [filename:dirname(code:which(M)) || M <- [?MODULE, ferrotrace_tracer]],
     Args = ["-pa" | Paths] ++ maps:get(args, Options, []),
-    element(2, {ok, _, _} = peer:start(Options#{connection => standard_io, args => Args})).
+    Patience = 15000 * ft:slowness(),
+    element(2, {ok, _, _} = peer:start(Options#{connection => standard_io, args => Args, wait_boot => Patience})).
 
 %% Options for a node that can be connected to, on loopback only and with no epmd.
 distributed() ->
@@ -26,7 +27,7 @@ stop(Peer) ->
     try peer:stop(Peer) catch exit:_ -> ok end.
 
 call(Peer, Fun) ->
-    peer:call(Peer, erlang, apply, [Fun, []], 120000).
+    peer:call(Peer, erlang, apply, [Fun, []], 120000 * ft:slowness()).
 
 run(Fun) ->
     run([], Fun).

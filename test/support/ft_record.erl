@@ -2,7 +2,7 @@
 -module(ft_record).
 
 -export([calls/2, calls/3, workers/3, events/1, records/2, arguments/1, gaps/1, ended/1]).
--export([assert_clean/0, settings/0, output/1, lines/1, cli/1, cli/2, text/1]).
+-export([assert_clean/0, settings/0, output/1, lines/1, cli/1, cli/2, cli_output/2, text/1]).
 
 -include_lib("stdlib/include/assert.hrl").
 
@@ -109,5 +109,5 @@ cli_output(Port, Text) ->
     receive
         {Port, {data, More}} -> cli_output(Port, <<Text/binary, More/binary>>);
         {Port, {exit_status, Status}} -> {Status, Text}
-    after 60000 -> error({cli_hangs, Text})
+    after 60000 * ft:slowness() -> error({cli_hangs, Text})
     end.

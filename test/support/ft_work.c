@@ -1,5 +1,6 @@
 /* Native work for the CPU sampler to find, and a library that takes its signal or forbids its system calls. */
 #include <erl_nif.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #ifdef __linux__
@@ -22,6 +23,13 @@ static ERL_NIF_TERM spin(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
     return enif_make_int(env, ft_churn(steps) & 1);
 }
 
+/* Keeps its scheduler for so many milliseconds, asleep. */
+static ERL_NIF_TERM doze(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    int ms;
+    if (!enif_get_int(env, argv[0], &ms)) return enif_make_badarg(env);
+    return enif_make_atom(env, poll(NULL, 0, ms) == 0 ? "ok" : "interrupted");
+}
+
 static volatile int is_released;
 
 /* Tells the process in its argument, and keeps its scheduler until release/0. */
@@ -40,6 +48,22 @@ static ERL_NIF_TERM release(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[])
 }
 
 static void on_signal(int number) {}
+
+static volatile long taken;
+
+static void count_signal(int number) { __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED); }
+
+/* Sends its own thread so many signals, and gives how many of those it has not taken. */
+static ERL_NIF_TERM lost_signals(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
+    long count, before = taken;
+    struct sigaction action;
+    if (!enif_get_long(env, argv[0], &count)) return enif_make_badarg(env);
+    memset(&action, 0, sizeof action);
+    action.sa_handler = count_signal;
+    sigaction(SIGVTALRM, &action, NULL);
+    for (long sent = 0; sent < count; sent++) raise(SIGVTALRM);
+    return enif_make_long(env, before + count - taken);
+}
 
 static ERL_NIF_TERM take_signal(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
     struct sigaction action;
@@ -90,8 +114,10 @@ static ERL_NIF_TERM forbid(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) 
 static ErlNifFunc functions[] = {
     {"spin", 1, spin, 0},
     {"dirty_spin", 1, spin, ERL_NIF_DIRTY_JOB_CPU_BOUND},
+    {"doze", 1, doze, 0},
     {"block", 1, block, 0},
     {"release", 0, release, 0},
+    {"lost_signals", 1, lost_signals, 0},
     {"take_signal", 0, take_signal, 0},
     {"drop_signal_flag", 0, drop_signal_flag, 0},
     {"has_signal", 0, has_signal, 0},

@@ -5,7 +5,8 @@
 -export([init/1, handle_call/3, handle_cast/2]).
 -export([loops/1, bifs/1, tables/1, maps/1, nif/1, dirty_nif/1, collections/1]).
 -export([spin/1, dirty_spin/1, block/1, release/0, take_signal/0, drop_signal_flag/0, has_signal/0]).
--export([reset_signals/0, forbid/1, first_half/1, second_half/1]).
+-export([reset_signals/0, forbid/1, first_half/1, second_half/1, doze/1, lost_signals/1, stacks/0]).
+-export([false_stacks/1, with_table/1]).
 
 -on_load(load/0).
 
@@ -15,6 +16,8 @@ load() ->
 spin(_) -> erlang:nif_error(not_loaded).
 dirty_spin(_) -> erlang:nif_error(not_loaded).
 block(_) -> erlang:nif_error(not_loaded).
+doze(_) -> erlang:nif_error(not_loaded).
+lost_signals(_) -> erlang:nif_error(not_loaded).
 release() -> erlang:nif_error(not_loaded).
 take_signal() -> erlang:nif_error(not_loaded).
 drop_signal_flag() -> erlang:nif_error(not_loaded).
@@ -24,6 +27,25 @@ forbid(_) -> erlang:nif_error(not_loaded).
 
 kinds() ->
     [loops, bifs, tables, maps, nif, dirty_nif, collections].
+
+%% For each of those: the state of a sample in it, and the innermost frames.
+stacks() ->
+    [
+        {erlang, [{ft_work, arithmetic, 2}, {ft_work, loops, 1}]},
+        {native, [{erlang, phash2, 1}, {ft_work, bifs, 1}]},
+        {native, [{ets, lookup, 2}, {ft_work, look_up, 2}, {ft_work, tables, 1}]},
+        {native, [{ft_work, update, 2}, {ft_work, maps, 1}]},
+        {native, [{ft_work, spin, 1}, {ft_work, nif, 1}]},
+        {dirty, [{ft_work, dirty_spin, 1}, {ft_work, dirty_nif, 1}]},
+        {gc, [{erlang, garbage_collect, 0}, {ft_work, collections, 1}]}
+    ].
+
+%% Those that lack a caller, or have one kind of work inside another.
+false_stacks(Stacks) ->
+    Callers = #{arithmetic => loops, look_up => tables, update => maps},
+    Kinds = fun(Stack) -> [Name || {?MODULE, Name, 1} <- Stack, lists:member(Name, kinds())] end,
+    [Stack || [{?MODULE, Name, 2}, {_, Caller, _} | _] = Stack <- Stacks, maps:get(Name, Callers, Caller) =/= Caller] ++
+        [Stack || Stack <- Stacks, length(Kinds(Stack)) > 1].
 
 start() ->
     element(2, {ok, _} = gen_server:start(?MODULE, [], [{spawn_opt, [{min_heap_size, 100000}]}])).
@@ -81,3 +103,8 @@ selects(Table) ->
 loop(Fun) ->
     _ = Fun(),
     loop(Fun).
+
+%% Calls the fun again and again, with a table that is empty.
+with_table(Fun) ->
+    Table = ets:new(rows, []),
+    loop(fun() -> Fun(Table) end).

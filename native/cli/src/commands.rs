@@ -64,6 +64,7 @@ commands! {
     #[command(before_help = "Examples:
   ferrotrace top run.ftr
   ferrotrace top run.ftr --by process
+  ferrotrace top run.ftr --by line
   ferrotrace top run.ftr --waiting --sort total
   ferrotrace top run.ftr --callers 'lists:keyfind/3'")]
     Top(top::Arguments) => top::run,
@@ -91,7 +92,9 @@ commands! {
     /// What is wrong with running nodes: what they wait for, what leaks, and where the CPU goes
     #[command(before_help = "Examples:
   ferrotrace profile
-  ferrotrace profile --node shop@host --max-time 30s -o shop.html")]
+  ferrotrace profile --node shop@host --max-time 30s -o shop.html
+  ferrotrace profile --os-pid 4711 --outside
+  ferrotrace profile -- mix test")]
     Profile(profile::Arguments) => profile::run,
     /// Every process of running nodes, grouped by its stack, with whom it waits for
     #[command(before_help = "Examples:

@@ -19,7 +19,7 @@ use clap::Parser;
 
 use crate::commands::Command;
 use crate::flags::check::HasFindings;
-use crate::remote::SeveralVms;
+use crate::remote::{CommandFailed, SeveralVms};
 
 /// The exit code of a command that has to be given other flags.
 const USAGE: u8 = 2;
@@ -31,6 +31,10 @@ fn main() -> ExitCode {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let result = command.run(&mut out);
     let flushed = out.flush();
+    if let Some(&CommandFailed(code)) = result.as_ref().err().and_then(|error| error.downcast_ref())
+    {
+        return ExitCode::from(code);
+    }
     match result.and_then(|()| Ok(flushed?)) {
         Err(error) if error.is::<HasFindings>() => ExitCode::from(FOUND),
         Err(error) if !terminal::is_broken_pipe(&error) => {

@@ -8,9 +8,11 @@ use ferrotrace_views::stacks::Stacks;
 use crate::groups::groups;
 use crate::job::{Job, Written};
 
-/// How much of the timed calls is kept.
+/// How much is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
+    /// Samples keep the lines of their frames too.
+    Lines,
     Whole,
     /// The processes that only waited share one frame, and a frame that is too narrow to be seen is
     /// part of the one below it.
@@ -32,6 +34,7 @@ pub fn write_stacks(
         CallStacks::new(unit, least, groups(job, detail == Detail::Picture)?),
         job.source,
     );
+    query.samples.keeps_lines = detail == Detail::Lines;
     let driver = job.read(&mut query)?;
     let reading = driver.reading();
     let mut stacks = Stacks::new(&query, &reading).map_err(Error::msg)?;

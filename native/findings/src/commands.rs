@@ -8,23 +8,31 @@ pub use ferrotrace_text::quoted;
 use crate::case::Case;
 use crate::scene::{Scene, telling_frames};
 
+const PAGE: &str = "-o profile.html";
+
 /// A command for the node of one trace, or for the nodes of all.
 pub fn on_node(case: Case, trace: Option<u64>, command: &str, rest: &str) -> String {
-    let nodes = trace
+    let metas = trace
         .and_then(|trace| case.traces.meta(trace))
-        .map_or_else(|| case.traces.nodes(), |meta| vec![meta.node()]);
-    // With no flag at all, a command would go to whichever VM it finds.
-    let unnamed = case
-        .traces
-        .metas
-        .iter()
-        .find(|meta| nodes == [meta.node()] && meta.node() == "nonode@nohost");
-    match unnamed.and_then(|meta| meta.header.get("os_pid")) {
-        Some(pid) => {
-            let route = Route { names_the_node: true, flags: vec!["--os-pid".into(), pid.clone()] };
-            route.command(command, nodes, rest)
+        .map_or_else(|| case.traces.metas.clone(), |meta| vec![meta]);
+    let nodes = if let [meta] = metas[..] { vec![meta.node()] } else { case.traces.nodes() };
+    let by_pid = |pid: &String, more: &[&str]| {
+        let flags = ["--os-pid", pid].iter().chain(more).map(|word| word.to_string()).collect();
+        Route { names_the_node: true, flags, ..Route::default() }
+    };
+    let (route, only) = (case.traces.route, metas.first().filter(|_| nodes.len() == 1));
+    match only.and_then(|meta| Some((meta, meta.header.get("os_pid")?))) {
+        _ if !route.launched.is_empty() => route.command("profile", [], PAGE),
+        // Only two commands work from outside.
+        Some((meta, pid)) if meta.is_from_outside() => match command {
+            "profile" | "dump" => by_pid(pid, &["--outside"]).command(command, nodes, rest),
+            _ => by_pid(pid, &["--outside"]).command("profile", nodes, PAGE),
+        },
+        // With no flag at all, a command would go to whichever VM it finds.
+        Some((meta, pid)) if meta.node() == "nonode@nohost" => {
+            by_pid(pid, &[]).command(command, nodes, rest)
         }
-        None => case.traces.route.command(command, nodes, rest),
+        _ => route.command(command, nodes, rest),
     }
 }
 

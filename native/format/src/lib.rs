@@ -45,3 +45,4 @@ pub use write::block_writer::{
 };
 pub use write::rewriter::Rewriter;
 pub use write::synthetic;
+pub use write::trace_writer::TraceWriter;

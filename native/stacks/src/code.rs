@@ -1,7 +1,8 @@
 //! Where the VM has its code: the libraries with their tables, and what the JIT made.
 
 use std::ops::Range;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use elf::abi::{EI_NIDENT, PF_W, PT_GNU_EH_FRAME, PT_LOAD};
@@ -11,12 +12,23 @@ use elf::segment::{ProgramHeader, SegmentTable};
 use procfs_core::FromBufRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
-use crate::memory::Memory;
+use crate::memory::{Memory, WORD};
 use crate::symbols::Symbols;
-use crate::x86_64::unwind::UnwindTable;
+use crate::unwind::UnwindTable;
 
-/// A library whose read-only data is bigger gets no table for unwinding.
+/// A segment that is bigger is not read.
 const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+
+/// A part of a library's memory.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// Its code and what else it never writes.
+    Constants,
+    /// All that it can write.
+    Variables,
+    /// Those variables that have their first values in its file.
+    Initialized,
+}
 
 /// A shared library, or the VM's executable.
 pub struct Library {
@@ -24,15 +36,16 @@ pub struct Library {
     head: MemoryMap,
     /// What loading has added to the addresses in its file.
     bias: usize,
-    /// Its variables.
-    pub(crate) data: Vec<Range<usize>>,
+    /// The folder that its process sees as `/`.
+    root: PathBuf,
+    segments: Vec<ProgramHeader>,
     pub(crate) table: UnwindTable,
     /// They are read when the first sample lands in the library.
     symbols: OnceLock<Symbols>,
 }
 
 impl Library {
-    fn read(head: &MemoryMap, memory: &impl Memory) -> Option<Self> {
+    fn read(head: &MemoryMap, root: &Path, memory: &impl Memory) -> Option<Self> {
         let base = head.address.0 as usize;
         let page = memory.bytes(base, 4096)?;
         let identity = parse_ident::<NativeEndian>(&page).ok()?;
@@ -55,7 +68,8 @@ impl Library {
         Some(Library {
             head: head.clone(),
             bias,
-            data: loaded().filter(|segment| segment.p_flags & PF_W != 0).map(place).collect(),
+            root: root.into(),
+            segments: loaded().copied().collect(),
             table: unwind_table().unwrap_or_default(),
             symbols: OnceLock::new(),
         })
@@ -64,11 +78,46 @@ impl Library {
     /// The native function at this address. A file that was replaced since it was loaded has
     /// " (deleted)" in its path, and so no names.
     pub fn function(&self, address: usize) -> Option<&str> {
-        let read = || self.path().and_then(Symbols::read).unwrap_or_default();
+        let read = || self.file().and_then(|path| Symbols::read(&path)).unwrap_or_default();
         self.symbols.get_or_init(read).name(address.wrapping_sub(self.bias))
     }
 
-    pub(crate) fn file_name(&self) -> &Path {
+    /// Linux gives the path from the process's own root if that is in another mount namespace, and else from ours.
+    fn file(&self) -> Option<PathBuf> {
+        let (ours, theirs) = (self.path()?, self.root.join(self.path()?.strip_prefix("/").ok()?));
+        match theirs.metadata() {
+            Ok(file) => file.is_file().then_some(theirs),
+            Err(_) => (ours.metadata().ok()?.ino() == self.head.inode).then(|| ours.into()),
+        }
+    }
+
+    /// Where one of its parts lies.
+    pub fn ranges(&self, part: Part) -> impl Iterator<Item = Range<usize>> {
+        let range = move |segment: &ProgramHeader| {
+            let bytes = match (part, segment.p_flags & PF_W != 0) {
+                (Part::Constants, false) | (Part::Initialized, true) => segment.p_filesz,
+                (Part::Variables, true) => segment.p_memsz,
+                _ => return None,
+            };
+            let start = self.bias.wrapping_add(segment.p_vaddr as usize);
+            (bytes <= MAX_SEGMENT_BYTES).then(|| start..start.saturating_add(bytes as usize))
+        };
+        self.segments.iter().filter_map(range)
+    }
+
+    /// The words of one of its parts, in stretches, each with its address.
+    pub fn words(&self, part: Part, memory: &impl Memory) -> Vec<(usize, Vec<usize>)> {
+        let read = |range: Range<usize>| {
+            let (start, mut words) = (range.start / WORD * WORD, vec![0; range.len() / WORD]);
+            let count = memory.read_words(start, &mut words).len();
+            words.truncate(count);
+            (start, words)
+        };
+        self.ranges(part).map(read).collect()
+    }
+
+    /// Without its folder.
+    pub fn file_name(&self) -> &Path {
         match self.path().and_then(Path::file_name) {
             Some(name) => Path::new(name),
             None if self.head.pathname == MMapPath::Vdso => Path::new("[vdso]"),
@@ -91,9 +140,9 @@ pub struct Region {
 pub struct CodeMap(Vec<Region>);
 
 impl CodeMap {
-    /// `maps` is the text of the process's `/proc/PID/maps`. The libraries that `earlier` has are not
-    /// read again.
-    pub fn read(maps: &str, memory: &impl Memory, earlier: Option<&CodeMap>) -> Self {
+    /// `maps` is the text of the process's `/proc/PID/maps`, and `root` the folder that it sees as `/`. The libraries
+    /// that `earlier` has are not read again.
+    pub fn read(maps: &str, root: &Path, memory: &impl Memory, earlier: Option<&CodeMap>) -> Self {
         // Line by line, so that one which cannot be parsed costs only its own mapping.
         let lines = maps.lines().flat_map(|line| MemoryMaps::from_buf_read(line.as_bytes()));
         let (mut regions, mut head) = (Vec::new(), None);
@@ -109,7 +158,7 @@ impl CodeMap {
                     .filter(|head| head.pathname == mapping.pathname)
                     .and_then(|head| {
                         let known = earlier.and_then(|earlier| earlier.library_at(head));
-                        known.or_else(|| Library::read(head, memory).map(Arc::new))
+                        known.or_else(|| Library::read(head, root, memory).map(Arc::new))
                     });
                 let range = mapping.address.0 as usize..mapping.address.1 as usize;
                 regions.push(Region { range, library });
@@ -134,7 +183,13 @@ impl CodeMap {
         self.region(address)?.library.as_deref()
     }
 
-    pub(crate) fn is_jit(&self, address: usize) -> bool {
+    /// Each with an address in its code, in the order of those.
+    pub fn libraries(&self) -> impl Iterator<Item = (usize, &Library)> {
+        self.0.iter().filter_map(|region| Some((region.range.start, region.library.as_deref()?)))
+    }
+
+    /// Whether the address is in the JIT's code.
+    pub fn is_jit(&self, address: usize) -> bool {
         self.region(address).is_some_and(|region| region.library.is_none())
     }
 }

@@ -5,7 +5,7 @@ use ferrotrace_format::{FunctionKey, Word};
 use crate::code::CodeMap;
 use crate::layout::{KnownProcess, Layout};
 use crate::memory::{Memory, WORD};
-use crate::x86_64::instructions::CALL_OPCODE;
+use crate::x86_64::CALL_OPCODE;
 
 /// The memory is one stretch: the code, and then the process's structure and its heap.
 const CODE: usize = 0x10_0000;
@@ -87,7 +87,7 @@ impl FakeVm {
     pub fn code_map(&self) -> CodeMap {
         let maps =
             format!("{CODE:x}-{PROCESS:x} r-xs 00000000 00:01 7 /memfd:vmem (deleted)\nno mapping");
-        CodeMap::read(&maps, self, None)
+        CodeMap::read(&maps, "/".as_ref(), self, None)
     }
 
     /// Where the stack of [`Self::process`] has its top.

@@ -70,7 +70,7 @@ impl Layout {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
     use crate::fake::{FakeVm, LAYOUT, function};

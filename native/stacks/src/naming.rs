@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferrotrace_format::records::{CpuState, WAITING_FOR_WORK};
+use ferrotrace_format::records::{CpuState, Line, WAITING_FOR_WORK};
 use ferrotrace_format::{FunctionKey, Word};
 
 use crate::code::CodeMap;
@@ -11,8 +11,8 @@ use crate::layout::Layout;
 use crate::memory::Memory;
 use crate::places::{Place, Places};
 use crate::raw_sample::RawSample;
+use crate::registers::ReturnAddress;
 use crate::tags::{self, function};
-use crate::x86_64::frame::ReturnAddress;
 
 /// Native functions, by the start of their names, that tell what those above them are for.
 const COLLECTING: [&str; 3] = ["erts_garbage_collect", "garbage_collect", "erts_gc_after_bif_call"];
@@ -40,10 +40,19 @@ pub struct Sample {
 pub struct SampledStack {
     /// Innermost first.
     pub functions: Vec<FunctionKey>,
+    /// Where each of those is, if that is known.
+    pub lines: Vec<Option<Line>>,
     /// How many of those come before frames that are missing.
     pub cut_at: Option<usize>,
     /// Since when all of them are known to be where they are.
     pub known_since: Option<Instant>,
+}
+
+impl SampledStack {
+    fn push(&mut self, function: FunctionKey, line: Option<Line>) {
+        self.functions.push(function);
+        self.lines.push(line);
+    }
 }
 
 /// Names raw samples.
@@ -89,54 +98,94 @@ impl<M: Memory> SampleNamer<'_, M> {
         let is_in_current = state == CpuState::Dirty
             || state == CpuState::Native
                 && (raw.entry == self.layout.nif_return || is_under(&CALLING_BIF));
-        let stack = self.stack(raw, function(raw.current).filter(|_| is_in_current), state);
+        let entry = self.place(raw.entry).filter(|place| !place.is_stub);
+        // Erlang code that runs just after the call of a BIF is not in that any more.
+        let entry = entry
+            .map(|place| Place { bif: place.bif.filter(|_| state != CpuState::Erlang), ..place });
+        let stack = self.stack(raw, function(raw.current).filter(|_| is_in_current), entry);
         Sample { pid, state, stack, native, initial_call: function(raw.initial) }
     }
 
+    /// For a sample from [`crate::capture_saved`].
+    pub fn name_saved(&mut self, raw: &RawSample) -> SampledStack {
+        let entry = self.place(raw.entry).filter(|place| !self.is_internal(place));
+        // A process that is in no function's code hibernates, or waits to go on with a NIF or a BIF.
+        let current = function(raw.current).filter(|_| entry.is_none());
+        self.stack(raw, current, entry.map(|place| Place { bif: None, ..place }))
+    }
+
+    fn place(&mut self, address: usize) -> Option<Place> {
+        self.places.get(address, self.code, self.memory)
+    }
+
+    /// The VM's own entry points, such as the root, are functions of one made-up module.
+    fn is_internal(&mut self, place: &Place) -> bool {
+        self.place(self.layout.root)
+            .is_some_and(|root| root.function.module == place.function.module)
+    }
+
+    /// The places that come before those of the Erlang stack, innermost first. The last one's frame is on top of it.
+    fn above_the_stack(&mut self, raw: &RawSample, entry: Option<Place>) -> Vec<Place> {
+        let is_pushed = |link| raw.erlang.first() == Some(link) && raw.places.first() == Some(&0);
+        let link = raw.links.iter().find_map(|link| Some((link, self.place(*link)?)));
+        match entry {
+            Some(entry) if entry.return_address == Some(ReturnAddress::InLink) => {
+                [entry].into_iter().chain(link.map(|(_, caller)| caller)).collect()
+            }
+            Some(entry) => vec![entry],
+            None => {
+                Vec::from_iter(link.filter(|(link, _)| !is_pushed(link)).map(|(_, place)| place))
+            }
+        }
+    }
+
+    /// `entry` is where the process is, unless that is in one of the JIT's helpers.
     fn stack(
         &mut self,
         raw: &RawSample,
         current: Option<FunctionKey>,
-        state: CpuState,
+        entry: Option<Place>,
     ) -> SampledStack {
-        let mut stack =
-            SampledStack { functions: Vec::from_iter(current), ..SampledStack::default() };
-        // The VM's own entry points, such as the root, are functions of one made-up module.
-        let internal = self
-            .places
-            .get(self.layout.root, self.code, self.memory)
-            .map(|root| root.function.module);
+        let mut stack = SampledStack::default();
+        current.into_iter().for_each(|function| stack.push(function, None));
         let mut stale = 0..0;
-        // The entry has the index zero, and the return addresses count from one.
-        for (index, &address) in [raw.entry].iter().chain(&raw.erlang).enumerate() {
-            if raw.cut_at.is_some_and(|frames| index == 1 + frames) {
+        for place in self.above_the_stack(raw, entry) {
+            if stack.functions.is_empty() {
+                stale = 0..stale_addresses(raw, 0, &place).unwrap_or(0);
+            }
+            self.add(place, &mut stack);
+        }
+        for (index, &address) in raw.erlang.iter().enumerate() {
+            if raw.cut_at == Some(index) {
                 stack.cut_at = Some(stack.functions.len());
             }
-            let place = self.places.get(address, self.code, self.memory);
-            let is_real = |place: &Place| !stale.contains(&index) && (index > 0 || !place.is_stub);
-            let Some(place) = place.filter(is_real) else { continue };
+            let Some(place) = self.place(address).filter(|_| !stale.contains(&index)) else {
+                continue;
+            };
             if stack.functions.is_empty() {
-                stale = index + 1..index + 1 + stale_addresses(raw, index, &place).unwrap_or(0);
-                stack
-                    .functions
-                    .extend(place.bif.filter(|_| index > 0 || state != CpuState::Erlang));
+                stale = index + 1..index + 1 + stale_addresses(raw, index + 1, &place).unwrap_or(0);
             }
-            if Some(place.function.module) != internal
-                && stack.functions.last() != Some(&place.function)
-            {
-                stack.functions.push(place.function);
-                stack.known_since = stack.known_since.max(Some(place.since));
-            }
+            self.add(place, &mut stack);
         }
         if raw.erlang.last() != Some(&self.layout.root) {
             stack.cut_at.get_or_insert(stack.functions.len());
         }
         stack
     }
+
+    fn add(&mut self, place: Place, stack: &mut SampledStack) {
+        if let Some(bif) = place.bif.filter(|_| stack.functions.is_empty()) {
+            stack.push(bif, None);
+        }
+        if !self.is_internal(&place) && stack.functions.last() != Some(&place.function) {
+            stack.known_since = stack.known_since.max(Some(place.since));
+            stack.push(place.function, place.line);
+        }
+    }
 }
 
-/// How many of the addresses in the innermost function's frame are leftovers of earlier calls. It is
-/// none, unless there is an address where that function should have its return address.
+/// How many of the addresses in the innermost function's frame, from the one at `index` on, are leftovers of earlier
+/// calls. It is none, unless there is an address where that function should have its return address.
 fn stale_addresses(raw: &RawSample, index: usize, innermost: &Place) -> Option<usize> {
     let later = raw.places.get(index..)?;
     let frame_start = index.checked_sub(1).map_or(0, |own| raw.places[own] + 1);
@@ -144,11 +193,12 @@ fn stale_addresses(raw: &RawSample, index: usize, innermost: &Place) -> Option<u
         ReturnAddress::After(words) => frame_start.checked_add(words)?,
         // One of the JIT's helpers may have a frame of its own on top.
         ReturnAddress::AtFramePointer => *raw.linked.iter().find(|&&place| place > frame_start)?,
+        ReturnAddress::InLink => return None,
     };
     later.iter().position(|&place| place == real)
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::*;
     use crate::fake::{FakeVm, LAYOUT, PID, function};
@@ -163,7 +213,7 @@ mod tests {
     /// Samples a process that is at `pc`, with these words on its stack above the root.
     fn sample(vm: &mut FakeVm, places: &mut Places, pc: usize, stack: &[usize]) -> Sample {
         let process = vm.process(stack, function(99));
-        let registers = Registers { pc, rsp: vm.stack_top(stack), rbp: 0, r13: process.address };
+        let registers = Registers { pc, sp: vm.stack_top(stack), ..Registers::default() };
         let thread = Thread { registers, process: Some(process.address), is_dirty: false };
         let (code, mut raw) = (vm.code_map(), RawSample::default());
         capture(thread, vm, &LAYOUT, &code, &mut raw);
@@ -225,7 +275,7 @@ mod tests {
     #[test]
     fn a_thread_whose_process_cannot_be_read_counts_as_the_scheduler() {
         let vm = FakeVm::new();
-        let registers = Registers { pc: 8, rsp: 8, rbp: 8, r13: 8 };
+        let registers = Registers { pc: 8, sp: 8, frame: 8, process: 8, ..Registers::default() };
         let (code, mut raw) = (vm.code_map(), RawSample::default());
         capture(
             Thread { registers, process: Some(8), is_dirty: false },

@@ -6,13 +6,16 @@
 use std::time::Instant;
 
 use ferrotrace_format::FunctionKey;
+use ferrotrace_format::records::Line;
 use rustc_hash::FxHashMap;
 
-use crate::code::{CodeMap, Library};
+use crate::code::{CodeMap, Library, Part};
+use crate::cpu;
+use crate::lines::Lines;
 use crate::memory::{Memory, PageCache, WORD};
+use crate::modules::{ModuleTable, NAME_OFFSET};
+use crate::registers::{FarJump, ReturnAddress};
 use crate::tags::function;
-use crate::x86_64::frame::{self, ReturnAddress};
-use crate::x86_64::instructions::{CALL_OPCODE, FarJump, far_jump, operands_before};
 
 /// The caches are emptied when they reach this size.
 const MAX_CACHED: usize = 20_000;
@@ -23,11 +26,12 @@ const HEADER_WORDS: usize = 5;
 /// How far ahead a function's code is followed, to find its return address.
 const LOOKAHEAD_BYTES: usize = 8192;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Place {
     pub function: FunctionKey,
+    pub line: Option<Line>,
     /// The address of the function's name.
-    header: usize,
+    pub header: usize,
     /// Since when the function is known to be there.
     pub since: Instant,
     /// The BIF that the code just before this place calls.
@@ -49,17 +53,23 @@ pub struct Places {
     headers: FxHashMap<usize, (FunctionKey, Instant)>,
     /// The same addresses, with what was read there in this round.
     confirmed: FxHashMap<usize, Option<FunctionKey>>,
+    /// They are searched for when the first address is looked up.
+    tables: Option<Tables>,
+}
+
+/// What is found among the variables of the VM's executable.
+struct Tables {
     /// By the address of their native code.
     bifs: FxHashMap<usize, FunctionKey>,
+    lines: Lines,
 }
 
 /// The VM has a table of its BIFs among its variables. An entry starts with the name, whose arity
 /// fills only half a word, and the address.
 fn find_bifs(vm: &Library, code: &CodeMap, memory: &impl Memory) -> FxHashMap<usize, FunctionKey> {
     let mut bifs = FxHashMap::default();
-    for range in &vm.data {
-        let mut words = vec![0; range.len() / WORD];
-        for entry in memory.read_words(range.start.next_multiple_of(WORD), &mut words).windows(4) {
+    for (_, words) in vm.words(Part::Initialized, memory) {
+        for entry in words.windows(4) {
             if let Some(name) = function([entry[0], entry[1], entry[2] as u32 as usize])
                 && code.library(entry[3]).is_some()
             {
@@ -85,11 +95,11 @@ fn find_function(
         header[0] = memory.word(start).unwrap_or(0);
         let [instruction, _, module, name, arity] = header;
         if let Some(found) = function([module, name, arity])
-            && instruction as u8 == CALL_OPCODE
+            && cpu::begins_header(instruction)
         {
             // The frames of tracing hold pointers to headers, which are no return addresses.
             let is_in_code = address >= start + WORD * HEADER_WORDS;
-            return is_in_code.then_some((found, start + 2 * WORD));
+            return is_in_code.then_some((found, start + NAME_OFFSET));
         }
     }
     None
@@ -103,13 +113,8 @@ fn bytes_to_next_function(address: usize, ahead: &[u8]) -> usize {
     next.map_or(ahead.len(), |index| WORD * index)
 }
 
-/// A function's code begins right after its name.
-fn is_function_start(address: usize, memory: &impl Memory) -> bool {
-    memory.words(address.wrapping_sub(3 * WORD)).and_then(function).is_some()
-}
-
 fn is_stub(address: usize, instructions: &[u8], code: &CodeMap, memory: &impl Memory) -> bool {
-    match far_jump(address, instructions) {
+    match cpu::far_jump(address, instructions) {
         Some(FarJump::To(target)) => {
             !code.is_jit(target) || find_function(target, code, memory).is_none()
         }
@@ -118,11 +123,21 @@ fn is_stub(address: usize, instructions: &[u8], code: &CodeMap, memory: &impl Me
     }
 }
 
+impl Tables {
+    fn find(address_in_vm: usize, code: &CodeMap, memory: &impl Memory) -> Self {
+        let vm = code.library(address_in_vm);
+        Tables {
+            bifs: vm.map(|vm| find_bifs(vm, code, memory)).unwrap_or_default(),
+            lines: Lines::new(vm.map(|vm| ModuleTable::find(vm, code, memory)).unwrap_or_default()),
+        }
+    }
+}
+
 impl Places {
     /// `address_in_vm` is any address in the VM's executable, which has the table of BIFs.
     pub fn new(address_in_vm: usize) -> Self {
-        let (known, headers, confirmed, bifs) = Default::default();
-        Places { address_in_vm, known, headers, confirmed, bifs }
+        let (known, headers, confirmed) = Default::default();
+        Places { address_in_vm, known, headers, confirmed, tables: None }
     }
 
     /// Call this before each batch of samples. The memory of purged code is used again.
@@ -130,6 +145,7 @@ impl Places {
         self.confirmed.clear();
         if was_code_purged || self.known.len() > MAX_CACHED {
             self.known.clear();
+            self.tables.iter_mut().for_each(|tables| tables.lines.forget());
         }
         if self.headers.len() > MAX_CACHED {
             self.headers.clear();
@@ -142,13 +158,15 @@ impl Places {
         code: &CodeMap,
         memory: &impl Memory,
     ) -> Option<Place> {
-        if let Some(&known) = self.known.get(&address)
-            && known.is_none_or(|place| self.name_at(place.header, memory) == Some(place.function))
+        if let Some(known) = self.known.get(&address).cloned()
+            && known
+                .as_ref()
+                .is_none_or(|place| self.name_at(place.header, memory) == Some(place.function))
         {
             return known;
         }
         let place = self.read(address, code, memory);
-        self.known.insert(address, place);
+        self.known.insert(address, place.clone());
         place
     }
 
@@ -157,36 +175,27 @@ impl Places {
         let seen = self.headers.entry(header).or_insert((function, Instant::now()));
         if seen.0 != function {
             *seen = (function, Instant::now());
+            self.tables.iter_mut().for_each(|tables| tables.lines.forget());
         }
+        let tables =
+            self.tables.get_or_insert_with(|| Tables::find(self.address_in_vm, code, memory));
         let mut ahead = [0; LOOKAHEAD_BYTES];
         memory.read(address, &mut ahead);
         let own_code = &ahead[..bytes_to_next_function(address, &ahead)];
+        // A BIF leaves no frame, but its address is in the instructions that call it.
+        let operands = cpu::operands_before(address, memory);
         Some(Place {
             function,
+            line: tables.lines.at(address, header - NAME_OFFSET, memory),
             header,
             since: seen.1,
-            bif: self.bif_before(address, code, memory),
-            return_address: frame::return_address(address, own_code, |target| {
-                is_function_start(target, memory)
-            }),
+            bif: operands.iter().find_map(|operand| tables.bifs.get(operand)).copied(),
+            return_address: cpu::return_address(address, own_code, memory),
             is_stub: is_stub(address, &ahead, code, memory),
         })
     }
 
     fn name_at(&mut self, address: usize, memory: &impl Memory) -> Option<FunctionKey> {
         *self.confirmed.entry(address).or_insert_with(|| function(memory.words(address)?))
-    }
-
-    /// A BIF leaves no frame, but its address is in the instructions that call it.
-    fn bif_before(
-        &mut self,
-        address: usize,
-        code: &CodeMap,
-        memory: &impl Memory,
-    ) -> Option<FunctionKey> {
-        if self.bifs.is_empty() {
-            self.bifs = find_bifs(code.library(self.address_in_vm)?, code, memory);
-        }
-        operands_before(address, memory).iter().find_map(|operand| self.bifs.get(operand)).copied()
     }
 }

@@ -21,6 +21,9 @@ pub struct RawSample {
     /// Where the thread is in the JIT's code, or will be when the native frames return. Zero if
     /// that is not known, and on a dirty scheduler.
     pub entry: usize,
+    /// On Arm, the return addresses in the JIT's code that are not on the Erlang stack, innermost first: those
+    /// that its helpers have saved, or else the link register. The code tells whether they are stale.
+    pub links: ArrayVec<usize, 3>,
     /// The return addresses on the Erlang stack, innermost first.
     pub erlang: ArrayVec<usize, { INNER_FRAMES + OUTER_FRAMES }>,
     /// For the first of them: how many words from the top of the stack each is.
@@ -31,4 +34,15 @@ pub struct RawSample {
     pub cut_at: Option<usize>,
     /// Whether the thread was in code that the map does not have.
     pub is_off_the_map: bool,
+}
+
+impl RawSample {
+    pub(crate) fn clear(&mut self) {
+        self.native.clear();
+        self.links.clear();
+        self.erlang.clear();
+        self.places.clear();
+        self.linked.clear();
+        (self.pid, self.entry, self.cut_at, self.is_off_the_map) = (0, 0, None, false);
+    }
 }

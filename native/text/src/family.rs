@@ -26,6 +26,15 @@ pub enum Origin {
     Platform,
 }
 
+impl Origin {
+    /// Each with the key under which a header lists its modules.
+    pub const KEYS: [(&str, Origin); 3] = [
+        ("platform_code", Origin::Platform),
+        ("library_code", Origin::Library),
+        ("own_code", Origin::Own),
+    ];
+}
+
 /// What the headers of some traces say of their modules: by family, and after `=` by whole name.
 #[derive(Debug, Default)]
 pub struct Origins(HashMap<String, Origin>);
@@ -47,13 +56,8 @@ fn guess(family: &str) -> Origin {
 impl Origins {
     /// From the headers.
     pub fn new(metas: &[&Meta]) -> Self {
-        let keys = [
-            ("platform_code", Origin::Platform),
-            ("library_code", Origin::Library),
-            ("own_code", Origin::Own),
-        ];
         let mut origins = HashMap::new();
-        for (key, origin) in keys {
+        for (key, origin) in Origin::KEYS {
             let lists = metas.iter().filter_map(|meta| meta.header.get(key));
             origins
                 .extend(lists.flat_map(|list| list.split(' ')).map(|name| (name.into(), origin)));

@@ -120,6 +120,12 @@ pub(crate) enum Subject<'a> {
         callee: FunctionJson<'a>,
         caller: Option<String>,
     },
+    Line {
+        #[serde(flatten)]
+        function: FunctionJson<'a>,
+        file: &'a str,
+        line: i64,
+    },
     Module {
         module: &'a str,
     },

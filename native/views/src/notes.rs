@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use ferrotrace_analysis::driver::{Losses, Reading};
 use ferrotrace_analysis::replay::Caveats;
-use ferrotrace_analysis::stacks::StackTimes;
+use ferrotrace_analysis::stacks::{StackTimes, Unit};
 use ferrotrace_findings::Evidence;
+use ferrotrace_format::Meta;
 use ferrotrace_format::records::MutedCode;
 use ferrotrace_text::NameFormatter;
 use ferrotrace_text::units::{count, duration, listed};
 
 /// How many of the muted functions a note names.
 const NAMED: usize = 5;
+/// From this percentage of late samples on, a note says so.
+const NOTABLY_LATE: u8 = 10;
 const OVERFLOWED: &str = "too many functions, processes or stacks: some are lumped or cut short";
 
 /// The notes as lines under a table.
@@ -103,14 +106,41 @@ pub fn of_calls(caveats: &Caveats, reading: &Reading) -> Vec<String> {
 /// For a view of CPU samples. What is missing of calls does not concern it.
 pub fn of_samples(samples: &StackTimes, reading: &Reading) -> Vec<String> {
     let lost = gaps(reading.losses).into_iter().chain(endings(reading.losses));
-    estimates(samples).chain(lost).chain(samples.overflowed.then(|| OVERFLOWED.into())).collect()
+    let late = reading
+        .metas
+        .iter()
+        .filter_map(|meta| lateness(meta))
+        .filter(|_| samples.unit == Unit::Cpu);
+    estimates(samples)
+        .chain(late)
+        .chain(lost)
+        .chain(samples.overflowed.then(|| OVERFLOWED.into()))
+        .collect()
+}
+
+/// A sampler that runs outside the VM has to get a core first.
+fn lateness(meta: &Meta) -> Option<String> {
+    let percent: u8 = meta.end.as_ref()?.get("late_percent")?.parse().ok()?;
+    (percent >= NOTABLY_LATE).then(|| {
+        format!(
+            "{percent}% of the samples waited over 1ms for a core, so work that comes in shorter bursts may get \
+             too few of them"
+        )
+    })
+}
+
+/// What cannot be known of the VMs that were read from outside, if any was.
+pub fn of_outside(reading: &Reading) -> Option<String> {
+    let unknown = "read from outside the VM, so this cannot show ETS tables, sockets and ports, the log, \
+        the node's total memory, or the size of waiting messages";
+    reading.metas.iter().any(|meta| meta.is_from_outside()).then(|| unknown.into())
 }
 
 /// Why CPU time is only estimated, if it is.
 pub(crate) fn estimates(samples: &StackTimes) -> impl Iterator<Item = String> {
     samples.estimated.iter().map(|why| {
         let reason = match &**why {
-            "platform" => "stacks can be sampled only on x86-64 Linux",
+            "platform" => "stacks can be sampled only on Linux, on x86-64 and aarch64",
             "memory_unreadable" => "the OS refuses process_vm_readv, or has no /proc",
             "unknown_vm" => {
                 "this VM has no JIT, or is laid out in a way that the sampler does not know"
@@ -125,5 +155,9 @@ pub(crate) fn estimates(samples: &StackTimes) -> impl Iterator<Item = String> {
 
 /// For a report, which goes by both events and samples.
 pub fn of_evidence(evidence: &Evidence, reading: &Reading) -> Vec<String> {
-    losses(reading).into_iter().chain(estimates(&evidence.samples)).collect()
+    losses(reading)
+        .into_iter()
+        .chain(estimates(&evidence.samples))
+        .chain(of_outside(reading))
+        .collect()
 }

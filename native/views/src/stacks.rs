@@ -36,15 +36,18 @@ pub struct NamedFrame {
     pub module: Option<String>,
     /// Whether that is OTP's, or of a language's standard library.
     pub is_platform: bool,
+    /// Where in that function it is, if the stacks keep their lines.
+    pub line: Option<(String, i64)>,
 }
 
 impl NamedFrame {
-    fn new(name: &str, module: Option<(&str, bool)>) -> Rc<Self> {
-        Rc::new(NamedFrame {
+    fn new(name: &str, module: Option<(&str, bool)>) -> Self {
+        NamedFrame {
             name: escape_controls(name).into(),
             module: module.map(|(module, _)| escape_controls(module).into()),
             is_platform: module.is_some_and(|(_, is_platform)| is_platform),
-        })
+            line: None,
+        }
     }
 }
 
@@ -101,11 +104,19 @@ impl<'a> Stacks<'a> {
         let function = frame.function();
         let is_muted = !self.is_sampled()
             && function.is_some_and(|function| self.reading.losses.muted.has(function));
-        NamedFrame::new(
-            &(frame.name(self.reading.names()) + notes::mute_mark(is_muted)),
-            function
-                .map(|function| (&*function.module, self.reading.origins.is_platform(function))),
-        )
+        let names = self.reading.names();
+        let (name, line) = match frame {
+            StackFrame::Line(function, file, number) => {
+                (names.mfa(function), Some((escape_controls(file).into(), *number)))
+            }
+            other => (other.name(names), None),
+        };
+        let module = function
+            .map(|function| (&*function.module, self.reading.origins.is_platform(function)));
+        Rc::new(NamedFrame {
+            line,
+            ..NamedFrame::new(&(name + notes::mute_mark(is_muted)), module)
+        })
     }
 
     /// Samples of one stack can come several times, for different kinds of process. Among timed calls,
@@ -131,7 +142,7 @@ impl<'a> Stacks<'a> {
                 let root = process
                     .as_ref()
                     .filter(|_| is_rooted)
-                    .map(|kind| NamedFrame::new(&format!("({kind})"), None));
+                    .map(|kind| Rc::new(NamedFrame::new(&format!("({kind})"), None)));
                 NamedStack {
                     frames: root.into_iter().chain(frames.clone()).collect(),
                     weight,
@@ -141,7 +152,7 @@ impl<'a> Stacks<'a> {
         };
         let losses = notes::losses(self.reading).into_iter().filter(|_| !self.is_sampled());
         let loss = |loss| NamedStack {
-            frames: vec![NamedFrame::new(&format!("[{loss}]"), None)],
+            frames: vec![Rc::new(NamedFrame::new(&format!("[{loss}]"), None))],
             weight: 1.into(),
             process: None,
         };

@@ -32,6 +32,8 @@ named_enum! {
         Process = "process",
         /// A function and its caller.
         Edge = "caller",
+        /// A line of a function. Timed calls have none, and count for their function.
+        Line = "line",
     }
 }
 
@@ -220,7 +222,7 @@ impl Profile {
     fn row_of(&mut self, process: &Process, edge: Edge, functions: &Functions) -> u32 {
         let (index, function) = (edge.1.0 as usize, || functions[edge.1].clone());
         match self.by {
-            By::Function => self.cached(index, || RowKey::Function(function())),
+            By::Function | By::Line => self.cached(index, || RowKey::Function(function())),
             By::Module => self.cached(index, || RowKey::Module(function().module.clone())),
             By::Process => {
                 let number = self.of_process(process);
@@ -333,7 +335,7 @@ impl Observer for Profile {
         for (module, name, arity, count) in traces.metas.iter().flat_map(|meta| &meta.totals) {
             let Some(module) = module.as_deref().map(Arc::<str>::from) else { continue };
             let key = match self.by {
-                By::Function => RowKey::Function(
+                By::Function | By::Line => RowKey::Function(
                     Function { module, name: (**name).into(), arity: *arity }.into(),
                 ),
                 By::Module => RowKey::Module(module),

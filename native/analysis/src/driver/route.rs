@@ -9,6 +9,8 @@ pub struct Route {
     pub names_the_node: bool,
     /// Each is one word.
     pub flags: Vec<String>,
+    /// The words of the command that was run to start the VM, which has ended with that.
+    pub launched: Vec<String>,
 }
 
 impl Route {
@@ -23,6 +25,8 @@ impl Route {
             nodes.into_iter().filter(|_| !self.names_the_node).flat_map(|node| ["--node", node]);
         let words = names.chain(self.flags.iter().map(String::as_str));
         let flags = String::from_iter(words.map(|word| format!(" {}", quoted(word))));
-        format!("ferrotrace {name}{flags} {rest}").trim_end().into()
+        let launched = Vec::from_iter(self.launched.iter().map(|word| quoted(word))).join(" ");
+        let launched = if launched.is_empty() { launched } else { format!(" -- {launched}") };
+        format!("ferrotrace {name}{flags} {rest}{launched}").trim_end().into()
     }
 }

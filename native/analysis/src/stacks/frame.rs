@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferrotrace_format::Function;
-use ferrotrace_format::records::{CpuSample, CpuState, WAITING_FOR_WORK};
+use ferrotrace_format::records::{CodePlace, CpuSample, CpuState, Line, WAITING_FOR_WORK};
 use ferrotrace_text::NameFormatter;
 
 const MAX_DEPTH: usize = 256;
@@ -13,6 +13,8 @@ const MAX_DEPTH: usize = 256;
 pub enum StackFrame {
     /// An Erlang function, a BIF or a NIF.
     Function(Function),
+    /// One line of a function. Only stacks that keep their lines have these.
+    Line(Function, Arc<str>, i64),
     /// The native function that was running. It is only ever the innermost frame.
     Native(Arc<str>),
     /// A garbage collection for the frames below.
@@ -40,8 +42,21 @@ pub enum StackFrame {
 }
 
 impl StackFrame {
+    /// The line if that is known, or else the function.
+    pub fn at(CodePlace { function, line }: CodePlace) -> Self {
+        match line {
+            Some((file, number)) => StackFrame::Line(function, file, number),
+            None => StackFrame::Function(function),
+        }
+    }
+
     /// The stack of a sample, outermost frame first.
     pub fn stack_of(sample: &CpuSample) -> Vec<StackFrame> {
+        Self::stack_at(sample, &[])
+    }
+
+    /// The same with these lines, which are innermost first.
+    pub(super) fn stack_at(sample: &CpuSample, lines: &[Option<Line>]) -> Vec<StackFrame> {
         if let Some(kind) = &sample.thread {
             return vec![StackFrame::Threads(kind.clone())];
         } else if sample.lost {
@@ -49,10 +64,13 @@ impl StackFrame {
         } else if sample.native.as_deref() == Some(WAITING_FOR_WORK) {
             return vec![StackFrame::WaitingForWork];
         }
-        let functions = sample.stack.iter().take(MAX_DEPTH).cloned();
-        let mut stack = Vec::from_iter(
-            functions.map(|known| known.map_or(StackFrame::Missing, StackFrame::Function)),
-        );
+        let frame = |(index, known): (usize, &Option<Function>)| match known.clone() {
+            Some(function) => {
+                StackFrame::at(CodePlace { function, line: lines.get(index).cloned().flatten() })
+            }
+            None => StackFrame::Missing,
+        };
+        let mut stack = Vec::from_iter(sample.stack.iter().take(MAX_DEPTH).enumerate().map(frame));
         if stack.is_empty() && sample.state == Some(CpuState::Scheduler) {
             stack.push(StackFrame::Scheduler);
         } else if stack.is_empty() {
@@ -73,13 +91,17 @@ impl StackFrame {
 
     /// The function, if it is one.
     pub fn function(&self) -> Option<&Function> {
-        if let StackFrame::Function(function) = self { Some(function) } else { None }
+        match self {
+            StackFrame::Function(function) | StackFrame::Line(function, ..) => Some(function),
+            _ => None,
+        }
     }
 
     /// What is no function stands in brackets.
     pub fn name(&self, names: NameFormatter) -> String {
         match self {
             StackFrame::Function(function) => names.mfa(function),
+            StackFrame::Line(_, file, number) => format!("{file}:{number}"),
             StackFrame::Native(name) => format!("[native {name}]"),
             StackFrame::Gc => "[gc]".into(),
             StackFrame::Missing => "[frames missing]".into(),

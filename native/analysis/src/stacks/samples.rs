@@ -31,7 +31,8 @@ impl StackTimes {
         if self.estimated.len() < MAX_REASONS {
             self.estimated.extend(sample.estimate.clone());
         }
-        let stack = StackFrame::stack_of(sample);
+        let stack =
+            StackFrame::stack_at(sample, if self.keeps_lines { &sample.lines } else { &[] });
         let process = self.process_of(&sample.pid, item).map(|(place, process)| {
             if process.first_function.is_none() {
                 process.first_function =
@@ -54,7 +55,10 @@ impl StackTimes {
                 .stack
                 .iter()
                 .rev()
-                .map(|place| StackFrame::Function(place.function.clone()))
+                .map(|place| match self.keeps_lines {
+                    true => StackFrame::at(place.clone()),
+                    false => StackFrame::Function(place.function.clone()),
+                })
                 .collect(),
             _ => return,
         };

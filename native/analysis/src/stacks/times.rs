@@ -91,6 +91,8 @@ pub struct StackTimes {
     pub estimated: BTreeSet<Arc<str>>,
     /// Whether one of its tables was full.
     pub overflowed: bool,
+    /// Whether samples that are added keep the lines of their frames.
+    pub keeps_lines: bool,
     frames: IndexSet<StackFrame, FxBuildHasher>,
     /// For each node: the one below it, and the place of its frame.
     nodes: IndexSet<(NodeId, u32), FxBuildHasher>,
@@ -110,6 +112,7 @@ impl StackTimes {
             processes,
             estimated,
             overflowed,
+            keeps_lines: false,
             frames,
             nodes,
             by_process,

@@ -17,8 +17,12 @@ use crate::flags::scope::ScopeFlags;
 use crate::input::Input;
 use crate::terminal::warn;
 
-const BY: [(&str, By); 3] =
-    [("function", By::Function), ("module", By::Module), ("process", By::Process)];
+const BY: [(&str, By); 4] = [
+    ("function", By::Function),
+    ("line", By::Line),
+    ("module", By::Module),
+    ("process", By::Process),
+];
 
 #[derive(clap::Args)]
 pub struct Arguments {

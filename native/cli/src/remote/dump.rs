@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use ferrotrace_format::Term;
@@ -9,13 +10,18 @@ use ferrotrace_text::Syntax;
 use ferrotrace_views::views::dump::Dump;
 
 use super::controller::scratch_folder;
-use super::nodes::Nodes;
 use super::options;
-use super::session::{self, Loading, Request};
+use super::outside::Plan;
+use super::sampling::Reach;
+use super::session::{Loading, Request};
 use crate::flags::choice;
 use crate::flags::scope::TimeFlags;
 use crate::flags::secrets::Redaction;
 use crate::input::Input;
+
+/// Only a CPU sample shows the stack of a process that is on a scheduler.
+const FROM_OUTSIDE: Plan =
+    Plan { hertz: 99, interval: None, max_time: Some(Duration::from_millis(100)) };
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,7 +29,7 @@ pub struct Arguments {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    nodes: Nodes,
+    reach: Reach,
     #[command(flatten)]
     loading: Loading,
     /// How many groups; 0 for all
@@ -39,9 +45,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { files, nodes, loading, limit, syntax, times, redaction } = arguments;
+    let Arguments { files, reach, loading, limit, syntax, times, redaction } = arguments;
     let show = |files: &[PathBuf], out: &mut dyn Write| {
-        let input = Input::new(files.into(), nodes.json);
+        let input = Input::new(files.into(), reach.nodes.json);
         let settings = input.settings_for_people(times.scope(), *syntax, redaction);
         input.show(&Dump { limit: input.most_rows(Some(*limit), 0) }, settings, out)
     };
@@ -50,10 +56,10 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     }
     let options =
         options::present([options::stream(true, None), ("redact", Some(redaction.term()))]);
-    let (targets, scratch) = (nodes.targets()?, scratch_folder()?);
+    let scratch = scratch_folder()?;
     let mut request = Request::record(&[], options, loading, Some((scratch.path(), false)));
     request.pairs.push(("preset", Term::atom("dump")));
-    let results = session::run(&targets, request, None, out)?;
+    let results = reach.record(request, FROM_OUTSIDE, out)?;
     if !results.files.is_empty() {
         show(&results.files, out)?;
     }

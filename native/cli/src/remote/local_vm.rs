@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use ferrotrace_format::{Term, external};
 
 use super::erl_flags::ErlFlags;
 
@@ -57,10 +58,9 @@ fn root_of(pid: u32) -> Option<(u64, u64)> {
     fs::metadata(folder_of(pid).join("root")).ok().map(|root| (root.dev(), root.ino()))
 }
 
-/// This process, its parent, and so on.
-fn ancestors() -> HashSet<u32> {
-    let parent = |&pid: &u32| status(pid, "PPid:")?.parse().ok();
-    std::iter::successors(Some(std::process::id()), parent).collect()
+/// The process, its parent, and so on.
+fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(pid), |&pid| status(pid, "PPid:")?.parse().ok())
 }
 
 impl LocalVm {
@@ -73,11 +73,17 @@ impl LocalVm {
         Some(LocalVm { pid, user, arguments, flags })
     }
 
-    /// Every user's, without those that only serve as clients, such as remote shells and `mix ferrotrace`.
-    fn all() -> Vec<Self> {
+    /// Every user's.
+    fn running() -> Vec<Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let (mut all, ancestors) = (Vec::from_iter(pids.filter_map(LocalVm::read)), ancestors());
+        pids.filter_map(LocalVm::read).collect()
+    }
+
+    /// The same without those that only serve as clients, such as remote shells and `mix ferrotrace`.
+    fn all() -> Vec<Self> {
+        let (mut all, ancestors) =
+            (LocalVm::running(), HashSet::<u32>::from_iter(lineage(std::process::id())));
         all.retain(|vm| {
             let has = |word: &str| vm.arguments.iter().any(|argument| argument == word);
             let is_client = ["-remsh", "--remsh", "--rpc-eval"].into_iter().any(has)
@@ -90,24 +96,26 @@ impl LocalVm {
 
     /// The command runs a program that a VM's flags name. So it goes only by one that nobody else can have
     /// started: this user's, and not in a container of its own.
-    fn is_own(&self) -> bool {
+    pub fn is_own(&self) -> bool {
         let own = std::process::id();
         self.user.is_some() && self.user == status(own, "Uid:") && root_of(self.pid) == root_of(own)
     }
 
-    fn require_own(self) -> Result<Self> {
+    pub fn require_own(self) -> Result<Self> {
         ensure!(
             self.is_own(),
-            "the VM with the process id {} is another user's, or in a container; run the command as its user and beside it, or give only --node",
+            "the VM with the process id {} is another user's, or in a container; run the command as its user and beside it, or give only --node. With its --os-pid, profile and dump read it from outside",
             self.pid
         );
         Ok(self)
     }
 
     pub fn with_pid(pid: u32) -> Result<Self> {
-        LocalVm::read(pid)
-            .with_context(|| format!("no Erlang VM has the process id {pid} here; leave --os-pid out to have it found"))?
-            .require_own()
+        LocalVm::read(pid).with_context(|| {
+            format!(
+                "no Erlang VM has the process id {pid} here; leave --os-pid out to have it found"
+            )
+        })
     }
 
     /// This user's VM of that name, if there is just one.
@@ -117,11 +125,11 @@ impl LocalVm {
         all.pop().filter(|_| all.is_empty())
     }
 
-    /// The one that this user runs.
+    /// The one that this user runs, or else the one that there is.
     pub fn the_only(host: &str) -> Result<Self> {
-        let (mut own, mut others): (Vec<_>, Vec<_>) =
-            LocalVm::all().into_iter().partition(LocalVm::is_own);
-        if own.len() > 1 {
+        let (own, others): (Vec<_>, Vec<_>) = LocalVm::all().into_iter().partition(LocalVm::is_own);
+        let mut all = if own.is_empty() { others } else { own };
+        if all.len() > 1 {
             let line = |vm: &LocalVm| {
                 let name = vm.name(host).or(vm.given_name().map(String::from));
                 format!(
@@ -130,15 +138,46 @@ impl LocalVm {
                     name.as_deref().unwrap_or("(no name in its flags)")
                 )
             };
-            bail!(SeveralVms(own.iter().map(line).collect()));
+            bail!(SeveralVms(all.iter().map(line).collect()));
         }
-        own.pop()
-            .or(others.pop())
-            .context("no Erlang VM was found on this machine; name the node with --node NAME@HOST")?
-            .require_own()
+        all.pop()
+            .context("no Erlang VM was found on this machine; name the node with --node NAME@HOST")
     }
 
-    fn given_name(&self) -> Option<&str> {
+    /// The VMs among a process and its descendants, without those that another of them has started.
+    pub fn under(pid: u32) -> Vec<Self> {
+        let mut all = LocalVm::running();
+        let pids = HashSet::<u32>::from_iter(all.iter().map(|vm| vm.pid));
+        all.retain(|vm| {
+            let mut up_to_the_next_vm =
+                lineage(vm.pid).take_while(|one| *one == vm.pid || !pids.contains(one));
+            up_to_the_next_vm.any(|one| one == pid)
+        });
+        all
+    }
+
+    /// A path as it sees it, as a path here.
+    pub fn path_here(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix("/") {
+            Ok(from_root) => folder_of(self.pid).join("root").join(from_root),
+            Err(_) => folder_of(self.pid).join("cwd").join(path),
+        }
+    }
+
+    /// `erl` looks for it in the working folder, and then in the runtime's own.
+    pub fn boot_file(&self) -> PathBuf {
+        let name = PathBuf::from(format!("{}.boot", self.flags.value("-boot").unwrap_or("start")));
+        let root = Path::new(self.flags.value("-root").unwrap_or_default());
+        if self.path_here(&name).is_file() { name } else { root.join("bin").join(name) }
+    }
+
+    /// The term in that file.
+    pub fn boot_script(&self) -> Option<Term> {
+        let path = Some(self.path_here(&self.boot_file())).filter(|path| path.is_file())?;
+        external::parse_whole(fs::read(path).ok()?.get(1..)?).ok()
+    }
+
+    pub fn given_name(&self) -> Option<&str> {
         self.flags.value("-name").or(self.flags.value("-sname"))
     }
 

@@ -31,6 +31,9 @@ pub enum Outcome {
         /// What had arrived of its trace before that.
         #[serde(skip_serializing_if = "Option::is_none")]
         file: Option<String>,
+        /// Whether the node's own state has kept the command out.
+        #[serde(skip)]
+        is_too_sick: bool,
     },
     Unloaded {
         unloaded: bool,
@@ -120,7 +123,11 @@ impl NamedTrace {
 impl Outcome {
     fn decode(tag: &str, fields: &Term) -> Option<Self> {
         Some(match tag {
-            "failed" => Outcome::Failed { error: text(fields, "text"), file: None },
+            "failed" => Outcome::Failed {
+                error: text(fields, "text"),
+                file: None,
+                is_too_sick: fields.field("too_sick"),
+            },
             "unloaded" => Outcome::Unloaded { unloaded: fields.field("had_copy") },
             "status" => Outcome::Status {
                 traces: fields.get("traces")?.items().iter().map(NamedTrace::new).collect(),

@@ -50,7 +50,7 @@ pub struct Targets {
     timeout: i64,
 }
 
-fn host() -> String {
+pub fn host() -> String {
     gethostname::gethostname().to_string_lossy().split('.').next().unwrap_or_default().into()
 }
 
@@ -123,11 +123,27 @@ impl Nodes {
         Route {
             names_the_node: by_pid.is_some() && self.node.is_empty(),
             flags: words.flatten().collect(),
+            launched: Vec::new(),
         }
+    }
+
+    /// The VM on this machine that the flags stand for, whoever runs it, if they stand for one.
+    pub fn local_vm(&self) -> Result<Option<LocalVm>> {
+        Ok(match self.choose()? {
+            (names, None) if names.len() == 1 && self.address.is_none() => {
+                LocalVm::named(&names[0], &host())
+            }
+            (_, vm) => vm,
+        })
+    }
+
+    pub fn has_os_pid(&self) -> bool {
+        self.os_pid.is_some()
     }
 
     pub fn targets(&self) -> Result<Targets> {
         let (names, vm) = self.choose()?;
+        let vm = vm.map(LocalVm::require_own).transpose()?;
         ensure!(
             names.len() < 2 || (self.os_pid.is_none() && self.address.is_none()),
             "--os-pid and --address are for one node; run the command for each"

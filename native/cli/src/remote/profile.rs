@@ -1,7 +1,9 @@
 //! `ferrotrace profile`: samples running nodes for a while, and says what they did.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::By;
@@ -18,22 +20,28 @@ use ferrotrace_views::views::overview::{Overview, ROWS};
 use ferrotrace_views::views::top::Top;
 
 use super::controller::scratch_folder;
-use super::nodes::Nodes;
-use super::options;
-use super::session::{self, Loading, Request};
+use super::outside::Plan;
+use super::sampling::Reach;
+use super::session::{Loading, Request};
+use super::{launch, options};
 use crate::flags::check::Check;
 use crate::flags::choice;
 use crate::flags::secrets::Redaction;
 use crate::input::Input;
 use crate::output::{Output, has_ending};
 
+const DEFAULT_MS: i64 = 10_000;
+
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Run this command, such as `mix test`, and profile the VM that it starts. The exit code is the command's
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["node", "os_pid", "address"])]
+    command: Vec<OsString>,
     #[command(flatten)]
-    nodes: Nodes,
-    /// For how long to sample
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = options::milliseconds)]
-    max_time: i64,
+    reach: Reach,
+    /// For how long to sample [default: 10s; a command until it ends]
+    #[arg(long, value_name = "DURATION", value_parser = options::milliseconds)]
+    max_time: Option<i64>,
     /// Also keep the trace (.ftr, or a folder/), draw a flame graph (.svg), or write a page (.html)
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -58,8 +66,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { nodes, max_time, output, overwrite, loading, sample_cpu, redaction, .. } =
-        arguments;
+    let Arguments {
+        command,
+        reach,
+        max_time,
+        output,
+        overwrite,
+        loading,
+        sample_cpu,
+        redaction,
+        ..
+    } = arguments;
     let (picture, kept) = match output.as_deref() {
         Some(path) if has_ending(path, "svg") || has_ending(path, "html") => (Some(path), None),
         other => (None, other),
@@ -69,22 +86,37 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     {
         ensure!(folder.is_dir(), "cannot write in {}: there is no such folder", folder.display());
     }
+    let (scratch, milliseconds) = (scratch_folder()?, max_time.unwrap_or(DEFAULT_MS));
+    let (output, duration) =
+        ((kept.unwrap_or(scratch.path()), *overwrite), |ms: i64| Duration::from_millis(ms as u64));
+    // As `ferrotrace_preset` has it: five looks at the processes, or one a second.
+    let interval = Some(duration((milliseconds / 5).clamp(100, 1000)));
+    let plan = Plan { hertz: *sample_cpu as u32, interval, max_time: Some(duration(milliseconds)) };
+    if !command.is_empty() {
+        let launched =
+            launch::run(command, Plan { max_time: max_time.map(duration), ..plan }, output)?;
+        let route = Route {
+            launched: command.iter().map(|word| word.to_string_lossy().into()).collect(),
+            ..Route::default()
+        };
+        return launched.conclude(|file| {
+            show(arguments, &Input::new(vec![file], reach.nodes.json), picture, route, out)
+        });
+    }
     let options = options::present([
         options::stream(true, None),
-        ("max_time", Some(Term::Integer(*max_time))),
+        ("max_time", Some(Term::Integer(milliseconds))),
         ("redact", Some(redaction.term())),
         ("sample_cpu", Some(Term::Integer(*sample_cpu))),
     ]);
-    let (targets, scratch) = (nodes.targets()?, scratch_folder()?);
-    let mut request =
-        Request::record(&[], options, loading, Some((kept.unwrap_or(scratch.path()), *overwrite)));
+    let mut request = Request::record(&[], options, loading, Some(output));
     request.pairs.push(("preset", Term::atom("profile")));
-    let results = session::run(&targets, request, None, out)?;
-    let input = Input::new(results.files.clone(), nodes.json);
+    let results = reach.record(request, plan, out)?;
+    let input = Input::new(results.files.clone(), reach.nodes.json);
     if input.files.is_empty() {
         return results.check();
     }
-    let shown = show(arguments, &input, picture, targets.route, out);
+    let shown = show(arguments, &input, picture, results.route.clone(), out);
     results.check().and(shown)
 }
 

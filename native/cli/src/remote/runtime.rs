@@ -1,6 +1,6 @@
 //! The Erlang runtime that the controller runs in: the `erl` on PATH, or that of a VM on this machine.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
@@ -74,8 +74,8 @@ fn of_vm(vm: &LocalVm, folder: &Path) -> Result<Command> {
         .env("BINDIR", &programs)
         .env("EMU", "beam")
         .env("PROGNAME", "erl");
-    let (theirs, ours) = (boot_file(vm, &root), folder.join("controller"));
-    let script = fs::read(&theirs).ok().and_then(|bytes| without_applications(&bytes)).with_context(|| {
+    let (theirs, ours) = (vm.boot_file(), folder.join("controller"));
+    let script = vm.boot_script().and_then(|script| without_applications(&script)).with_context(|| {
         format!(
             "cannot read {}, from which the VM was started; run the command where the VM's files are, or give --node",
             theirs.display()
@@ -89,18 +89,9 @@ fn of_vm(vm: &LocalVm, folder: &Path) -> Result<Command> {
     Ok(erlexec)
 }
 
-/// `erl` looks for it in the working folder, and then in the runtime's own.
-fn boot_file(vm: &LocalVm, root: &Path) -> PathBuf {
-    let name = format!("{}.boot", vm.flags.value("-boot").unwrap_or("start"));
-    Some(vm.working_folder().join(&name))
-        .filter(|path| path.is_file())
-        .unwrap_or(root.join("bin").join(name))
-}
-
 /// A boot script that starts only `kernel` and `stdlib`, and has the code path of the one that is given. So it
 /// finds the node's `ssl`, and any module of the node's own for distribution.
-fn without_applications(boot_file: &[u8]) -> Option<Vec<u8>> {
-    let script = external::parse_whole(boot_file.get(1..)?).ok()?;
+fn without_applications(script: &Term) -> Option<Vec<u8>> {
     let [tag, name, steps] = script.fields() else { return None };
     let is_kept = |step: &&Term| match step.fields() {
         [tag, call] if tag.as_atom() == Some("apply") => {

@@ -91,7 +91,7 @@ pub trait Listener {
 }
 
 /// Where a node's file goes. What would go wrong with it goes wrong now, and not after the trace.
-fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<PathBuf> {
+pub fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<PathBuf> {
     let text = output.to_string_lossy();
     let path = if output.is_dir() || text.ends_with('/') {
         fs::create_dir_all(output).map_err(|error| anyhow!("{text}: {error}"))?;
@@ -114,6 +114,15 @@ fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<P
     Ok(path)
 }
 
+/// Makes the file at such a place.
+pub fn create(path: &Path, overwrite: bool) -> io::Result<File> {
+    if overwrite {
+        let _ = fs::remove_file(path);
+    }
+    // Another command can have made it since it was checked.
+    File::options().write(true).create_new(true).mode(0o600).open(path)
+}
+
 /// Where a node's bytes go.
 enum Sink {
     File(File),
@@ -130,12 +139,7 @@ impl Sink {
                 Box::new(move || chunks.try_recv().ok().map(Vec::from)),
             ));
         };
-        if overwrite {
-            let _ = fs::remove_file(path);
-        }
-        // Another command can have made it since it was checked.
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-        let written = File::open(path)?;
+        let (file, written) = (create(path, overwrite)?, File::open(path)?);
         let next = move || {
             let mut chunk = Vec::new();
             (&written)
@@ -191,18 +195,6 @@ fn receive(
     }
 }
 
-fn stop_on_interrupt(line: Line) -> io::Result<()> {
-    let mut is_stopping = false;
-    signals::on_interrupt(move || {
-        if std::mem::replace(&mut is_stopping, true) {
-            warn("left without waiting; what had arrived stays");
-            std::process::exit(1);
-        }
-        warn("stopping; interrupt again to leave at once");
-        line.stop();
-    })
-}
-
 fn library() -> Result<Box<[u8]>> {
     let Some(path) = env::var_os("FERROTRACE_NIF") else { return Ok(LIBRARY.into()) };
     Ok(fs::read(&path)
@@ -220,7 +212,7 @@ fn conclude(
 ) {
     let file = match &mut outcome {
         Outcome::Recorded { file, .. } => Some(file),
-        Outcome::Failed { error, file } => {
+        Outcome::Failed { error, file, .. } => {
             warn(&format!("{node}: {error}"));
             Some(file).filter(|_| {
                 has_begun
@@ -261,7 +253,8 @@ pub fn run(
     let (line, streamed) =
         (controller.line.clone(), if is_streamed { paths.clone() } else { HashMap::new() });
     let overwrite = output.is_some_and(|(_, overwrite)| overwrite);
-    stop_on_interrupt(line.clone())?;
+    let stopping = line.clone();
+    signals::stop_on_interrupt(move || stopping.stop())?;
     thread::spawn(move || {
         if let Err(error) = receive(&line, &streamed, overwrite, &sender) {
             let _ = sender.send(Err(error));

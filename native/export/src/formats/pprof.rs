@@ -1,4 +1,5 @@
-//! The profile format of pprof, which Pyroscope and Parca read too. A module stands as the file.
+//! The profile format of pprof, which Pyroscope and Parca read too. Where a frame has no file, its module
+//! stands as that.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -80,6 +81,8 @@ struct Location {
 struct Line {
     #[prost(uint64, tag = "1")]
     function: u64,
+    #[prost(int64, tag = "2")]
+    line: i64,
 }
 
 #[derive(Message)]
@@ -96,7 +99,9 @@ struct Function {
 struct Builder {
     profile: Profile,
     strings: HashMap<String, i64>,
-    locations: HashMap<i64, u64>,
+    /// The ids of functions by name and file, and those of locations by function and line.
+    functions: HashMap<(i64, i64), u64>,
+    locations: HashMap<(u64, i64), u64>,
 }
 
 impl Builder {
@@ -111,14 +116,20 @@ impl Builder {
         ValueType { kind: self.text(kind), unit: self.text(unit) }
     }
 
-    /// Each function has one location, with the same id.
     fn location(&mut self, frame: &NamedFrame) -> u64 {
-        let (name, file) =
-            (self.text(&frame.name), self.text(frame.module.as_deref().unwrap_or_default()));
-        *self.locations.entry(name).or_insert_with(|| {
-            let id = self.profile.locations.len() as u64 + 1;
+        let (file, line) = match &frame.line {
+            Some((file, line)) => (&**file, *line),
+            None => (frame.module.as_deref().unwrap_or_default(), 0),
+        };
+        let (name, file) = (self.text(&frame.name), self.text(file));
+        let function = *self.functions.entry((name, file)).or_insert_with(|| {
+            let id = self.profile.functions.len() as u64 + 1;
             self.profile.functions.push(Function { id, name, file });
-            self.profile.locations.push(Location { id, lines: vec![Line { function: id }] });
+            id
+        });
+        *self.locations.entry((function, line)).or_insert_with(|| {
+            let id = self.profile.locations.len() as u64 + 1;
+            self.profile.locations.push(Location { id, lines: vec![Line { function, line }] });
             id
         })
     }
@@ -159,7 +170,7 @@ fn profile(stacks: &Stacks, reading: &Reading) -> Profile {
 }
 
 fn write(job: &Job, out: &mut dyn Write) -> Result<Written> {
-    write_stacks(job, Detail::Whole, |stacks, reading| {
+    write_stacks(job, Detail::Lines, |stacks, reading| {
         let mut packed = GzEncoder::new(out, Compression::default());
         packed.write_all(&profile(stacks, reading).encode_to_vec())?;
         Ok(packed.try_finish()?)

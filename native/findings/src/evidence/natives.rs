@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrotrace_format::records::{CpuSample, CpuState};
-use ferrotrace_format::{Function, Id};
+use ferrotrace_format::records::{CpuSample, CpuState, HeldScheduler};
+use ferrotrace_format::{Function, Id, Meta};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A stretch counts from so much CPU time and so many samples on.
@@ -38,6 +38,9 @@ pub struct Hold {
     pub stack: Vec<Function>,
     pub count: u64,
     pub longest: i64,
+    /// Whether each is known to be one call, and whether the longest slept in the OS.
+    pub is_measured: bool,
+    pub is_asleep: bool,
 }
 
 impl Hold {
@@ -73,13 +76,43 @@ pub struct Natives {
 }
 
 impl Natives {
-    pub(super) fn take(&mut self, sample: &CpuSample, time: i64, trace: u64) {
+    fn add(&mut self, new: Hold) {
+        let Some(function) = new.stack.first().cloned() else { return };
+        let has_room = self.holds.len() < MAX_FUNCTIONS;
+        match self.holds.get_mut(&function) {
+            Some(hold) if new.longest > hold.longest => {
+                *hold = Hold { count: hold.count + new.count, ..new }
+            }
+            Some(hold) => hold.count += new.count,
+            None if has_room => _ = self.holds.insert(function, new),
+            None => {}
+        }
+    }
+
+    pub(super) fn take_held(&mut self, held: &HeldScheduler, trace: u64) {
+        let Some(process) = held.pid.clone() else { return };
+        self.add(Hold {
+            trace,
+            process,
+            stack: held.stack.iter().map(|place| place.function.clone()).collect(),
+            count: u64::from(!held.continued),
+            longest: held.ns,
+            is_measured: true,
+            is_asleep: held.asleep,
+        });
+    }
+
+    pub(super) fn take(&mut self, sample: &CpuSample, time: i64, meta: &Meta) {
         let (Some(process), Some(Some(function))) = (&sample.pid, sample.stack.first()) else {
             return;
         };
         let earlier = self.open.remove(process);
         if sample.state == Some(CpuState::Dirty) && self.dirty.len() < MAX_FUNCTIONS {
             self.dirty.insert(function.clone());
+        }
+        // Such a trace has measured the calls.
+        if meta.is_from_outside() {
+            return;
         }
         if sample.state == Some(CpuState::Erlang) && self.of_erlang.len() < MAX_OF_ERLANG {
             self.of_erlang.insert(function.clone());
@@ -98,28 +131,16 @@ impl Natives {
         let was_counted = stretch.counts();
         stretch.nanoseconds = stretch.nanoseconds.saturating_add(sample.ns);
         (stretch.last_time, stretch.samples) = (time, stretch.samples + 1);
-        if stretch.counts()
-            && (self.holds.len() < MAX_FUNCTIONS || self.holds.contains_key(function))
-        {
-            let first = || Hold {
-                trace,
+        if stretch.counts() {
+            self.add(Hold {
+                trace: meta.identity,
                 process: process.clone(),
-                stack: Vec::new(),
-                count: 0,
-                longest: 0,
-            };
-            let hold = self.holds.entry(function.clone()).or_insert_with(first);
-            hold.count += u64::from(!was_counted);
-            if stretch.nanoseconds > hold.longest {
-                let stack = sample.stack.iter().flatten().cloned().collect();
-                *hold = Hold {
-                    trace,
-                    process: process.clone(),
-                    stack,
-                    longest: stretch.nanoseconds,
-                    ..*hold
-                };
-            }
+                stack: sample.stack.iter().flatten().cloned().collect(),
+                count: u64::from(!was_counted),
+                longest: stretch.nanoseconds,
+                is_measured: false,
+                is_asleep: false,
+            });
         }
         if self.open.len() == MAX_OPEN {
             self.open.clear();

@@ -16,6 +16,7 @@ use super::collections::Collections;
 use super::crashes::Crashes;
 use super::firings::Firings;
 use super::followed::Followed;
+use super::lines::HotLines;
 use super::natives::Natives;
 use super::slices::Slices;
 use super::timeline::Timeline;
@@ -30,6 +31,7 @@ pub struct Evidence {
     pub profile: Replay<Profile>,
     /// The CPU samples.
     pub samples: StackTimes,
+    pub lines: HotLines,
     pub processes: ProcessSamples,
     pub waits: WaitSamples,
     pub levels: LevelSamples,
@@ -56,6 +58,7 @@ impl Default for Evidence {
         Evidence {
             profile: Replay::new(Profile::new(By::Function)),
             samples: StackTimes::new(Unit::Cpu),
+            lines: HotLines::default(),
             processes: ProcessSamples::default(),
             waits: WaitSamples::default(),
             levels: LevelSamples::default(),
@@ -159,8 +162,10 @@ impl Evidence {
         match record {
             Record::Cpu(sample) => {
                 self.samples.add_sample(sample, item, Some(self.slices.current));
-                self.natives.take(sample, item.event.time, item.meta.identity);
+                self.natives.take(sample, item.event.time, item.meta);
+                self.lines.take(sample, item.traces.origins);
             }
+            Record::Held(held) => self.natives.take_held(held, item.meta.identity),
             Record::Gap(_) | Record::Muted(_) | Record::Updated(_) => {
                 self.collections.lose_track();
                 self.crashes.lose_track();

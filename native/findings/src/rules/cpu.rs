@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use ferrotrace_analysis::calls::{ProfileRow, RowKey};
 use ferrotrace_analysis::stacks::{StackEntry, StackFrame};
 use ferrotrace_format::Function;
+use ferrotrace_format::records::CodePlace;
 use ferrotrace_text::family::{Origin, family, named_function};
 use ferrotrace_text::units::duration;
 
@@ -25,6 +26,8 @@ pub const RULE: Rule = Rule {
 /// Of all CPU time, and of one scheduler's time.
 const LEAST_SHARE: f64 = 0.25;
 const LEAST_LOAD: f64 = 0.25;
+/// A function is named with the line that has this part of its time.
+const LEAST_OF_A_LINE: f64 = 0.5;
 const LEAST_NANOSECONDS: i64 = 100_000_000;
 
 /// Whom a sample counts for.
@@ -126,7 +129,10 @@ fn under_function(case: Case, function: &Function, heat: &Heat, kinds: &[String]
         .filter(|(frame, _)| !is_it(frame));
     let inner =
         inner.map(|(frame, share)| format!("{share} of it in {}", frame.name(case.traces.names())));
-    let heading = format!("{} is under {}", amount(case, total), case.function_name(function));
+    let line =
+        case.lines.hottest(function).filter(|&(_, time)| ratio(time, total) >= LEAST_OF_A_LINE);
+    let place = CodePlace { function: function.clone(), line: line.map(|(line, _)| line.clone()) };
+    let heading = format!("{} is under {}", amount(case, total), case.traces.names().place(&place));
     let text =
         Vec::from_iter([Some(heading), inner, heat.place(kinds)].into_iter().flatten()).join(", ");
     found(case, function, ratio(heat.weight.nanoseconds, case.samples.total.nanoseconds), text)

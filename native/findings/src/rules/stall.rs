@@ -22,6 +22,8 @@ pub const RULE: Rule = Rule {
 /// Many short calls in a row look like one long one, so it takes this many such stretches, or a process that did
 /// not answer.
 const LEAST_HOLDS: u64 = 2;
+/// One call is enough if it has been measured, and has taken so many nanoseconds.
+const LEAST_SINGLE: i64 = 500_000_000;
 /// The VM visits so many processes a second for replaced persistent terms, which are so many a second.
 const LEAST_VISITS: f64 = 10_000.0;
 const LEAST_UPDATES: f64 = 3.0;
@@ -34,7 +36,8 @@ fn look(case: Case) -> Vec<Found> {
 fn held(case: Case, hold: &Hold) -> Option<Found> {
     let load = case.evidence.processes.by_trace.get(&hold.trace);
     let was_deaf = load.is_some_and(|load| load.unanswered.contains(&hold.process));
-    if !was_deaf && (hold.count < LEAST_HOLDS || hold.may_yield()) {
+    let is_repeated = hold.count >= LEAST_HOLDS && (hold.is_measured || !hold.may_yield());
+    if !(was_deaf || is_repeated || hold.is_measured && hold.longest >= LEAST_SINGLE) {
         return None;
     }
     let native = hold.stack.first()?;
@@ -50,9 +53,10 @@ fn held(case: Case, hold: &Hold) -> Option<Found> {
     );
     let next = on_node(case, Some(hold.trace), "stats", &quoted(&format!("{subject} -> duration")));
     let place = Topic::Place(caller.unwrap_or_else(|| native.clone()));
+    let asleep = hold.is_asleep.then(|| "It is blocked in the OS, and uses no CPU".into());
     let harm = "All else on that scheduler waits meanwhile, timers too".into();
     let explained = [place, Topic::Schedulers(SchedulerKind::Normal), Topic::Timeouts];
-    Some(Found::new(0.905, subject, text, next).and([harm]).explaining(explained))
+    Some(Found::new(0.905, subject, text, next).and(asleep).and([harm]).explaining(explained))
 }
 
 fn persistent_terms(case: Case, scene: Scene) -> Option<Found> {

@@ -91,6 +91,12 @@ fn steady(case: Case, scene: Scene, crowd: &Crowd, usual: &Wait) -> Option<Found
     let are_young = part(crowd, |wait| wait.young) >= YOUNG;
     let is_remote = usual.on.as_ref().is_some_and(|on| !scene.is_local(on));
     let is_outside = match Activity::of(usual) {
+        // From outside, a client's socket cannot be told from one to a service.
+        Activity::Read
+            if scene.traces.meta(scene.trace).is_some_and(|meta| meta.is_from_outside()) =>
+        {
+            false
+        }
         Activity::Read => crowd.share(|wait| wait.inbound) < 0.5,
         Activity::Connect | Activity::Program => true,
         _ => is_remote,

@@ -120,6 +120,11 @@ impl Meta {
             || self.option("syntax") == Some("elixir")
     }
 
+    /// Whether the VM was read from another OS process, with nothing running in it.
+    pub fn is_from_outside(&self) -> bool {
+        self.header.contains_key("outside")
+    }
+
     /// Whether the node runs Gleam, and no Elixir.
     pub fn is_gleam(&self) -> bool {
         self.header.get("language").is_some_and(|language| language == "gleam")

@@ -1,7 +1,8 @@
-//! The record of `sample_cpu`.
+//! The records of `sample_cpu`.
 
 use std::sync::Arc;
 
+use super::waits::{CodePlace, Line};
 use crate::term::{Function, Id};
 use crate::{named_enum, term_struct};
 
@@ -28,6 +29,8 @@ term_struct! {
         pub state: Option<CpuState>,
         /// Innermost first. A frame that the record has cut is `None`.
         pub stack: Vec<Option<Function>>,
+        /// The file and line of each frame, as far as they are known.
+        pub lines: Vec<Option<Line>>,
         /// Frames are missing after so many.
         pub cut_at: Option<usize>,
         /// The innermost native function.
@@ -39,5 +42,19 @@ term_struct! {
         pub lost: bool,
         /// Why it has no stack, and its time is only estimated.
         pub estimate: Option<Arc<str>>,
+    }
+}
+
+term_struct! {
+    /// A process has kept a normal scheduler for long, in one native call. Only a trace from outside has these.
+    pub struct HeldScheduler {
+        pub pid: Option<Arc<Id>>,
+        /// Innermost first.
+        pub stack: Vec<CodePlace>,
+        /// For how long so far, and whether an earlier record told of the same call.
+        pub ns: i64,
+        pub continued: bool,
+        /// Whether its thread mostly slept, and so used no CPU.
+        pub asleep: bool,
     }
 }

@@ -69,13 +69,14 @@ records! {
     Waits(Wait) = "waits",
     Levels(LevelSample) = "levels",
     Callers(CallerSample) = "callers",
+    Held(HeldScheduler) = "held",
 }
 
 impl RecordKind {
     /// Whether it is a periodic measurement, which views of calls leave out.
     pub fn is_sample(self) -> bool {
         use RecordKind::*;
-        matches!(self, Memory | Cpu | Processes | Stats | Kinds | Waits | Levels | Callers)
+        matches!(self, Memory | Cpu | Processes | Stats | Kinds | Waits | Levels | Callers | Held)
     }
 
     /// Whether it explains why events are there or missing, so that no filter should hide it.

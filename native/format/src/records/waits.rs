@@ -6,12 +6,15 @@ use crate::term::from_term::FromTerm;
 use crate::term::{Function, Id, Term};
 use crate::{named_enum, term_struct};
 
+/// A file's name without its folder, and a line in it.
+pub type Line = (Arc<str>, i64);
+
 /// A function on a stack, with the file and line at which it stands if those are known.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[allow(missing_docs)]
 pub struct CodePlace {
     pub function: Function,
-    pub line: Option<(Arc<str>, i64)>,
+    pub line: Option<Line>,
 }
 
 /// From `{Module, Name, Arity}` or `{Module, Name, Arity, File, Line}`.

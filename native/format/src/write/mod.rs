@@ -4,3 +4,4 @@ pub mod block_writer;
 pub mod rewriter;
 pub mod synthetic;
 mod term_writer;
+pub mod trace_writer;

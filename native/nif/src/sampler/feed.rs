@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrotrace_format::records::CpuState;
+use ferrotrace_format::records::{CpuState, Line};
 use ferrotrace_format::{BlockWriter, Fields, FunctionKey, Kind, RecordKind};
 use ferrotrace_recorder::{Feed, FeedBlocks};
 use ferrotrace_stacks::{CodeMap, Sample, SampledStack};
@@ -93,15 +93,22 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, reading
         usage.sample.as_deref().unwrap_or(&nothing);
     // After a purge, code that was first seen since the sample may have taken the place of the sampled.
     let is_doubtful = reading.purged_at.min(stack.known_since) > Some(usage.at);
-    let (stack, cut_at) =
-        if is_doubtful { (&[][..], Some(0)) } else { (&stack.functions[..], stack.cut_at) };
+    let unknown = SampledStack { cut_at: Some(0), ..SampledStack::default() };
+    let SampledStack { functions: stack, lines, cut_at, .. } =
+        if is_doubtful { &unknown } else { stack };
+    let has_lines = lines.iter().any(Option::is_some);
     let initial_call = initial_call.filter(|&call| reading.knows(call) && is_telling(call));
     let write_text = |block: &mut BlockWriter, key, text: &str| {
         block.atom(key);
         block.binary(text.as_bytes(), text.len());
     };
-    let optional =
-        [cut_at.is_some(), native.is_some(), initial_call.is_some(), usage.sample.is_none()];
+    let optional = [
+        has_lines,
+        cut_at.is_some(),
+        native.is_some(),
+        initial_call.is_some(),
+        usage.sample.is_none(),
+    ];
 
     block.begin(Kind::Record, *pid, time, Fields::default());
     block.atom(RecordKind::Cpu.name());
@@ -123,7 +130,13 @@ fn write(block: &mut BlockWriter, time: i64, usage: &Usage, weight: i64, reading
     block.list();
     stack.iter().for_each(|&function| write_function(block, function, reading));
     block.end();
-    if let Some(frames) = cut_at {
+    if has_lines {
+        block.atom("lines");
+        block.list();
+        lines.iter().for_each(|line| write_line(block, line));
+        block.end();
+    }
+    if let &Some(frames) = cut_at {
         block.atom("cut_at");
         block.integer(frames as i64);
     }
@@ -156,4 +169,11 @@ fn write_function(block: &mut BlockWriter, function: FunctionKey, reading: &VmRe
         block.atom("_");
         block.integer(0);
     }
+}
+
+fn write_line(block: &mut BlockWriter, line: &Option<Line>) {
+    let Some((file, number)) = line else { return block.atom("undefined") };
+    block.tuple(2);
+    block.binary(file.as_bytes(), file.len());
+    block.integer(*number);
 }

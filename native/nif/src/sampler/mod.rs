@@ -1,9 +1,10 @@
-//! The CPU sampler, for the JIT on x86-64 Linux. docs/architecture.md has the method.
+//! The CPU sampler, for the JIT on Linux, on x86-64 and aarch64. docs/architecture.md has the method.
 //!
 //! Each part uses only those listed before it:
 //!
 //! 1. `own_memory` reads this OS process's memory without ever faulting, and `threads` lists its threads.
-//!    `timer` has the kernel's timers, and `seccomp` checks that those system calls do not kill.
+//!    `timer` has the kernel's timers, and `seccomp` checks that those system calls do not kill. `cpu` has the
+//!    instructions and registers that differ between CPUs.
 //! 2. `vm_layout` has `ferrotrace-stacks` take one raw sample, `pacing` says when, and `signal` has both
 //!    run on each busy scheduler. Only these three, and what they call, run in the signal handler.
 //! 3. `vm_reading` is what Erlang tells of the VM. `session` is the node's one sampler, which names the
@@ -11,6 +12,9 @@
 //!
 //! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod cpu;
 mod feed;
 mod own_memory;
 mod pacing;

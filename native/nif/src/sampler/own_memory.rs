@@ -20,7 +20,7 @@ impl Memory for OwnMemory {
 /// Where this OS process has its code. `None` if its memory cannot be read.
 pub fn code_map(earlier: Option<&CodeMap>) -> Option<CodeMap> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
-    let code = CodeMap::read(&String::from_utf8_lossy(&maps), &OwnMemory, earlier);
+    let code = CodeMap::read(&String::from_utf8_lossy(&maps), "/".as_ref(), &OwnMemory, earlier);
     code.library(address_in_vm()).is_some().then_some(code)
 }
 

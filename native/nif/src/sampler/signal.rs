@@ -11,9 +11,10 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use ferrotrace_stacks::{CodeMap, Memory, RawSample, Registers};
+use ferrotrace_stacks::{CodeMap, Memory, RawSample, Registers, SYSTEM_CALL};
 use try_lock::TryLock;
 
+use super::cpu;
 use super::own_memory::OwnMemory;
 use super::pacing::{Activity, Clock, Now, Pacing};
 use super::refusal::Refusal;
@@ -96,13 +97,8 @@ impl Stack {
         extern "C" fn enter(work: &mut &mut dyn FnMut()) {
             work();
         }
-        // SAFETY: the stack's top is aligned to a page, and `&mut self` makes it ours alone. `enter`
-        // preserves r12, and cannot unwind, so `rsp` is restored.
-        unsafe {
-            std::arch::asm!("mov r12, rsp", "mov rsp, {top}", "call {enter}", "mov rsp, r12",
-                top = in(reg) self.0 + GUARD_BYTES + STACK_BYTES, enter = sym enter,
-                in("rdi") &raw mut work, out("r12") _, clobber_abi("C"));
-        }
+        // SAFETY: the stack's top is aligned to a page, and `&mut self` makes it ours alone.
+        unsafe { cpu::call_on_stack(self.0 + GUARD_BYTES + STACK_BYTES, enter, &mut work) };
     }
 }
 
@@ -151,12 +147,9 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
         if (*info).si_code != libc::SI_TIMER {
             return;
         }
-        let saved = &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-        let [pc, rsp, rbp, r13, rax] =
-            [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP, libc::REG_R13, libc::REG_RAX]
-                .map(|name| saved[name as usize] as usize);
+        let (interrupted, result) = cpu::interrupted(&*context.cast());
         let errno = *libc::__errno_location();
-        on_timer((*info).si_value().sival_ptr.addr(), Registers { pc, rsp, rbp, r13 }, rax);
+        on_timer((*info).si_value().sival_ptr.addr(), interrupted, result);
         *libc::__errno_location() = errno;
     }
 }
@@ -165,7 +158,7 @@ unsafe extern "C" fn handler(_: c_int, info: *mut libc::siginfo_t, context: *mut
 ///
 /// # Safety
 /// Every signal is blocked.
-unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<()> {
+unsafe fn on_timer(value: usize, interrupted: Registers, result: isize) -> Option<()> {
     let shared = SHARED.try_read().ok()?;
     let (shared, index) = (shared.as_ref()?, value / 2);
     // The signal may be from a timer of an earlier run, or of another library.
@@ -180,7 +173,7 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
             return;
         };
         let nanoseconds =
-            pacing.on_signal(now, activity(interrupted.pc, rax, &shared.layout), period);
+            pacing.on_signal(now, activity(interrupted.pc, result, &shared.layout), period);
         if queue.len() == queue.capacity() {
             *lost += nanoseconds;
         } else if nanoseconds > 0 {
@@ -201,15 +194,14 @@ unsafe fn on_timer(value: usize, interrupted: Registers, rax: usize) -> Option<(
     Some(())
 }
 
-/// A thread that the signal has woken is at its `syscall` instruction, to make the call again, or just
+/// A thread that the signal has woken is at the instruction for a system call, to make that again, or just
 /// after it with `EINTR` as the result.
-fn activity(pc: usize, rax: usize, layout: &VmLayout) -> Activity {
-    const SYSCALL: [u8; 2] = [0x0f, 0x05];
+fn activity(pc: usize, result: isize, layout: &VmLayout) -> Activity {
     let is_syscall = |address| {
-        let mut code = [0; 2];
-        OwnMemory.read(address, &mut code) == 2 && code == SYSCALL
+        let mut code = SYSTEM_CALL;
+        OwnMemory.read(address, &mut code) == code.len() && code == SYSTEM_CALL
     };
-    if rax as isize == -(libc::EINTR as isize) && is_syscall(pc.wrapping_sub(2)) {
+    if result == -(libc::EINTR as isize) && is_syscall(pc.wrapping_sub(SYSTEM_CALL.len())) {
         if layout.running_process().is_some() { Activity::Disturbed } else { Activity::Asleep }
     } else if is_syscall(pc) {
         Activity::Asleep

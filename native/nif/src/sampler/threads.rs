@@ -3,6 +3,8 @@
 use std::fs;
 use std::sync::Arc;
 
+use ferrotrace_format::records::SchedulerKind;
+use ferrotrace_stacks::{scheduler_named, thread_kind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::vm::posix::read_clock;
@@ -30,30 +32,18 @@ fn name(thread: ThreadId) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/self/task/{thread}/comm")).ok()?).into())
 }
 
-/// A thread's name without its number: `erts_poll` for `erts_poll_0`.
-fn kind(name: &str) -> &str {
-    name.trim_matches(|character: char| character.is_ascii_digit() || "_-\n".contains(character))
-}
-
-/// A thread that a NIF starts inherits its scheduler's name, so only the oldest of a name counts.
+/// The oldest thread of each scheduler's name.
 pub fn schedulers() -> Vec<(ThreadId, Scheduler)> {
     let mut names = FxHashSet::default();
     let as_scheduler = |thread| {
         let name = name(thread)?;
-        let scheduler = scheduler(kind(&name))?;
+        let scheduler = match scheduler_named(&name)? {
+            (SchedulerKind::Normal, _) => Scheduler::Normal,
+            _ => Scheduler::Dirty,
+        };
         names.insert(name).then_some((thread, scheduler))
     };
     all().filter_map(as_scheduler).collect()
-}
-
-/// OTP 25 has the first name of each pair, cut to fit, and later releases the second.
-fn scheduler(kind: &str) -> Option<Scheduler> {
-    match kind {
-        "scheduler" | "erts_sched" => Some(Scheduler::Normal),
-        _ if kind.starts_with("dirty_cpu_") || kind == "erts_dcpus" => Some(Scheduler::Dirty),
-        _ if kind.starts_with("dirty_io_") || kind == "erts_dios" => Some(Scheduler::Dirty),
-        _ => None,
-    }
 }
 
 /// The id of the thread's CPU clock, as Linux encodes it.
@@ -79,7 +69,8 @@ impl Others {
     pub fn take_used(&mut self) -> FxHashMap<Arc<str>, u64> {
         let (mut earlier, mut used) = (std::mem::take(&mut self.known), FxHashMap::default());
         for thread in all().filter(|thread| !self.sampled.contains(thread)) {
-            let before = earlier.remove(&thread).or_else(|| Some((kind(&name(thread)?).into(), 0)));
+            let before =
+                earlier.remove(&thread).or_else(|| Some((thread_kind(&name(thread)?).into(), 0)));
             let Some(((kind, before), now)) = before.zip(read_clock(clock(thread))) else {
                 continue;
             };

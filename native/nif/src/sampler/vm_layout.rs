@@ -5,6 +5,7 @@ use ferrotrace_stacks::{
     CodeMap, KnownProcess, Layout, Memory, PROCESS_WORDS, RawSample, Registers, Thread, WORD,
 };
 
+use super::cpu;
 use super::own_memory::OwnMemory;
 
 /// How many words of a scheduler's structure are searched for its running process.
@@ -74,13 +75,7 @@ impl VmLayout {
     /// Samples the caller, as a signal at this very place would.
     #[inline(never)]
     pub fn capture_here(&self, code: &CodeMap, sample: &mut RawSample) {
-        let (pc, rsp, rbp);
-        // SAFETY: it only copies three registers.
-        unsafe {
-            std::arch::asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
-                out("rax") pc, out("rcx") rsp, out("rdx") rbp, options(nomem, nostack));
-        }
-        self.capture(Registers { pc, rsp, rbp, r13: 0 }, false, code, sample);
+        self.capture(cpu::here(), false, code, sample);
         // This frame has to stay until then, which it would not with a tail call.
         std::hint::black_box(sample);
     }

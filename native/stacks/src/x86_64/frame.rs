@@ -7,15 +7,9 @@
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use crate::memory::WORD;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ReturnAddress {
-    /// After so many words of the function's own.
-    After(u16),
-    /// Next to where the frame pointer points, which the JIT keeps under `+JPperf`.
-    AtFramePointer,
-}
+use crate::memory::{Memory, WORD};
+use crate::registers::ReturnAddress;
+use crate::tags::function;
 
 /// In bytes, from the top of the stack as it was at the first instruction.
 #[derive(Clone, Copy, Default)]
@@ -36,7 +30,13 @@ enum Outcome {
 }
 
 /// `code` is the function's from `address` on. Gives `None` if no way through it leads out.
-pub fn return_address(
+pub fn return_address(address: usize, code: &[u8], memory: &impl Memory) -> Option<ReturnAddress> {
+    // A function's code begins right after its name.
+    let name_before = |address: usize| memory.words(address.wrapping_sub(3 * WORD));
+    follow(address, code, |target| name_before(target).and_then(function).is_some())
+}
+
+fn follow(
     address: usize,
     code: &[u8],
     is_function_start: impl Fn(usize) -> bool,
@@ -129,7 +129,7 @@ mod tests {
     const OTHER: usize = 0x1105;
 
     fn found(instructions: &[&[u8]]) -> Option<ReturnAddress> {
-        return_address(START, &instructions.concat(), |address| address == OTHER)
+        follow(START, &instructions.concat(), |address| address == OTHER)
     }
 
     #[test]

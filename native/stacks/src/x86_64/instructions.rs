@@ -1,13 +1,17 @@
 //! Recognises the few sequences of the JIT's instructions that a sample has to know.
 
-use iced_x86::{Code, Decoder, DecoderOptions};
+use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic, OpKind};
 
 use crate::memory::{Memory, WORD};
+use crate::registers::FarJump;
 
 /// The first byte of the instruction that a function's header begins with.
 pub const CALL_OPCODE: u8 = 0xe8;
 /// The JIT loads a BIF's address within this many bytes of the end of the call.
 const BIF_CALL_BYTES: usize = 26;
+const LONGEST_INSTRUCTION: usize = 15;
+/// The way from a NIF's entry to its call has fewer instructions.
+const MAX_STEPS: usize = 100;
 
 /// Around a native call, the JIT keeps the Erlang stack's top either in `rbp` or in the process,
 /// and the other is stale. The instruction that next restores `rsp` tells which. This runs in
@@ -23,14 +27,6 @@ pub fn resumes_from_rbp(pc: usize, memory: &impl Memory) -> bool {
         _ => None,
     });
     restores == Some(true)
-}
-
-/// Where a jump of the kind that stubs are made of leads.
-#[derive(Debug, PartialEq, Eq)]
-pub enum FarJump {
-    To(usize),
-    /// To an address that lies beside the code.
-    Indirect,
 }
 
 /// `code` is what lies at `address`.
@@ -50,6 +46,25 @@ pub fn operands_before(address: usize, memory: &impl Memory) -> Vec<usize> {
         memory.bytes(address.wrapping_sub(BIF_CALL_BYTES), BIF_CALL_BYTES).unwrap_or_default();
     let operands = bytes.windows(WORD).rev().map(bytemuck::pod_read_unaligned::<usize>);
     operands.flat_map(|operand| [operand, operand as u32 as usize]).collect()
+}
+
+/// The address that the first call on the way from `address` returns to. The way takes no conditional jump.
+pub fn return_from_first_call(mut address: usize, memory: &impl Memory) -> Option<usize> {
+    let mut last_constant = None;
+    for _ in 0..MAX_STEPS {
+        let bytes = memory.bytes(address, LONGEST_INSTRUCTION)?;
+        let instruction =
+            Decoder::with_ip(64, &bytes, address as u64, DecoderOptions::NONE).decode();
+        address = match (instruction.mnemonic(), instruction.op0_kind()) {
+            (Mnemonic::Call, _) => return Some(instruction.next_ip() as usize),
+            (Mnemonic::INVALID | Mnemonic::Ret, _) => return None,
+            (Mnemonic::Jmp, OpKind::NearBranch64) => instruction.near_branch_target(),
+            (Mnemonic::Jmp, _) => last_constant?,
+            _ => instruction.next_ip(),
+        } as usize;
+        last_constant = instruction.try_immediate(1).ok();
+    }
+    None
 }
 
 #[cfg(test)]

@@ -67,6 +67,14 @@ pub fn record_text(formatter: EventFormatter, record: &Record) -> Option<String>
         Record::Memory(sample) => format!("memory {} bytes", sample.kind("total")?),
         Record::Stack(trace) => format!("stack of {}", pid(&trace.pid)?),
         Record::Cpu(sample) => cpu_sample(sample, names),
+        Record::Held(held) => {
+            let function = names.mfa(&held.stack.first()?.function);
+            format!(
+                "{} has held a scheduler for {} in {function}",
+                pid(&held.pid)?,
+                duration(held.ns)
+            )
+        }
         Record::Processes(sample) => {
             format!("measured {} of {} processes", sample.scanned, sample.total)
         }

@@ -43,7 +43,7 @@ impl<'a> CallTable<'a> {
     pub fn new(replay: &'a Replay<Profile>, selection: &Selection, reading: &'a Reading) -> Self {
         let profile = &replay.observer;
         let order = selection.order.unwrap_or(match profile.by {
-            By::Function | By::Module => Order::Own,
+            By::Function | By::Module | By::Line => Order::Own,
             By::Process => Order::Running,
             By::Edge => Order::Total,
         });

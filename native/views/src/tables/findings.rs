@@ -27,8 +27,12 @@ pub fn finding_lines(
         lines.push(format!("Worth a longer look: {}", doubt.text));
         lines.push(format!("   next: {}", doubt.next));
     }
-    if reading.nodes() == ["nonode@nohost"] && !(all.is_empty() && doubts.is_empty()) {
-        let note = "note: those commands cannot reach a node that has no name. Start it with -sname, or iex with --sname";
+    let is_from_outside = reading.metas.iter().all(|meta| meta.is_from_outside());
+    if reading.nodes() == ["nonode@nohost"]
+        && !is_from_outside
+        && !(all.is_empty() && doubts.is_empty())
+    {
+        let note = "note: of those commands, only profile and dump reach a node that has no name. Start it with -sname, or iex with --sname";
         lines.push(note.into());
     }
     lines

@@ -1,4 +1,4 @@
-//! CPU samples, or samples of waiting processes, by function, module, process or caller.
+//! CPU samples, or samples of waiting processes, by function, line, module, process or caller.
 //!
 //! A sample is the own time of its innermost function, with the native code and the collections that
 //! this has caused. It counts once in the total of each row that it passes through.
@@ -117,7 +117,7 @@ fn keys<'a>(
         _ => CpuKey::Frame(frame),
     };
     match grouping {
-        Grouping::By(By::Function | By::Module) => {
+        Grouping::By(By::Function | By::Module | By::Line) => {
             frames.map(|frame| Some(key_of(frame))).collect()
         }
         Grouping::By(By::Edge) => {
@@ -211,12 +211,18 @@ impl<'a> CpuTable<'a> {
         let has_totals = !matches!(self.grouping, Grouping::By(By::Process) | Grouping::Kind);
         let collects = self.rows.iter().take(limit).any(|row| row.gc > 0);
         let share = |weight: Weight| percent(weight.nanoseconds, self.samples.total.nanoseconds);
+        let function = |row: &CpuRow| match row.key {
+            CpuKey::Frame(StackFrame::Line(function, ..)) => {
+                format!(" {}", self.reading.names().mfa(function))
+            }
+            _ => String::new(),
+        };
         let described = |row: &CpuRow| match row.hottest() {
             Some((function, nanoseconds)) => {
                 let share = 100 * i128::from(nanoseconds) / i128::from(row.own.nanoseconds.max(1));
                 format!("{}, {share}% in {}", self.label(row), self.reading.names().mfa(function))
             }
-            None => self.label(row),
+            None => self.label(row) + &function(row),
         };
         let all: [Column<CpuRow>; 7] = [
             (true, "samples", &|row| row.own.samples.to_string()),
@@ -270,6 +276,9 @@ impl<'a> CpuTable<'a> {
         let names = self.reading.names();
         match row.key {
             CpuKey::Frame(StackFrame::Function(function)) => Subject::Function(function.into()),
+            CpuKey::Frame(StackFrame::Line(function, file, line)) => {
+                Subject::Line { function: function.into(), file, line: *line }
+            }
             CpuKey::Frame(_) => Subject::Other {},
             CpuKey::Edge { caller, callee } => Subject::Edge {
                 callee: callee.into(),

@@ -9,6 +9,8 @@ use ferrotrace_text::units::{duration, grouped};
 use ferrotrace_text::{Column, cells, columns};
 use serde::Serialize;
 
+use crate::notes;
+
 /// The processes of one kind at one place.
 #[derive(Serialize)]
 pub struct WaitRow {
@@ -81,7 +83,7 @@ pub fn wait_lines(rows: &[WaitRow], limit: usize) -> Vec<String> {
 
 /// What the looks at the waits and the levels could not see.
 pub fn wait_notes(case: Case) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(notes::of_outside(case.traces));
     for scene in case.scenes() {
         let node = scene.traces.meta(scene.trace).map_or("", |meta| meta.node());
         if let Some(sampled) = scene.looks.0.back().and_then(|look| look.sampled) {

@@ -96,6 +96,7 @@ fn group<'a>(scene: Scene<'a>, look: &'a Look, mut waits: Vec<&'a Wait>) -> Grou
 /// The groups of each trace's last look, the biggest first, and notes on what they lack.
 fn groups<'a>(samples: &'a WaitSamples, reading: &'a Reading) -> (Vec<Group<'a>>, Vec<String>) {
     let (mut groups, mut notes) = (Vec::new(), notes::losses(reading));
+    notes.extend(notes::of_outside(reading));
     for (&trace, looks) in &samples.by_trace {
         let (scene, Some(look)) = (Scene { trace, looks, traces: reading }, looks.0.back()) else {
             continue;

@@ -80,12 +80,21 @@ impl View for Top {
     type Query = CallsAndSamples<Profile>;
 
     fn query(&self) -> Self::Query {
-        CallsAndSamples::new(Profile::new(self.rows_by()), self.source)
+        let is_by_line = self.rows_by() == By::Line;
+        // Only samples have lines.
+        let source = if is_by_line && self.source == StackSource::Any {
+            StackSource::Cpu
+        } else {
+            self.source
+        };
+        let mut query = CallsAndSamples::new(Profile::new(self.rows_by()), source);
+        query.samples.keeps_lines = is_by_line;
+        query
     }
 
     fn why_empty(&self, query: &Self::Query) -> Option<&'static str> {
-        (self.source != StackSource::Any && query.samples.total.samples == 0)
-            .then(|| why_none(self.source))
+        (query.source != StackSource::Any && query.samples.total.samples == 0)
+            .then(|| why_none(query.source))
     }
 
     fn lines(&self, query: &Self::Query, reading: &Reading) -> Vec<String> {

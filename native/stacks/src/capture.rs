@@ -3,12 +3,12 @@
 //! This can run in a signal handler, at any instruction of the VM. So it allocates nothing, locks
 //! nothing and cannot panic.
 
-use super::instructions::resumes_from_rbp;
-use super::unwind::Registers;
 use crate::code::CodeMap;
+use crate::cpu;
 use crate::layout::{Layout, PROCESS_WORDS};
 use crate::memory::{Memory, PageCache, WORD};
 use crate::raw_sample::{INNER_FRAMES, RawSample};
+use crate::registers::Registers;
 
 /// How many words are searched for return addresses, at each end of a stack.
 const INNER_WORDS: usize = 2048;
@@ -38,20 +38,16 @@ pub fn capture(
     code: &CodeMap,
     sample: &mut RawSample,
 ) {
-    sample.native.clear();
-    sample.erlang.clear();
-    sample.places.clear();
-    sample.linked.clear();
-    (sample.pid, sample.entry, sample.cut_at) = (0, 0, None);
+    sample.clear();
     sample.is_off_the_map = code.region(interrupted.pc).is_none();
     let in_jit = unwind(interrupted, memory, code, sample);
     let Some(mut process) = process.and_then(|address| memory.words::<PROCESS_WORDS>(address))
     else {
         return;
     };
-    // The VM runs a match spec as a stand-in process. The JIT still has the real one in `r13`.
+    // The VM runs a match spec as a stand-in process. The JIT still has the real one in a register.
     if process[0] as u32 == INVALID_PID {
-        let real = in_jit.and_then(|registers| memory.words(registers.r13));
+        let real = in_jit.and_then(|registers| memory.words(registers.process));
         let Some(real) = real.filter(|real| real[0] as u32 != INVALID_PID) else { return };
         process = real;
     }
@@ -69,17 +65,14 @@ pub fn capture(
     let saved_top = field(layout.stack_top);
     let top = match in_jit {
         _ if is_dirty => saved_top,
-        Some(Registers { pc, rsp, rbp, .. }) => {
-            sample.entry = pc;
-            match rsp {
-                _ if (heap..end).contains(&rsp) => rsp,
-                _ if resumes_from_rbp(pc, memory) => rbp,
-                _ => saved_top,
-            }
+        Some(registers) => {
+            sample.entry = registers.pc;
+            cpu::note_links(registers, memory, code, sample);
+            cpu::erlang_stack_top(registers, heap..end, memory).unwrap_or(saved_top)
         }
         // Hand-written assembly, as in `crypto`, often cannot be unwound. But a NIF's return address
         // is always in one place on its thread's stack, and any other call from the JIT overwrites it.
-        None if find(layout.nif_return, interrupted.rsp, MAX_NATIVE_WORDS, memory).is_some() => {
+        None if find(layout.nif_return, interrupted.sp, MAX_NATIVE_WORDS, memory).is_some() => {
             sample.entry = layout.nif_return;
             saved_top
         }
@@ -94,7 +87,27 @@ pub fn capture(
         _ => None,
     };
     if let Some(end) = end {
-        read_stack(top, end, in_jit.map_or(0, |registers| registers.rbp), memory, code, sample);
+        read_stack(top, end, in_jit.map_or(0, |registers| registers.frame), memory, code, sample);
+    }
+}
+
+/// Fills `sample` with the stack of a process that no normal scheduler runs. `process` is its structure, and
+/// `resumes_at` the address at which it will go on.
+pub fn capture_saved(
+    process: &[usize],
+    resumes_at: usize,
+    memory: &impl Memory,
+    layout: &Layout,
+    code: &CodeMap,
+    sample: &mut RawSample,
+) {
+    let field = |index: usize| process.get(index).copied().unwrap_or(0);
+    sample.clear();
+    (sample.pid, sample.entry) = (field(0), resumes_at);
+    sample.current = memory.words(field(layout.current)).unwrap_or_default();
+    let (top, end) = (field(layout.stack_top), field(layout.heap + 1));
+    if (field(layout.heap)..end).contains(&top) {
+        read_stack(top, end, 0, memory, code, sample);
     }
 }
 
@@ -122,10 +135,7 @@ fn unwind(
         registers = match library.table.step(place, registers, &mut stack) {
             Some(caller) => caller,
             // A stub that leads to another library has no frame, and a rule that the table cannot hold.
-            None if depth == 0 => {
-                let pc = stack.word(registers.rsp)?;
-                Registers { pc, rsp: registers.rsp.wrapping_add(WORD), ..registers }
-            }
+            None if depth == 0 => cpu::return_at_once(registers, &mut stack)?,
             None => return None,
         };
     }
@@ -133,19 +143,19 @@ fn unwind(
 }
 
 /// A frame pointer points at the one before it, which is followed by a return address.
-fn follow_frame_pointers(mut rbp: usize, top: usize, stack: &[usize], sample: &mut RawSample) {
-    while let Some(place) = rbp.checked_sub(top).map(|bytes| bytes / WORD)
+fn follow_frame_pointers(mut frame: usize, top: usize, stack: &[usize], sample: &mut RawSample) {
+    while let Some(place) = frame.checked_sub(top).map(|bytes| bytes / WORD)
         && let Some(&earlier) = stack.get(place)
         && sample.linked.try_push(place as u16 + 1).is_ok()
     {
-        rbp = earlier;
+        frame = earlier;
     }
 }
 
 fn read_stack(
     top: usize,
     end: usize,
-    rbp: usize,
+    frame: usize,
     memory: &impl Memory,
     code: &CodeMap,
     sample: &mut RawSample,
@@ -153,7 +163,7 @@ fn read_stack(
     let (words, mut buffer) = (end.saturating_sub(top) / WORD, [0; INNER_WORDS]);
     let inner =
         memory.read_words(top, buffer.get_mut(..words.min(INNER_WORDS)).unwrap_or_default());
-    follow_frame_pointers(rbp, top, inner, sample);
+    follow_frame_pointers(frame, top, inner, sample);
     let mut searched = 0;
     for &word in inner {
         if sample.erlang.len() == INNER_FRAMES {

@@ -3,28 +3,27 @@
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, NativeEndian, RegisterRule, UnwindContext,
-    UnwindSection, UnwindTableRow, X86_64,
+    UnwindSection, UnwindTableRow,
 };
 
-use crate::memory::{Memory, PageCache, WORD};
+use crate::cpu::NUMBERS;
+use crate::memory::{Memory, PageCache};
+use crate::registers::Registers;
 
-/// The registers that unwinding follows.
-#[derive(Clone, Copy)]
-#[allow(missing_docs)]
-pub struct Registers {
-    pub pc: usize,
-    pub rsp: usize,
-    pub rbp: usize,
-    pub r13: usize,
-}
+/// Arm can sign a return address, in the bits above these.
+const ADDRESS_BITS: usize = (1 << 48) - 1;
 
 /// Where the caller's stack pointer is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum CallerStack {
-    FromRsp(i32),
-    FromRbp(i32),
+    FromSp(i32),
+    FromFrame(i32),
     Unknown,
 }
+
+/// Where the caller's `frame`, `process` and `erlang_stack` and the return address are saved, from its stack
+/// pointer. Zero for one that is still in its register.
+type Saved = [i16; 4];
 
 /// It holds from its address up to the next row's.
 #[derive(Clone, Copy)]
@@ -32,8 +31,7 @@ struct Row {
     /// From the library's start.
     offset: u32,
     frame: CallerStack,
-    /// Where the caller's `rbp` and `r13` are saved, from its stack pointer. Zero if one is unchanged.
-    saved: [i16; 2],
+    saved: Saved,
 }
 
 #[derive(Default)]
@@ -42,11 +40,11 @@ pub struct UnwindTable {
     rows: Vec<Row>,
 }
 
-fn rule(row: &UnwindTableRow<usize>) -> Option<(CallerStack, [i16; 2])> {
+fn rule(row: &UnwindTableRow<usize>) -> Option<(CallerStack, Saved)> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
-    let frame = match register {
-        X86_64::RSP => CallerStack::FromRsp(offset.try_into().ok()?),
-        X86_64::RBP => CallerStack::FromRbp(offset.try_into().ok()?),
+    let frame = match offset.try_into().ok()? {
+        offset if register == NUMBERS.sp => CallerStack::FromSp(offset),
+        offset if register == NUMBERS.frame => CallerStack::FromFrame(offset),
         _ => return None,
     };
     let saved = |register| match row.register(register) {
@@ -54,8 +52,13 @@ fn rule(row: &UnwindTableRow<usize>) -> Option<(CallerStack, [i16; 2])> {
         Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
         Some(_) => None,
     };
-    let saved = [saved(X86_64::RBP)?, saved(X86_64::R13)?];
-    (row.register(X86_64::RA) == Some(RegisterRule::Offset(-8))).then_some((frame, saved))
+    let saved = [
+        saved(NUMBERS.frame)?,
+        saved(NUMBERS.process)?,
+        NUMBERS.erlang_stack.map_or(Some(0), saved)?,
+        saved(NUMBERS.return_address)?,
+    ];
+    Some((frame, saved))
 }
 
 impl UnwindTable {
@@ -66,7 +69,8 @@ impl UnwindTable {
         let bases = BaseAddresses::default().set_eh_frame_hdr(header as u64);
         let index = EhFrameHdr::new(from(header)?, NativeEndian).parse(&bases, 8).ok()?;
         let frames_start = index.eh_frame_ptr().direct().ok()?;
-        let frames = EhFrame::new(from(frames_start as usize)?, NativeEndian);
+        let mut frames = EhFrame::new(from(frames_start as usize)?, NativeEndian);
+        frames.set_vendor(NUMBERS.vendor);
         let (bases, index) = (bases.set_eh_frame(frames_start), index.table()?);
 
         let (mut table, mut context) =
@@ -91,9 +95,9 @@ impl UnwindTable {
         Some(table)
     }
 
-    fn push(&mut self, address: u64, rule: Option<(CallerStack, [i16; 2])>) -> Option<()> {
+    fn push(&mut self, address: u64, rule: Option<(CallerStack, Saved)>) -> Option<()> {
         let offset = (address as usize).checked_sub(self.base)?.try_into().ok()?;
-        let (frame, saved) = rule.unwrap_or((CallerStack::Unknown, [0; 2]));
+        let (frame, saved) = rule.unwrap_or((CallerStack::Unknown, Saved::default()));
         self.rows.pop_if(|last| last.offset == offset);
         if self.rows.last().is_none_or(|last| (last.frame, last.saved) != (frame, saved)) {
             self.rows.push(Row { offset, frame, saved });
@@ -112,19 +116,27 @@ impl UnwindTable {
         let offset = place.checked_sub(self.base)?;
         let after = self.rows.partition_point(|row| row.offset as usize <= offset);
         let row = self.rows.get(after.checked_sub(1)?)?;
-        let rsp = match row.frame {
-            CallerStack::FromRsp(offset) => now.rsp.checked_add_signed(offset as isize)?,
-            CallerStack::FromRbp(offset) => now.rbp.checked_add_signed(offset as isize)?,
+        let sp = match row.frame {
+            CallerStack::FromSp(offset) => now.sp.checked_add_signed(offset as isize)?,
+            CallerStack::FromFrame(offset) => now.frame.checked_add_signed(offset as isize)?,
             CallerStack::Unknown => return None,
         };
-        if rsp <= now.rsp {
+        // Only a function that has its return address in a register can have no frame.
+        if sp < now.sp || sp == now.sp && now.link == 0 {
             return None;
         }
         let mut restored = |saved: i16, unchanged: usize| match saved {
             0 => Some(unchanged),
-            _ => stack.word(rsp.checked_add_signed(saved.into())?),
+            _ => stack.word(sp.checked_add_signed(saved.into())?),
         };
-        let (rbp, r13) = (restored(row.saved[0], now.rbp)?, restored(row.saved[1], now.r13)?);
-        Some(Registers { pc: stack.word(rsp.checked_sub(WORD)?)?, rsp, rbp, r13 })
+        let [frame, process, erlang_stack, return_address] = row.saved;
+        Some(Registers {
+            pc: restored(return_address, now.link)? & ADDRESS_BITS,
+            sp,
+            frame: restored(frame, now.frame)?,
+            process: restored(process, now.process)?,
+            erlang_stack: restored(erlang_stack, now.erlang_stack)?,
+            link: 0,
+        })
     }
 }
