@@ -136,8 +136,13 @@ t_the_vm_runs_on_and_gets_its_signals_however_the_command_is_killed(_) ->
 
 t_a_command_that_is_suspended_holds_no_thread(_) ->
     with_vm(fun() -> ft_illness:busy(2) end, fun(_, Pid) ->
-        {Port, Own} = start(arguments("profile", Pid) ++ ["--sample-cpu", "1000", "--max-time", "1h"], []),
+        Words = [os:getenv("FERROTRACE_CLI") | arguments("profile", Pid)] ++ ["--sample-cpu=1000", "--max-time=1h"],
+        %% Only a shell's job can be suspended.
+        Port = open_port({spawn_executable, os:find_executable("bash")},
+            [{args, ["-c", "set -m; \"$@\" & set +m; wait $!", "bash" | Words]}, exit_status, binary, stderr_to_stdout]),
         receive {Port, {data, _Notice}} -> ok end,
+        {os_pid, Shell} = erlang:port_info(Port, os_pid),
+        Own = string:trim(os:cmd(lists:concat(["pgrep -P ", Shell]))),
         IsStopped = fun() -> re:run(os:cmd(lists:concat(["cat /proc/", Own, "/status"])), "State:\tT") =/= nomatch end,
         [begin
             ft_cluster:signal("TSTP", Own),
@@ -191,3 +196,14 @@ t_a_command_that_starts_no_vm_says_so(_) ->
     1 = says("started no Erlang VM", ft_record:cli(["profile", "--", "true"])),
     3 = says("started no Erlang VM", ft_record:cli(["profile", "--", "sh", "-c", "exit 3"])),
     127 = says("cannot run no-such-program", ft_record:cli(["profile", "--", "no-such-program"])).
+
+t_a_command_inherits_the_signals_that_are_ignored(_) ->
+    Ignored = fun(Before) -> os:cmd("trap '' INT QUIT; " ++ Before ++ "grep SigIgn /proc/self/status 2>/dev/null") end,
+    Bits = fun("SigIgn:\t" ++ Mask) -> list_to_integer(string:trim(Mask), 16) band 2#110 end,
+    ?assertEqual(2#110, Bits(Ignored(os:getenv("FERROTRACE_CLI") ++ " profile -- "))).
+
+t_a_vms_name_does_not_choose_the_folder(Config) ->
+    Folder = ft:path("traces/", Config) ++ "/",
+    ft_outside:with_vm(["-sname", "../planted@localhost", "-kernel", "start_distribution", "false"], fun() -> ok end,
+        fun(_, Pid) -> ft_outside:profile(Pid, ["--max-time", "200ms", "-o", Folder]) end),
+    ?assertEqual({ok, [".._planted@localhost.ftr"]}, file:list_dir(Folder)).

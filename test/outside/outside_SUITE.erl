@@ -84,6 +84,7 @@ t_equal_work_on_a_timer_gets_equal_samples(Config) ->
 
 %% Pids come round several times in a small table, and are past 15 bits.
 varied_processes() ->
+    {module, _} = code:ensure_loaded(ft_sick),
     [ft:await(spawn(fun nothing/0)) || _ <- lists:seq(1, 70000)],
     Start = fun(Name, Fun, Options) -> register(Name, spawn_opt(Fun, Options)) end,
     Start(mailed, fun ft_sick:blocked/0, [{priority, low}]),
@@ -197,4 +198,31 @@ t_every_view_and_export_takes_the_trace(Config) ->
         Shows(["flame", "-o", "-"], ["ft_sick:hot/1"]),
         [?assertMatch({0, _}, ft_record:cli(["export", "--to", Format, "-o", ft:path(Format, Config), Path]))
             || Format <- ["folded", "pprof", "speedscope", "perfetto", "callgrind", "ftr"]]
+    end).
+
+%% The VM spreads such a mailbox over buffers once its senders contend.
+flooded() ->
+    {module, _} = code:ensure_loaded(ft_sick),
+    register(flooded, spawn_opt(fun ft_sick:blocked/0, [{message_queue_data, off_heap}])),
+    ft_illness:suspend(flooded),
+    Send = fun() -> [flooded ! N || N <- lists:seq(1, 200000)] end,
+    [receive {'DOWN', Monitor, _, _, _} -> ok end || {_, Monitor} <- [spawn_monitor(Send) || _ <- lists:seq(1, 8)]].
+
+t_a_mailbox_with_parallel_buffers_is_counted_whole(Config) ->
+    with_vm(["+S", "4:4"], fun flooded/0, fun(_, Pid) ->
+        Path = record(Pid, fun(SoFar) -> ft_record:records(processes, SoFar) =/= [] end, Config),
+        #{top := Top} = lists:last(ft_record:records(processes, Path)),
+        ?assertEqual([1600000], [Length || #{name := flooded, mailbox := Length} <- Top])
+    end).
+
+short_matches() ->
+    Table = ets:new(?MODULE, [public]),
+    ets:insert(Table, [{N} || N <- lists:seq(1, 500)]),
+    Match = fun() -> ets:select_count(Table, [{{'$1'}, [{'>', '$1', 7}], [true]}]), erlang:yield() end,
+    ets:give_away(Table, spawn(ft_work, loop, [Match]), none).
+
+t_short_calls_with_a_match_specification_are_not_one_long_call(Config) ->
+    with_vm(fun short_matches/0, fun(_, Pid) ->
+        Path = record(Pid, fun(SoFar) -> length(stacks(SoFar)) >= 1500 end, Config),
+        ?assertEqual([], ft_record:records(held, Path))
     end).

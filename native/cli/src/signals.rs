@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
+use procfs_core::FromRead;
+use procfs_core::process::Status;
+use rustix::process::{getpgrp, getsid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -24,7 +27,7 @@ fn ignores_hangup() -> bool {
 }
 
 /// The signals that ask the command to end.
-pub fn interrupts() -> impl Iterator<Item = i32> {
+fn interrupts() -> impl Iterator<Item = i32> {
     [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup()).then_some(SIGHUP))
 }
 
@@ -58,9 +61,19 @@ pub fn is_stopping() -> bool {
     IS_STOPPING.load(Relaxed)
 }
 
+/// Those of them that are not ignored, as far as Linux tells. A handler would undo that for a child too.
+pub fn heeded(signals: impl IntoIterator<Item = i32>) -> Vec<i32> {
+    let ignored = Status::from_file("/proc/self/status").map_or(0, |status| status.sigign);
+    signals.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0).collect()
+}
+
 /// Puts off Ctrl-Z and its like until no thread of a VM stands still for a sample.
 pub fn suspend_between_samples() -> io::Result<()> {
-    let mut signals = Signals::new([SIGTSTP, SIGTTIN, SIGTTOU])?;
+    // No shell could resume the group that leads its session, so Linux drops these signals there.
+    if getsid(None)? == getpgrp() {
+        return Ok(());
+    }
+    let mut signals = Signals::new(heeded([SIGTSTP, SIGTTIN, SIGTTOU]))?;
     let suspend =
         |signal| _ = ferrotrace_outside::between_samples(|| emulate_default_handler(signal));
     thread::spawn(move || signals.forever().for_each(suspend));

@@ -78,7 +78,9 @@ impl Library {
     /// The native function at this address. A file that was replaced since it was loaded has
     /// " (deleted)" in its path, and so no names.
     pub fn function(&self, address: usize) -> Option<&str> {
-        let read = || self.file().and_then(|path| Symbols::read(&path)).unwrap_or_default();
+        let read = || {
+            self.file().and_then(|path| Symbols::read(&path, &self.segments)).unwrap_or_default()
+        };
         self.symbols.get_or_init(read).name(address.wrapping_sub(self.bias))
     }
 
@@ -86,7 +88,7 @@ impl Library {
     fn file(&self) -> Option<PathBuf> {
         let (ours, theirs) = (self.path()?, self.root.join(self.path()?.strip_prefix("/").ok()?));
         match theirs.metadata() {
-            Ok(file) => file.is_file().then_some(theirs),
+            Ok(file) => (file.is_file() && file.len() > 0).then_some(theirs),
             Err(_) => (ours.metadata().ok()?.ino() == self.head.inode).then(|| ours.into()),
         }
     }

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use elf::ElfStream;
-use elf::abi::{SHT_SYMTAB, STT_FUNC};
+use elf::abi::{SHT_DYNSYM, SHT_SYMTAB, STT_FUNC};
 use elf::endian::NativeEndian;
+use elf::segment::ProgramHeader;
 
 /// A bigger table of symbols or of their names is not read.
 const MAX_TABLE_BYTES: u64 = 32 << 20;
@@ -17,18 +18,26 @@ const MAX_NAME_BYTES: usize = 100;
 pub struct Symbols(Vec<(Range<usize>, Box<str>)>);
 
 impl Symbols {
-    /// A stripped library has only those that it exports.
-    pub fn read(path: &Path) -> Option<Self> {
+    /// A stripped library has only those that it exports. A file with other segments than those that are loaded is
+    /// another library.
+    pub fn read(path: &Path, loaded: &[ProgramHeader]) -> Option<Self> {
         let mut file = ElfStream::<NativeEndian, _>::open_stream(File::open(path).ok()?).ok()?;
+        if !loaded.iter().all(|segment| file.segments().contains(segment)) {
+            return None;
+        }
         let sections = file.section_headers();
         let is_small = |index: usize| {
             sections.get(index).is_some_and(|section| section.sh_size <= MAX_TABLE_BYTES)
         };
-        let has_all = sections.iter().enumerate().any(|(index, section)| {
-            section.sh_type == SHT_SYMTAB && is_small(index) && is_small(section.sh_link as usize)
-        });
-        let (symbols, names) =
-            if has_all { file.symbol_table() } else { file.dynamic_symbol_table() }.ok()??;
+        let has = |kind| {
+            let first = sections.iter().position(|section| section.sh_type == kind);
+            first.is_some_and(|index| is_small(index) && is_small(sections[index].sh_link as usize))
+        };
+        let (symbols, names) = match (has(SHT_SYMTAB), has(SHT_DYNSYM)) {
+            (true, _) => file.symbol_table().ok()??,
+            (_, true) => file.dynamic_symbol_table().ok()??,
+            _ => return None,
+        };
         let functions =
             symbols.iter().filter(|symbol| symbol.st_symtype() == STT_FUNC && symbol.st_size > 0);
         let mut all = Vec::from_iter(functions.filter_map(|symbol| {

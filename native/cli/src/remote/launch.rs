@@ -5,16 +5,18 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 use std::{fmt, fs, io, thread};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use ferrotrace_outside::Refusal;
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGQUIT, SIGUSR1, SIGUSR2};
+use rustix::process::{Pid, Signal, getpid, getsid, kill_process, test_kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
@@ -31,6 +33,8 @@ const POLLING: Duration = Duration::from_millis(20);
 const SEARCHING: Duration = Duration::from_secs(1);
 /// A VM whose layout cannot be confirmed after so long is not just starting.
 const STARTING: Duration = Duration::from_secs(30);
+/// Nearly every VM has started after so long.
+const STARTED: Duration = Duration::from_secs(2);
 /// The `si_code` of a signal that Linux itself has sent, as it does for the terminal.
 const FROM_THE_KERNEL: i32 = 0x80;
 
@@ -69,30 +73,42 @@ impl Launched {
     }
 }
 
-/// Waits until the VM has started, and records it. Gives for how long.
+/// Waits until the VM has started, and records it. Gives how long it has lived.
 fn record(vm: &LocalVm, plan: Plan, path: &Path, has_ended: &AtomicBool) -> Result<Duration> {
-    let found = Instant::now();
+    let (found, mut last) = (Instant::now(), None);
     let attached = loop {
         match outside::attach(vm) {
-            Err(Refusal::Unconfirmed(_))
+            Err(refusal @ Refusal::Unconfirmed(_))
                 if found.elapsed() < STARTING && !has_ended.load(Relaxed) =>
             {
-                thread::sleep(POLLING)
+                last = Some(refusal);
+                thread::sleep(POLLING.max(found.elapsed() / 5))
             }
             Err(Refusal::Gone | Refusal::Unconfirmed(_)) if found.elapsed() < STARTING => {
-                return Err(anyhow!("the command's VM ended before it could be read"));
+                let why =
+                    last.filter(|_| found.elapsed() > STARTED).map(|last| format!(": {last}"));
+                bail!("the command's VM ended before it could be read{}", why.unwrap_or_default());
             }
             attached => break attached.map_err(|refusal| outside::refused(vm, &refusal))?,
         }
     };
-    let start = Instant::now();
     outside::record((vm, attached), plan, (path, false), || has_ended.load(Relaxed))?;
-    Ok(start.elapsed())
+    let is_alive =
+        || Pid::from_raw(vm.pid as i32).is_some_and(|pid| test_kill_process(pid).is_ok());
+    while is_alive() && !has_ended.load(Relaxed) {
+        thread::sleep(POLLING);
+    }
+    Ok(found.elapsed())
 }
 
-/// What the terminal sends reaches the command too, as that is in this process group. Other signals are passed on.
+/// What the terminal sends reaches the command too, as that is in this process group, but for a hangup, which goes to
+/// the leader of the session alone. Other signals are passed on.
 fn pass_signals_on(signals: &mut SignalsInfo<WithRawSiginfo>, child: &Child) {
-    for sent in signals.pending().filter(|sent| sent.si_code != FROM_THE_KERNEL) {
+    for sent in signals.pending() {
+        let is_own_hangup = sent.si_signo == SIGHUP && getsid(None) == Ok(getpid());
+        if sent.si_code == FROM_THE_KERNEL && !is_own_hangup {
+            continue;
+        }
         let _ = Signal::from_named_raw(sent.si_signo)
             .map(|signal| kill_process(Pid::from_child(child), signal));
     }
@@ -105,9 +121,8 @@ pub fn run(words: &[OsString], plan: Plan, (output, overwrite): (&Path, bool)) -
     let folder = tempfile::Builder::new()
         .prefix(".ferrotrace-")
         .tempdir_in(std::path::absolute(&path)?.with_file_name(""))?;
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(
-        signals::interrupts().chain([SIGQUIT, SIGUSR1, SIGUSR2]),
-    )?;
+    let passed_on = signals::heeded([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]);
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(&passed_on)?;
     signals::suspend_between_samples()?;
     let mut child = Command::new(&words[0]).args(&words[1..]).spawn().map_err(|error| {
         warn(&format!("cannot run {}: {}", words[0].display(), error.kind()));
@@ -150,8 +165,16 @@ pub fn run(words: &[OsString], plan: Plan, (output, overwrite): (&Path, bool)) -
         if count > 1 {
             warn(&format!("the command started {count} VMs; this is the one that ran longest"));
         }
+        if !overwrite && path.exists() {
+            let kept = folder.keep().join(recorded.file_name().unwrap_or_default());
+            bail!("{} was made meanwhile, so the trace is in {}", path.display(), kept.display());
+        }
         fs::rename(recorded, &path)?;
         Ok(path)
     });
+    // From here on they are meant for this command again.
+    for signal in passed_on {
+        register_conditional_default(signal, Arc::new(AtomicBool::new(true)))?;
+    }
     Ok(Launched { trace, status: status? })
 }

@@ -12,6 +12,8 @@ use ferrotrace_format::{Term, external};
 
 use super::erl_flags::ErlFlags;
 
+const MAX_BOOT_BYTES: u64 = 16 << 20;
+
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
@@ -173,7 +175,11 @@ impl LocalVm {
 
     /// The term in that file.
     pub fn boot_script(&self) -> Option<Term> {
-        let path = Some(self.path_here(&self.boot_file())).filter(|path| path.is_file())?;
+        // Its owner can put anything there, such as a link to a file of the kernel's that never ends.
+        let is_plain =
+            |file: fs::Metadata| file.is_file() && (1..MAX_BOOT_BYTES).contains(&file.len());
+        let path = Some(self.path_here(&self.boot_file()));
+        let path = path.filter(|path| path.metadata().is_ok_and(is_plain))?;
         external::parse_whole(fs::read(path).ok()?.get(1..)?).ok()
     }
 

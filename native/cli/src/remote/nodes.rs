@@ -129,10 +129,11 @@ impl Nodes {
 
     /// The VM on this machine that the flags stand for, whoever runs it, if they stand for one.
     pub fn local_vm(&self) -> Result<Option<LocalVm>> {
+        if self.node.len() > 1 || self.address.is_some() && self.os_pid.is_none() {
+            return Ok(None);
+        }
         Ok(match self.choose()? {
-            (names, None) if names.len() == 1 && self.address.is_none() => {
-                LocalVm::named(&names[0], &host())
-            }
+            (names, None) if names.len() == 1 => LocalVm::named(&names[0], &host()),
             (_, vm) => vm,
         })
     }

@@ -92,7 +92,8 @@ pub trait Listener {
 
 /// Where a node's file goes. What would go wrong with it goes wrong now, and not after the trace.
 pub fn place(output: &Path, node: &str, is_alone: bool, overwrite: bool) -> Result<PathBuf> {
-    let text = output.to_string_lossy();
+    // The name may come from another user's command line.
+    let (text, node) = (output.to_string_lossy(), &node.replace('/', "_"));
     let path = if output.is_dir() || text.ends_with('/') {
         fs::create_dir_all(output).map_err(|error| anyhow!("{text}: {error}"))?;
         output.join(format!("{node}.ftr"))

@@ -23,6 +23,7 @@ use crate::vm::Vm;
 const IDLE_PART: u32 = 200;
 /// CPU time that no sample has come for in so long counts for the thread as a whole.
 const UNSAMPLED: Duration = Duration::from_secs(5);
+const MAX_PERIODS: u32 = 50;
 /// Processes that were spawned with a function of these all begin alike.
 const STARTERS: [&str; 3] = ["erlang", "erts_internal", "proc_lib"];
 
@@ -66,6 +67,11 @@ pub struct CpuRecorder {
     pub late_ticks: u64,
     pub is_map_lacking: bool,
     pub entries: Vec<Entry>,
+}
+
+/// The most time that one look stands for. There is more between two if the command was suspended.
+fn longest_stretch(sampler: &Sampler) -> Duration {
+    sampler.period() * MAX_PERIODS
 }
 
 fn of_threads(kind: &str, used: u64) -> Entry {
@@ -196,7 +202,8 @@ impl CpuRecorder {
         }
         let stack = sample.as_ref().map(|sample| vm.frames(&sample.stack)).unwrap_or_default();
 
-        let elapsed = at.duration_since(std::mem::replace(&mut watched.last_tick, at));
+        let last_tick = std::mem::replace(&mut watched.last_tick, at);
+        let elapsed = at.duration_since(last_tick).min(longest_stretch(&watched.sampler));
         let is_working = running.is_some()
             || sample.as_ref().is_some_and(|one| one.native.as_deref() != Some(WAITING_FOR_WORK));
         self.busy[kind].0 += if is_working { elapsed } else { Duration::ZERO };
@@ -206,9 +213,12 @@ impl CpuRecorder {
             (self.ticks, self.late_ticks) = (self.ticks + 1, self.late_ticks + u64::from(is_late));
         }
 
-        let is_in_call = sample.as_ref().is_some_and(|sample| sample.state == CpuState::Native)
-            && !stack.is_empty();
-        let seen = running.filter(|_| is_in_call).map(|running| InCall {
+        // A match specification runs as a stand-in process, by which one call cannot be told from the next.
+        let is_in_call = |&(pid, _): &(u64, u64)| {
+            sample.as_ref().is_some_and(|one| one.state == CpuState::Native && one.pid == pid)
+                && !stack.is_empty()
+        };
+        let seen = running.filter(is_in_call).map(|running| InCall {
             at,
             running,
             is_asleep,
@@ -250,9 +260,13 @@ impl CpuRecorder {
                 continue;
             }
             watched.recorded = now;
-            self.entries.extend((count == 0).then(|| of_threads(thread_kind(&thread.name), owed)));
+            let longest = longest_stretch(&watched.sampler).as_nanos() as u64;
+            let weight = (owed / count.max(1)).min(longest);
+            if count == 0 || weight == longest {
+                self.entries.push(of_threads(thread_kind(&thread.name), owed - weight * count));
+            }
             self.entries.extend(watched.unweighed.drain(..).map(|Named { at, pid, pairs }| {
-                let data = map([("ns", number(owed / count))].into_iter().chain(pairs));
+                let data = map([("ns", number(weight))].into_iter().chain(pairs));
                 Entry { at, kind: RecordKind::Cpu, pid, data }
             }));
         }

@@ -147,7 +147,7 @@ impl Sampler {
         let is_taken;
         (tick.running, is_taken) = match state {
             // Another program may have the thread for a sample of its own just now.
-            'R' => os::with_stopped(&self.thread, memory, take).unwrap_or_default(),
+            'R' => os::with_stopped(&self.thread, memory, &mut take).unwrap_or_else(|_| take(None)),
             'S' | 'D' if !is_dirty && self.running().is_some() => {
                 take(self.thread.sleeping_registers())
             }

@@ -12,6 +12,8 @@ use super::terms;
 
 /// All fields lie within so many words.
 const WORDS: usize = 100;
+/// The size of a queue of arriving signals.
+pub const QUEUE_WORDS: usize = 5;
 /// The three priorities in the lowest bits of a process's state, when all are `normal`.
 const ALL_NORMAL: usize = 0b10_10_10;
 /// What the field for the end of the live heap fragments holds outside a collection.
@@ -61,6 +63,8 @@ pub struct Fields {
     /// These add up to the length of its mailbox.
     pub mailbox: usize,
     pub unsorted: Vec<SignalQueue>,
+    /// The queues that senders use in place of the last of those, when many contend for an `off_heap` mailbox.
+    pub buffers: usize,
     pub dictionary: usize,
     pub parent: usize,
     /// The end of the old heap. Its start is two words on.
@@ -155,6 +159,7 @@ impl Fields {
         let dictionary = all.find_map(|(_, words)| {
             (middle + 6..layout.initial).find(|&place| has_ancestors(words[place]))
         })?;
+        let buffers = arriving + QUEUE_WORDS;
         let arriving = SignalQueue { length: arriving + 2, others: is_new.then_some(arriving + 3) };
         let fields = Fields {
             layout,
@@ -171,6 +176,7 @@ impl Fields {
             .into_iter()
             .flatten()
             .collect(),
+            buffers,
             dictionary,
             parent: layout.current + 1,
             old_heap: layout.current + 4,
@@ -183,7 +189,7 @@ impl Fields {
 
     fn is_true_of(&self, init: &Words) -> bool {
         let is_inside =
-            self.old_heap + 2 < self.binaries[0] && self.state + 5 < WORDS && self.monitors < WORDS;
+            self.old_heap + 2 < self.binaries[0] && self.buffers < WORDS && self.monitors < WORDS;
         let old_heap = || [init[self.old_heap + 2], init[self.old_heap + 1], init[self.old_heap]];
         let heap = || [init[self.layout.heap], init[self.old_heap - 1], init[self.layout.heap + 1]];
         is_inside

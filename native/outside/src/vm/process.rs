@@ -8,7 +8,7 @@ use ferrotrace_stacks::{Memory, WORD, atom_index, function, is_local_pid, small_
 use ferrotrace_text::{NameFormatter, Syntax};
 
 use super::atoms::Atoms;
-use super::fields::{Fields, Words, state};
+use super::fields::{Fields, QUEUE_WORDS, Words, state};
 use super::terms;
 
 /// About the bytes of a process's structure, and those of a message without its term.
@@ -18,6 +18,11 @@ const MESSAGE_BYTES: u64 = 40;
 const MAX_FIGURE: usize = 1 << 44;
 /// The messages among so many signals in transit are counted. Past them the length is one from below.
 const MAX_SIGNALS: usize = 20_000;
+/// The parallel buffers of a mailbox: their number, and the size of each.
+const BUFFERS: usize = 64;
+const BUFFER_WORDS: usize = 16;
+/// Where in a buffer its queue may be. That depends on the size of the C library's mutex.
+const BUFFER_QUEUES: [usize; 2] = [7, 8];
 const LABEL_DEPTH: usize = 3;
 const PRIORITIES: [&str; 4] = ["max", "high", "normal", "low"];
 
@@ -103,8 +108,23 @@ fn messages_among_signals(first_link: usize, memory: &impl Memory) -> u64 {
         .sum()
 }
 
+/// The messages in the parallel buffers at this address. From OTP 27 on, only those after each one's last other signal.
+fn messages_in_buffers(address: usize, memory: &impl Memory) -> Option<u64> {
+    let all = memory.words::<{ BUFFERS * BUFFER_WORDS }>(Some(address).filter(|&at| at != 0)?)?;
+    let count = |place: usize| {
+        let length = |buffer: &[usize]| {
+            let (is_alive, queue) =
+                (buffer[place - 2] as u32 == 1, &buffer[place..][..QUEUE_WORDS]);
+            figure(queue[2]).filter(|_| is_alive && queue[1] != 0)
+        };
+        all.chunks(BUFFER_WORDS).map(length).sum()
+    };
+    BUFFER_QUEUES.into_iter().find_map(count)
+}
+
 fn mailbox(words: &Words, address: usize, fields: &Fields, memory: &impl Memory) -> Option<u64> {
     let mut length = figure(words[fields.mailbox])?;
+    length += messages_in_buffers(words[fields.buffers], memory).unwrap_or(0);
     for queue in &fields.unsorted {
         length += figure(words[queue.length])?;
         let Some(place) = queue.others.filter(|&place| words[place] != 0) else { continue };
