@@ -100,6 +100,7 @@ defmodule Ferrotrace do
     * `:detail` is `:full`, `:minimal`, `:count`, `:null`, or `:stats`, which are written every
       `:interval`.
     * `:sample_cpu` is `true` or a rate. `:sample_processes` and `:sample_memory` are intervals.
+    * `:spans` counts the spans of `:telemetry`, such as routes, queries and jobs.
     * `:follow` is a spec whose calls begin requests, at most `:follow_rate` a second and
       `:max_requests` in all.
     * `:within` is a spec, outside whose calls nothing is recorded.
@@ -390,6 +391,19 @@ defmodule Ferrotrace do
   @doc "As `processes/2`, but raises."
   @spec processes!(source(), options()) :: :ok
   def processes!(source, options \\ []), do: ok!(processes(source, options))
+
+  @doc """
+  Prints the routes, queries, jobs and other spans that `spans: true` has counted, the most time
+  first.
+
+  The options are `:limit`, `:print` and `:syntax`.
+  """
+  @spec spans(source(), options()) :: :ok | error()
+  def spans(source, options \\ []), do: :ferrotrace.spans(source, in_elixir(options))
+
+  @doc "As `spans/2`, but raises."
+  @spec spans!(source(), options()) :: :ok
+  def spans!(source, options \\ []), do: ok!(spans(source, options))
 
   @doc """
   Prints every process of this node, grouped by its stack and with whom it waits for, the biggest

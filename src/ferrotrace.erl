@@ -11,6 +11,7 @@
 -export([update/2, stop/1, stop_all/0, info/1, list/0, suspend/1, resume/1, snapshot/2, mark/1]).
 -export([stats/1, stats/2, follow/2, follow/3, requests/1, capture/2, capture/3]).
 -export([fold/3, print/1, print/2, analyze/1, top/1, top/2, format_error/1]).
+-export([spans/1, spans/2]).
 -export([memory/1, memory/2, processes/1, processes/2, stacks/2, stacks/3, report/1, report/2]).
 -export([dump/0, dump/1]).
 
@@ -49,6 +50,7 @@
     | {interval | sample_memory | sample_processes, Ms :: pos_integer()}
     | {sample_processes, once}
     | {sample_cpu, boolean() | 1..1000}
+    | {spans, boolean()}
     | {redact, [term()] | common | {common, [term()]}}
     | {triggers, [map() | [{atom(), term()}]]}.
 -type limit_option() ::
@@ -195,6 +197,7 @@ start(Spec) ->
     "- `call_tree` records enough to rebuild stacks.\n"
     "- `detail` is `full`, `minimal`, `count`, `null`, or `stats`, which are written every `interval`.\n"
     "- `sample_cpu` is `true` or a rate. `sample_processes` and `sample_memory` are intervals.\n"
+    "- `spans` counts the spans of `telemetry`, such as routes, queries and jobs.\n"
     "- `follow` is a spec whose calls begin requests, at most `follow_rate` a second and `max_requests` in all.\n"
     "- `within` is a spec, outside whose calls nothing is recorded.\n"
     "- `triggers` is a list of `#{on => Condition, do => Action}`. With `suspended`, recording waits for one.\n"
@@ -393,6 +396,19 @@ processes(Source) ->
 -spec processes(source(), options()) -> ok | error().
 processes(Source, Options) ->
     explained(ferrotrace_views:show(processes, Source, Options)).
+
+?DOC("As `spans/2` with no options.").
+-spec spans(source()) -> ok | error().
+spans(Source) ->
+    spans(Source, #{}).
+
+?DOC(
+    "Prints the routes, queries, jobs and other spans that `spans => true` has counted, the most time first.\n\n"
+    "The options are `limit`, `print` and `syntax`."
+).
+-spec spans(source(), options()) -> ok | error().
+spans(Source, Options) ->
+    explained(ferrotrace_views:show(spans, Source, Options)).
 
 ?DOC("As `dump/1` with no options.").
 -spec dump() -> ok | error().

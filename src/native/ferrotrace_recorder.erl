@@ -7,6 +7,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
+-export([request_processes/1, choose_entries/2, take_spans/3]).
 -export([open/1, id/1, tracer/1, handle/1, update/3, finish/2, release/1, pull/1]).
 -export([hold/2, suspend/2, limit_terms/2, signal/1, check_slow_calls/1, guard_frames/1, forget_frames/1]).
 -export([add_cookie/2, add_secret_key/2, add_configuration/2, set_code_path/2, mute/3, take_log_time/1]).
@@ -147,6 +148,21 @@ hit(Recorder, Trigger, About, Value) ->
 -spec review_requests(t()) -> review().
 review_requests(Recorder) ->
     native(recorder_review_requests, Recorder, [], #{begun => 0, wanted => 0, is_waiting => false, released => []}).
+
+%% The processes whose stacks would say where a followed request stands.
+-spec request_processes(t()) -> [pid()].
+request_processes(Recorder) ->
+    native(recorder_request_processes, Recorder, [], []).
+
+%% From now on, requests begin only in these processes.
+-spec choose_entries(t(), [pid()]) -> ok.
+choose_entries(Recorder, Pids) ->
+    native(recorder_choose_entries, Recorder, [Pids], ok).
+
+%% The rows of the spans that have ended since the last call. The first call begins the counting.
+-spec take_spans(t(), HasSessions :: boolean(), IsLast :: boolean()) -> [map()].
+take_spans(Recorder, HasSessions, IsLast) ->
+    native(recorder_take_spans, Recorder, [erlang:convert_time_unit(1, native, nanosecond), HasSessions, IsLast], []).
 
 -spec set_clock(t(), clock()) -> ok.
 set_clock(Recorder, Clock) ->

@@ -26,7 +26,7 @@
     recorder_statistics/1, recorder_end_interval/1, recorder_review_requests/1, read_heap/1,
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
     recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2, recorder_pull/1,
-    load_library/1, is_alive/1,
+    load_library/1, is_alive/1, recorder_take_spans/4, recorder_request_processes/1, recorder_choose_entries/2,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -207,6 +207,18 @@ recorder_hit(_Handle, _Trigger, _About, _Value) -> erlang:nif_error(not_loaded()
 ?DOC(false).
 -spec recorder_review_requests(handle()) -> map().
 recorder_review_requests(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_request_processes(handle()) -> [pid()].
+recorder_request_processes(_Handle) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_choose_entries(handle(), [pid()]) -> ok.
+recorder_choose_entries(_Handle, _Pids) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec recorder_take_spans(handle(), pos_integer(), boolean(), boolean()) -> [map()].
+recorder_take_spans(_Handle, _Unit, _HasSessions, _IsLast) -> erlang:nif_error(not_loaded()).
 
 %% With no library there is no trace to tell.
 ?DOC(false).

@@ -12,6 +12,8 @@
 -define(MODIFIER, "\\w+(?:\\(\\w+\\))?").
 -define(ALIAS, "[A-Z]\\w*(?:\\.[A-Z]\\w*)*").
 %% As IEx prints one, or as Ferrotrace does.
+%% The atoms that Elixir writes without quotes although they are no words.
+-define(OPERATOR_ATOM, ":(?:%?\\{\\}|<<>>|%|[-+*/=!<>|&^~.]+)").
 -define(PID, "(?:#PID)?<\\d+\\.\\d+\\.\\d+>").
 -define(BAD_ESCAPE, "an escape is \\xHH, \\uHHHH or \\u{H}, with hexadecimal digits").
 
@@ -23,7 +25,7 @@
 spelling(Text, Default) ->
     Without = fun(Literals) -> re:replace(Text, Literals, "\"", [global, unicode, {return, list}]) end,
     Has = fun(Marks, Literals) -> re:run(Without(Literals), Marks, [unicode, ucp]) =/= nomatch end,
-    IsElixir = Has("(?<![\\w\"]):[\\w\"]|%[\\w.]*{|\\w:\\s", ?STRING "|" ?CHARS "|\\$."),
+    IsElixir = Has("(?<![\\w\"]):[\\w\"{%<]|%[\\w.]*{|\\w:\\s", ?STRING "|" ?CHARS "|\\$."),
     IsErlang = Has("'|#{", ?STRING),
     if
         IsElixir -> elixir;
@@ -36,7 +38,7 @@ spelling(Text, Default) ->
 to_erlang(Part, Text) ->
     Token =
         "(?:" ?NAME "|" ?STRING "):(?=\\s)|:?" ?STRING "|~c" ?STRING "|" ?CHARS "|"
-        ?PID "|::\\s*" ?MODIFIER "(?:\\s*-\\s*" ?MODIFIER ")*|:[\\w@]+[?!]?|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
+        ?PID "|::\\s*" ?MODIFIER "(?:\\s*-\\s*" ?MODIFIER ")*|:[\\w@]+[?!]?|" ?OPERATOR_ATOM "|%(?:" ?ALIAS "|" ?NAME ")?\\s*{|"
         ?ALIAS "|" ?NAME "(?:\\." ?NAME ")*\\(?|0[xob]\\w+|\\d[\\d_]*(?:\\.[\\d_]+(?:[eE][-+]?\\d+)?)?|\\?\\\\?.|"
         "===|!==|==|!=|<=|>=|=>|<<|>>|<>|\\+\\+|--|\\.\\.|\\S",
     case re:run(Text, Token, [global, unicode, ucp, dotall, {capture, first, list}]) of

@@ -11,9 +11,11 @@
 
 %% The bits of `send` and `'receive'` in a token.
 -define(TOKEN_FLAGS, 3).
-%% The values of an event's metadata that tell most: those of Plug and Phoenix, of Ecto, and of Oban.
+%% The values of an event's metadata that tell most: those of Plug and Phoenix, of Ecto, of Oban and of LiveView,
+%% and the stack of a span that has raised.
 -define(TELLING_KEYS, [
-    [conn, method], [conn, request_path], [conn, status], [route], [query], [source], [job, worker]
+    [conn, method], [conn, request_path], [conn, status], [route], [query], [source], [job, worker],
+    [socket, view], [event], [stacktrace]
 ]).
 
 %% Throws what is wrong with the option `follow`. With no rule, the trace only joins other nodes' requests.

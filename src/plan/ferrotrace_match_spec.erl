@@ -8,6 +8,7 @@
 -include("../ferrotrace_bits.hrl").
 
 -export([of_rules/1, inside_requests/1, watching/2, build/2, opens_frame/1, role/1, without_frames/1, is_filter/1]).
+-export([reports_all/1]).
 
 -export_type([t/0, party/0, watcher/0]).
 
@@ -132,6 +133,14 @@ without_frames(Ways) ->
 -spec is_filter(t()) -> boolean().
 is_filter(MatchSpec) ->
     MatchSpec =/= [] andalso not lists:keymember([], 2, [Clause || {'_', _, _} = Clause <- MatchSpec]).
+
+%% Whether it gives the arguments of every call, as it does for telemetry's events.
+-spec reports_all(t()) -> boolean().
+reports_all(MatchSpec) ->
+    case lists:last(MatchSpec) of
+        {'_', [], Body} -> [all || {message, {{_, _, _, _, _, _, _, '$_'}}} <- Body] =/= [];
+        _ -> false
+    end.
 
 %% `false` if nobody is interested. Throws if the combinations are too many.
 -spec build([party()], CallTree :: boolean()) -> t() | false.

@@ -10,7 +10,7 @@
 
 -type mode() ::
     {calls, ferrotrace:limit()} | {follow, Count :: pos_integer()} | stats | start | {run, Runner :: pid()} | open
-    | {stream, stream()} | print | top | memory | processes | stacks | report | dump.
+    | {stream, stream()} | print | top | memory | processes | stacks | report | dump | spans.
 %% A controller that pulls the trace's bytes, and the destinations that it has for them. It becomes the
 %% option `stream`, which users cannot give.
 -type stream() :: {pid(), [file | print | subscriber, ...]}.
@@ -30,7 +30,7 @@
 -define(PRINTING, [print, syntax, tree, only, width, fields, strings, inspect]).
 -define(PROCESS_COLUMNS, [mailbox, memory, reductions]).
 -define(TABULATING, [print, syntax, by, callers, sort, limit, samples]).
--define(SAMPLING, [sample_memory, sample_processes, sample_cpu]).
+-define(SAMPLING, [sample_memory, sample_processes, sample_cpu, spans]).
 -define(FOLLOWING, [follow, follow_rate, max_requests]).
 %% Those that set something in the VM, which `open` does not do.
 -define(SETTING, [procs, children, events, call_tree, budget, within, telemetry_keys | ?FOLLOWING]).
@@ -41,7 +41,6 @@
 check(Mode, Options) ->
     try
         Given = maps:from_list([check_one(Mode, Option) || Option <- pairs(Options)]),
-        check_for_follow(Given),
         Checked = maps:filter(fun is_on/2, maps:merge(defaults(Mode, Given), Given)),
         {ok, check_together(Checked)}
     catch
@@ -69,7 +68,8 @@ is_durable(Options) ->
 %% Whether the trace samples anything, and has somewhere to put it.
 -spec keeps_samples(t()) -> boolean().
 keeps_samples(Options) ->
-    maps:with(?SAMPLING, Options) =/= #{} andalso lists:member(map_get(detail, Options), [full, minimal, stats]).
+    maps:with([follow | ?SAMPLING], Options) =/= #{} andalso
+        lists:member(map_get(detail, Options), [full, minimal, stats]).
 
 %% Whether events are only counted, and reach no destination.
 -spec is_counting(t()) -> boolean().
@@ -92,7 +92,7 @@ pairs(Options) when length(Options) >= 0 -> Options;
 pairs(Options) -> throw({bad_options, Options}).
 
 -spec is_on(atom(), term()) -> boolean().
-is_on(Key, false) when Key =:= print; Key =:= sample_cpu -> false;
+is_on(Key, false) when Key =:= print; Key =:= sample_cpu; Key =:= spans -> false;
 is_on(_, _) -> true.
 
 -spec check_one(mode(), term()) -> {atom(), term()}.
@@ -117,7 +117,7 @@ known(print) ->
     [match, exclude, last | ?PRINTING];
 known(top) ->
     [waiting | ?TABULATING];
-known(dump) ->
+known(Mode) when Mode =:= dump; Mode =:= spans ->
     [print, syntax, limit];
 known(memory) ->
     [print, syntax, limit, interval];
@@ -145,7 +145,7 @@ defaults(report, _) ->
 defaults(stacks, _) ->
     #{print => group_leader(), syntax => erlang, overwrite => false, samples => false, waiting => false,
         running => false};
-defaults(dump, _) ->
+defaults(Mode, _) when Mode =:= dump; Mode =:= spans ->
     #{print => group_leader(), syntax => erlang};
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
@@ -165,7 +165,9 @@ defaults(open, Given) ->
 defaults(start, #{follow := _} = Given) ->
     Usual = defaults(start, maps:remove(follow, Given)),
     Drawing = case Usual of #{print := _} -> #{tree => true, width => ?TREE_WIDTH}; #{} -> #{} end,
-    merge([Usual, Drawing, #{follow_rate => 10, max_requests => infinity, call_tree => false}]);
+    %% What is slow or fails is often rare, and the budget keeps the cost of looking for it down.
+    Rate = case Given of #{only := _} -> 2000; #{} -> 10 end,
+    merge([Usual, Drawing, #{follow_rate => Rate, max_requests => infinity, call_tree => false}]);
 defaults(start, Given) ->
     Setting = #{procs => all, children => false, events => [], budget => 5},
     merge([defaults(open, Given), Setting, #{call_tree => maps:get(tree, Given, false)}]);
@@ -203,16 +205,12 @@ check_together(Options) ->
         _ -> check_following(Options)
     end.
 
-%% A request goes wherever its messages go.
--spec check_for_follow(Given :: t()) -> ok.
-check_for_follow(#{follow := _, procs := Procs}) when Procs =/= all -> throw({conflicting_options, procs, follow});
-check_for_follow(#{follow := _, children := true}) -> throw({conflicting_options, children, follow});
-check_for_follow(#{}) -> ok.
-
-%% A followed request has a tree whatever `call_tree` says, as its calls are timed by their results.
+%% A followed request has a tree whatever `call_tree` says, as its calls are timed by their results. It goes wherever
+%% its messages go, so `procs` and `children` only say where it may begin.
 -spec check_following(t()) -> t().
-check_following(#{follow := _} = Options) ->
-    Options#{call_tree := false, procs := all, children := false};
+check_following(#{follow := _, procs := Procs} = Options) ->
+    Entries = [{entry_procs, maps:with([procs, children], Options)} || Procs =/= all],
+    maps:merge(Options#{call_tree := false, procs := all, children := false}, maps:from_list(Entries));
 check_following(Options) ->
     case maps:keys(maps:with(?FOLLOWING, Options)) of
         [] -> Options;

@@ -9,7 +9,7 @@
 -spec profile(Milliseconds :: pos_integer()) -> map().
 profile(Ms) ->
     Interval = max(100, min(1000, Ms div 5)),
-    #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, events => [log]}.
+    #{sample_cpu => true, sample_processes => Interval, sample_memory => Interval, spans => true, events => [log]}.
 
 %% The trace ends with its one sample. The time is for a node on which that cannot be taken.
 -spec dump() -> map().

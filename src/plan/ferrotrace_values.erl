@@ -27,7 +27,7 @@ rule(Key) when Key =:= file; Key =:= ring_file ->
     {"a path, as a string or binary", fun ferrotrace_path:is_path/1};
 rule(Key) when
     Key =:= overwrite; Key =:= tree; Key =:= children; Key =:= call_tree; Key =:= suspended; Key =:= samples;
-    Key =:= waiting; Key =:= strings; Key =:= running
+    Key =:= waiting; Key =:= strings; Key =:= running; Key =:= spans
 ->
     {"true or false", fun is_boolean/1};
 rule(rotate) ->

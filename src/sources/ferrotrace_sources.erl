@@ -11,12 +11,15 @@
 -define(SOURCES, [
     ferrotrace_cpu,
     ferrotrace_definitions,
+    ferrotrace_entries,
     ferrotrace_hints,
     ferrotrace_intervals,
     ferrotrace_levels,
     ferrotrace_memory,
     ferrotrace_names,
-    ferrotrace_processes
+    ferrotrace_pauses,
+    ferrotrace_processes,
+    ferrotrace_spans
 ]).
 %% How long a trace waits for the samples that it asks for.
 -define(PATIENCE_MS, 500).

@@ -11,7 +11,7 @@
 -define(MAX_ROWS, (1 bsl 60)).
 
 %% `of_fun` is `top` for a trace that has ended with its fun. `stacks` has the path of its file.
--type kind() :: top | of_fun | overview | memory | processes | report | dump | {stacks, ferrotrace:path()}.
+-type kind() :: top | of_fun | overview | memory | processes | report | dump | spans | {stacks, ferrotrace:path()}.
 -opaque t() :: {ferrotrace_reader:view(), ferrotrace_options:t()}.
 
 -spec analyze(ferrotrace:source()) -> {ok, [ferrotrace:row()], ferrotrace:read_info()} | ferrotrace:error().
@@ -51,7 +51,7 @@ prepare(Kind, Options) ->
     Checked = ok(ferrotrace_options:check(Kind, Options)),
     {{Kind, settings(Kind, Checked)}, Checked}.
 
--spec settings(top | memory | processes | report | dump, ferrotrace_options:t()) -> map().
+-spec settings(top | memory | processes | report | dump | spans, ferrotrace_options:t()) -> map().
 settings(top, #{by := By, limit := Limit} = Checked) ->
     #{
         by => By,
@@ -67,7 +67,7 @@ settings(memory, #{limit := Limit} = Checked) ->
     #{limit => min(Limit, ?MAX_ROWS), interval => Interval};
 settings(processes, #{limit := Limit} = Checked) ->
     #{limit => min(Limit, ?MAX_ROWS), sort => maps:get(sort, Checked, nil)};
-settings(dump, Checked) ->
+settings(Kind, Checked) when Kind =:= dump; Kind =:= spans ->
     #{limit => min(maps:get(limit, Checked, ?MAX_ROWS), ?MAX_ROWS)};
 settings(report, #{redact := Redact, overwrite := Overwrite} = Checked) ->
     Page =

@@ -157,10 +157,15 @@ foreign_functions(Id, Module, Kind) ->
 is_foreign(Id, MFA, Kind, Ours) ->
     case {info(MFA, traced), Kind} of
         {global, _} -> true;
-        {_, meta} -> not lists:member(info(MFA, meta), [false, [], undefined, {ferrotrace_tracer, Id}]);
+        {_, meta} -> is_foreign_tracer(Id, info(MFA, meta));
         {local, local} -> not lists:member(info(MFA, match_spec), Ours);
         _ -> false
     end.
+
+%% `ferrotrace_tap` makes way for a trace.
+-spec is_foreign_tracer(t(), term()) -> boolean().
+is_foreign_tracer(_, {ferrotrace_tracer, {spans, _}}) -> false;
+is_foreign_tracer(Id, Tracer) -> not lists:member(Tracer, [false, [], undefined, {ferrotrace_tracer, Id}]).
 
 -spec set_on_load(t(), ferrotrace_vm:setting()) -> boolean().
 set_on_load(Id, false) ->

@@ -8,14 +8,14 @@
 -export([open/1, close/1, set_functions/4, set_on_load/2, set_messages/3, set_flags/4, is_set/3, has_flags/2]).
 -export([taken/2, foreign_functions/3, gc_tracees/1, set_canaries/1, watch_module/2, was_cleared/2, keeps_flags/2]).
 
--type t() :: {TracerState :: integer() | {caller, pid()}, Session :: term()} | none.
+-type t() :: {TracerState :: integer() | {caller | spans, pid()}, Session :: term()} | none.
 
 %% Through `apply`, as the module does not exist before OTP 27.
 -spec trace(atom(), [term()]) -> term().
 trace(Function, Arguments) ->
     erlang:apply(binary_to_atom(<<"trace">>), Function, Arguments).
 
--spec open(integer() | {caller, pid()} | none) -> t().
+-spec open(integer() | {caller | spans, pid()} | none) -> t().
 open(none) -> none;
 open(Id) -> {Id, trace(session_create, [ferrotrace, {ferrotrace_tracer, Id}, []])}.
 

@@ -46,6 +46,7 @@ prepare(#{options := Options} = Plan, Current, Hidden, Vm) ->
             true -> Current#target.procs;
             false -> ferrotrace_procs:resolve(Options)
         end,
+    _ = [ferrotrace_procs:resolve(Entries) || Current =:= undefined, #{entry_procs := Entries} <- [Options]],
     check_flags(flags(Plan, []), Procs, Hidden, Vm),
     refuse_if_taken(ferrotrace_vm:taken(Vm, {messages, ferrotrace_plan:recorded_classes(Plan)})),
     Code = ferrotrace_code:resolve(Plan),

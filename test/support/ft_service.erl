@@ -3,7 +3,7 @@
 
 -behaviour(gen_server).
 
--export([start/0, start/1, request/2, line/1, load/2, take/1, entry_forms/0, load_telemetry/0]).
+-export([start/0, start/1, request/2, line/1, load/2, take/1, entry_forms/0, forms/1, load_telemetry/0]).
 -export([init/1, handle_call/3, handle_cast/2, handle_info/2]).
 
 start() ->

@@ -54,6 +54,12 @@ tree(Path) ->
     ?assertEqual(Lines, Shell),
     unicode:characters_to_binary(lists:join("\n", Lines)).
 
+%% Without the rows of a process's own time, which depend on when the node has looked. Every fork is drawn alike.
+steps(Path) ->
+    Replace = fun({From, To}, Text) -> re:replace(Text, From, To, [global, unicode, {return, binary}]) end,
+    Own = "\n.*([├└] (own time|running|sleeping|waiting)|    from ).*",
+    lists:foldl(Replace, tree(Path), [{Own, ""}, {"└", "├"}, {"│", " "}]).
+
 assert_has(Pattern, Text) ->
     ?assertMatch({match, _}, re:run(Text, Pattern, [multiline, unicode]), Text).
 
@@ -143,14 +149,14 @@ t_a_tree_folds_repeats_and_marks_the_path_that_set_the_duration(Config) ->
         "\\A.*s ft_service:request/2 \\(1\\).*\n"
         ".*├ 150 × ft_service:line/1 .*\n"
         ".*s\\*├ 3 × spawn .*\n"
-        ".*s\\*│ └ 3 × call pricer .*queued up to .*\n"
-        " +└ cast audit .*\\z",
-        tree(Path)).
+        ".*s\\*  ├ 3 × call pricer .*queued up to .*\n"
+        " +├ cast audit .*\\z",
+        steps(Path)).
 
 t_work_that_outlasts_the_reply_is_shown_as_such(Config) ->
     Steps = [{cast, audit, [{sleep, 200}, {call, pricer}]}],
-    Tree = tree(followed([], #{}, fun() -> request(1, Steps) end, Config)),
-    assert_has("└ cast audit .*outlasts the reply by .*\n.*└ call pricer .*after the reply", Tree).
+    Tree = steps(followed([], #{}, fun() -> request(1, Steps) end, Config)),
+    assert_has("├ cast audit .*outlasts the reply by .*\n.*├ call pricer .*after the reply", Tree).
 
 t_cpu_samples_are_in_the_tree(Config) ->
     Steps = [fun() -> ft_work:spin(300000000) end],
@@ -175,8 +181,8 @@ t_telemetry_and_warnings_are_in_the_tree_without_their_secrets(Config) ->
     Path = followed([], Options, fun() -> Query(), request(1, Steps), Query() end, Config),
     assert_has(
         "\\A.*s GET /quote/5 -> 200 .*\n.*├ 2 × query SELECT 1.*\n"
-        ".*├ shop.sale .*id => 7.*\n.*└ warning: low on .*<redacted>.*\\z",
-        tree(Path)),
+        ".*├ shop.sale .*id => 7.*\n.*├ warning: low on .*<redacted>.*\\z",
+        steps(Path)),
     ?assertEqual(nomatch, string:find(ft_record:text(["print", "--width", "0", Path]), "unwanted")).
 
 t_every_export_takes_a_followed_request(Config) ->
@@ -279,5 +285,18 @@ t_a_trace_can_end_while_a_dirty_scheduler_sends(_) ->
         ?assertMatch(#{reason := max_events}, ft_record:ended(Trace))
     end).
 
-t_a_request_cannot_be_kept_to_some_processes(_) ->
-    ?assertEqual({error, {conflicting_options, procs, follow}}, ferrotrace:follow("ft_subject:id", 1, #{procs => new})).
+t_procs_and_children_say_where_requests_begin(Config) ->
+    Serve = fun Serve() -> receive {Id, Test} -> ft_service:request(Id, [{call, pricer}]), Test ! Id, Serve() end end,
+    Test = self(),
+    Chosen = spawn(fun() -> Test ! spawn_link(Serve), Serve() end),
+    {Child, Other} = {receive Pid when is_pid(Pid) -> Pid end, spawn(Serve)},
+    Asked = [{chosen, Chosen}, {child, Child}, {other, Other}],
+    Work = fun() -> [begin To ! {Id, Test}, ft_service:take(Id) end || {Id, To} <- Asked] end,
+    Followed = fun(Options) ->
+        Requests = requests(followed([], Options#{overwrite => true}, Work, Config)),
+        lists:sort([{Id, length(Hops)} || #{shown := [Id], hops := Hops} <- Requests])
+    end,
+    ?assertEqual([{chosen, 2}], Followed(#{procs => [Chosen]})),
+    ?assertEqual([{child, 2}, {chosen, 2}], Followed(#{procs => [Chosen], children => true})),
+    ?assertEqual({error, {no_process, nobody}}, ferrotrace:follow("ft_subject:id", 1, #{procs => [nobody]})),
+    [exit(Process, kill) || Process <- [Chosen, Other]].

@@ -8,7 +8,7 @@ use ferrotrace_views::views;
 
 use crate::files::{diff, export, memory, print, processes, report, top};
 use crate::input::Input;
-use crate::remote::{Nodes, detached, dump, follow, profile, record};
+use crate::remote::{Nodes, detached, dump, follow, profile, record, spans};
 use crate::stats;
 
 const EXAMPLES: &str = "Examples:
@@ -102,6 +102,12 @@ commands! {
   ferrotrace dump --node shop@host -n 10
   ferrotrace dump night.ftr --until 03:14:00")]
     Dump(dump::Arguments) => dump::run,
+    /// Routes, queries and jobs: their counts, errors and percentiles, on running nodes or from files
+    #[command(before_help = "Examples:
+  ferrotrace spans
+  ferrotrace spans --node shop@host --max-time 1m
+  ferrotrace spans night.ftr --since 03:00:00 --json")]
+    Spans(spans::Arguments) => spans::run,
     /// Where requests' time goes: each as one tree, across processes and nodes
     #[command(before_help = "Examples:
   ferrotrace follow --node shop@host 'ShopWeb.Endpoint.call/2' --slower-than 100ms -n 1

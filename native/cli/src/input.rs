@@ -1,6 +1,6 @@
 //! What every command does with its files: run a query over them, show progress, and warn of damage.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -43,23 +43,21 @@ impl Input {
 
     /// With no syntax given, a terminal gets the traces' own language, and a program gets Erlang's.
     pub fn settings(&self, scope: Scope, syntax: Option<Syntax>) -> Settings {
-        let is_for_a_program = self.json || !io::stdout().is_terminal();
         Settings {
             scope,
-            syntax: syntax.or(is_for_a_program.then_some(Syntax::Erlang)),
+            syntax: syntax.or(self.json.then_some(Syntax::Erlang)),
             ..Settings::default()
         }
     }
 
-    /// For findings and the like, which are in the traces' own language wherever their text goes.
-    pub fn settings_for_people(
+    /// The same, with secrets left out of what is read.
+    pub fn redacting_settings(
         &self,
         scope: Scope,
         syntax: Option<Syntax>,
         redaction: &Redaction,
     ) -> Settings {
-        let syntax = syntax.or(self.json.then_some(Syntax::Erlang));
-        Settings { scope, syntax, secrets: redaction.names(), ..Settings::default() }
+        Settings { secrets: redaction.names(), ..self.settings(scope, syntax) }
     }
 
     /// What a `--limit` means: zero is no limit, which is also the default for JSON.

@@ -40,7 +40,7 @@ struct ViewFlags {
     /// Draw the durations of each row
     #[arg(long)]
     histogram: bool,
-    /// How to write names and terms [default: erlang; on a terminal, the trace's language]
+    /// How to write names and terms [default: the trace's language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
 }
@@ -70,6 +70,7 @@ pub fn run(
         times.scope().is_everything(),
         "--since and --until are for files; on a node, use --max-time"
     );
-    let syntax = if nodes.json { view.syntax } else { choice::syntax_for(view.syntax, subjects) };
+    let syntax =
+        if nodes.json { view.syntax } else { view.syntax.or(Some(choice::syntax_of(subjects))) };
     live::run(subjects, nodes, (&stats, syntax.unwrap_or(Syntax::Erlang)), live, out)
 }

@@ -107,6 +107,7 @@ fn gather(mut waiting: Vec<Cause>) -> Vec<Cause> {
         }
         causes.push(cause);
     }
+    causes.retain(|cause| cause.found.weight > 0.0);
     causes.sort_by(by_weight);
     causes
 }

@@ -19,6 +19,8 @@ pub enum Topic {
     Collections(String),
     /// Failures that were raised here, which those who called the process report too.
     Failure(CodePlace),
+    /// That the spans of this function fail.
+    Failing(Function),
     Timeouts,
     /// Failures for want of a process, a port or the like.
     Refusals,
@@ -51,7 +53,7 @@ pub enum Symptom {
 
 #[derive(Default)]
 pub struct Found {
-    /// From zero to one.
+    /// From zero to one. With zero it is told only as the symptom of another.
     pub weight: f64,
     pub subject: String,
     /// Without their full stops.

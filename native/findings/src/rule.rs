@@ -2,7 +2,7 @@
 
 use ferrotrace_format::records::SchedulerKind;
 use ferrotrace_format::{Kind, Meta};
-use ferrotrace_text::units::grouped;
+pub use ferrotrace_text::units::each_second;
 use serde::Serialize;
 
 use crate::case::Case;
@@ -55,6 +55,8 @@ pub enum Need {
     SchedulerLoad,
     /// Enough samples of the node's memory to see it grow.
     MemorySamples,
+    /// The counts of `telemetry`'s spans.
+    Spans,
     /// Followed requests.
     Requests,
     /// Exits with their reasons, the log, or requests that raised.
@@ -73,6 +75,7 @@ impl Need {
                 "--sample-processes 1s"
             }
             Need::MemorySamples => "--sample-memory 1s",
+            Need::Spans => "--spans",
             Need::Requests => "--follow-entry SPEC",
             Need::Failures => "--events procs,receive,log",
         }
@@ -107,6 +110,7 @@ impl Need {
                     case.memory.by_trace.values().filter_map(|memory| memory.kinds.get("total"));
                 totals.any(|total| total.points.len() >= LEAST_READINGS)
             }
+            Need::Spans => case.spans.were_counted(),
             Need::Requests => case.followed.count > 0,
             Need::Failures => could_show_failures(case),
         }
@@ -126,9 +130,4 @@ fn could_show_failures(case: Case) -> bool {
 /// `41%`.
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
-}
-
-/// A rate, as in `0.4` or `1,200`.
-pub fn each_second(rate: f64) -> String {
-    if rate < 3.0 { format!("{rate:.1}") } else { grouped(rate.round() as i64) }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ferrotrace_analysis::driver::Traces;
+pub use ferrotrace_analysis::samples::telling_frames;
 use ferrotrace_analysis::samples::{Activity, Crowd, Looks};
 use ferrotrace_format::Id;
 use ferrotrace_format::records::{CodePlace, ProcessKind, Wait, WaitRole};
-use ferrotrace_text::family::{Origin, named_function};
 use ferrotrace_text::units::{duration, grouped};
 
 /// A chain of waits is told to so many processes past the first.
@@ -36,30 +36,6 @@ pub fn verb(count: i64, plural: &str) -> String {
         (1, _) => format!("{plural}s"),
         _ => plural.into(),
     }
-}
-
-/// The frames that say where in the code a stack is: the innermost of the program's own, or else of a library,
-/// and its caller. Where both are of one module, the next caller follows. Code that a macro has put at a file's
-/// first line is no such caller.
-pub fn telling_frames<'a>(stack: &'a [CodePlace], traces: &Traces) -> Vec<&'a CodePlace> {
-    let origin = |place: &CodePlace| traces.origins.of(&place.function.module);
-    let has = |wanted: &Origin| stack.iter().any(|place| origin(place) == *wanted);
-    let Some(wanted) = [Origin::Own, Origin::Library].into_iter().find(has) else {
-        return stack.iter().take(1).collect();
-    };
-    let mut frames = Vec::<&CodePlace>::new();
-    for place in stack.iter().filter(|place| origin(place) == wanted) {
-        let function = named_function(&place.function);
-        let is_known = frames.iter().any(|known| named_function(&known.function) == function);
-        let is_generated = matches!(place.line, Some((_, 1))) && !frames.is_empty();
-        let is_wanted = match frames[..] {
-            [] | [_] => true,
-            [first, second] => first.function.module == second.function.module,
-            _ => false,
-        };
-        frames.extend((is_wanted && !is_known && !is_generated).then_some(place));
-    }
-    frames
 }
 
 /// `a:f/1 (a.erl:3), called from b:g/2 (b.erl:9)`. Empty for an empty stack.

@@ -15,6 +15,7 @@ mod reading;
 mod sampler;
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 mod sampler_absent;
+mod spans;
 mod term;
 mod vm;
 mod walker;

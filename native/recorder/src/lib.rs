@@ -13,8 +13,8 @@
 //! Each part uses only those listed before it:
 //!
 //! 1. `host`, `handle`, `status` and their like: the VM, and the few controls that all parts share.
-//! 2. `triggers`: which triggers an event fires, and whether it is recorded. And `statistics` and
-//!    `requests`.
+//! 2. `triggers`: which triggers an event fires, and whether it is recorded. And `statistics`,
+//!    `spans` and `requests`.
 //! 3. `capture`: lanes, blocks, the clock, the limits and the meter. Callbacks run this code and the above.
 //! 4. `sink`: the destinations. They know nothing of `triggers` and `capture`.
 //! 5. `feed`, `redaction`, `drain`, `recorder` and `registry`, which put these together.
@@ -35,6 +35,7 @@ mod redaction;
 mod registry;
 mod requests;
 mod sink;
+mod spans;
 mod statistics;
 mod stats;
 mod status;
@@ -51,6 +52,7 @@ pub use redaction::{CodeFolder, Hint};
 pub use registry::Registry;
 pub use requests::{Bound, Entrance, Requests, Review, Traffic, Wanted};
 pub use sink::{FileConfig, FileError, Rotation, Saved, Snapshot, StreamConfig};
+pub use spans::{SPANS, SpanEnd, SpanName};
 pub use statistics::{Addend, Counting, Muted, Row};
 pub use stats::{Cost, Counted, MeterReading, Stats};
 pub use status::Status;

@@ -57,16 +57,6 @@ impl<'a> EventFormatter<'a> {
         self.terms.fit(term, self.room)
     }
 
-    /// What follows a call that ended in this `{Class, Reason}`.
-    pub fn raised(self, exception: &Term) -> String {
-        match exception.fields() {
-            [class, reason] => {
-                format!("raised {} {}", class.as_atom().unwrap_or("…"), self.term(reason))
-            }
-            _ => format!("raised {}", self.term(exception)),
-        }
-    }
-
     /// `{M, F, Arity}` as a name, or `{M, F, Arguments}` as a call.
     pub fn function(self, term: &Term) -> String {
         let Term::Tuple(items) = term else { return self.term(term) };

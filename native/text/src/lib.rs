@@ -7,6 +7,7 @@
 
 mod escape;
 mod events;
+mod exceptions;
 pub mod family;
 mod fields;
 mod label;

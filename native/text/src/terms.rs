@@ -340,6 +340,7 @@ impl<'a> TermFormatter<'a> {
                 let (written, rest) = (self.quote(kept.chars(), '"'), rest(kept.len()));
                 match self.syntax {
                     Syntax::Elixir if rest.is_empty() => written,
+                    Syntax::Elixir => format!("{written} <> …{size} bytes"),
                     Syntax::Erlang | Syntax::Gleam if !kept.is_ascii() => {
                         format!("<<{written}/utf8{rest}>>")
                     }

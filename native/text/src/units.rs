@@ -69,3 +69,8 @@ pub fn rough_time(seconds: f64) -> String {
         units.into_iter().find(|(length, _)| seconds >= 2.0 * length).unwrap_or((1.0, "second"));
     count((seconds / length).round() as u64, unit)
 }
+
+/// A rate, as in `0.4` or `1,200`.
+pub fn each_second(rate: f64) -> String {
+    if rate < 3.0 { format!("{rate:.1}") } else { grouped(rate.round() as i64) }
+}

@@ -4,7 +4,7 @@
 //! the chain of messages that counts: a process works for a request from the moment that it takes a
 //! message which was sent for that request, until it takes another.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::event::{Message, Payload, RequestEvent, Serial};
 use super::order::CausalOrder;
 use super::request::{Action, Request};
 use crate::driver::{Item, Outside, Query, QueryError, Traces};
-use crate::stacks::StackFrame;
+use crate::samples::Activity;
 
 /// Past this much in unfinished requests, the oldest is given out as far as it has come.
 const MAX_WEIGHT: usize = 64 << 20;
@@ -39,7 +39,7 @@ struct Context {
     label: Term,
     /// Samples since its last event. No event says when it takes a message with no token, so they
     /// count only once the next event shows that it still has this one.
-    samples: Vec<(i64, StackFrame)>,
+    samples: Vec<(i64, Action)>,
 }
 
 /// The requests of one trace, or of the traces of several nodes.
@@ -60,6 +60,8 @@ pub struct Requests {
     contexts: HashMap<Arc<Id>, Context>,
     /// Each with its request and its hop.
     under_way: HashMap<Serial, (u64, usize)>,
+    /// The processes that were seen to keep a queue of their own.
+    batching: HashSet<Arc<Id>>,
     muted_functions: i64,
     weight: usize,
 }
@@ -150,7 +152,47 @@ impl Requests {
                 self.charge(self.numbered, weight, time);
             }
             (Payload::Receive(message), Some(process)) => self.receive(&process, message, time),
+            (Payload::Look(standing), Some(process)) => {
+                if standing.has_own_queue && self.batching.len() < MAX_SAMPLES {
+                    self.batching.insert(process.clone());
+                }
+                self.sample(&process, Action::Own(Some(standing)), time, weight)
+            }
+            (Payload::Sample(frame), Some(process)) => {
+                self.sample(&process, Action::Sample(frame), time, weight)
+            }
+            (
+                Payload::Log { message: report, .. } | Payload::Telemetry { metadata: report, .. },
+                Some(process),
+            ) if !self.contexts.contains_key(&process) => {
+                let latest = self
+                    .by_entry
+                    .get(&process)
+                    .and_then(|numbers| self.open.get_mut(numbers.last()?));
+                latest
+                    .filter(|builder| builder.has_raised())
+                    .into_iter()
+                    .for_each(|builder| builder.note_stack(&report));
+            }
             (what, Some(process)) => self.work(&process, what, time, weight),
+        }
+    }
+
+    /// A server that is back in its loop has done its part, although it keeps the token.
+    fn sample(&mut self, process: &Arc<Id>, action: Action, time: i64, weight: usize) {
+        let Some(context) = self.contexts.get_mut(process) else { return };
+        let (number, Some(builder)) = (context.request, self.open.get_mut(&context.request)) else {
+            return;
+        };
+        let is_idle =
+            matches!(&action, Action::Own(Some(standing)) if standing.activity == Activity::Idle);
+        if builder.is_entry_of(process) {
+            builder.sample(context.strand, action, time);
+            self.charge(number, weight, time);
+        } else if is_idle && builder.request.entry().end.is_some() {
+            self.contexts.remove(process);
+        } else if !is_idle && context.samples.len() < MAX_SAMPLES {
+            context.samples.push((time, action));
         }
     }
 
@@ -187,14 +229,8 @@ impl Requests {
             self.contexts.remove(process);
             return;
         }
-        if let (Payload::Sample(frame), false) = (&what, is_entry) {
-            context
-                .samples
-                .extend((context.samples.len() < MAX_SAMPLES).then(|| (time, frame.clone())));
-            return;
-        }
-        for (time, frame) in context.samples.drain(..) {
-            builder.add(strand, Action::Sample(frame), time);
+        for (time, action) in context.samples.drain(..) {
+            builder.sample(strand, action, time);
         }
         match what {
             Payload::Call(function, call) => builder.call(strand, function, call, time),
@@ -212,7 +248,6 @@ impl Requests {
             Payload::Log { level, message } => {
                 _ = builder.add(strand, Action::Log { level, message }, time)
             }
-            Payload::Sample(frame) => _ = builder.add(strand, Action::Sample(frame), time),
             _ => {}
         }
         if is_entry && !builder.is_entry_of(process) {
@@ -223,7 +258,7 @@ impl Requests {
     }
 
     fn receive(&mut self, process: &Arc<Id>, message: Message, time: i64) {
-        let before = self.contexts.remove(process);
+        let mut before = self.contexts.remove(process);
         // Whatever token a reply has, its taker goes on with the request that it called for.
         let stays = before
             .as_ref()
@@ -231,6 +266,16 @@ impl Requests {
             .is_some_and(|builder| {
                 builder.answer_call(&message.content, process, time) | builder.is_entry_of(process)
             });
+        // So it was still at work on that request while it was sampled.
+        if let Some(context) =
+            before.as_mut().filter(|context| stays || context.label == message.label)
+            && let Some(builder) = self.open.get_mut(&context.request)
+        {
+            context
+                .samples
+                .drain(..)
+                .for_each(|(time, action)| builder.sample(context.strand, action, time));
+        }
         let next = match self.pair(&message, process) {
             Some((request, hop)) => {
                 let current = before.as_ref().filter(|context| context.request == request);
@@ -337,6 +382,9 @@ impl Requests {
                 .extend((!numbers.is_empty()).then(|| (request.processes[0].clone(), numbers)));
         }
         request.cut = cause.or(request.cut);
+        request.batching =
+            request.processes.iter().filter(|one| self.batching.contains(*one)).cloned().collect();
+        request.fill_gaps();
         self.ended.push(request);
     }
 }

@@ -18,9 +18,13 @@ use ferrotrace_format::{Function, Id, Kind, Term, follow};
 use super::event::Serial;
 use super::request::{Action, Hop, HopKind, Request, RequestStep};
 use crate::messages::{GenMessage, OpenCalls};
+use crate::samples::is_plumbing_library;
 
 /// How far up an answer looks for the process that waits for it.
 const MAX_CLIMB: usize = 200;
+
+/// How deep in a term a stack trace is looked for.
+const STACK_DEPTH: usize = 10;
 
 /// A request that is still being added to.
 pub struct RequestBuilder {
@@ -38,11 +42,23 @@ pub struct RequestBuilder {
     spawned: HashMap<Arc<Id>, usize>,
     /// Each hop's step.
     hop_steps: Vec<usize>,
+    /// The spans that have begun and not ended: the strand, the name without its `start`, and the time.
+    spans: Vec<(usize, Vec<Term>, i64)>,
 }
 
-fn step(action: Action, process: Option<&Arc<Id>>, parent: usize, start: i64) -> RequestStep {
-    let (process, end, outcome, awaited_until) = (process.cloned(), None, None, None);
-    RequestStep { action, process, parent, start, end, outcome, awaited_until, is_folded: false }
+/// The first stack trace in a term, such as a crash report.
+fn stack_in(term: &Term, depth: usize) -> Option<&Term> {
+    let is_frame = |frame: &Term| {
+        matches!(frame.fields(), [Term::Atom(_), Term::Atom(_), _, Term::List(_) | Term::Cut(_)])
+    };
+    let inside = |part| stack_in(part, depth.checked_sub(1)?);
+    match term {
+        Term::List(items) if items.first().is_some_and(is_frame) => Some(term),
+        Term::List(items) | Term::Tuple(items) => items.iter().find_map(inside),
+        Term::Map(pairs) => pairs.iter().map(|(_, value)| value).find_map(inside),
+        Term::Cut(cut) => inside(&cut.prefix),
+        _ => None,
+    }
 }
 
 fn has_tag(message: &Term, tag: &str, size: usize) -> bool {
@@ -64,18 +80,26 @@ fn spawned_call(request: &Term) -> Option<Term> {
 
 impl RequestBuilder {
     pub fn new(process: &Arc<Id>, (function, call): (Arc<Function>, Term), time: i64) -> Self {
-        let entry = step(Action::Call { function: function.clone(), call }, Some(process), 0, time);
+        let entry = RequestStep::new(
+            Action::Call { function: function.clone(), call },
+            Some(process),
+            0,
+            time,
+        );
         let request = Request {
             function,
             steps: vec![entry],
             hops: Vec::new(),
             processes: vec![process.clone()],
             http: None,
+            stack: None,
+            batching: Vec::new(),
             cut: None,
             has_clock: false,
             trace: 0,
         };
-        let (serials, weight, open_calls, unanswered, spawned, hop_steps) = Default::default();
+        let (serials, weight, open_calls, unanswered, spawned, hop_steps, spans) =
+            Default::default();
         RequestBuilder {
             request,
             serials,
@@ -85,12 +109,17 @@ impl RequestBuilder {
             unanswered,
             spawned,
             hop_steps,
+            spans,
         }
     }
 
     /// Whether this is the entry process, and its entry call has not ended.
     pub fn is_entry_of(&self, process: &Arc<Id>) -> bool {
         self.request.processes[0] == *process && self.request.entry().end.is_none()
+    }
+
+    pub fn has_raised(&self) -> bool {
+        matches!(self.request.entry().outcome, Some((Kind::ExceptionFrom, _)))
     }
 
     /// Whether its entry call has ended, and nothing has been done for it for a while.
@@ -103,8 +132,22 @@ impl RequestBuilder {
         let parent = self.open_calls.get(&strand).copied().unwrap_or(strand);
         let steps = &mut self.request.steps;
         let process = steps[strand].process.as_ref().filter(|_| !matches!(action, Action::Hop(_)));
-        steps.push(step(action, process, parent, time));
+        steps.push(RequestStep::new(action, process, parent, time));
         steps.len() - 1
+    }
+
+    /// Keeps the stack trace that is in something which the program has reported, unless there is one already.
+    pub fn note_stack(&mut self, report: &Term) {
+        if self.request.stack.is_none() {
+            self.request.stack = stack_in(report, STACK_DEPTH).cloned();
+        }
+    }
+
+    /// A look at a stack has no row. It gives words to the time around it.
+    pub fn sample(&mut self, strand: usize, action: Action, time: i64) {
+        let is_look = matches!(action, Action::Own(_));
+        let at = self.add(strand, action, time);
+        self.request.steps[at].is_folded = is_look;
     }
 
     pub fn call(&mut self, strand: usize, function: Arc<Function>, call: Term, time: i64) {
@@ -122,36 +165,59 @@ impl RequestBuilder {
         if let Some(at) =
             outwards.take(MAX_CLIMB).find(is_it).or((strand == 0).then_some(0).filter(is_it))
         {
-            (steps[at].end, steps[at].outcome) = (Some(time), Some(outcome));
             self.open_calls.insert(strand, steps[at].parent);
+            if outcome.0 == Kind::ExceptionFrom {
+                self.note_stack(&outcome.1);
+            }
+            let step = &mut self.request.steps[at];
+            (step.end, step.outcome) = (Some(time), Some(outcome));
         }
     }
 
-    /// An event that gives a duration comes at the end of it, and takes in the steps that it covers.
+    /// An event that gives a duration takes in the steps that it covers. It comes at the end of that time, or as with
+    /// Oban's jobs somewhat later, so the event of its start says best when it began.
     pub fn telemetry(
         &mut self,
         strand: usize,
         name: Term,
         measurements: Term,
-        metadata: Term,
+        mut metadata: Term,
         time: i64,
     ) {
+        self.note_stack(&metadata);
+        if let Term::Map(pairs) = &mut metadata {
+            pairs.retain(|(key, _)| key.as_atom() != Some("stacktrace"));
+        }
+        let Some((ending, prefix)) = name.items().split_last() else { return };
         if metadata.get("request_path").is_some() {
             return self.request.http = Some(metadata);
-        } else if name.items().last().and_then(Term::as_atom) == Some("start") {
-            return;
+        } else if ending.as_atom() == Some("start") {
+            return self.spans.push((strand, prefix.into(), time));
         }
+        let is_its_start = |(own, name, _): &(_, Vec<Term>, _)| *own == strand && name == prefix;
+        let began = self.spans.iter().rev().take(MAX_CLIMB).position(is_its_start);
+        let began = began.map(|back| self.spans.remove(self.spans.len() - 1 - back).2);
         let length =
             ["duration", "total_time"].iter().find_map(|key| measurements.get(key)?.as_integer());
+        if length.is_none()
+            && prefix.first().and_then(Term::as_atom).is_some_and(is_plumbing_library)
+        {
+            return;
+        }
         let at = self.add(strand, Action::Telemetry { name, measurements, metadata }, time);
         let Some(length) = length.filter(|&length| length >= 0) else { return };
         let steps = &mut self.request.steps;
         // It may have begun outside the call that it ends in.
         let parent = steps[at].parent;
-        let start = time.saturating_sub(length);
-        (steps[at].start, steps[at].end) = (start.max(steps[strand].start), Some(time));
+        let start = time.saturating_sub(length).min(began.unwrap_or(time));
+        let end = start.saturating_add(length).min(time);
+        (steps[at].start, steps[at].end) = (start.max(steps[strand].start), Some(end));
         let earlier = steps[parent + 1..at].iter_mut().rev().filter(|step| step.parent == parent);
-        earlier.take_while(|step| step.start >= start).for_each(|step| step.parent = at);
+        let since = earlier.take_while(|step| step.start >= start);
+        // A step that lies across its end is in it if most of that step is.
+        since
+            .filter(|step| step.start.midpoint(step.end.unwrap_or(step.start)) <= end)
+            .for_each(|step| step.parent = at);
     }
 
     /// Gives the hop's number.

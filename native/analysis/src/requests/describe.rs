@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ferrotrace_format::{Cut, CutKind, Id, Kind, Term, follow};
-use ferrotrace_text::EventFormatter;
 use ferrotrace_text::units::duration;
+use ferrotrace_text::{EventFormatter, width};
 
+use super::gaps::Standing;
 use super::outline::{Outline, Timing};
 use super::request::{Action, Hop, HopKind, Request, RequestStep};
 use crate::driver::Traces;
@@ -14,6 +15,7 @@ use crate::driver::Traces;
 /// A wait is worth a note if it is this part of the request's duration, or this long.
 const NOTED_PART: i64 = 50;
 const NOTED_WAIT: i64 = 1_000_000;
+const STACK_LINES: usize = 8;
 
 /// A request, with the names that its processes had.
 pub struct NamedRequest {
@@ -101,8 +103,19 @@ impl<'a> RequestFormatter<'a> {
                 format!("{http} {}", self.formatter.raised(raised))
             }
             (Some(http), _) => http,
-            (None, _) => self.step(self.request().entry()),
+            (None, _) => self.entry_call(),
         }
+    }
+
+    /// It makes a heading, so its terms get less room until it has no more than a row with one term.
+    fn entry_call(self) -> String {
+        let (room, entry) = (self.formatter.room, self.request().entry());
+        let within = |room| {
+            RequestFormatter { formatter: EventFormatter { room, ..self.formatter }, ..self }
+                .step(entry)
+        };
+        let mut shorter = [room, room / 2].into_iter().map(within);
+        shorter.find(|text| width(text) <= room + room / 2).unwrap_or_else(|| within(room / 3))
     }
 
     /// One step, with its outcome.
@@ -126,6 +139,7 @@ impl<'a> RequestFormatter<'a> {
         match row.steps[..] {
             [step] if std::ptr::eq(step, self.request().entry()) => self.title(),
             [step] => self.step(step),
+            [RequestStep { action: Action::Own(_), .. }, ..] => self.action(&row.steps),
             _ => format!("{} × {}", row.steps.len(), self.action(&row.steps)),
         }
     }
@@ -148,6 +162,12 @@ impl<'a> RequestFormatter<'a> {
             Action::Log { level, message } => formatter.log(level, message),
             Action::Sample(frame) => {
                 format!("cpu sample in {}", frame.name(formatter.names()))
+            }
+            Action::Own(None) => "own time, too brief to be sampled".into(),
+            Action::Own(Some(Standing { activity, places, .. })) => {
+                let place =
+                    places.first().map(|place| format!(" in {}", formatter.names().place(place)));
+                activity.phrase().to_string() + &place.unwrap_or_default()
             }
         }
     }
@@ -204,6 +224,9 @@ impl<'a> RequestFormatter<'a> {
     /// What is to be said of a row beside its text. `above` is the timing of the row above it.
     pub fn notes(self, row: &Outline, above: Timing) -> Vec<String> {
         let (first, is_many, mut notes) = (row.steps[0], row.steps.len() > 1, Vec::new());
+        if matches!(first.action, Action::Own(_)) {
+            return notes;
+        }
         let whole = self.request().entry().duration().unwrap_or(0);
         let is_noted = |wait: &i64| *wait >= NOTED_WAIT.min(whole / NOTED_PART);
         let is_root = std::ptr::eq(first, self.request().entry());
@@ -229,6 +252,13 @@ impl<'a> RequestFormatter<'a> {
                 .map(|wait| format!("queued {up_to}{}", duration(wait))),
         );
         notes.extend(self.mishaps(row));
+        let is_batching = |step: &&RequestStep| {
+            self.hop(step).is_some()
+                && step.process.as_ref().is_some_and(|one| self.request().batching.contains(one))
+        };
+        if row.steps.iter().any(is_batching) && !row.children.is_empty() {
+            notes.push("it has its own queue, so what is below may be for other requests".into());
+        }
         match row.timing {
             Timing::Outlasts(by) if is_noted(&by) => {
                 notes.push(format!("outlasts the reply by {}", duration(by)))
@@ -238,6 +268,23 @@ impl<'a> RequestFormatter<'a> {
         }
         notes.extend(self.request().cut.iter().filter(|_| is_root).map(|cause| cut_text(cause)));
         notes
+    }
+
+    /// The lines of a stack that belongs to a row: that of the request's exception, or the callers of a long wait.
+    pub fn stack(self, row: &Outline) -> Vec<String> {
+        let (request, names) = (self.request(), self.formatter.names());
+        match (&row.steps[0].action, &request.stack) {
+            (_, Some(stack)) if std::ptr::eq(row.steps[0], request.entry()) => {
+                self.formatter.stack(stack).into_iter().take(STACK_LINES).collect()
+            }
+            (Action::Own(Some(standing)), _) if row.is_critical => standing
+                .places
+                .iter()
+                .skip(1)
+                .map(|place| format!("from {}", names.place(place)))
+                .collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// How many of a row's steps went wrong, or were not seen to end.
@@ -265,8 +312,8 @@ impl<'a> RequestFormatter<'a> {
     /// The rows that are drawn below one. The messages inside a query are the driver's business,
     /// and those inside a service of OTP's are OTP's.
     pub fn children<'b>(self, row: &'b Outline<'a>) -> impl Iterator<Item = &'b Outline<'a>> {
-        let is_query = matches!(&row.steps[0].action, Action::Telemetry { metadata, .. } if metadata.get("query").is_some());
-        let is_opaque = is_query || self.hop(row.steps[0]).is_some_and(Hop::is_to_the_system);
+        let is_opaque =
+            row.steps[0].is_query() || self.hop(row.steps[0]).is_some_and(Hop::is_to_the_system);
         row.children
             .iter()
             .filter(move |child| !is_opaque || !matches!(child.steps[0].action, Action::Hop(_)))

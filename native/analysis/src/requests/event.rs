@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_format::{Function, Id, Kind, Parts, Record, Term};
 
+use super::gaps::Standing;
 use crate::driver::Item;
 use crate::stacks::StackFrame;
 
@@ -45,6 +46,7 @@ pub enum Payload {
         message: Term,
     },
     Sample(StackFrame),
+    Look(Standing),
 }
 
 pub struct RequestEvent {
@@ -62,6 +64,9 @@ impl RequestEvent {
     /// `None` for an event that has no part in a request.
     pub fn of(item @ Item { event, meta, .. }: &Item) -> Option<Self> {
         let (process, what) = match item.record {
+            Some(Record::RequestWait(wait)) => {
+                (wait.pid.clone(), Payload::Look(Standing::of(wait, item.traces)))
+            }
             Some(record) => of_record(record, meta.offset.is_some())?,
             None => (
                 event.tracee.cloned(),

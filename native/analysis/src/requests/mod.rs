@@ -4,11 +4,13 @@ mod assembly;
 mod builder;
 mod describe;
 mod event;
+mod gaps;
 mod order;
 mod outline;
 mod request;
 
 pub use assembly::Requests;
 pub use describe::{NamedRequest, RequestFormatter};
+pub use gaps::Standing;
 pub use outline::{Outline, Timing};
 pub use request::{Action, Hop, HopKind, Request, RequestStep};

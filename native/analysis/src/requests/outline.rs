@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ferrotrace_format::{Function, Id, Term};
 
+use super::gaps::Standing;
 use super::request::{Action, Hop, HopKind, Request, RequestStep};
 use crate::stacks::StackFrame;
 
@@ -47,6 +48,7 @@ enum Likeness<'a> {
     Telemetry(Vec<&'a str>, Option<&'a [u8]>),
     Log(String),
     Sample(&'a StackFrame),
+    Own(Option<&'a Standing>),
 }
 
 struct Tree<'a> {
@@ -128,22 +130,20 @@ impl<'a> Tree<'a> {
         Some(&self.request.hops[hop])
     }
 
-    /// Until when the process above was waiting for the step, if it was.
-    fn awaited_until(&self, at: usize) -> Option<i64> {
-        let step = &self.request.steps[at];
-        if self.hop(at).is_some() { step.awaited_until } else { step.end.max(step.awaited_until) }
-    }
-
     /// Goes back from `until`, each time to the child that was the last to finish.
     fn mark(&mut self, at: usize, mut until: i64, depth: usize) {
         self.critical.insert(at);
-        let awaited = |&child: &usize| Some((self.awaited_until(child)?, child));
+        let awaited = |&child: &usize| Some((self.request.steps[child].held_up_until()?, child));
         let mut children = Vec::from_iter(self.children[at].iter().filter_map(awaited));
         children.sort_unstable();
         for (end, child) in children.into_iter().rev().filter(|_| depth < MAX_DEPTH) {
-            if end <= until {
+            let start = self.request.steps[child].start;
+            // The times of spans are the program's own, and may overlap a little.
+            if end <= until
+                || !matches!(self.request.steps[child].action, Action::Hop(_)) && start < until
+            {
                 self.mark(child, end, depth + 1);
-                until = self.request.steps[child].start;
+                until = start;
             }
         }
     }
@@ -153,11 +153,14 @@ impl<'a> Tree<'a> {
         let shown = |at: usize| {
             self.children[at].iter().copied().filter(|&child| !self.request.steps[child].is_folded)
         };
+        let done = |at: usize| {
+            shown(at).filter(|&child| !matches!(self.request.steps[child].action, Action::Own(_)))
+        };
         let is_task = |at: usize| self.hop(at).is_some_and(Hop::is_task);
         let is_manager =
-            |at: usize| is_task(at) && shown(at).next().is_some() && shown(at).all(is_task);
+            |at: usize| is_task(at) && done(at).next().is_some() && done(at).all(is_task);
         shown(at)
-            .flat_map(|child| if is_manager(child) { shown(child).collect() } else { vec![child] })
+            .flat_map(|child| if is_manager(child) { done(child).collect() } else { vec![child] })
             .collect()
     }
 
@@ -174,6 +177,7 @@ impl<'a> Tree<'a> {
             }
             Action::Log { level, message } => Likeness::Log(format!("{level:?} {message:?}")),
             Action::Sample(frame) => Likeness::Sample(frame),
+            Action::Own(standing) => Likeness::Own(standing.as_ref()),
         }
     }
 
@@ -225,7 +229,7 @@ impl<'a> Tree<'a> {
         }
         let step = |&at: &usize| &self.request.steps[at];
         let critical = members.iter().filter(|at| self.critical.contains(at));
-        let awaited = critical.map(|&at| self.awaited_until(at).unwrap_or(0) - step(&at).start);
+        let awaited = critical.map(|&at| step(&at).held_up_until().unwrap_or(0) - step(&at).start);
         let whole = self.request.entry().duration().unwrap_or(0);
         let latest = members.iter().map(|&at| self.latest[at]).max().unwrap_or(0);
         let timing = match self.request.entry().end {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_format::{Function, Id, Kind, Term};
 
+use super::gaps::Standing;
 use crate::calls::Only;
 use crate::stacks::StackFrame;
 
@@ -102,6 +103,8 @@ pub enum Action {
     },
     /// A CPU sample, by its innermost function.
     Sample(StackFrame),
+    /// Time that no other step explains, with what the process was seen to do. One that is folded is a single look.
+    Own(Option<Standing>),
 }
 
 /// Something that was done for a request.
@@ -126,6 +129,38 @@ pub struct RequestStep {
 }
 
 impl RequestStep {
+    pub(super) fn new(
+        action: Action,
+        process: Option<&Arc<Id>>,
+        parent: usize,
+        start: i64,
+    ) -> Self {
+        let (process, end, outcome, awaited_until) = (process.cloned(), None, None, None);
+        RequestStep {
+            action,
+            process,
+            parent,
+            start,
+            end,
+            outcome,
+            awaited_until,
+            is_folded: false,
+        }
+    }
+
+    /// Until when the process above was waiting for it, if it was.
+    pub(super) fn held_up_until(&self) -> Option<i64> {
+        if matches!(self.action, Action::Hop(_)) {
+            self.awaited_until
+        } else {
+            self.end.max(self.awaited_until)
+        }
+    }
+
+    pub(super) fn is_query(&self) -> bool {
+        matches!(&self.action, Action::Telemetry { metadata, .. } if metadata.get("query").is_some())
+    }
+
     /// From its start to its end.
     pub fn duration(&self) -> Option<i64> {
         Some((self.end? - self.start).max(0))
@@ -145,6 +180,10 @@ pub struct Request {
     pub processes: Vec<Arc<Id>>,
     /// The metadata of the latest `telemetry` event that had a `request_path`.
     pub http: Option<Term>,
+    /// The first stack that the program has reported of an exception in it.
+    pub stack: Option<Term>,
+    /// Those of its processes that keep a queue of their own.
+    pub batching: Vec<Arc<Id>>,
     /// Why some of it is missing: `hops`, `events`, `time`, `exit`, `gap`, `budget`, `muted` or `memory`.
     pub cut: Option<Arc<str>>,
     /// If not, only differences of its times mean anything.

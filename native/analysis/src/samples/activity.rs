@@ -6,7 +6,7 @@ use ferrotrace_format::records::Wait;
 const FRAMES: usize = 4;
 
 /// What they wait for, if they wait.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Activity {
     /// Any message, in the loop of one of OTP's behaviours or in hibernation.
     Idle,
@@ -39,6 +39,23 @@ pub enum Activity {
 }
 
 impl Activity {
+    /// As a row of a request has it.
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Activity::Idle | Activity::Message => "waiting for a message",
+            Activity::Call => "waiting for an answer",
+            Activity::Paused | Activity::Suspended => "suspended",
+            Activity::Sleep => "sleeping",
+            Activity::Lock => "waiting for a lock",
+            Activity::Connect => "waiting on a socket to connect",
+            Activity::Accept | Activity::Read => "waiting on a socket",
+            Activity::Write => "waiting on a socket for room",
+            Activity::Program => "waiting for a program",
+            Activity::File => "waiting for a file",
+            Activity::Running => "running",
+        }
+    }
+
     /// What the processes of a record do.
     pub fn of(wait: &Wait) -> Self {
         let frames = Vec::from_iter(wait.stack.iter().take(FRAMES).map(|place| &place.function));

@@ -35,7 +35,7 @@ pub struct Arguments {
     /// How many rows; 0 for all [default: 15, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// How to write names [default: erlang; on a terminal, the traces' language]
+    /// How to write names [default: the traces' language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     /// Write JSON
@@ -72,7 +72,7 @@ pub fn run(
     let comparison = Comparison::new(cases, filter::functions(per)).map_err(Error::msg)?;
 
     if let Some((path, mut file)) = output.as_ref().zip(file) {
-        let (Comparison { diff, title, notes }, names) = (&comparison, readings[0].names());
+        let (Comparison { diff, title, notes, .. }, names) = (&comparison, readings[0].names());
         if has_ending(path, "svg") {
             differential_flame_graph(diff, title, names, &mut file)?;
             file.finish()?;

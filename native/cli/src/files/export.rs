@@ -55,7 +55,7 @@ pub struct JobFlags {
     /// Stand each stack on the kind of its process: its name, label or initial call
     #[arg(long)]
     by_process: bool,
-    /// How to write names and terms [default: erlang; for flame on a terminal, the trace's language]
+    /// How to write names and terms [default: erlang; for flame, the trace's language]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     #[command(flatten)]

@@ -27,7 +27,7 @@ pub struct Arguments {
     /// How many allocators, tables and processes; 0 for all [default: 8, with --json 0]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
-    /// How to write names [default: erlang; on a terminal, the trace's language]
+    /// How to write names [default: the trace's language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     #[command(flatten)]

@@ -34,7 +34,7 @@ pub struct Arguments {
     /// Wait for more, also across a rotation, until the trace ends
     #[arg(short, long)]
     follow: bool,
-    /// How to write terms [default: erlang; on a terminal, the trace's language]
+    /// How to write terms [default: the trace's language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     /// Shorten a line's terms to about this many characters; 0 for never [default: 200; in trees 72; with --json 0]

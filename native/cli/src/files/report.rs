@@ -39,7 +39,7 @@ pub fn run(
     out: &mut dyn Write,
 ) -> Result<()> {
     let file = output.as_ref().map(|path| Output::new(path, &input.files)).transpose()?;
-    let mut settings = input.settings_for_people(times.scope(), *syntax, redaction);
+    let mut settings = input.redacting_settings(times.scope(), *syntax, redaction);
     if file.is_some() {
         // A page is for people, wherever the text goes.
         settings.syntax = *syntax;

@@ -46,7 +46,7 @@ pub struct Arguments {
     /// Where processes wait, not where they run. It takes a trace with --sample-processes
     #[arg(long, conflicts_with = "samples")]
     waiting: bool,
-    /// How to write names [default: erlang; on a terminal, the trace's language]
+    /// How to write names [default: the trace's language; with --json, erlang]
     #[arg(long, value_parser = choice::syntax())]
     syntax: Option<Syntax>,
     #[command(flatten)]

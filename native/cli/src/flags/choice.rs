@@ -1,7 +1,5 @@
 //! Flags that take one of a few words.
 
-use std::io::{self, IsTerminal};
-
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ferrotrace_format::Named;
 use ferrotrace_text::Syntax;
@@ -17,11 +15,6 @@ pub fn one_of<T: Copy + Send + Sync>(
 
 pub fn syntax() -> impl TypedValueParser<Value = Syntax> {
     one_of(Syntax::NAMES)
-}
-
-/// For what comes from a node as it happens. A terminal gets the language in which the spec is written.
-pub fn syntax_for(given: Option<Syntax>, specs: &[String]) -> Option<Syntax> {
-    given.or_else(|| io::stdout().is_terminal().then(|| syntax_of(specs)))
 }
 
 /// A spec of Elixir's begins with an alias or a colon.

@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let Arguments { files, reach, loading, limit, syntax, times, redaction } = arguments;
     let show = |files: &[PathBuf], out: &mut dyn Write| {
         let input = Input::new(files.into(), reach.nodes.json);
-        let settings = input.settings_for_people(times.scope(), *syntax, redaction);
+        let settings = input.redacting_settings(times.scope(), *syntax, redaction);
         input.show(&Dump { limit: input.most_rows(Some(*limit), 0) }, settings, out)
     };
     if !files.is_empty() {

@@ -45,6 +45,11 @@ pub struct Arguments {
     /// Also show these calls, where they happen inside a request. Can be repeated
     #[arg(long)]
     spec: Vec<String>,
+    #[command(flatten)]
+    procs: options::Procs,
+    /// Also begin requests in what those processes have spawned
+    #[arg(long)]
+    children: bool,
     /// Also keep the trace in this file, or a folder/
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -100,6 +105,8 @@ impl Arguments {
             ("print", Some(Term::atom("false"))),
             ("events", Some(Term::List(vec![Term::atom("telemetry"), Term::atom("log")]))),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
+            ("procs", self.procs.term()),
+            ("children", self.children.then(|| Term::atom("true"))),
             ("redact", Some(self.redaction.term())),
             ("budget", self.budget.map(options::budget)),
         ];

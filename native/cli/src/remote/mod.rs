@@ -20,6 +20,7 @@ mod results;
 mod runtime;
 mod sampling;
 mod session;
+pub mod spans;
 pub mod stats;
 
 pub use launch::CommandFailed;

@@ -13,8 +13,8 @@ use crate::flags::secrets::Redaction;
 use crate::flags::{choice, time};
 
 /// With any of these flags, a trace has something to record without a spec.
-pub const SUBJECTS: [&str; 5] =
-    ["events", "sample_memory", "sample_processes", "sample_cpu", "follow_entry"];
+pub const SUBJECTS: [&str; 6] =
+    ["events", "sample_memory", "sample_processes", "sample_cpu", "spans", "follow_entry"];
 const RING_BYTES: i64 = 16 << 20;
 /// As the only one of `--events`, it ends them all.
 const NONE: &str = "none";
@@ -94,18 +94,21 @@ pub struct Options {
     /// Sample CPU stacks, this many times a second of each busy scheduler [default: 99]
     #[arg(long, value_name = "HZ", num_args = 0..=1, default_missing_value = "99", value_parser = hertz)]
     sample_cpu: Option<i64>,
+    /// Count telemetry's spans, such as routes, queries and jobs
+    #[arg(long)]
+    spans: bool,
     /// Keep only the latest events, in this much of the node's memory [default: none; for start 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub ring: Option<i64>,
     /// Mirror the ring in this file on the node, which outlasts a killed VM
     #[arg(long, value_name = "PATH")]
     ring_file: Option<String>,
-    /// How to read message patterns and print terms [default: erlang; on a terminal, that of the spec]
+    /// How to read message patterns and print terms [default: that of the spec]
     #[arg(long, value_parser = choice::syntax())]
     pub syntax: Option<Syntax>,
-    /// End after this many events
+    /// End after this many events. With --slower-than or --exceptions, only those that are printed count
     #[arg(long, help_heading = "Limits, for each node", value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
-    max_events: Option<i64>,
+    pub max_events: Option<i64>,
     /// End when the file is this big
     #[arg(long, help_heading = "Limits, for each node", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     max_bytes: i64,
@@ -122,7 +125,7 @@ pub struct Options {
 
 #[derive(clap::Args)]
 pub struct Following {
-    /// Follow at most this many requests a second, or infinity [default: 10]
+    /// Follow at most this many requests a second, or infinity [default: 10; with --slower-than or --exceptions 2000]
     #[arg(long, value_name = "N", value_parser = count_or_infinity)]
     follow_rate: Option<Term>,
     /// Also record these keys of telemetry's metadata: tenant, conn.host
@@ -281,6 +284,7 @@ impl Options {
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
+            ("spans", flag(self.spans)),
             ("syntax", (self.syntax == Some(Syntax::Elixir)).then(|| Term::atom("elixir"))),
             ("max_events", self.max_events.map(Term::Integer)),
             ("max_bytes", Some(Term::Integer(self.max_bytes))),

@@ -48,6 +48,11 @@ impl Printing {
         options::only_of_flags(self.slower_than, self.exceptions)
     }
 
+    /// Whether most events are not printed.
+    pub fn is_choosy(&self) -> bool {
+        self.only().is_some()
+    }
+
     /// The options by which a node records what these flags need.
     pub fn pairs(&self) -> [(&'static str, Option<Term>); 3] {
         [
@@ -65,6 +70,8 @@ pub struct Printer<'a> {
     is_tree: bool,
     /// Whether each line begins with its node.
     names_nodes: bool,
+    /// How many more lines or trees are printed, if it is the printer that counts them.
+    pub left: Option<usize>,
     traces: Vec<(String, Driver, Listing)>,
 }
 
@@ -75,6 +82,7 @@ impl<'a> Printer<'a> {
             syntax,
             is_tree: flags.tree || is_following,
             names_nodes: nodes > 1,
+            left: None,
             traces: Vec::new(),
         }
     }
@@ -142,6 +150,11 @@ impl Listener for Printer<'_> {
             has_more |= driver.batch(listing)? == Progress::More;
             let (entries, reading) = (listing.next_batch().0, driver.reading());
             for entry in &entries {
+                match &mut self.left {
+                    Some(0) => break,
+                    Some(left) => *left -= usize::from(entry.time().is_some()),
+                    None => {}
+                }
                 let formatter = listing
                     .options
                     .formatter(&reading, room)
@@ -155,6 +168,10 @@ impl Listener for Printer<'_> {
         }
         out.flush()?;
         Ok(if has_more { Progress::More } else { Progress::Waiting })
+    }
+
+    fn has_enough(&self) -> bool {
+        self.left == Some(0)
     }
 
     fn close(&mut self) {

@@ -130,7 +130,7 @@ fn show(
     let Arguments { limit, syntax, redaction, .. } = arguments;
     let page = picture.filter(|path| has_ending(path, "html"));
     let mut settings =
-        Settings { route, ..input.settings_for_people(Scope::default(), *syntax, redaction) };
+        Settings { route, ..input.redacting_settings(Scope::default(), *syntax, redaction) };
     if page.is_some() {
         // A page is for people, wherever the text goes.
         settings.syntax = *syntax;

@@ -38,12 +38,17 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let Arguments { spec, nodes, output, overwrite, loading, options, printing } = arguments;
     let purpose = if output.is_some() { Purpose::Fetch } else { Purpose::Print };
     let is_streamed = purpose == Purpose::Fetch && options.ring.is_none();
-    let syntax = choice::syntax_for(options.syntax, spec)
-        .filter(|_| printing.print)
-        .unwrap_or(Syntax::Erlang);
+    let syntax = if printing.print {
+        options.syntax.unwrap_or(choice::syntax_of(spec))
+    } else {
+        Syntax::Erlang
+    };
     let mut pairs = options.pairs(purpose);
     pairs.extend(printing.pairs());
     pairs.push(options::stream(is_streamed, printing.print.then_some("print")));
+    if printing.is_choosy() {
+        pairs.retain(|(key, _)| *key != "max_events");
+    }
     if syntax == Syntax::Elixir {
         pairs.push(("syntax", Some(Term::atom("elixir"))));
     }
@@ -52,6 +57,7 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     let request = Request::record(spec, options::present(pairs), loading, output);
     let mut printer =
         Printer::new(printing, syntax, !options.follow_entry.is_empty(), targets.names.len());
+    printer.left = options.max_events.filter(|_| printing.is_choosy()).map(|most| most as usize);
     let listener = printing.print.then_some(&mut printer as &mut dyn Listener);
     let results = session::run(&targets, request, listener, out)?;
     let printed = if printing.print { printer.conclude(&results, out) } else { Ok(()) };

@@ -86,6 +86,11 @@ pub trait Listener {
     /// Reads on for a short while. Only [`Progress::More`] says that there is more at hand.
     fn read(&mut self, out: &mut dyn Write) -> Result<Progress>;
 
+    /// Whether the traces can end.
+    fn has_enough(&self) -> bool {
+        false
+    }
+
     /// Lets go of the traces, so that nothing waits for it to read them.
     fn close(&mut self);
 }
@@ -300,6 +305,10 @@ pub fn run(
             listener.take().into_iter().for_each(Listener::close);
             Progress::Done
         });
+        if let Some(listener) = listener.take_if(|listener| listener.has_enough()) {
+            controller.line.stop();
+            listener.close();
+        }
         if is_over && progress != Progress::More {
             return failure.map_or(Ok(results), Err);
         }

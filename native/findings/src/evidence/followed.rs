@@ -66,7 +66,8 @@ fn repeated_rows<'a, 'b>(
     let sum = row.steps.iter().filter_map(|step| step.duration()).fold(0, i64::saturating_add);
     let is_loop =
         matches!(row.steps[0].action, Action::Call { .. }) && covered < DEAR_CALL * count as i64;
-    let is_repeated = count >= MANY_STEPS && covered > sum / 2 && !is_loop;
+    let is_own = matches!(row.steps[0].action, Action::Own(_));
+    let is_repeated = count >= MANY_STEPS && covered > sum / 2 && !is_loop && !is_own;
     let is_explained = below.iter().any(|inner| inner.duration > Some(covered / 2));
     if is_repeated && !is_explained { vec![row] } else { below }
 }

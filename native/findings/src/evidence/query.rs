@@ -7,7 +7,7 @@ use ferrotrace_analysis::driver::{Item, Query, QueryError, Traces};
 use ferrotrace_analysis::replay::Replay;
 use ferrotrace_analysis::requests::Requests;
 use ferrotrace_analysis::samples::{
-    LevelSamples, MemorySamples, ProcessSamples, Statistics, WaitSamples,
+    LevelSamples, MemorySamples, ProcessSamples, Spans, Statistics, WaitSamples,
 };
 use ferrotrace_analysis::stacks::{CallStacks, StackTimes, Unit};
 use ferrotrace_format::{FileError, Kind, Meta, Record, Source};
@@ -38,6 +38,7 @@ pub struct Evidence {
     pub natives: Natives,
     pub memory: MemorySamples,
     pub statistics: Statistics,
+    pub spans: Spans,
     pub collections: Collections,
     pub crashes: Crashes,
     pub firings: Firings,
@@ -65,6 +66,7 @@ impl Default for Evidence {
             natives: Natives::default(),
             memory: MemorySamples::default(),
             statistics: Statistics::default(),
+            spans: Spans::default(),
             collections: Collections::default(),
             crashes: Crashes::default(),
             firings: Firings::default(),
@@ -118,9 +120,12 @@ impl Evidence {
         self.end.is_none()
     }
 
-    /// The nanoseconds from the first event to the last, or that the statistics cover if that is more.
+    /// The nanoseconds from the first event to the last, or that statistics or spans cover if that is more.
     pub fn nanoseconds(&self) -> i64 {
-        self.end.map_or(0, |end| end - self.slices.start).max(self.statistics.nanoseconds())
+        self.end
+            .map_or(0, |end| end - self.slices.start)
+            .max(self.statistics.nanoseconds())
+            .max(self.spans.nanoseconds())
     }
 
     /// The stacks of the timed calls. A call's time is in the slice in which it ends.
@@ -155,6 +160,7 @@ impl Evidence {
         self.waits.take(item)?;
         self.levels.take(item)?;
         self.statistics.take(item)?;
+        self.spans.take(item)?;
         self.memory.take(item)
     }
 

@@ -1,6 +1,7 @@
 //! Processes that crashed, with what they had last received, requests that raised, and errors that were logged.
 
 use ferrotrace_text::EventFormatter;
+use ferrotrace_text::family::named_function;
 use ferrotrace_text::units::count;
 
 use crate::case::Case;
@@ -48,7 +49,9 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
     let place = crash.place.as_ref().map(|place| case.traces.names().place(place));
     let reason_in = |formatter: EventFormatter| match (&crash.reason, &crash.source) {
         (Reason::Term(logged), CrashSource::Log { level }) => formatter.log(level, logged),
-        (Reason::Term(reason), _) => formatter.term(reason),
+        (Reason::Term(reason), _) => {
+            formatter.exception(reason).unwrap_or_else(|| formatter.term(reason))
+        }
         (Reason::Text(text), _) => formatter.one_line(text),
     };
     let reason = reason_in(formatter);
@@ -86,7 +89,11 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
     let next = next_command(case, crash, function.as_deref());
     let failure = crash.place.clone().map(Topic::Failure);
     let found = Found::new(weight, label.name_or_pid(), text, next).told_as(Symptom::Brief(brief));
-    found.about(topics).about(failure.clone()).explaining(failure)
+    found
+        .about(topics)
+        .about(failure.clone())
+        .explaining(failure)
+        .explaining(crash.place.iter().map(|place| Topic::Failing(named_function(&place.function))))
 }
 
 /// Watches the function that raised, or else waits for the next such crash with more recorded.

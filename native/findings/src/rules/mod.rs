@@ -8,6 +8,7 @@ mod bottleneck;
 mod cpu;
 mod crash;
 mod deadlock;
+mod failing_span;
 mod gc;
 mod heat;
 mod leak;
@@ -20,6 +21,7 @@ mod repeated_call;
 mod saturation;
 mod slow_call;
 pub mod slow_leak;
+mod slow_span;
 mod stall;
 mod waiting;
 
@@ -40,7 +42,9 @@ pub const RULES: &[Rule] = &[
     limit::RULE,
     memory::RULE,
     slow_call::RULE,
+    slow_span::RULE,
     repeated_call::RULE,
     queueing::RULE,
     crash::RULE,
+    failing_span::RULE,
 ];

@@ -8,6 +8,7 @@ mod levels;
 mod memory;
 mod notices;
 mod processes;
+mod spans;
 mod stats;
 mod waits;
 
@@ -16,6 +17,7 @@ pub use self::levels::*;
 pub use self::memory::*;
 pub use self::notices::*;
 pub use self::processes::*;
+pub use self::spans::*;
 pub use self::stats::*;
 pub use self::waits::*;
 use crate::named_enum;
@@ -70,13 +72,28 @@ records! {
     Levels(LevelSample) = "levels",
     Callers(CallerSample) = "callers",
     Held(HeldScheduler) = "held",
+    Spans(SpanInterval) = "spans",
+    RequestWait(Wait) = "request_wait",
 }
 
 impl RecordKind {
     /// Whether it is a periodic measurement, which views of calls leave out.
     pub fn is_sample(self) -> bool {
         use RecordKind::*;
-        matches!(self, Memory | Cpu | Processes | Stats | Kinds | Waits | Levels | Callers | Held)
+        matches!(
+            self,
+            Memory
+                | Cpu
+                | Processes
+                | Stats
+                | Kinds
+                | Waits
+                | Levels
+                | Callers
+                | Held
+                | Spans
+                | RequestWait
+        )
     }
 
     /// Whether it explains why events are there or missing, so that no filter should hide it.

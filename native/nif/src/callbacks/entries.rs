@@ -22,6 +22,7 @@ use crate::callbacks::forward;
 use crate::callbacks::protected;
 use crate::callbacks::raw_event::{Answer, Event};
 use crate::callbacks::record;
+use crate::spans;
 use crate::term::{Env, Term, is_normal_scheduler};
 use crate::vm::atoms;
 use crate::vm::host::REGISTRY;
@@ -41,6 +42,7 @@ static OK: AtomicU64 = AtomicU64::new(0);
 /// Call while loading, which is before the VM can call back.
 pub fn prepare() -> Option<()> {
     TRACE.store(Term::from(atoms::trace()).atom()?, Relaxed);
+    spans::keys::stop();
     OK.store(Term::from(atoms::ok()).atom()?, Relaxed);
     Some(())
 }

@@ -173,3 +173,22 @@ fn recorder_review_requests(handle: Handle) -> Reviewed {
     };
     REGISTRY.enter(handle.recorder().id(), review).flatten().unwrap_or_default()
 }
+
+#[rustler::nif]
+fn recorder_request_processes(handle: Handle) -> Vec<Known> {
+    let processes = |lane: &mut Lane<Vm>| {
+        let now = lane.now(0);
+        Some(lane.host().requests.as_ref()?.processes(now).into_iter().map(Known).collect())
+    };
+    REGISTRY.enter(handle.recorder().id(), processes).flatten().unwrap_or_default()
+}
+
+#[rustler::nif]
+fn recorder_choose_entries(handle: Handle, processes: Vec<rustler::Term>) -> rustler::Atom {
+    if let Some(requests) = &handle.recorder().host.requests {
+        requests.choose_entries(
+            processes.into_iter().filter_map(|one| Term::from(one).tracee()).collect(),
+        );
+    }
+    atoms::ok()
+}

@@ -1,23 +1,32 @@
 //! Forwarding: with a pid or port as its state, the tracer does just what `erl_tracer` does.
 //!
 //! With `{caller, Pid}`, which is for `ferrotrace_spot`, it sends only the process and the match spec's message.
+//! With `{spans, Pid}`, which is for `ferrotrace_tap`, it counts spans for as long as that process lives.
 
 use crate::callbacks::raw_event::Answer;
 use crate::callbacks::raw_event::Event;
+use crate::spans;
 use crate::term::{self, Env, Receiver, Term};
 use crate::vm::atoms;
 
-/// The pid in a state of `{caller, Pid}`.
+/// The pid in one of those states.
 #[cold]
 fn collector<'a>(env: Env<'a>, state: Term<'a>) -> Option<Receiver> {
     match env.tuple(state)? {
-        &[tag, pid] if tag.is(atoms::caller()) && pid.is_local_pid() => env.receiver(pid),
+        &[tag, pid]
+            if (tag.is(atoms::caller()) || tag.is(atoms::spans())) && pid.is_local_pid() =>
+        {
+            env.receiver(pid)
+        }
         _ => None,
     }
 }
 
 #[cold]
-fn report_caller<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
+fn collect<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
+    if env.tuple(state)?.first()?.is(atoms::spans()) {
+        return spans::count(env, *env.tuple(event.message)?.get(2)?);
+    }
     let (collector, message) = (collector(env, state)?, event.read_options(env).match_result?);
     env.deliver(collector, env.make_tuple(&[event.tracee, message]));
     Some(())
@@ -39,7 +48,7 @@ pub fn enabled<'a>(env: Env<'a>, state: Term<'a>, tracee: Term<'a>) -> Answer {
 
 #[inline]
 pub fn trace<'a>(env: Env<'a>, state: Term<'a>, event: Event<'a>) -> Option<()> {
-    let Some(receiver) = env.receiver(state) else { return report_caller(env, state, event) };
+    let Some(receiver) = env.receiver(state) else { return collect(env, state, event) };
     let options = event.read_options(env);
     let time = match options.timestamp {
         Some(kind) => Some(timestamp(env, kind)?),

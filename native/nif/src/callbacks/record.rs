@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrotrace_format::{BlockWriter, Kind};
 use ferrotrace_recorder::{
-    Admission, Counted, Counting, FramePlace, Lane, Status, Stopwatch, Verdict, bits,
+    Admission, Counted, Counting, FramePlace, Lane, SPANS, Status, Stopwatch, Verdict, bits,
 };
 
 use crate::callbacks::following;
@@ -15,6 +15,7 @@ use crate::callbacks::raw_event::Answer;
 use crate::callbacks::raw_event::Event;
 use crate::callbacks::reported;
 use crate::callbacks::tags::{is_call, kind_of};
+use crate::spans;
 use crate::term::{Env, Term};
 use crate::vm::atoms;
 use crate::vm::exit_reasons::is_abnormal;
@@ -36,13 +37,13 @@ pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
 
 /// The answer to `enabled` for the entry function of recorder `id`.
 pub fn entry_enabled(id: u64, tag: Term, tracee: Term) -> Answer {
-    let is_nested = |lane: &mut Lane<Vm>| {
-        let requests = lane.host().requests.as_ref();
-        requests.zip(tracee.tracee()).is_some_and(|(requests, word)| requests.is_running(word))
+    let begins_nothing = |lane: &mut Lane<Vm>| {
+        let requests = lane.host().requests.as_ref().zip(tracee.tracee());
+        requests.is_some_and(|(all, process)| all.is_running(process) || !all.may_begin_in(process))
     };
     let is_unwanted = || {
         REGISTRY.status(id).is_some_and(Status::ignores_events)
-            || REGISTRY.enter(id, is_nested) == Some(true)
+            || REGISTRY.enter(id, begins_nothing) == Some(true)
     };
     if !tag.is(atoms::trace_status()) && is_unwanted() {
         return Answer::Discard;
@@ -94,6 +95,9 @@ fn trace_any<'a>(
         stopwatch.count::<Vm>(|| false);
     }
     let mut parsed = ParsedEvent::new(env, *event, kind, lane.host());
+    if let Some(arguments) = parsed.reported.filter(|_| is_in_place_of_the_tap(env, event)) {
+        spans::count(env, arguments);
+    }
     if status.ignores_events() {
         follow_frames(lane, &parsed);
     } else if !is_about_own_process(&parsed, status)
@@ -108,6 +112,14 @@ fn trace_any<'a>(
     if let Some(stopwatch) = stopwatch.filter(|stopwatch| stopwatch.is_timing()) {
         stop_timing_any(stopwatch, lane, &parsed);
     }
+}
+
+/// Before OTP 27 a function has one meta pattern, so a trace that has telemetry's takes the place of `ferrotrace_tap`.
+/// Only a meta pattern asks for a timestamp.
+fn is_in_place_of_the_tap<'a>(env: Env<'a>, event: &Event<'a>) -> bool {
+    SPANS.is_wanted()
+        && spans::has_one_meta_pattern()
+        && event.read_options(env).timestamp.is_some()
 }
 
 /// One of Ferrotrace's processes is hidden only once it exists, and these events come before that.

@@ -19,6 +19,7 @@ use ferrotrace_views::views::memory::Memory;
 use ferrotrace_views::views::overview::{self, Overview};
 use ferrotrace_views::views::processes::Processes;
 use ferrotrace_views::views::report::Report;
+use ferrotrace_views::views::spans::Spans;
 use ferrotrace_views::views::top::Top;
 use ferrotrace_views::{FunctionFilter, View, notes, page};
 use rustler::{Decoder, Env, Error, NifMap, NifResult, NifTaggedEnum};
@@ -73,6 +74,9 @@ pub enum ViewRequest {
         sort: Option<Name<Measure>>,
     },
     Dump {
+        limit: usize,
+    },
+    Spans {
         limit: usize,
     },
     Report {
@@ -181,6 +185,7 @@ impl ViewRequest {
             ViewRequest::Processes { limit, sort } => {
                 show(input, Processes { limit, order: sort.map(|sort| sort.0) })
             }
+            ViewRequest::Spans { limit } => show(input, Spans { limit }),
             ViewRequest::Dump { limit } => show(input, Dump { limit }),
             ViewRequest::Report { page, redact } => {
                 input.1.secrets = redact.0;

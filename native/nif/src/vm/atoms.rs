@@ -43,6 +43,7 @@ rustler::atoms! {
     send,
     seq_trace,
     shown,
+    spans,
     shutdown,
     connection_closed,
     tcp_closed,

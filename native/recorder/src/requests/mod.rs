@@ -13,12 +13,21 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicU32, AtomicU64};
+use std::sync::{PoisonError, RwLock};
 
 use ferrotrace_format::{Word, follow};
+use rustc_hash::FxHashSet;
 
 const CAPACITY: usize = 4096;
 /// The places where one request can be.
 const WAYS: usize = 8;
+
+/// So many of the processes that have last worked for a request are remembered.
+const WORKERS: usize = 4;
+/// After an entry call has raised, so many events of its process are taken, as they tend to have the stack.
+const AFTERWORDS: i32 = 3;
+/// A request that is younger than this is not worth a look at its stacks.
+const YOUNG: i64 = 2_000_000;
 
 /// The low bits of [`Request::state`].
 const OVER: u64 = 0;
@@ -115,6 +124,10 @@ struct Request {
     events: AtomicU32,
     hops: AtomicU32,
     under_way: AtomicI32,
+    /// The other processes that have last taken its messages, and the very last one to take any.
+    workers: [AtomicU64; WORKERS],
+    receiver: AtomicU64,
+    afterwords: AtomicI32,
     is_cut: AtomicBool,
     has_other_label: AtomicBool,
     is_wanted: AtomicBool,
@@ -137,6 +150,14 @@ impl Request {
     fn awaits(&self, traffic: Traffic) -> bool {
         traffic == Traffic::Arrived
             || traffic == Traffic::Received && self.under_way.load(Relaxed) > 0
+    }
+
+    fn note_receiver(&self, process: Word) {
+        self.receiver.store(process, Relaxed);
+        let is_known = self.workers.iter().any(|worker| worker.load(Relaxed) == process);
+        if !is_known && process != self.process.load(Relaxed) {
+            self.workers.iter().fold(process, |later, worker| worker.swap(later, Relaxed));
+        }
     }
 
     fn count(&self, traffic: Traffic) -> Entrance {
@@ -169,14 +190,30 @@ pub struct Requests {
     wanted: AtomicU64,
     /// The events of other nodes' requests since the last review.
     foreign_events: AtomicU32,
+    /// The processes in which requests may begin, unless they may in all.
+    entries: RwLock<Option<FxHashSet<Word>>>,
+    has_entries: AtomicBool,
 }
 
 impl Requests {
     /// With no request.
     pub fn new(filter: Wanted) -> Self {
         let table = (0..CAPACITY).map(|_| Request::default()).collect();
-        let (begun, wanted, foreign_events) = Default::default();
-        Requests { table, filter, begun, wanted, foreign_events }
+        let (begun, wanted, foreign_events, entries, has_entries) = Default::default();
+        Requests { table, filter, begun, wanted, foreign_events, entries, has_entries }
+    }
+
+    /// From now on, requests begin only in these processes.
+    pub fn choose_entries(&self, processes: FxHashSet<Word>) {
+        *self.entries.write().unwrap_or_else(PoisonError::into_inner) = Some(processes);
+        self.has_entries.store(true, Release);
+    }
+
+    /// Whether a request may begin in this process. None does in the moment in which they are chosen anew.
+    pub fn may_begin_in(&self, process: Word) -> bool {
+        let is_chosen = |all: &FxHashSet<Word>| all.contains(&process);
+        !self.has_entries.load(Acquire)
+            || self.entries.try_read().is_ok_and(|all| all.as_ref().is_some_and(is_chosen))
     }
 
     fn places(&self, process: Word) -> impl Iterator<Item = &Request> + Clone {
@@ -211,6 +248,7 @@ impl Requests {
         request.events.store(0, Relaxed);
         request.hops.store(0, Relaxed);
         request.under_way.store(0, Relaxed);
+        request.workers.iter().chain([&request.receiver]).for_each(|one| one.store(0, Relaxed));
         request.is_cut.store(false, Relaxed);
         request.has_other_label.store(false, Relaxed);
         request.is_wanted.store(false, Relaxed);
@@ -233,6 +271,7 @@ impl Requests {
         if state & PHASE == RUNNING {
             let took = time - request.since.swap(time, Relaxed);
             request.has_stirred.store(true, Relaxed);
+            request.afterwords.store(if has_raised { AFTERWORDS } else { 0 }, Relaxed);
             if request.change_phase(state, RETURNED) {
                 self.judge(request, took, has_raised);
             }
@@ -254,13 +293,23 @@ impl Requests {
     /// Whatever an entry process does inside its entry call is part of its request, even if it has
     /// lost its token. After that call it keeps the token, but what it begins is not.
     pub fn admit(&self, process: Word, label: Option<Word>, traffic: Traffic) -> Entrance {
-        let own = self.find(process).filter(|request| request.phase() == RUNNING);
+        let own = self.find(process).filter(|request| match request.phase() {
+            RETURNED if traffic == Traffic::None && request.afterwords.load(Relaxed) > 0 => {
+                request.afterwords.fetch_sub(1, Relaxed) > 0
+            }
+            phase => phase == RUNNING,
+        });
         let labelled = || {
             let request = self.find(label?).filter(|request| request.phase() != OVER)?;
             (label != Some(process) || request.awaits(traffic)).then_some(request)
         };
         match own.or_else(labelled) {
-            Some(request) if !request.is_cut.load(Relaxed) => request.count(traffic),
+            Some(request) if !request.is_cut.load(Relaxed) => {
+                if matches!(traffic, Traffic::Received | Traffic::Arrived) {
+                    request.note_receiver(process);
+                }
+                request.count(traffic)
+            }
             _ => Entrance::Refused,
         }
     }
@@ -273,6 +322,25 @@ impl Requests {
             std::cmp::Ordering::Equal => Entrance::Cut(0, Bound::Events),
             std::cmp::Ordering::Greater => Entrance::Refused,
         }
+    }
+
+    /// The processes whose stacks are worth a look now: those at work on a request that goes on, and once after its
+    /// reply those that have worked on it.
+    pub fn processes(&self, now: i64) -> FxHashSet<Word> {
+        let mut all = FxHashSet::default();
+        for request in &self.table {
+            match request.phase() {
+                RUNNING if now - request.since.load(Relaxed) >= YOUNG => {
+                    all.extend([&request.process, &request.receiver].map(|one| one.load(Relaxed)))
+                }
+                RETURNED if request.is_wanted.load(Relaxed) => {
+                    all.extend(request.workers.iter().map(|one| one.swap(0, Relaxed)))
+                }
+                _ => {}
+            }
+        }
+        all.remove(&0);
+        all
     }
 
     /// Ends the requests whose time is up. One thread at a time calls this.

@@ -22,6 +22,8 @@ use crate::registers::{RegisterNumbers, Registers};
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 
+const MAX_HELPER_FRAME: usize = 64;
+
 pub const NUMBERS: RegisterNumbers = RegisterNumbers {
     sp: AArch64::SP,
     frame: AArch64::X29,
@@ -46,10 +48,12 @@ pub fn erlang_stack_top(jit: Registers, heap: Range<usize>, memory: &impl Memory
     Some(jit.erlang_stack).filter(|top| heap.contains(top) && !reloads_erlang_stack(jit.pc, memory))
 }
 
-/// Below the helpers' frames lies that of the scheduler's loop, which returns to native code.
+/// A helper's frame points at the one right beside it. The last points at the scheduler's scratch words, which are no
+/// frame, but can hold an old address in the JIT's code.
 pub fn note_links(jit: Registers, memory: &impl Memory, code: &CodeMap, sample: &mut RawSample) {
     let mut frame = jit.frame;
     while let Some([earlier, link]) = memory.words(frame)
+        && (1..=MAX_HELPER_FRAME).contains(&earlier.wrapping_sub(frame))
         && code.is_jit(link)
         && sample.links.try_push(link).is_ok()
     {

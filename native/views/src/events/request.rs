@@ -30,7 +30,7 @@ fn branch<'a>(steps: RequestFormatter<'a>, row: &Outline<'a>, above: Timing) -> 
         is_marked: row.is_critical,
         text: steps.row(row),
         colour,
-        below: Vec::new(),
+        below: steps.stack(row),
         notes: steps.notes(row, above),
         children: steps.children(row).map(|child| branch(steps, child, row.timing)).collect(),
     }
@@ -66,6 +66,8 @@ struct RowJson {
     queued_ns: Option<i64>,
     critical: bool,
     outlasts_reply: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
     children: Vec<RowJson>,
 }
 
@@ -103,6 +105,7 @@ fn row_json<'a>(steps: RequestFormatter<'a>, row: &Outline<'a>) -> RowJson {
         queued_ns: steps.queued(row),
         critical: row.is_critical,
         outlasts_reply: row.timing != Timing::Within,
+        stack: steps.stack(row),
         children: steps.children(row).map(|child| row_json(steps, child)).collect(),
     }
 }

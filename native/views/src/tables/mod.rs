@@ -7,6 +7,7 @@ pub mod memory;
 mod order;
 mod processes;
 mod samples;
+mod spans;
 mod stats;
 mod waits;
 
@@ -16,5 +17,9 @@ pub use findings::finding_lines;
 pub use order::{Order, Selection};
 pub use processes::{Measure, ProcessTable};
 pub use samples::{CpuKey, CpuRow, CpuTable, Grouping};
+pub use spans::{
+    SpanChangeRow, SpanRow, leading_span_rows, service_text, span_change_lines, span_lines,
+    span_notes, span_rows,
+};
 pub use stats::{StatsOrder, StatsTable};
 pub use waits::{WaitRow, wait_lines, wait_notes, wait_rows};

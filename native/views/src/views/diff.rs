@@ -1,18 +1,20 @@
 //! `diff`: what has become slower or quicker. It is no [`crate::View`], as it is made from two sources.
 
 use ferrotrace_findings::Case;
-use ferrotrace_findings::diff::{Diff, DiffRow};
+use ferrotrace_findings::diff::{Diff, DiffRow, span_changes};
 use ferrotrace_format::Function;
 use serde::Serialize;
 
 use crate::notes;
-use crate::tables::{change_lines, changes_heading};
+use crate::tables::{SpanChangeRow, change_lines, changes_heading, span_change_lines};
 use crate::view::FunctionFilter;
 
 /// A comparison, with what there is to say of it.
 pub struct Comparison {
     /// Its figures.
     pub diff: Diff,
+    /// Those of its spans.
+    pub spans: Vec<SpanChangeRow>,
     /// It names the two files.
     pub title: String,
     /// What is missing from either.
@@ -23,6 +25,7 @@ pub struct Comparison {
 struct DiffJson<'a> {
     measure: &'static str,
     rows: Vec<RowJson<'a>>,
+    spans: &'a [SpanChangeRow],
     notes: &'a [String],
 }
 
@@ -46,8 +49,13 @@ impl Comparison {
                 .into_iter()
                 .map(move |note| format!("in {name}: {note}"))
         });
+        let spans = span_changes(both);
         Ok(Comparison {
             diff,
+            spans: spans
+                .iter()
+                .map(|change| SpanChangeRow::new(change, both[0].traces.names()))
+                .collect(),
             title: format!("From {} to {}", names[0], names[1]),
             notes: notes.collect(),
         })
@@ -55,12 +63,14 @@ impl Comparison {
 
     /// With at most `limit` rows.
     pub fn lines(&self, limit: usize) -> Vec<String> {
-        [
-            vec![changes_heading(&self.diff)],
-            change_lines(&self.diff, limit),
-            notes::lines(self.notes.clone()),
-        ]
-        .concat()
+        let functions =
+            [vec![changes_heading(&self.diff)], change_lines(&self.diff, limit)].concat();
+        let sections = match span_change_lines(&self.spans, limit) {
+            spans if spans.is_empty() => vec![functions],
+            spans if self.diff.rows.is_empty() => vec![spans],
+            spans => vec![spans, functions],
+        };
+        [sections.join(&String::new()), notes::lines(self.notes.clone())].concat()
     }
 
     /// The same as JSON.
@@ -74,6 +84,11 @@ impl Comparison {
                     noise: *is_noise,
                 }
             });
-        DiffJson { measure: self.diff.measure.name(), rows: rows.collect(), notes: &self.notes }
+        DiffJson {
+            measure: self.diff.measure.name(),
+            rows: rows.collect(),
+            spans: &self.spans[..limit.min(self.spans.len())],
+            notes: &self.notes,
+        }
     }
 }

@@ -7,5 +7,6 @@ pub mod memory;
 pub mod overview;
 pub mod processes;
 pub mod report;
+pub mod spans;
 pub mod stats;
 pub mod top;

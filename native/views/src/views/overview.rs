@@ -1,4 +1,4 @@
-//! What `profile` prints of a node: the load, the findings, where processes wait, the leading processes, and the table of functions.
+//! What `profile` prints of a node: the load, the findings, the spans, where processes wait, the leading processes, and the table of functions.
 
 use std::cmp::Reverse;
 
@@ -8,14 +8,16 @@ use serde::Serialize;
 
 use super::top::Top;
 use crate::tables::{
-    CpuTable, Grouping, Measure, ProcessTable, Selection, WaitRow, finding_lines, wait_lines,
-    wait_notes, wait_rows,
+    CpuTable, Grouping, Measure, ProcessTable, Selection, SpanRow, WaitRow, finding_lines,
+    leading_span_rows, service_text, span_lines, span_notes, span_rows, wait_lines, wait_notes,
+    wait_rows,
 };
 use crate::view::View;
 use crate::{json, notes};
 
 /// By default the table of functions has so many rows, so that all of it fits on a screen.
 pub const ROWS: usize = 10;
+const SPANS: usize = 6;
 const BY_CPU: usize = 4;
 /// The rows of waiting processes, where there is no finding, and beside findings. There only crowds have one.
 const BY_WAITING: usize = 5;
@@ -34,6 +36,7 @@ struct OverviewJson<Functions, Kinds, Processes> {
     functions: Functions,
     cpu_by_process: Kinds,
     waits: Vec<WaitRow>,
+    spans: Vec<SpanRow>,
     #[serde(flatten)]
     processes: Processes,
     #[serde(flatten)]
@@ -73,6 +76,16 @@ fn notable_lines(processes: &ProcessTable) -> Vec<String> {
     }
 }
 
+/// The load of each node, and the requests of all of them.
+pub fn heading_lines(processes: &ProcessTable, evidence: &Evidence) -> Vec<String> {
+    let mut lines = processes.load_lines();
+    match (&mut lines[..], service_text(&evidence.spans)) {
+        ([only], Some(service)) => *only += &format!(", {service}"),
+        (_, service) => lines.extend(service),
+    }
+    lines
+}
+
 impl View for Overview {
     type Query = Evidence;
 
@@ -90,7 +103,8 @@ impl View for Overview {
         waits.retain(|row| findings.all.is_empty() || row.is_crowd());
         let waits = wait_lines(&waits, if findings.all.is_empty() { BY_WAITING } else { BY_CROWD });
         let mut sections = vec![
-            [processes.load_lines(), finding_lines(&findings, reading)].concat(),
+            [heading_lines(&processes, evidence), finding_lines(&findings, reading)].concat(),
+            span_lines(&leading_span_rows(&evidence.spans, SPANS, reading.names())),
             waits,
             if kinds.rows.is_empty() { Vec::new() } else { kinds.table(BY_CPU) },
             notable_lines(&processes),
@@ -99,7 +113,9 @@ impl View for Overview {
         sections.retain(|section| !section.is_empty());
         [
             sections.join(&String::new()),
-            notes::lines([processes.notes(), wait_notes(case)].concat()),
+            notes::lines(
+                [processes.notes(), wait_notes(case), span_notes(&evidence.spans)].concat(),
+            ),
         ]
         .concat()
     }
@@ -115,11 +131,13 @@ impl View for Overview {
             cpu_by_process: kinds.json_rows(self.0.limit),
             processes: processes.json(self.0.limit),
             waits: wait_rows(case).into_iter().take(self.0.limit).collect(),
+            spans: span_rows(&evidence.spans, self.0.limit, reading.names()),
             findings: Findings::of(case),
         };
         json::with_notes(
             overview,
-            [functions.notes(), processes.notes(), wait_notes(case)].concat(),
+            [functions.notes(), processes.notes(), wait_notes(case), span_notes(&evidence.spans)]
+                .concat(),
             reading,
         )
     }

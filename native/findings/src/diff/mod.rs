@@ -3,6 +3,8 @@
 //! A change counts only if it is beyond all of these: what the function's part of the time varies by within
 //! each trace, a tenth of its time, and whatever small drift all functions have in common.
 
+mod spans;
+
 use std::collections::BTreeMap;
 
 use ferrotrace_analysis::calls::RowKey;
@@ -10,6 +12,7 @@ use ferrotrace_analysis::stacks::{NodeId, StackFrame, StackTimes, Unit};
 use ferrotrace_format::{Function, named_enum};
 use ferrotrace_text::family::{Origins, named_function};
 
+pub use self::spans::{SpanChange, span_changes};
 use crate::case::Case;
 
 /// So many standard errors are noise. It is more than usual, as many functions are compared at once.
@@ -218,8 +221,11 @@ fn rows(estimates: [BTreeMap<String, Estimate>; 2], units: [f64; 2]) -> Vec<Diff
 impl Diff {
     /// The error says why the two cannot be compared.
     pub fn new(both: [Case; 2], entry: Option<Entry>) -> Result<Self, &'static str> {
-        let measure = Measure::of_both(both).ok_or(
-            "the two traces have nothing in common to compare; record both with --sample-cpu, \
+        // Traces that have only their spans in common have no function to compare.
+        let only_spans =
+            both.iter().all(|case| case.spans.were_counted()).then_some(Measure::Statistics);
+        let measure = Measure::of_both(both).or(only_spans).ok_or(
+            "the two traces have nothing in common to compare; record both with --sample-cpu, --spans, \
              --call-tree or rules with '-> duration'",
         )?;
         let units = both.map(|case| units(case, entry));
