@@ -140,6 +140,13 @@ defmodule PatternsTest do
     end)
   end
 
+  test "an atom that is no word needs no quotes" do
+    for atom <- [:{}, :%{}, :<<>>, :%, :+, :<>, :.., :===] do
+      {:ok, [%{clauses: [{head, _, _}]}]} = :ferrotrace_spec.parse("Map.get(#{inspect(atom)}, _)")
+      assert [^atom, _] = head
+    end
+  end
+
   test "a fun that is typed in IEx selects calls and asks for results, as with recon" do
     for {code, expected} <- [
           {"fn _ -> :return_trace end", [:call, :return_from, :call, :return_from]},

@@ -37,14 +37,18 @@ t_a_wait_on_a_socket_has_a_row_and_the_rows_add_up(Config) ->
         Steps = [{call, pricer}, {call, pricer, [fun() -> charge(Client) end]}, {lines, 1000}],
         Request = spawn(ft_service, request, [1, Steps]),
         AwaitLook(prim_inet),
+        %% The times in a tree are rounded.
+        timer:sleep(20),
         ok = gen_tcp:send(Server, "paid"),
         ft:await(Request)
     end,
     Path = followed(Work, Config),
     assert_has("call pricer.*\n(.*\n)*.*[├└] waiting on a socket in gaps_SUITE:charge/1 \\(gaps", tree(Path)),
-    {0, Json} = ft_record:cli(["print", "--tree", "--json", Path]),
-    [#{duration_ns := Whole, children := Rows}] = [Tree || #{tree := Tree} <- ft_json:decode(Json)],
-    ?assert(lists:sum([Time || #{duration_ns := Time} <- Rows]) >= 0.95 * Whole).
+    {match, Rows} = re:run(tree(Path), "^ *([0-9]+)\\.?([0-9]*)(us|ms|s)[* ][├└f]", [global, multiline, unicode,
+        {capture, all_but_first, list}]),
+    Units = #{"us" => 1, "ms" => 1000, "s" => 1000000},
+    [Whole | Parts] = [list_to_float(Time ++ "." ++ Part ++ "0") * map_get(Unit, Units) || [Time, Part, Unit] <- Rows],
+    ?assert(lists:sum(Parts) >= 0.95 * Whole, Rows).
 
 %% Oban says that a job has stopped only after it has told the database.
 t_a_span_that_is_reported_late_has_its_own_steps(Config) ->

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use ferrotrace_analysis::samples::{Activity, Crowd};
+use ferrotrace_analysis::samples::{Activity, Crowd, SpanTotal};
 use ferrotrace_format::Id;
-use ferrotrace_format::records::Wait;
+use ferrotrace_format::records::{SpanKind, Wait};
 use ferrotrace_text::units::{duration, grouped};
 
 use super::bottleneck::{consequences, is_stuck};
@@ -34,9 +34,14 @@ fn judge(case: Case, scene: Scene, pool: &Arc<Id>, queue: &Crowd) -> Option<Foun
     let (holders, waiter) = (scene.looks.holders(pool), queue.usual()?);
     let (size, holder) = (holders.records().map(|wait| wait.holders).max()?, holders.usual()?);
     let least = ((1.0 - MISSED) * size as f64).ceil() as i64;
-    let is_dry = holders.lasts(1, |wait| i64::from(wait.holders >= least))
+    let is_seen_dry = holders.lasts(1, |wait| i64::from(wait.holders >= least))
         && queue.lasts(LEAST_WAITERS, |wait| wait.count)
         && queue.mean_wait().is_none_or(|wait| wait >= LEAST_NANOSECONDS);
+    // DBConnection drops its whole queue now and then, so many looks find none. But its queries say how long they waited.
+    let is_of_queries =
+        waiter.stack.iter().any(|place| place.function.module.starts_with("Elixir.DBConnection"));
+    let counted = queueing_of_queries(case).filter(|_| is_of_queries);
+    let is_dry = is_seen_dry || counted.is_some();
     // Workers that wait for a job look the same, but they are old, and at the top of their loop.
     let are_requests = queue.total(|wait| wait.young) > 0.3 * queue.total(|wait| wait.count)
         || scene.is_deep(&waiter.stack);
@@ -48,7 +53,11 @@ fn judge(case: Case, scene: Scene, pool: &Arc<Id>, queue: &Crowd) -> Option<Foun
         return None;
     }
     let name = scene.registered(pool).or(scene.parent(pool)).unwrap_or_else(|| scene.name(pool));
-    let heading = format!("The pool {name} has run dry: {}", scene.waiting_for_it(queue));
+    let waits = match counted.filter(|_| !is_seen_dry) {
+        Some(wait) => format!("a query waits for it for {} on average", duration(wait)),
+        None => scene.waiting_for_it(queue),
+    };
+    let heading = format!("The pool {name} has run dry: {waits}");
     let leaked = (is_leak && is_stuck(scene, &holders)).then(|| {
         let time = duration(holders.still_nanoseconds());
         format!("They have done nothing for {time}, so they seem to have leaked what they hold")
@@ -64,6 +73,18 @@ fn judge(case: Case, scene: Scene, pool: &Arc<Id>, queue: &Crowd) -> Option<Foun
             .explaining(consequences(scene, pool))
             .explaining(places(telling_frames(&holder.stack, scene.traces))),
     )
+}
+
+/// The mean wait of the queries that have asked for a connection, if that is long and most of their time.
+fn queueing_of_queries(case: Case) -> Option<i64> {
+    let mut rows = case.evidence.spans.rows();
+    rows.retain(|row| row.key.kind == SpanKind::Query && row.queued.is_some());
+    let sum = |figure: fn(&SpanTotal) -> i64| {
+        rows.iter().map(|row| figure(row)).fold(0, i64::saturating_add)
+    };
+    let queued = sum(|row| row.queued.unwrap_or(0));
+    let mean = queued / sum(|row| row.tally.calls as i64).max(1);
+    (mean >= LEAST_NANOSECONDS / 2 && queued > sum(SpanTotal::time) / 2).then_some(mean)
 }
 
 fn holding(scene: Scene, holders: &Crowd, usual: &Wait, size: i64) -> String {
