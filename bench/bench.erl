@@ -17,7 +17,8 @@
 
 -spec main([string()]) -> no_return().
 main([]) ->
-    All = "forward start record terms budget ramp harm ring profile sample outside spans follow report reach causes",
+    All = "forward start record terms budget ramp harm ring profile sample outside spans follow report reach causes "
+        "always",
     main(string:lexemes(All, " "));
 main(Sections) ->
     io:format("OTP ~s, ~b schedulers~n", [

@@ -101,6 +101,9 @@ defmodule Ferrotrace do
       `:interval`.
     * `:sample_cpu` is `true` or a rate. `:sample_processes` and `:sample_memory` are intervals.
     * `:spans` counts the spans of `:telemetry`, such as routes, queries and jobs.
+    * `:sample_budget` is the percent of one core that samples of processes and memory may take.
+    * `:push` sends CPU profiles to Pyroscope. It has `:url`, `:service`, `:labels`, `:headers` and
+      `:interval`.
     * `:follow` is a spec whose calls begin requests, at most `:follow_rate` a second and
       `:max_requests` in all.
     * `:within` is a spec, outside whose calls nothing is recorded.

@@ -51,6 +51,8 @@
     | {sample_processes, once}
     | {sample_cpu, boolean() | 1..1000}
     | {spans, boolean()}
+    | {sample_budget, Percent :: number() | infinity}
+    | {push, #{atom() => term()} | [{atom(), term()}]}
     | {redact, [term()] | common | {common, [term()]}}
     | {triggers, [map() | [{atom(), term()}]]}.
 -type limit_option() ::
@@ -198,6 +200,8 @@ start(Spec) ->
     "- `detail` is `full`, `minimal`, `count`, `null`, or `stats`, which are written every `interval`.\n"
     "- `sample_cpu` is `true` or a rate. `sample_processes` and `sample_memory` are intervals.\n"
     "- `spans` counts the spans of `telemetry`, such as routes, queries and jobs.\n"
+    "- `sample_budget` is the percent of one core that samples of processes and memory may take.\n"
+    "- `push` sends CPU profiles to Pyroscope. It has `url`, `service`, `labels`, `headers` and `interval`.\n"
     "- `follow` is a spec whose calls begin requests, at most `follow_rate` a second and `max_requests` in all.\n"
     "- `within` is a spec, outside whose calls nothing is recorded.\n"
     "- `triggers` is a list of `#{on => Condition, do => Action}`. With `suspended`, recording waits for one.\n"

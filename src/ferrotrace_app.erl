@@ -47,4 +47,4 @@ boot(Entry) ->
 
 -spec boot_failed(term(), string()) -> ok.
 boot_failed(Entry, Why) ->
-    ferrotrace_own:warn("did not start the boot trace ~0tP. ~ts", [Entry, 20, Why]).
+    ferrotrace_own:warn("did not start the boot trace ~0tP. ~ts", [ferrotrace_push_option:hide(Entry), 20, Why]).

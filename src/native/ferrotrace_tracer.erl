@@ -27,6 +27,7 @@
     recorder_add_cookie/2, recorder_add_configuration/2, recorder_set_code_path/2, is_secret_name/2, read_records/1,
     recorder_mute/3, recorder_take_log_time/1, hidden/0, recorder_add_secret_key/2, recorder_pull/1,
     load_library/1, is_alive/1, recorder_take_spans/4, recorder_request_processes/1, recorder_choose_entries/2,
+    push_open/2, push_read/4, push_next/1, push_answered/2, push_counts/1,
     cpu_prepare/0, cpu_check/3, cpu_start/3, cpu_tick/2, cpu_handler_time/0
 ]).
 
@@ -232,6 +233,26 @@ os_cpu_time() -> erlang:nif_error(not_loaded()).
 ?DOC(false).
 -spec dirty_schedulers_are_quiet() -> boolean().
 dirty_schedulers_are_quiet() -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec push_open(binary(), [{binary(), binary()}]) -> {ok, handle()} | {error, binary()}.
+push_open(_Service, _Labels) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec push_read(handle(), handle(), non_neg_integer(), boolean()) -> boolean().
+push_read(_Pusher, _Recorder, _Queue, _IsComplete) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec push_next(handle()) -> {Target :: binary(), Body :: binary()} | nil.
+push_next(_Pusher) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec push_answered(handle(), pos_integer() | binary()) -> binary() | nil.
+push_answered(_Pusher, _Outcome) -> erlang:nif_error(not_loaded()).
+
+?DOC(false).
+-spec push_counts(handle()) -> {non_neg_integer(), non_neg_integer(), non_neg_integer()}.
+push_counts(_Pusher) -> erlang:nif_error(not_loaded()).
 
 ?DOC(false).
 -spec cpu_prepare() -> {ok, handle()} | {error, atom()}.

@@ -61,6 +61,8 @@ text({bad_option, timeout, Value}) ->
     ["the option timeout takes a positive number of milliseconds, not ", term(Value)];
 text({bad_option, Key, Value}) ->
     ["the option ", key(Key), " takes ", {with_code, ferrotrace_values:expected(Key)}, ", not ", term(Value)];
+text({bad_push, Why}) ->
+    ["the option ", key(push), " is not right: ", Why];
 text({bad_options, Options}) ->
     [{with_code, "options are a map or a list of `{Key, Value}`, which "}, term(Options), " does not fit"];
 text({bad_limit, Limit}) ->

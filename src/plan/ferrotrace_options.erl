@@ -89,20 +89,23 @@ as_map(Options) ->
 -spec pairs(term()) -> [term()].
 pairs(Options) when is_map(Options) -> lists:sort(maps:to_list(Options));
 pairs(Options) when length(Options) >= 0 -> Options;
-pairs(Options) -> throw({bad_options, Options}).
+pairs(Options) -> throw({bad_options, ferrotrace_push_option:hide(Options)}).
 
 -spec is_on(atom(), term()) -> boolean().
 is_on(Key, false) when Key =:= print; Key =:= sample_cpu; Key =:= spans -> false;
 is_on(_, _) -> true.
 
 -spec check_one(mode(), term()) -> {atom(), term()}.
+check_one(Mode, {push, Value}) ->
+    require(lists:member(push, known(Mode)), {unknown_option, push}),
+    {push, ferrotrace_push_option:check(Value)};
 check_one(Mode, {Key, Value}) ->
     require(lists:member(Key, known(Mode)), {unknown_option, Key}),
     require(Mode =/= open orelse not lists:member(Key, ?SETTING), {not_for_open, Key}),
     require(ferrotrace_values:is_valid(Key, Value) andalso suits(Mode, Key, Value), {bad_option, Key, Value}),
     {Key, ferrotrace_values:normal(Key, Value)};
 check_one(_, Other) ->
-    throw({bad_options, Other}).
+    throw({bad_options, ferrotrace_push_option:hide(Other)}).
 
 -spec suits(mode(), atom(), term()) -> boolean().
 suits(Mode, sort, Column) -> lists:member(Column, ?PROCESS_COLUMNS) =:= (Mode =:= processes);
@@ -129,7 +132,7 @@ known(stacks) ->
     [print, syntax, overwrite, samples, waiting, running];
 known(_) ->
     [file, overwrite, rotate, ring, ring_file, subscriber, detail, max_term_bytes, redact, buffer,
-        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, interval
+        suspended, max_events, max_time, max_bytes, max_rate, owner, name, triggers, interval, sample_budget, push
         | ?SAMPLING ++ ?PRINTING ++ ?SETTING].
 
 -spec defaults(mode(), t()) -> t().
@@ -150,7 +153,7 @@ defaults(Mode, _) when Mode =:= dump; Mode =:= spans ->
 defaults(open, Given) ->
     Prints = lists:any(fun(Key) -> maps:get(Key, Given, false) =/= false end, [print, only, tree]),
     Keeps = lists:member(maps:get(detail, Given, full), [full, minimal, stats]),
-    HasOther = Prints orelse maps:with([file, subscriber, stream], Given) =/= #{},
+    HasOther = Prints orelse maps:with([file, subscriber, stream, push], Given) =/= #{},
     Base = #{
         overwrite => false, detail => full, max_term_bytes => 4096, redact => common, buffer => 32 * ?MiB,
         suspended => false, max_events => infinity, max_time => infinity, max_bytes => ?GiB,
@@ -158,9 +161,10 @@ defaults(open, Given) ->
     },
     Printing = if Prints -> defaults(print, Given); true -> #{} end,
     Counting = case Given of #{detail := stats} -> #{interval => 1000}; #{} -> #{} end,
+    All = merge([Base, Printing, Counting | [#{sample_cpu => true} || is_map_key(push, Given)]]),
     case is_map_key(ring_file, Given) orelse (Keeps andalso not HasOther) of
-        true -> with_ring(merge([Base, Printing, Counting]));
-        false -> merge([Base, Printing, Counting])
+        true -> with_ring(All);
+        false -> All
     end;
 defaults(start, #{follow := _} = Given) ->
     Usual = defaults(start, maps:remove(follow, Given)),

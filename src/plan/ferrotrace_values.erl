@@ -63,7 +63,7 @@ rule(sort) ->
     Columns = [own, running, waiting, total, calls, max, mailbox, memory, reductions],
     {"`own`, `running`, `waiting`, `total`, `calls` or `max`; for processes, `mailbox`, `memory` or `reductions`",
         fun(Column) -> lists:member(Column, Columns) end};
-rule(budget) ->
+rule(Key) when Key =:= budget; Key =:= sample_budget ->
     {"a percentage above 0 and up to 100, or `infinity`", fun(Percent) ->
         Percent =:= infinity orelse (is_number(Percent) andalso Percent > 0 andalso Percent =< 100)
     end};

@@ -100,6 +100,8 @@ answer({pull, IsStopping}, #agent{trace = Trace, recorder = Recorder, stuck = St
     %% In this order, a trace that has ended and gives no bytes has given all.
     IsRunning = lists:member(Trace, ferrotrace_registry:list()),
     {#{is_running => IsRunning, bytes => ferrotrace_recorder:pull(Recorder), stuck => Stuck}, Agent#agent{stuck = []}};
+answer({inspect, Question, Pid}, #agent{recorder = Recorder} = Agent) ->
+    {ferrotrace_inspection:ask(Question, Pid, Recorder), Agent};
 answer(detach, #agent{keeper = Keeper} = Agent) ->
     ferrotrace_keeper:detach(Keeper),
     answer(trace, Agent#agent{is_own = false});

@@ -1,7 +1,8 @@
 %% The Erlang half of the commands that connect to nodes: a hidden node that listens nowhere.
 %%
 %% native/cli/src/remote has the other half, and the two exchange terms in packets. The request is the first,
-%% so that the cookie is in no process list. Any further packet means stop, and their end means halt.
+%% so that the cookie is in no process list. The packet `stop` means that, any other is a question of the live view,
+%% and their end means halt.
 %% `ferrotrace_reply` has the packets that go the other way.
 -module(ferrotrace_command).
 -include("../ferrotrace_doc.hrl").
@@ -36,8 +37,11 @@ main(Port, #{command := Command} = Request, Modules) ->
 -spec listen(port(), atomics:atomics_ref(), Folder :: binary()) -> no_return().
 listen(Port, IsStopping, Folder) ->
     receive
-        {Port, {data, _}} ->
+        {Port, {data, <<"stop">>}} ->
             atomics:put(IsStopping, 1, 1);
+        {Port, {data, Question}} ->
+            _ = [Relay ! binary_to_term(Question) || Relay <- [whereis(?MODULE)], is_pid(Relay)],
+            ok;
         {Port, eof} ->
             _ = file:del_dir_r(Folder),
             erlang:halt(1, [{flush, false}]);
@@ -123,6 +127,7 @@ run(record, #{nodes := Nodes, timeout := Timeout, options := Options} = Request)
         maps:foreach(fun(Node, {_, Summary}) -> ferrotrace_reply:started(Node, Summary) end, Started),
         ferrotrace_remote:each(Nodes, Timeout, fun(Node, Tick) ->
             {Agent, _} = map_get(Node, Started),
+            _ = Nodes =:= [Node] andalso register(?MODULE, self()),
             relay(Node, Agent, Request, Tick),
             case {Options, Request} of
                 {#{ring := _}, #{paths := [_ | _]}} -> ferrotrace_remote:fetch(Agent, stop, place(Node, Request), Tick);
@@ -180,6 +185,8 @@ with_started(#{nodes := Nodes, timeout := Timeout, spec := Spec, payload := Payl
 -spec options(request()) -> map().
 options(#{preset := profile, options := #{max_time := Ms} = Options}) ->
     maps:merge(ferrotrace_preset:profile(Ms), Options);
+options(#{preset := live, options := Options}) ->
+    maps:merge(ferrotrace_preset:live(), Options);
 options(#{preset := dump, options := Options}) ->
     maps:merge(ferrotrace_preset:dump(), Options);
 options(#{options := Options}) ->
@@ -234,7 +241,12 @@ relay(Node, Agent, #{is_stopping := IsStopping, options := Options} = Request, T
     lists:foreach(fun(Server) -> ferrotrace_reply:stuck(Node, Server) end, Stuck),
     ferrotrace_reply:bytes(Node, Bytes, Tick),
     if
-        IsRunning, byte_size(Bytes) < ?LITTLE_BYTES -> receive after ?POLL_MS -> relay(Node, Agent, Request, Tick) end;
+        IsRunning, byte_size(Bytes) < ?LITTLE_BYTES ->
+            receive
+                {inspect, _, _} = Question -> ferrotrace_remote:ask(Agent, Question)
+            after maps:get(poll_ms, Request, ?POLL_MS) -> ok
+            end,
+            relay(Node, Agent, Request, Tick);
         Bytes =/= <<>> -> relay(Node, Agent, Request, Tick);
         is_map_key(max_requests, Options) -> atomics:put(IsStopping, 1, 1);
         true -> ok

@@ -12,10 +12,10 @@
     ferrotrace_app, ferrotrace_cluster, ferrotrace_command, ferrotrace_connect, ferrotrace_epmd, ferrotrace_payload,
     ferrotrace_platform, ferrotrace_remote, ferrotrace_reply, ferrotrace_rpc
 ]).
-%% The command reads and prints by itself.
+%% The command reads, prints and pushes by itself.
 -define(READING, [
-    ferrotrace_lines, ferrotrace_printer, ferrotrace_profile, ferrotrace_reader, ferrotrace_run, ferrotrace_shell,
-    ferrotrace_views
+    ferrotrace_http, ferrotrace_lines, ferrotrace_printer, ferrotrace_profile, ferrotrace_reader, ferrotrace_run,
+    ferrotrace_shell, ferrotrace_views
 ]).
 %% With the modules of OTP that it may load, a first start adds under half as many atoms.
 -define(ATOMS_NEEDED, 8000).

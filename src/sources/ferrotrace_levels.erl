@@ -28,8 +28,8 @@
 -record(levels, {
     recorder :: ferrotrace_recorder:t(),
     owners = ferrotrace_owners:new() :: ferrotrace_owners:t(),
-    %% The monotonic microsecond from which it may count them again.
-    rested :: integer(),
+    %% That of counting them.
+    pace :: ferrotrace_pace:t(),
     %% Of the last three samples, the latest first.
     history = [] :: [gauges()],
     %% How often each has been traced in a row, and at which monotonic millisecond last.
@@ -43,12 +43,12 @@ interval(#{sample_processes := Ms}) when is_integer(Ms) -> max(?SHORTEST_MS, Ms)
 interval(#{}) -> off.
 
 -spec init(ferrotrace_source:context()) -> #levels{}.
-init(#{recorder := Recorder}) ->
+init(#{recorder := Recorder, plan := #{options := Options}}) ->
     First = [list_to_pid("<0." ++ integer_to_list(Number) ++ ".0>") || Number <- lists:seq(0, 9)],
     %% A question can cost a process a reduction, and those of the purger tell when code was purged.
     Others = First -- [whereis(erts_code_purger)],
     Collector = [Pid || Pid <- Others, {_, {erts_literal_area_collector, _, _}} <- [process_info(Pid, initial_call)]],
-    #levels{recorder = Recorder, rested = erlang:monotonic_time(microsecond), collector = Collector}.
+    #levels{recorder = Recorder, pace = ferrotrace_pace:new(Options, 0.15, ?REST), collector = Collector}.
 
 -spec sample(ferrotrace_source:occasion(), #levels{}) -> #levels{}.
 sample(snapshot, Levels) ->
@@ -62,9 +62,9 @@ sample(Occasion, #levels{recorder = Recorder, history = History} = Levels) ->
     if Occasion =:= periodic -> look_into(suspects(Next#levels.history), Next); true -> Next end.
 
 -spec in_detail(ferrotrace_source:occasion(), #levels{}) -> {map(), #levels{}}.
-in_detail(Occasion, #levels{owners = Earlier, rested = Rested} = Levels) ->
+in_detail(Occasion, #levels{owners = Earlier, pace = Pace} = Levels) ->
     Start = erlang:monotonic_time(microsecond),
-    case Occasion =:= periodic andalso Start < Rested of
+    case Occasion =:= periodic andalso not ferrotrace_pace:is_due(Pace) of
         true ->
             {#{}, Levels};
         false ->
@@ -72,9 +72,7 @@ in_detail(Occasion, #levels{owners = Earlier, rested = Rested} = Levels) ->
             Bookkeeping = [{bookkeeping, Bytes} || Bytes <- [ferrotrace_size:bookkeeping_bytes()], Bytes =/= unknown],
             End = erlang:monotonic_time(microsecond),
             Detail = maps:merge(InOs, maps:from_list([{owners, Entries} | Bookkeeping])),
-            %% The first takes long for the code that it loads.
-            Rest = if Occasion =:= first -> 0; true -> ?REST * (End - Start) end,
-            {Detail, Levels#levels{owners = Owners, rested = End + Rest}}
+            {Detail, Levels#levels{owners = Owners, pace = ferrotrace_pace:rest(End - Start, Pace)}}
     end.
 
 %% The other nodes for which bytes wait, with how many.

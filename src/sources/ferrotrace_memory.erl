@@ -20,8 +20,8 @@
     recorder :: ferrotrace_recorder:t(),
     thresholds :: ferrotrace_thresholds:t(),
     tables = ferrotrace_tables:new() :: ferrotrace_tables:t(),
-    %% The monotonic microsecond from which it may look at allocators and tables again.
-    rested :: integer()
+    %% That of the looks at allocators and tables.
+    pace :: ferrotrace_pace:t()
 }).
 
 -spec interval(ferrotrace_options:t()) -> pos_integer() | off.
@@ -29,17 +29,17 @@ interval(Options) ->
     maps:get(sample_memory, Options, off).
 
 -spec init(ferrotrace_source:context()) -> #memory{}.
-init(#{recorder := Recorder, plan := Plan}) ->
+init(#{recorder := Recorder, plan := #{options := Options} = Plan}) ->
     Thresholds = ferrotrace_thresholds:new(memory, Recorder, Plan),
-    #memory{recorder = Recorder, thresholds = Thresholds, rested = erlang:monotonic_time(microsecond)}.
+    #memory{recorder = Recorder, thresholds = Thresholds, pace = ferrotrace_pace:new(Options, 0.15, ?REST)}.
 
 -spec sample(ferrotrace_source:occasion(), #memory{}) -> #memory{}.
 sample(snapshot, Memory) ->
     Memory;
-sample(Occasion, #memory{recorder = Recorder, thresholds = Thresholds, rested = Rested} = Memory) ->
+sample(Occasion, #memory{recorder = Recorder, thresholds = Thresholds, pace = Pace} = Memory) ->
     Kinds = without_own(?TRIES),
     Sampled =
-        case Occasion =:= periodic andalso erlang:monotonic_time(microsecond) < Rested of
+        case Occasion =:= periodic andalso not ferrotrace_pace:is_due(Pace) of
             true ->
                 ferrotrace_recorder:sample(Recorder, memory, undefined, Kinds),
                 Memory;
@@ -49,13 +49,13 @@ sample(Occasion, #memory{recorder = Recorder, thresholds = Thresholds, rested = 
     Sampled#memory{thresholds = ferrotrace_thresholds:check([{undefined, maps:get(total, Kinds, 0)}], [], Thresholds)}.
 
 -spec sample_in_detail(#{atom() => term()}, #memory{}) -> #memory{}.
-sample_in_detail(Kinds, #memory{recorder = Recorder, tables = Earlier} = Memory) ->
+sample_in_detail(Kinds, #memory{recorder = Recorder, tables = Earlier, pace = Pace} = Memory) ->
     Start = erlang:monotonic_time(microsecond),
     {Largest, Tables} = ferrotrace_tables:measure(Earlier),
     Allocators = lists:flatmap(fun allocator/1, erlang:system_info(alloc_util_allocators)),
     End = erlang:monotonic_time(microsecond),
     ferrotrace_recorder:sample(Recorder, memory, undefined, Kinds#{allocators => Allocators, tables => Largest}),
-    Memory#memory{tables = Tables, rested = End + ?REST * (End - Start)}.
+    Memory#memory{tables = Tables, pace = ferrotrace_pace:rest(End - Start, Pace)}.
 
 %% Measuring a big node takes heaps that would pass for its own growth.
 -spec without_own(Tries :: pos_integer()) -> #{atom() => non_neg_integer()}.

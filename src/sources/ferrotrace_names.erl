@@ -37,7 +37,7 @@
 %% A live reader looks names up by itself, unless it draws requests, whose processes may be gone by then.
 -spec interval(ferrotrace_options:t()) -> pos_integer() | off.
 interval(Options) ->
-    case ferrotrace_options:is_durable(Options) orelse is_map_key(follow, Options) of
+    case ferrotrace_options:is_durable(Options) orelse maps:with([follow, push], Options) =/= #{} of
         true -> ?INTERVAL_MS;
         false -> off
     end.

@@ -26,6 +26,9 @@
 -define(SHORT_PART, 2).
 %% What names a leader is asked anew in one of so many samples.
 -define(RENAME_EVERY, 10).
+%% Something seems wrong if so many processes wait for one, or if a mailbox is so long.
+-define(CROWD, 10).
+-define(LONG_MAILBOX, 100).
 
 -record(processes, {
     recorder :: ferrotrace_recorder:t(),
@@ -33,6 +36,7 @@
     schedulers :: ferrotrace_schedulers:t(),
     thresholds :: ferrotrace_thresholds:t(),
     interval :: pos_integer() | once,
+    pace :: ferrotrace_pace:t(),
     %% The monotonic millisecond since which the schedulers' use is being counted.
     since :: integer(),
     %% The last sample's leaders, which the next one measures in any case.
@@ -42,6 +46,8 @@
     counts = none :: ferrotrace_groups:counts(),
     %% The monotonic millisecond of the last look that had its waits recorded.
     waits_at = none :: integer() | none,
+    %% How many processes there were at the last sample.
+    total = 0 :: non_neg_integer(),
     samples = 0 :: non_neg_integer()
 }).
 
@@ -50,12 +56,13 @@ interval(#{sample_processes := once}) -> ?ONCE_MS;
 interval(Options) -> maps:get(sample_processes, Options, off).
 
 -spec init(ferrotrace_source:context()) -> #processes{}.
-init(#{recorder := Recorder, plan := #{options := #{sample_processes := Interval}} = Plan}) ->
+init(#{recorder := Recorder, plan := #{options := #{sample_processes := Interval} = Options} = Plan}) ->
     #processes{
         recorder = Recorder,
         census = ferrotrace_census:new(Interval, details),
         schedulers = ferrotrace_schedulers:start(),
         interval = Interval,
+        pace = ferrotrace_pace:new(Options, 0.7, 0),
         since = erlang:monotonic_time(millisecond),
         thresholds = ferrotrace_thresholds:new(mailbox, Recorder, Plan)
     }.
@@ -69,13 +76,27 @@ sample(periodic, #processes{interval = once, samples = 0, recorder = Recorder} =
     Sampled;
 sample(_, #processes{interval = once} = State) ->
     State;
-sample(Occasion, State) ->
-    Queues = run_queues(?DELAYS),
-    {Busy, Counted} = busy(Occasion, State),
-    look(Occasion, maps:merge(Queues, Busy), Counted).
+sample(Occasion, #processes{pace = Pace} = State) ->
+    case Occasion =/= periodic orelse ferrotrace_pace:is_due(Pace) orelse is_due_in_a_hurry(State) of
+        true ->
+            Queues = run_queues(?DELAYS),
+            {Busy, Counted} = busy(Occasion, State),
+            look(Occasion, maps:merge(Queues, Busy), Counted);
+        false ->
+            State
+    end.
+
+%% These signs of trouble cost next to nothing between two looks.
+-spec is_due_in_a_hurry(#processes{}) -> boolean().
+is_due_in_a_hurry(#processes{pace = Pace, total = Total}) ->
+    Queued = erlang:statistics(total_run_queue_lengths_all) - length(ferrotrace_tracer:hidden()),
+    IsTroubled = Queued > ?CROWD + erlang:system_info(schedulers_online) orelse
+        erlang:system_info(process_count) > Total + max(?CROWD, Total div 5),
+    IsTroubled andalso ferrotrace_pace:is_due(ferrotrace_pace:hurried(true, Pace)).
 
 -spec look(ferrotrace_source:occasion(), Load :: map(), #processes{}) -> #processes{}.
 look(Occasion, Load, #processes{recorder = Recorder, thresholds = Thresholds, samples = Samples} = State) ->
+    Start = erlang:monotonic_time(microsecond),
     Watched = maps:keys(State#processes.leaders) ++ State#processes.awaited ++ ferrotrace_thresholds:above(Thresholds),
     {Look, Census} = ferrotrace_census:look(Watched, State#processes.census),
     #{processes := Processes, coverage := #{unanswered := Unanswered} = Coverage} = Look,
@@ -83,7 +104,12 @@ look(Occasion, Load, #processes{recorder = Recorder, thresholds = Thresholds, sa
     {Top, Leaders} = describe(leaders(Processes), Known, Look, Recorder),
     ferrotrace_recorder:sample(Recorder, processes, undefined, maps:merge(Coverage#{top => Top}, Load)),
     Mailboxes = [{Pid, Length} || #process{pid = Pid, mailbox = Length} <- Processes, Length > 0],
+    %% Grouping and the waits take about half as much again, but sleep in between.
+    Rested = ferrotrace_pace:rest(3 * (erlang:monotonic_time(microsecond) - Start) div 2, State#processes.pace),
+    HasBacklog = lists:any(fun({_, Length}) -> Length >= ?LONG_MAILBOX end, Mailboxes),
     record_groups(Occasion, Look, State#processes{
+        pace = ferrotrace_pace:hurried(HasBacklog, Rested),
+        total = map_get(total, Coverage),
         census = Census,
         thresholds = ferrotrace_thresholds:check(Mailboxes, Unanswered, Thresholds),
         leaders = Leaders,
@@ -112,7 +138,13 @@ record_groups(Occasion, #{time := Now, number := Number} = Look, #processes{reco
     Entries = ferrotrace_waits:entries(Groups, Look, Extent),
     Write = fun(Entry) -> ferrotrace_recorder:sample(Recorder, waits, undefined, Entry#{look => Number, ns => Ns}) end,
     lists:foreach(Write, Entries),
-    State#processes{counts = Counts, waits_at = Now, awaited = [Pid || #{role := awaited, pid := Pid} <- Entries]}.
+    HasQueue = [Count || #{on := _, count := Count, calling := true} <- Entries, Count >= ?CROWD] =/= [],
+    State#processes{
+        counts = Counts,
+        waits_at = Now,
+        awaited = [Pid || #{role := awaited, pid := Pid} <- Entries],
+        pace = if HasQueue -> ferrotrace_pace:hurried(true, State#processes.pace); true -> State#processes.pace end
+    }.
 
 -spec busy(ferrotrace_source:occasion(), #processes{}) -> {#{busy => #{atom() => float()}}, #processes{}}.
 busy(Occasion, #processes{schedulers = Schedulers, interval = Interval, since = Since} = State) ->

@@ -19,6 +19,7 @@
     ferrotrace_names,
     ferrotrace_pauses,
     ferrotrace_processes,
+    ferrotrace_push,
     ferrotrace_spans
 ]).
 %% How long a trace waits for the samples that it asks for.

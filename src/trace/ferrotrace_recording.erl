@@ -76,7 +76,7 @@ set_budget(#{options := Options, has_default_budget := IsDefault}, #{account := 
 settings(#{managed := Managed, options := Options, triggers := Triggers, limit := Limit, skew := Skew} = Plan) ->
     #{buffer := Buffer, max_events := MaxEvents, max_rate := MaxRate} = Options,
     {Now, _} = Clock = clock(Skew),
-    Queues = [{print, min(Buffer div 8, ?MAX_PRINTER_BYTES)}, {subscriber, Buffer div 4}],
+    Queues = [{print, min(Buffer div 8, ?MAX_PRINTER_BYTES)}, {subscriber, Buffer div 4}, {push, Buffer div 8}],
     LiveQueues = [Bytes || {Key, Bytes} <- Queues, is_map_key(Key, Options)],
     Threads = [schedulers, dirty_cpu_schedulers, dirty_io_schedulers],
     (maps:with([detail, buffer, max_term_bytes, suspended], Options))#{
@@ -149,7 +149,16 @@ stream_settings(#{}) ->
 -spec header_of_start(ferrotrace_options:t()) -> [{atom(), unicode:chardata()}].
 header_of_start(Options) ->
     Origins = case ferrotrace_options:keeps_samples(Options) of true -> ferrotrace_origins:header(); false -> [] end,
-    [{within, "true"} || is_map_key(within, Options)] ++ Origins.
+    Release = [{release, Version} || Origins =/= [], Version <- release_version()],
+    [{within, "true"} || is_map_key(within, Options)] ++ Origins ++ Release.
+
+%% A node that is no release has OTP's own boot script.
+-spec release_version() -> [string()].
+release_version() ->
+    case ferrotrace_own:within(100, fun init:script_id/0) of
+        {ok, {Name, Version}} when Name =/= "Erlang/OTP" -> [Version || io_lib:char_list(Version)];
+        _ -> []
+    end.
 
 -spec header_of_node(integer(), integer()) -> [{atom(), unicode:chardata()}].
 header_of_node(Now, Skew) ->

@@ -43,8 +43,16 @@ of_stats(#{options := Options, report := Report} = Recording, Stats, Events) ->
         files => ferrotrace_recording:paths(Stats, Recording),
         options => Options
     },
-    Optional = [ring_seconds(Stats), starting(Recording, Stats), counted(Recording), warnings(Recording)],
+    Optional = [
+        ring_seconds(Stats), starting(Recording, Stats), counted(Recording), warnings(Recording), pushed(Options)
+    ],
     lists:foldl(fun maps:merge/2, Summary, Optional).
+
+-spec pushed(ferrotrace_options:t()) -> #{push => #{sent | dropped | queued => integer()}}.
+pushed(#{push := #{counts := Counts}}) ->
+    #{push => maps:map(fun(_, Place) -> counters:get(Counts, Place) end, #{sent => 1, dropped => 2, queued => 3})};
+pushed(#{}) ->
+    #{}.
 
 -spec warnings(ferrotrace_recording:t()) -> #{warnings => [binary()]}.
 warnings(#{warnings := []}) -> #{};

@@ -88,14 +88,100 @@ test("the keyboard moves among frames, and zooms", () =>
     assert.equal(await frame(page, "Staged.leaf/1").count(), 2);
   }));
 
-test("a diff shows what has grown in red", () =>
-  withPage("diff", {}, async (page) => {
-    const colour = await frame(page, NASTY).evaluate((button) => getComputedStyle(button).backgroundColor);
-    const [red, , blue] = colour.match(/\d+/g).map(Number);
-    assert.ok(red > blue, colour);
+test("the view outlasts a reload, and goes back and forward with its controls", () =>
+  withPage("report", {}, async (page) => {
+    const shown = async () => [
+      await frame(page, NASTY).count(),
+      await page.isChecked("#bottom-up"),
+      await page.inputValue("#search"),
+    ];
+    await frame(page, "Staged.early/1").click();
+    await page.fill("#search", "leaf");
+    await page.reload();
+    assert.deepEqual(await shown(), [0, false, "leaf"]);
+    await page.check("#bottom-up");
+    await page.goBack();
+    assert.deepEqual(await shown(), [0, false, "leaf"]);
+    await page.goBack();
+    await page.goBack();
+    assert.deepEqual(await shown(), [1, false, ""]);
+    await page.goForward();
+    assert.deepEqual(await shown(), [0, false, ""]);
   }));
 
-for (const [colorScheme, width] of [["light", 1400], ["dark", 380]]) {
+test("a chart gives its value and time, by pointer and by keyboard", () =>
+  withPage("report", {}, async (page) => {
+    const chart = page.locator(".chart", { hasText: "Run queue" });
+    await chart.locator("svg").hover();
+    assert.match(await chart.locator("output").textContent(), /^\d+ at [\d.]+m?s$/);
+    await page.mouse.move(0, 0);
+    assert.match(await chart.locator("output").textContent(), /^\d+ to \d+$/);
+    await chart.locator("svg").press("ArrowRight");
+    assert.match(await chart.locator("output").textContent(), / at /);
+  }));
+
+test("only a drag across a chart narrows the flame graph, which then says so", () =>
+  withPage("report", { hasTouch: true, viewport: { width: 390, height: 800 } }, async (page) => {
+    const session = await page.context().newCDPSession(page);
+    const swipe = async (right, down) => {
+      await page.locator(".chart svg").first().scrollIntoViewIfNeeded();
+      const { x, y } = await page.locator(".chart svg").first().boundingBox();
+      const touch = (type, part) => {
+        const touchPoints = type === "touchEnd" ? [] : [{ x: x + 20 + part * right, y: y + 20 + part * down }];
+        return session.send("Input.dispatchTouchEvent", { type, touchPoints });
+      };
+      await touch("touchStart", 0);
+      for (const part of [0.25, 0.5, 0.75, 1]) await touch("touchMove", part);
+      await touch("touchEnd");
+      await page.evaluate(() => new Promise(requestAnimationFrame));
+      return page.isVisible("#narrowed");
+    };
+    assert.deepEqual([await swipe(1, 0), await swipe(120, 0)], [false, true]);
+    await page.click("#widen");
+    assert.equal(await swipe(6, -90), false);
+  }));
+
+test("a search leads to its matches", () =>
+  withPage("report", {}, async (page) => {
+    await page.fill("#search", "leaf");
+    await page.press("#search", "Enter");
+    assert.equal(await widthOf(frame(page, "Staged.leaf/1")), await widthOf(page.locator("#flame")));
+  }));
+
+test("a finding leads to its chain of waits and to its function, and its command can be taken by keyboard", () =>
+  withPage("waiting", {}, async (page) => {
+    const finding = page.locator(".findings > li").first();
+    await finding.getByRole("link", { name: "Waiting" }).click();
+    assert.match(await page.textContent(".chain"), /20 .*wait.*staged_server.*Staged.wait\/0/s);
+    assert.ok((await page.locator("#waits .wanted").count()) > 0);
+    await finding.getByRole("link", { name: "Staged.wait/0" }).click();
+    assert.equal(await page.locator("#flame .match").count(), 1);
+    await finding.locator(".copy").press("Enter");
+    assert.match(await page.evaluate(() => getSelection().toString()), /^ferrotrace /);
+  }));
+
+test("a reason that is cut can be opened", () =>
+  withPage("report", {}, async (page) => {
+    await page.press("summary", "Enter");
+    assert.match(await page.innerText("details"), /99, 100\]/);
+  }));
+
+test("a diff shows what has grown in red, and the noise in grey", () =>
+  withPage("diff", {}, async (page) => {
+    const colour = async (name) =>
+      (await frame(page, name).evaluate((button) => getComputedStyle(button).backgroundColor))
+        .match(/\d+/g)
+        .map(Number);
+    const [[red, , blue], grey] = [await colour("Staged.grown/1"), await colour("Staged.steady/1")];
+    assert.ok(red > blue + 50, `${red} ${blue}`);
+    assert.equal(new Set(grey).size, 1);
+    assert.match(await page.locator(".noise", { hasText: "Staged.steady/1" }).textContent(), /\(noise\)/);
+  }));
+
+for (const [colorScheme, width] of [
+  ["light", 1400],
+  ["dark", 380],
+]) {
   test(`nothing sticks out of a ${colorScheme} window of ${width} pixels`, () =>
     withPage("report", { colorScheme, viewport: { width, height: 800 } }, async (page) => {
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);

@@ -9,7 +9,11 @@ defmodule Staged do
   def early(ms), do: {leaf(ms)}
   def unquote(@nasty)(ms), do: {leaf(ms)}
   def leaf(ms), do: Process.sleep(ms)
-  def crash, do: exit({@nasty, "</pre><img src=x>"})
+  def crash, do: exit({@nasty, "</pre><img src=x>", Enum.to_list(1..100)})
+  def wait, do: receive(do: (:never -> :ok))
+  def both(ms), do: {steady(1), grown(ms)}
+  def steady(ms), do: Process.sleep(ms)
+  def grown(ms), do: Process.sleep(ms)
 end
 
 work = fn second ->
@@ -18,16 +22,29 @@ work = fn second ->
   receive do: ({:DOWN, ^monitor, _, _, _} -> :ok)
 end
 
-for {name, second} <- [before: 10, after: 50] do
-  Ferrotrace.run!(fn -> work.(second) end, "Staged -> duration",
-    file: Path.join(folder, "#{name}.ftr"),
-    overwrite: true,
-    events: [:procs],
-    sample_processes: 20,
-    sample_memory: 20,
-    triggers: [%{on: :abnormal_exit, do: :stack}]
-  )
+path = &Path.join(folder, &1)
+page = &Ferrotrace.report!(&1, file: path.(&2), overwrite: true, print: false)
+
+Ferrotrace.run!(fn -> work.(50) end, "Staged -> duration",
+  file: path.("report.ftr"),
+  overwrite: true,
+  events: [:procs],
+  sample_processes: 20,
+  sample_memory: 20,
+  triggers: [%{on: :abnormal_exit, do: :stack}]
+)
+
+page.(path.("report.ftr"), "report.html")
+
+# What is steady is too small a part to count as a change, however a busy machine disturbs it.
+for {name, ms} <- [before: 100, after: 3000] do
+  options = [file: path.("#{name}.ftr"), overwrite: true]
+  Ferrotrace.run!(fn -> Staged.both(ms) end, "Staged -> duration", options)
 end
 
-page = [file: Path.join(folder, "report.html"), overwrite: true, print: false]
-Ferrotrace.report!(Path.join(folder, "after.ftr"), page)
+{:ok, server} = Agent.start(fn -> nil end, name: :staged_server)
+for _ <- 1..20, do: spawn(fn -> {Agent.get(server, fn _ -> {Staged.wait()} end, :infinity)} end)
+trace = Ferrotrace.start!([], sample_processes: 100)
+Process.sleep(2000)
+Ferrotrace.stop!(trace)
+page.(trace, "waiting.html")

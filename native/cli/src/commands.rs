@@ -60,8 +60,10 @@ commands! {
   ferrotrace diff before.ftr after.ftr
   ferrotrace diff before.ftr after.ftr --per 'shop:request/1' -o change.html")]
     Diff(diff::Arguments) => diff::run,
-    /// Where the time went, as a table
+    /// A live view of a node, or with files where the time went, as a table
     #[command(before_help = "Examples:
+  ferrotrace top
+  ferrotrace top --node shop@host
   ferrotrace top run.ftr
   ferrotrace top run.ftr --by process
   ferrotrace top run.ftr --by line

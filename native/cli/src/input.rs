@@ -23,7 +23,7 @@ pub struct Input {
     pub json: bool,
     /// Fail if a file is damaged or has no end
     #[arg(long)]
-    strict: bool,
+    pub strict: bool,
 }
 
 /// Warns of the driver's problems after the first `known`, and gives how many it has.
@@ -41,7 +41,7 @@ impl Input {
         Input { files, json, strict: false }
     }
 
-    /// With no syntax given, a terminal gets the traces' own language, and a program gets Erlang's.
+    /// With no syntax given, text is in the traces' own language, and JSON in Erlang's.
     pub fn settings(&self, scope: Scope, syntax: Option<Syntax>) -> Settings {
         Settings {
             scope,

@@ -6,6 +6,7 @@ mod commands;
 mod files;
 mod flags;
 mod input;
+mod live;
 mod output;
 mod remote;
 mod signals;

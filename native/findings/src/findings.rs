@@ -27,6 +27,9 @@ pub struct Finding {
     /// The same, in the parts that each get a line.
     #[serde(skip)]
     pub lines: Vec<String>,
+    /// The whole of the terms that are cut in that.
+    #[serde(skip)]
+    pub uncut: Vec<String>,
     /// The symptoms that it explains.
     pub evidence: Vec<String>,
     /// A command that would tell more.
@@ -63,7 +66,7 @@ struct Cause {
 
 impl Cause {
     fn absorb(&mut self, Cause { found, evidence, .. }: Cause) {
-        let Found { weight, sentences, explains, symptom, .. } = found;
+        let Found { weight, sentences, explains, symptom, uncut, .. } = found;
         match symptom {
             Symptom::Text(told) if self.found.sentences.len() < FULL => {
                 self.found.sentences.extend(told)
@@ -76,13 +79,24 @@ impl Cause {
         }
         self.found.weight = self.found.weight.max(weight);
         self.found.explains.extend(explains);
+        self.found.uncut.extend(uncut);
         self.evidence.extend(evidence);
     }
 
     fn into_finding(self) -> Finding {
-        let Cause { kind, found: Found { subject, sentences, next, .. }, mut evidence } = self;
+        let Cause { kind, found: Found { subject, sentences, next, mut uncut, .. }, mut evidence } =
+            self;
         evidence.truncate(MOST_SYMPTOMS);
-        Finding { kind, subject, text: sentences.join(". "), lines: sentences, evidence, next }
+        uncut.truncate(MOST_SYMPTOMS);
+        Finding {
+            kind,
+            subject,
+            text: sentences.join(". "),
+            lines: sentences,
+            uncut,
+            evidence,
+            next,
+        }
     }
 }
 

@@ -58,6 +58,8 @@ pub struct Found {
     pub subject: String,
     /// Without their full stops.
     pub sentences: Vec<String>,
+    /// The whole of what those have had to cut.
+    pub uncut: Vec<String>,
     pub next: String,
     /// Any of these is enough for it to be explained.
     pub about: Vec<Topic>,

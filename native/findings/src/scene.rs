@@ -155,11 +155,16 @@ impl<'a> Scene<'a> {
             .find_map(|wait| self.chain(wait))
     }
 
-    fn chain(self, wait: &Wait) -> Option<String> {
-        let next = |wait: &&Wait| {
+    /// The process that these wait for, the one that this waits for, and so on.
+    pub fn hops(self, wait: &Wait) -> impl Iterator<Item = &'a Wait> + use<'a> {
+        let next = move |wait: &Wait| {
             self.looks.awaited(wait.on.as_ref()?).usual().filter(|next| next.pid != wait.pid)
         };
-        let chain = std::iter::successors(next(&wait), next).take(HOPS);
+        std::iter::successors(next(wait), move |wait| next(wait)).take(HOPS)
+    }
+
+    fn chain(self, wait: &Wait) -> Option<String> {
+        let chain = self.hops(wait);
         let told = Vec::from_iter(chain.filter(|hop| !hop.idle).map(|hop| self.doing(hop, 1)));
         let subject =
             if wait.count > 1 && wait.target().is_none() { "Each of those" } else { "That" };

@@ -36,6 +36,7 @@ pub use read::meta::Meta;
 pub use read::reader::{EventRun, Reader, Step};
 pub use read::series::{Stream, rotation_number};
 pub use read::source::Source;
+pub use read::window::Window;
 pub use records::{Record, RecordKind};
 pub use secrets::{CodeWanted, Scrubber, SecretNames};
 pub use term::from_term::{Change, FromTerm};

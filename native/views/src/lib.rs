@@ -7,8 +7,10 @@
 
 pub mod events;
 pub mod json;
+pub mod live;
 pub mod notes;
 pub mod page;
+pub mod pprof;
 pub mod stacks;
 pub mod tables;
 mod view;

@@ -133,6 +133,8 @@ pub struct Reading<'a> {
     pub is_complete: bool,
     /// How many events the query was given. Ferrotrace's own records do not count.
     pub events: u64,
+    /// The wall time of the last event or sample in the scope's time.
+    pub end: i64,
     /// How a command reaches their nodes.
     pub route: &'a Route,
 }

@@ -121,6 +121,8 @@ struct Dispatch {
     /// About how many were read, and those of them that were no records and in the scope.
     read: u64,
     events: u64,
+    /// The wall time of the last event that was read.
+    end: Option<i64>,
     has_passed_the_scope: bool,
     failure: Option<QueryError>,
 }
@@ -257,6 +259,7 @@ impl Driver {
     fn give_events(&mut self, query: &mut impl Query) -> io::Result<()> {
         let Driver { source, outset, dispatch, settings: Settings { scope, .. }, .. } = self;
         let Some((event, meta)) = source.event() else { return Ok(()) };
+        dispatch.end = dispatch.end.max(Some(event.time.saturating_add(meta.first_offset)));
         let wants_more =
             dispatch.give_any(query, event, meta, &outset.traces(metas(source), scope));
         dispatch.read += 1;
@@ -264,6 +267,9 @@ impl Driver {
             let traces = outset.traces(vec![meta], scope);
             let ran = run.take_while(|events| {
                 dispatch.read += events.len() as u64;
+                let last = events.clone().nth(events.len().saturating_sub(1));
+                dispatch.end =
+                    dispatch.end.max(last.map(|last| last.time.saturating_add(meta.first_offset)));
                 dispatch.give(query, events, meta, &traces)
             });
             drop(traces);
@@ -303,6 +309,7 @@ impl Driver {
             losses: &self.dispatch.losses,
             is_complete: self.problems.is_empty(),
             events: self.dispatch.events,
+            end: self.dispatch.end.unwrap_or(self.outset.start).min(*self.outset.times.end()),
             route: &self.settings.route,
         }
     }

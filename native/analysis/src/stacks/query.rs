@@ -60,7 +60,9 @@ impl<O: Observer> Query for CallsAndSamples<O> {
     #[inline(always)]
     fn take(&mut self, item: &Item) -> Result<(), QueryError> {
         match (item.record, self.source) {
-            (Some(Record::Waits(wait)), StackSource::Waits) => self.samples.add_wait(wait, item),
+            (Some(Record::Waits(wait)), StackSource::Waits) => {
+                self.samples.add_wait(wait, item, None)
+            }
             (Some(Record::Cpu(sample)), StackSource::Any | StackSource::Cpu) => {
                 self.samples.add_sample(sample, item, None)
             }

@@ -44,7 +44,7 @@ impl StackTimes {
     }
 
     /// Each of the processes counts as having waited there since the last look. `item` is the record's event.
-    pub fn add_wait(&mut self, wait: &Wait, item: &Item) {
+    pub fn add_wait(&mut self, wait: &Wait, item: &Item, slice: Option<u32>) {
         let is_chosen = item.traces.scope.has_process(wait.pid.as_deref(), item.meta);
         let stack = match wait.role.filter(|_| wait.is_waiting() && is_chosen) {
             Some(WaitRole::Others) => vec![StackFrame::Group("[other places]".into())],
@@ -67,7 +67,7 @@ impl StackTimes {
             place
         });
         let nanoseconds = wait.count.saturating_mul(wait.ns.max(1));
-        self.add_stack(&stack, process, None, Weight { nanoseconds, samples: wait.count });
+        self.add_stack(&stack, process, slice, Weight { nanoseconds, samples: wait.count });
     }
 
     fn add_stack(

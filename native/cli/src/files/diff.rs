@@ -72,12 +72,12 @@ pub fn run(
     let comparison = Comparison::new(cases, filter::functions(per)).map_err(Error::msg)?;
 
     if let Some((path, mut file)) = output.as_ref().zip(file) {
-        let (Comparison { diff, title, notes, .. }, names) = (&comparison, readings[0].names());
+        let (Comparison { diff, title, .. }, names) = (&comparison, readings[0].names());
         if has_ending(path, "svg") {
             differential_flame_graph(diff, title, names, &mut file)?;
             file.finish()?;
         } else {
-            file.put(&page::diff(diff, title, notes, &readings[0]))?;
+            file.put(&page::diff(&comparison, &readings[0]))?;
         }
     }
     let limit = both.most_rows(*limit, ROWS);

@@ -1,6 +1,7 @@
 //! `ferrotrace top`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use ferrotrace_analysis::calls::By;
@@ -15,6 +16,7 @@ use crate::flags::choice::{self, one_of};
 use crate::flags::filter;
 use crate::flags::scope::ScopeFlags;
 use crate::input::Input;
+use crate::live;
 use crate::terminal::warn;
 
 const BY: [(&str, By); 4] = [
@@ -26,8 +28,12 @@ const BY: [(&str, By); 4] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[command(flatten)]
-    input: Input,
+    /// Trace files. With none, it is the live view of a node
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Fail if a file is damaged or has no end
+    #[arg(long, requires = "files")]
+    strict: bool,
     /// What a row is for
     #[arg(long, default_value = "function", value_parser = one_of(&BY))]
     by: By,
@@ -51,10 +57,34 @@ pub struct Arguments {
     syntax: Option<Syntax>,
     #[command(flatten)]
     scope: ScopeFlags,
+    #[command(flatten)]
+    live: live::Arguments,
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
-    let Arguments { input, by, callers, sort, limit, samples, waiting, syntax, scope } = arguments;
+    let Arguments {
+        files,
+        strict,
+        by,
+        callers,
+        sort,
+        limit,
+        samples,
+        waiting,
+        syntax,
+        scope,
+        live,
+    } = arguments;
+    if files.is_empty() {
+        let is_plain =
+            *by == By::Function && callers.is_empty() && sort.is_none() && !samples && !waiting;
+        ensure!(
+            is_plain && scope.scope().is_everything(),
+            "those flags are for a file; the live view has keys in their place"
+        );
+        return live::run(live, *limit, *syntax, out);
+    }
+    let input = Input { files: files.clone(), json: live.reach.nodes.json, strict: *strict };
     let selection = Selection { order: *sort, callees: filter::functions(callers) };
     let top = Top {
         by: *by,

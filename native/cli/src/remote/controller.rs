@@ -4,6 +4,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -85,6 +86,18 @@ impl Line {
     /// Asks it to end the traces.
     pub fn stop(&self) {
         self.send(b"stop");
+    }
+
+    /// Passes a question of the live view on to the node.
+    pub fn ask(&self, question: &Term) {
+        let mut bytes = vec![external::VERSION];
+        external::write(question, &mut bytes);
+        self.send(&bytes);
+    }
+
+    /// Ends it at once. A node ends its trace when the connection drops.
+    pub fn hang_up(&self) {
+        let _ = self.0.shutdown(Shutdown::Both);
     }
 
     /// Waits for its next message, which is about a node.

@@ -12,7 +12,7 @@ use super::local_vm::LocalVm;
 
 const OWN_VARIABLE: &str = "FERROTRACE_COOKIE";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Cookie {
     /// The nodes' cookie [default: $FERROTRACE_COOKIE, that of the VM here, $RELEASE_COOKIE, or Erlang's own cookie file]
     #[arg(long, allow_hyphen_values = true)]

@@ -16,7 +16,7 @@ use super::{cookie, options, runtime};
 
 const DEFAULT_TIMEOUT_MS: i64 = 10_000;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Nodes {
     /// A node: name@host, name@host.domain, or a name on this host. Can be repeated [default: $RELEASE_NODE, or your one VM here]
     #[arg(long, value_delimiter = ',', value_parser = node)]
@@ -136,6 +136,11 @@ impl Nodes {
             (names, None) if names.len() == 1 => LocalVm::named(&names[0], &host()),
             (_, vm) => vm,
         })
+    }
+
+    /// From now on they stand for this VM alone.
+    pub fn pin(&mut self, vm: &LocalVm) {
+        self.os_pid = Some(vm.pid);
     }
 
     pub fn has_os_pid(&self) -> bool {

@@ -94,6 +94,9 @@ pub struct Options {
     /// Sample CPU stacks, this many times a second of each busy scheduler [default: 99]
     #[arg(long, value_name = "HZ", num_args = 0..=1, default_missing_value = "99", value_parser = hertz)]
     sample_cpu: Option<i64>,
+    /// Sample processes and memory less often, so that it takes at most this percent of one core while nothing seems wrong
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    sample_budget: Option<f64>,
     /// Count telemetry's spans, such as routes, queries and jobs
     #[arg(long)]
     spans: bool,
@@ -284,6 +287,7 @@ impl Options {
             ("sample_memory", self.sample_memory.map(Term::Integer)),
             ("sample_processes", self.sample_processes.map(Term::Integer)),
             ("sample_cpu", self.sample_cpu.map(Term::Integer)),
+            ("sample_budget", self.sample_budget.map(budget)),
             ("spans", flag(self.spans)),
             ("syntax", (self.syntax == Some(Syntax::Elixir)).then(|| Term::atom("elixir"))),
             ("max_events", self.max_events.map(Term::Integer)),

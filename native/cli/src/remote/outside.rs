@@ -45,15 +45,21 @@ fn replace_header(path: &Path, NewHeader { frame, replaces }: NewHeader) -> io::
     Ok(())
 }
 
+impl Plan {
+    pub fn options(self, vm: &LocalVm) -> Options {
+        let Plan { hertz, interval, max_time } = self;
+        Options { hertz, interval, max_time, boot_script: vm.boot_script(), host: host() }
+    }
+}
+
 /// Writes the trace to a place that has been checked.
 pub fn record(
     (vm, attached): (&LocalVm, Attached),
-    Plan { hertz, interval, max_time }: Plan,
+    plan: Plan,
     (path, overwrite): (&Path, bool),
     is_to_stop: impl Fn() -> bool,
 ) -> Result<()> {
-    let options =
-        Options { hertz, interval, max_time, boot_script: vm.boot_script(), host: host() };
+    let options = plan.options(vm);
     let write = || {
         let header = attached.record(&options, session::create(path, overwrite)?, is_to_stop)?;
         header.map_or(Ok(()), |header| replace_header(path, header))

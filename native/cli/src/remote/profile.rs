@@ -20,7 +20,9 @@ use ferrotrace_views::views::overview::{Overview, ROWS};
 use ferrotrace_views::views::top::Top;
 
 use super::controller::scratch_folder;
+use super::feed::Order;
 use super::outside::Plan;
+use super::push::Push;
 use super::sampling::Reach;
 use super::session::{Loading, Request};
 use super::{launch, options};
@@ -39,7 +41,7 @@ pub struct Arguments {
     command: Vec<OsString>,
     #[command(flatten)]
     reach: Reach,
-    /// For how long to sample [default: 10s; a command until it ends]
+    /// For how long to sample [default: 10s; a command until it ends; --push until stopped]
     #[arg(long, value_name = "DURATION", value_parser = options::milliseconds)]
     max_time: Option<i64>,
     /// Also keep the trace (.ftr, or a folder/), draw a flame graph (.svg), or write a page (.html)
@@ -63,6 +65,8 @@ pub struct Arguments {
     redaction: Redaction,
     #[command(flatten)]
     check: Check,
+    #[command(flatten)]
+    push: Push,
 }
 
 pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
@@ -92,6 +96,21 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
     // As `ferrotrace_preset` has it: five looks at the processes, or one a second.
     let interval = Some(duration((milliseconds / 5).clamp(100, 1000)));
     let plan = Plan { hertz: *sample_cpu as u32, interval, max_time: Some(duration(milliseconds)) };
+    if let Some(url) = &arguments.push.url {
+        let options = options::present([
+            options::stream(false, Some("subscriber")),
+            ("redact", Some(redaction.term())),
+            ("sample_cpu", Some(Term::Integer(*sample_cpu))),
+        ]);
+        let request =
+            [Request::record(&[], options, loading, None).pairs, loading.pairs()?].concat();
+        let order = Order {
+            reach: reach.clone(),
+            request,
+            plan: Plan { interval: None, max_time: None, ..plan },
+        };
+        return arguments.push.run(url, order, max_time.map_or(Duration::MAX, duration));
+    }
     if !command.is_empty() {
         let launched =
             launch::run(command, Plan { max_time: max_time.map(duration), ..plan }, output)?;

@@ -8,14 +8,14 @@ use ferrotrace_analysis::driver::Route;
 
 use super::local_vm::LocalVm;
 use super::message::Outcome;
-use super::nodes::Nodes;
+use super::nodes::{Nodes, Targets};
 use super::outside::{self, Plan};
 use super::results::Results;
 use super::session::{self, Request};
 use crate::signals;
 use crate::terminal::warn;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Reach {
     #[command(flatten)]
     pub nodes: Nodes,
@@ -24,34 +24,46 @@ pub struct Reach {
     outside: bool,
 }
 
+/// How a node is reached.
+pub enum Way {
+    /// With the reason, as the end of a sentence.
+    Outside(LocalVm, &'static str),
+    /// With the VM that can be read from outside, should it be too sick.
+    Connected(Box<Targets>, Option<LocalVm>),
+}
+
 impl Reach {
-    /// The request is for a connection, and the plan says the same for reading from outside.
-    pub fn record(&self, request: Request, plan: Plan, out: &mut dyn Write) -> Result<Results> {
-        let (vm, output) =
-            (self.nodes.local_vm()?, request.output.context("a trace needs a file")?);
-        let from_outside = |vm: &LocalVm, why: &str| self.record_outside(vm, why, plan, output);
-        let connected = match (&vm, self.outside) {
+    pub fn way(&self) -> Result<Way> {
+        match (self.nodes.local_vm()?, self.outside) {
             (None, true) => {
                 bail!("--outside is for one VM on this machine; choose it with --os-pid")
             }
-            (Some(vm), true) => return from_outside(vm, ""),
+            (Some(vm), true) => Ok(Way::Outside(vm, "")),
             (Some(vm), _) if !vm.is_own() && self.nodes.has_os_pid() => {
-                return from_outside(vm, ", as it is another user's or in a container");
+                Ok(Way::Outside(vm, ", as it is another user's or in a container"))
             }
-            _ => self.nodes.targets(),
-        };
-        let targets = match (connected, &vm) {
-            (Err(_), Some(vm)) if vm.is_own() && vm.given_name().is_none() => {
-                return from_outside(vm, ", as it has no name");
-            }
-            (targets, _) => targets?,
+            (vm, _) => match (self.nodes.targets(), vm) {
+                (Err(_), Some(vm)) if vm.is_own() && vm.given_name().is_none() => {
+                    Ok(Way::Outside(vm, ", as it has no name"))
+                }
+                (targets, vm) => Ok(Way::Connected(targets?.into(), vm)),
+            },
+        }
+    }
+
+    /// The request is for a connection, and the plan says the same for reading from outside.
+    pub fn record(&self, request: Request, plan: Plan, out: &mut dyn Write) -> Result<Results> {
+        let output = request.output.context("a trace needs a file")?;
+        let (targets, vm) = match self.way()? {
+            Way::Outside(vm, why) => return self.record_outside(&vm, why, plan, output),
+            Way::Connected(targets, vm) => (targets, vm),
         };
         let results = session::run(&targets, request, None, out)?;
         let is_too_sick = |outcome: &Outcome| {
             matches!(outcome, Outcome::Failed { is_too_sick: true, file: None, .. })
         };
         match vm.filter(|_| results.nodes.values().any(is_too_sick) && !signals::is_stopping()) {
-            Some(vm) => from_outside(&vm, " instead"),
+            Some(vm) => self.record_outside(&vm, " instead", plan, output),
             None => Ok(results),
         }
     }

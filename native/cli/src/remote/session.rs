@@ -39,6 +39,19 @@ pub struct Loading {
     no_load: bool,
 }
 
+impl Loading {
+    /// What the controller needs to load Ferrotrace, if it may.
+    pub fn pairs(&self) -> Result<Vec<(&'static str, Term)>> {
+        if self.no_load {
+            return Ok(Vec::new());
+        }
+        Ok(vec![
+            ("library", Term::Binary(library()?)),
+            ("version", list(env!("CARGO_PKG_VERSION"))),
+        ])
+    }
+}
+
 /// What the controller is to do.
 pub struct Request<'a> {
     pub pairs: Vec<(&'static str, Term)>,
@@ -248,12 +261,7 @@ pub fn run(
     }
     pairs.push(("paths", Term::List(absolute)));
     let mut results = Results::new(targets.route.clone(), targets.is_json);
-    if loading.is_some_and(|loading| !loading.no_load) {
-        pairs.extend([
-            ("library", Term::Binary(library()?)),
-            ("version", list(env!("CARGO_PKG_VERSION"))),
-        ]);
-    }
+    pairs.extend(loading.map_or(Ok(Vec::new()), Loading::pairs)?);
 
     let (controller, (sender, news)) = (targets.start(pairs)?, mpsc::channel());
     let (line, streamed) =

@@ -5,7 +5,7 @@
 
 mod spans;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use ferrotrace_analysis::calls::RowKey;
 use ferrotrace_analysis::stacks::{NodeId, StackFrame, StackTimes, Unit};
@@ -58,6 +58,8 @@ pub struct Diff {
     pub rows: Vec<DiffRow>,
     /// The stacks, with the times before in slice 0 and those after in slice 1, multiplied by [`STACK_SCALE`].
     pub stacks: StackTimes,
+    /// Those of them whose time counts for a function that has changed beyond the noise.
+    pub changed: HashSet<NodeId>,
 }
 
 /// A stack's time for each call can be well under a nanosecond.
@@ -251,7 +253,16 @@ impl Diff {
             Some(stacks) => of_stacks(case, measure, stacks),
             None => of_statistics(case, entry),
         });
-        Ok(Diff { measure, is_per_call: entry.is_some(), rows: rows(estimates, units), stacks })
+        let (rows, traces) = (rows(estimates, units), both[1].traces);
+        let names = HashSet::<&str>::from_iter(
+            rows.iter().filter(|row| !row.is_noise).map(|row| &*row.name),
+        );
+        let has_changed = |&node: &NodeId| {
+            owner(measure, &stacks, node, traces.origins)
+                .is_some_and(|owner| names.contains(&*owner.name(traces.names())))
+        };
+        let changed = (0..stacks.node_count()).filter(has_changed).collect();
+        Ok(Diff { measure, is_per_call: entry.is_some(), rows, stacks, changed })
     }
 }
 

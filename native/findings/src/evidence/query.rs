@@ -10,6 +10,7 @@ use ferrotrace_analysis::samples::{
     LevelSamples, MemorySamples, ProcessSamples, Spans, Statistics, WaitSamples,
 };
 use ferrotrace_analysis::stacks::{CallStacks, StackTimes, Unit};
+use ferrotrace_format::records::WaitRole;
 use ferrotrace_format::{FileError, Kind, Meta, Record, Source};
 
 use super::collections::Collections;
@@ -31,6 +32,8 @@ pub struct Evidence {
     pub profile: Replay<Profile>,
     /// The CPU samples.
     pub samples: StackTimes,
+    /// The stacks at which processes have waited.
+    pub waiting: StackTimes,
     pub lines: HotLines,
     pub processes: ProcessSamples,
     pub waits: WaitSamples,
@@ -59,6 +62,7 @@ impl Default for Evidence {
         Evidence {
             profile: Replay::new(Profile::new(By::Function)),
             samples: StackTimes::new(Unit::Cpu),
+            waiting: StackTimes::new(Unit::Waiting),
             lines: HotLines::default(),
             processes: ProcessSamples::default(),
             waits: WaitSamples::default(),
@@ -171,6 +175,10 @@ impl Evidence {
                 self.natives.take(sample, item.event.time, item.meta);
                 self.lines.take(sample, item.traces.origins);
             }
+            // Idle processes are most of a node, and say nothing.
+            Record::Waits(wait) if !wait.idle && wait.role == Some(WaitRole::Group) => {
+                self.waiting.add_wait(wait, item, Some(self.slices.current))
+            }
             Record::Held(held) => self.natives.take_held(held, item.meta.identity),
             Record::Gap(_) | Record::Muted(_) | Record::Updated(_) => {
                 self.collections.lose_track();
@@ -193,6 +201,7 @@ impl Evidence {
         if merges > 0 {
             stacks.times.merge_slices(merges);
             self.samples.merge_slices(merges);
+            self.waiting.merge_slices(merges);
             self.timeline.merge_slices(merges);
         }
     }

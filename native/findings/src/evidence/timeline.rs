@@ -13,6 +13,8 @@ pub type Readings = BTreeMap<u32, i64>;
 pub struct Timeline {
     /// The percent of their time that the normal schedulers worked.
     pub busy: Readings,
+    /// How many processes waited for one of those.
+    pub run_queue: Readings,
     /// The length of the longest mailbox.
     pub mailbox: Readings,
     /// The node's bytes.
@@ -33,6 +35,7 @@ impl Timeline {
             Record::Processes(sample) => {
                 let percent = |busy: f64| (100.0 * busy.clamp(0.0, 1.0)).round() as i64;
                 note(&mut self.busy, slice, sample.busy[SchedulerKind::Normal].map(percent));
+                note(&mut self.run_queue, slice, Some(sample.run_queues[SchedulerKind::Normal]));
                 note(
                     &mut self.mailbox,
                     slice,
@@ -45,7 +48,7 @@ impl Timeline {
 
     /// Makes one slice of every two, so many times over.
     pub(super) fn merge_slices(&mut self, times: u32) {
-        for readings in [&mut self.busy, &mut self.mailbox, &mut self.memory] {
+        for readings in [&mut self.busy, &mut self.run_queue, &mut self.mailbox, &mut self.memory] {
             for (slice, value) in std::mem::take(readings) {
                 note(readings, slice.unbounded_shr(times), Some(value));
             }

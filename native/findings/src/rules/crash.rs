@@ -13,6 +13,7 @@ use crate::rule::{Need, Rule};
 pub const RULE: Rule = Rule { kind: "crash", looks_for: "crashes", needs: &[Need::Failures], look };
 
 const ROOM: usize = 160;
+const WHOLE_ROOM: usize = 4000;
 const BRIEF_ROOM: usize = 60;
 /// So many that are alike are an incident of their own.
 const MANY: u64 = 10;
@@ -88,7 +89,13 @@ fn describe(case: Case, crash: &Crash, earlier: u32) -> Found {
     let function = crash.place.as_ref().map(|place| case.function_name(&place.function));
     let next = next_command(case, crash, function.as_deref());
     let failure = crash.place.clone().map(Topic::Failure);
-    let found = Found::new(weight, label.name_or_pid(), text, next).told_as(Symptom::Brief(brief));
+    let whole = case.traces.formatter(WHOLE_ROOM).with_records(&records);
+    let uncut = [reason_in(whole)]
+        .into_iter()
+        .chain(crash.last_message.iter().map(|last| whole.term(last)));
+    let uncut = uncut.filter(|whole| !brief.contains(whole)).collect();
+    let found = Found { uncut, ..Found::new(weight, label.name_or_pid(), text, next) }
+        .told_as(Symptom::Brief(brief));
     found
         .about(topics)
         .about(failure.clone())

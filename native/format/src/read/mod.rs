@@ -16,3 +16,4 @@ pub mod source;
 pub mod symbol;
 pub mod term_decoder;
 mod timeline;
+pub mod window;

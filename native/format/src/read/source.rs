@@ -58,6 +58,12 @@ impl Source {
         Source { series: vec![(Series::of_stream(stream), State::Stale)], current: 0, last: None }
     }
 
+    /// For a whole trace that is in memory.
+    pub fn of_bytes(bytes: Vec<u8>) -> Self {
+        let mut bytes = Some(bytes);
+        Source::of_stream(Box::new(move || bytes.take()))
+    }
+
     /// The files that can be read a second time, which a pipe cannot. Call it before the first event.
     pub fn regular_files(&self) -> Vec<PathBuf> {
         let all = self.series.iter().flat_map(|(series, _)| series.unread());

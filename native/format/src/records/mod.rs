@@ -74,6 +74,7 @@ records! {
     Held(HeldScheduler) = "held",
     Spans(SpanInterval) = "spans",
     RequestWait(Wait) = "request_wait",
+    Details(Term) = "details",
 }
 
 impl RecordKind {

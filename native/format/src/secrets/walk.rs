@@ -112,7 +112,9 @@ impl<'a> Walk<'a> {
         self.own_atom()?;
         match kind {
             Some(RecordKind::Mark) | None => self.term(0),
-            Some(RecordKind::Trigger | RecordKind::Stats) => self.own_map(|walk, _| walk.term(1)),
+            Some(RecordKind::Trigger | RecordKind::Stats | RecordKind::Details) => {
+                self.own_map(|walk, _| walk.term(1))
+            }
             Some(RecordKind::Updated) => self.own_map(|walk, is_changes| match is_changes {
                 true => walk.changes(),
                 false => walk.term(1),

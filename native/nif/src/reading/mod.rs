@@ -4,6 +4,7 @@
 
 mod origin;
 mod printing;
+mod push;
 mod reader;
 mod request;
 mod rows;

@@ -4,6 +4,8 @@
 //! of earlier calls. Only the code tells those from the real one. This follows it to where it pops that
 //! address, and adds up what it does to the stack on the way.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::instructions::{BYTES, ERLANG_STACK, Instruction, LINK, decode_all};
@@ -60,9 +62,9 @@ pub fn return_address(address: usize, code: &[u8], memory: &impl Memory) -> Opti
                 ways.push((next, dropped + transfer.moved));
             }
             // A tail call has popped the address before. So a jump to a register is that of a `case` on small
-            // integers, which its table and then one of the cases follow.
+            // integers, which one of the cases follows, after its table if that is short.
             Instruction::JumpToRegister(_) => {
-                ways.extend(first_case(next, memory).map(|case| (case, dropped)))
+                ways.push((first_case(next..address + code.len(), memory).unwrap_or(next), dropped))
             }
             _ => ways.push((next, dropped)),
         }
@@ -70,10 +72,10 @@ pub fn return_address(address: usize, code: &[u8], memory: &impl Memory) -> Opti
     None
 }
 
-/// The first entry of a table of addresses that begins at the next whole word, if that is what lies there.
-fn first_case(address: usize, memory: &impl Memory) -> Option<usize> {
-    let table = (0..4).map(|index| memory.word(address.next_multiple_of(WORD) + WORD * index));
-    table.flatten().find(|&entry| entry > address)
+/// The first entry of a table of addresses in this code, if one lies at its start.
+fn first_case(code: Range<usize>, memory: &impl Memory) -> Option<usize> {
+    let table = (0..4).map(|index| memory.word(code.start + BYTES * index));
+    table.flatten().find(|entry| code.contains(entry))
 }
 
 #[cfg(test)]

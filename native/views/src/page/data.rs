@@ -27,23 +27,24 @@ const OF_THE_PLATFORM: usize = 2;
 const APPLICATION_COLOURS: usize = 6;
 
 #[derive(Serialize)]
-struct Flame {
+struct Graph {
     /// For each stack: the one below it, and the place of its frame among the names.
     nodes: Vec<[usize; 2]>,
-    /// For each name.
-    colours: Vec<usize>,
     /// A stack, a slice, and the nanoseconds of the one in the other.
     weights: Vec<(u32, u32, i64)>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Timeline {
+struct Report {
+    work: Graph,
+    waiting: Graph,
     /// In milliseconds since 1970.
     began: i64,
     slices: u32,
     slice_time: i64,
     busy: Vec<(u32, i64)>,
+    run_queue: Vec<(u32, i64)>,
     mailbox: Vec<(u32, i64)>,
     memory: Vec<(u32, i64)>,
 }
@@ -51,7 +52,14 @@ struct Timeline {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Comparison {
+    work: Graph,
     diff_scale: f64,
+}
+
+#[derive(Serialize)]
+struct Colours {
+    /// For each name.
+    colours: Vec<usize>,
 }
 
 fn small_enough(stacks: &StackTimes) -> StackTimes {
@@ -67,62 +75,85 @@ fn small_enough(stacks: &StackTimes) -> StackTimes {
 }
 
 /// Applications get their colours in the order in which they are met.
-fn colour<'a>(
-    frame: &'a StackFrame,
-    origins: &Origins,
-    families: &mut HashMap<&'a str, usize>,
-) -> usize {
+fn colour(frame: &StackFrame, origins: &Origins, families: &mut HashMap<String, usize>) -> usize {
     match frame {
         StackFrame::Function(function) if origins.is_platform(function) => OF_THE_PLATFORM,
         StackFrame::Function(function) => {
             let next = families.len();
             OF_THE_PLATFORM
                 + 1
-                + *families.entry(family(&function.module)).or_insert(next) % APPLICATION_COLOURS
+                + *families.entry(family(&function.module).into()).or_insert(next)
+                    % APPLICATION_COLOURS
         }
         StackFrame::Waiting => OF_WAITING,
         _ => OF_THE_VM,
     }
 }
 
-/// `more` has further keys of the JSON, and no text.
-fn elements(stacks: &StackTimes, traces: &Traces, more: impl Serialize) -> String {
-    let stacks = small_enough(stacks);
-    let (mut places, mut families) = (HashMap::new(), HashMap::new());
-    let (mut labels, mut colours, mut nodes) = (Vec::new(), Vec::new(), Vec::new());
-    for node in 0..stacks.node_count() {
-        let place = *places.entry(stacks.frame(node)).or_insert_with_key(|frame| {
-            labels.push(String::from_iter(
-                escape_controls(&frame.name(traces.names())).chars().take(MAX_NAME),
-            ));
-            colours.push(colour(frame, traces.origins, &mut families));
-            labels.len() - 1
-        });
-        nodes.push([stacks.parent(node) as usize, place]);
+/// The names of frames, which all of a page's graphs share.
+#[derive(Default)]
+struct Names {
+    places: HashMap<StackFrame, usize>,
+    families: HashMap<String, usize>,
+    labels: Vec<String>,
+    colours: Vec<usize>,
+}
+
+impl Names {
+    fn graph(&mut self, stacks: &StackTimes, traces: &Traces) -> Graph {
+        let stacks = small_enough(stacks);
+        let mut place = |frame: &StackFrame| {
+            *self.places.entry(frame.clone()).or_insert_with(|| {
+                let name = frame.name(traces.names());
+                self.labels.push(escape_controls(&name).chars().take(MAX_NAME).collect());
+                self.colours.push(colour(frame, traces.origins, &mut self.families));
+                self.labels.len() - 1
+            })
+        };
+        let nodes = (0..stacks.node_count())
+            .map(|node| [stacks.parent(node) as usize, place(stacks.frame(node))]);
+        let nodes = nodes.collect();
+        let mut weights = Vec::from_iter(
+            stacks.by_slice().iter().map(|(&(node, slice), &time)| (node, slice, time)),
+        );
+        weights.sort_unstable();
+        Graph { nodes, weights }
     }
-    let mut weights =
-        Vec::from_iter(stacks.by_slice().iter().map(|(&(node, slice), &time)| (node, slice, time)));
-    weights.sort_unstable();
-    let data = json::to_value(json::both(Flame { nodes, colours, weights }, more));
-    format!(
-        "<div hidden id=\"names\">{}</div>\n<div hidden id=\"data\">{data}</div>",
-        Text(&labels.join("\n"))
-    )
+
+    /// `more` has the other keys of the JSON, and no text.
+    fn elements(self, more: impl Serialize) -> String {
+        let data = json::to_value(json::both(Colours { colours: self.colours }, more));
+        format!(
+            "<div hidden id=\"names\">{}</div>\n<div hidden id=\"data\">{data}</div>",
+            Text(&self.labels.join("\n"))
+        )
+    }
 }
 
 pub fn of_report(case: Case, stacks: &StackTimes) -> String {
-    let points = |readings: &Readings| readings.clone().into_iter().collect();
-    let timeline = Timeline {
+    let (points, mut names) =
+        (|readings: &Readings| readings.clone().into_iter().collect(), Names::default());
+    let report = Report {
+        work: names.graph(stacks, case.traces),
+        waiting: names.graph(&case.waiting, case.traces),
         began: case.slices.start / 1_000_000,
         slices: case.slices.current + 1,
         slice_time: case.slices.width,
         busy: points(&case.timeline.busy),
+        run_queue: points(&case.timeline.run_queue),
         mailbox: points(&case.timeline.mailbox),
         memory: points(&case.timeline.memory),
     };
-    elements(stacks, case.traces, timeline)
+    names.elements(report)
 }
 
+/// Slices 0 and 1 have the times before and after of the noise, and 2 and 3 those of the stacks that have changed.
 pub fn of_diff(diff: &Diff, traces: &Traces) -> String {
-    elements(&diff.stacks, traces, Comparison { diff_scale: STACK_SCALE })
+    let (mut stacks, mut names) = (StackTimes::new(diff.stacks.unit), Names::default());
+    for (&(node, side), &time) in diff.stacks.by_slice() {
+        let (place, is_real) = (stacks.node(diff.stacks.stack(node)), diff.changed.contains(&node));
+        stacks.add(place, None, Some(if is_real { side + 2 } else { side }), time.into());
+    }
+    let work = names.graph(&stacks, traces);
+    names.elements(Comparison { work, diff_scale: STACK_SCALE })
 }

@@ -5,7 +5,14 @@ use std::fmt::{self, Display};
 use ferrotrace_text::escape_controls;
 
 const STYLE: &str = include_str!("../../assets/page.css");
-const SCRIPT: &str = include_str!("../../assets/page.js");
+/// They share one scope, and the last starts the others.
+const SCRIPT: &str = concat!(
+    include_str!("../../assets/view.js"),
+    include_str!("../../assets/flame.js"),
+    include_str!("../../assets/charts.js"),
+    include_str!("../../assets/links.js"),
+    include_str!("../../assets/start.js"),
+);
 
 /// Text that stays text in an element or an attribute. Only its newlines are kept of the control characters.
 pub struct Text<'a>(pub &'a str);
@@ -66,7 +73,11 @@ pub fn document(title: &str, summary: &[String], sections: Vec<Section>, data: &
     )
 }
 
-/// It can be scrolled sideways, also by keyboard.
+/// It can be scrolled sideways, also by keyboard. Each line is an element, so that a link can lead to it.
 pub fn preformatted(text: &str) -> String {
-    format!("<pre tabindex=\"0\">{}</pre>\n", Text(text.trim_end()))
+    let line = |line: &str| {
+        let class = if line.ends_with("  (noise)") { " class=\"noise\"" } else { "" };
+        format!("<span{class}>{}\n</span>", Text(line))
+    };
+    format!("<pre tabindex=\"0\">{}</pre>\n", String::from_iter(text.trim_end().lines().map(line)))
 }

@@ -1,7 +1,7 @@
 //! One HTML file that opens offline and loads nothing.
 //!
-//! All text is put in here, escaped. The script, `assets/page.js`, draws only the timeline and the flame
-//! graph, from the numbers and names that `data` writes.
+//! All text is put in here, escaped. The script, in `assets`, draws the timeline and the flame graph from the
+//! numbers and names that `data` writes, and links the findings to them.
 
 mod data;
 mod html;
@@ -9,12 +9,12 @@ mod sections;
 
 use ferrotrace_analysis::driver::Traces;
 use ferrotrace_findings::Case;
-use ferrotrace_findings::diff::Diff;
 use ferrotrace_text::units::duration;
 
 use self::html::{Section, document, preformatted};
 use crate::events::{Layout, Painter};
-use crate::tables::{change_lines, changes_heading};
+use crate::tables::{change_lines, changes_heading, span_change_lines};
+use crate::views::diff::Comparison;
 
 const FLAME: &str = include_str!("../../assets/flame.html");
 const DIFF_ROWS: usize = 40;
@@ -26,11 +26,13 @@ pub fn report(case: Case) -> String {
     } else {
         (case.timed(), "Time in calls")
     };
-    let (has_flame, layout) = (!stacks.by_slice().is_empty(), Layout::local(Painter::PLAIN));
+    let has_flame = [stacks, &case.waiting].iter().any(|stacks| !stacks.by_slice().is_empty());
+    let (flame, layout) = (FLAME.replace("{work}", title), Layout::local(Painter::PLAIN));
     let all = [
         Some(sections::findings(case)),
         sections::timeline(case, has_flame),
-        has_flame.then(|| Section { id: "stacks", title: title.into(), html: FLAME.into() }),
+        has_flame.then(|| Section { id: "stacks", title: "Stacks".into(), html: flame }),
+        sections::spans(case),
         sections::requests(case, layout),
         sections::waits(case),
         sections::processes(case),
@@ -54,24 +56,24 @@ pub fn report(case: Case) -> String {
 }
 
 /// The page of a comparison, with its differential flame graph.
-pub fn diff(diff: &Diff, title: &str, notes: &[String], traces: &Traces) -> String {
+pub fn diff(Comparison { diff, spans, title, notes }: &Comparison, traces: &Traces) -> String {
+    let spans = sections::of_lines("spans", "Spans", span_change_lines(spans, DIFF_ROWS));
     let table = Section {
         id: "changes",
         title: "Changes".into(),
         html: preformatted(&change_lines(diff, DIFF_ROWS).join("\n")),
     };
-    let legend =
-        "<p class=\"hint\">Widths are the times after. Red has grown, and blue has shrunk.</p>";
+    let legend = "<p class=\"hint\">Widths are the times after. Red has grown and blue has shrunk, beyond the noise. Grey has not.</p>";
     let flame = (!diff.stacks.by_slice().is_empty()).then(|| Section {
         id: "stacks",
         title: "Stacks".into(),
         html: format!("{legend}{FLAME}"),
     });
-    let summary = [&[changes_heading(diff)], notes].concat();
+    let summary = [&[changes_heading(diff)], &notes[..]].concat();
     document(
         title,
         &summary,
-        [table].into_iter().chain(flame).collect(),
+        spans.into_iter().chain([table]).chain(flame).collect(),
         &data::of_diff(diff, traces),
     )
 }

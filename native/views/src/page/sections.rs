@@ -8,14 +8,18 @@ use ferrotrace_text::units::count;
 use super::html::{Section, Text, preformatted};
 use crate::events::Layout;
 use crate::notes;
-use crate::tables::{self, CallTable, ProcessTable, Selection, StatsOrder, StatsTable};
+use crate::tables::{
+    self, CallTable, Link, ProcessTable, Selection, StatsOrder, StatsTable, WaitRow,
+};
+use crate::views::overview::heading_lines;
 
 const ROWS: usize = 15;
+const CHAINS: usize = 3;
 const LINE_ROOM: usize = 160;
 /// A tree is cut after so many rows.
 const MAX_TREE_ROWS: usize = 300;
 
-fn of_lines(id: &'static str, title: &str, lines: Vec<String>) -> Option<Section> {
+pub fn of_lines(id: &'static str, title: &str, lines: Vec<String>) -> Option<Section> {
     (!lines.is_empty()).then(|| Section {
         id,
         title: title.into(),
@@ -29,25 +33,36 @@ pub fn summary(case: Case) -> Vec<String> {
     let parts = [("otp", "OTP"), ("spec", "tracing"), ("follow", "following")];
     let parts =
         parts.into_iter().filter_map(|(key, words)| Some(format!("{words} {}", header(key)?)));
-    ProcessTable::new(&case.processes, None, case.traces)
-        .load_lines()
+    heading_lines(&ProcessTable::new(&case.processes, None, case.traces), case.evidence)
         .into_iter()
         .chain([Vec::from_iter(parts).join(", ")])
         .collect()
 }
 
+fn command(next: &str) -> String {
+    format!(
+        "<p class=\"next\">Next: <code>{}</code> <button class=\"copy\" type=\"button\">Copy</button></p>",
+        Text(next)
+    )
+}
+
 pub fn findings(case: Case) -> Section {
     let findings = Findings::of(case);
-    let item = |Finding { kind, text, evidence, next, .. }: &Finding| {
-        let kind = kind.replace('_', " ");
-        let symptoms = evidence
-            .iter()
-            .map(|symptom| format!("<p class=\"next\">That explains: {}</p>", Text(symptom)));
+    let item = |Finding { kind, subject, text, uncut, evidence, next, .. }: &Finding| {
+        let symptom = |symptom| format!("<p class=\"next\">That explains: {}</p>", Text(symptom));
+        let whole = String::from_iter(
+            uncut.iter().map(|term| format!("<p><code>{}</code></p>", Text(term))),
+        );
+        let whole = (!whole.is_empty())
+            .then(|| format!("<details><summary>In full</summary>{whole}</details>"));
         format!(
-            "<li><span class=\"kind\">{kind}</span><p>{}</p>{}<p class=\"next\">Next: <code>{}</code></p></li>\n",
+            "<li data-subject=\"{}\"><span class=\"kind\">{}</span><p>{}</p>{}{}{}</li>\n",
+            Text(subject),
+            kind.replace('_', " "),
             Text(text),
-            String::from_iter(symptoms),
-            Text(next)
+            String::from_iter(evidence.iter().map(|text| symptom(text))),
+            whole.unwrap_or_default(),
+            command(next)
         )
     };
     let mut html = match &findings.all[..] {
@@ -57,11 +72,7 @@ pub fn findings(case: Case) -> Section {
         }
     };
     for Doubt { text, next } in &findings.doubts {
-        html += &format!(
-            "<p>Worth a longer look: {}</p><p class=\"next\">Next: <code>{}</code></p>\n",
-            Text(text),
-            Text(next)
-        );
+        html += &format!("<p>Worth a longer look: {}</p>{}", Text(text), command(next));
     }
     let notes = notes::of_evidence(case.evidence, case.traces)
         .into_iter()
@@ -107,8 +118,27 @@ pub fn requests(case: Case, layout: Layout) -> Option<Section> {
     })
 }
 
+pub fn spans(case: Case) -> Option<Section> {
+    of_lines(
+        "spans",
+        "Spans",
+        tables::span_lines(&tables::span_rows(&case.spans, 2 * ROWS, case.traces.names())),
+    )
+}
+
+/// The chains of the biggest crowds are drawn above the table.
 pub fn waits(case: Case) -> Option<Section> {
-    of_lines("waits", "Waiting", tables::wait_lines(&tables::wait_rows(case), ROWS))
+    let rows = tables::wait_rows(case);
+    let link = |Link { who, doing }: &Link| {
+        format!("<li><strong>{}</strong> {}</li>", Text(who), Text(doing))
+    };
+    let chain = |row: &WaitRow| {
+        format!("<ol class=\"chain\">{}</ol>\n", String::from_iter(row.chain.iter().map(link)))
+    };
+    let chains =
+        String::from_iter(rows.iter().filter(|row| row.chain.len() > 1).take(CHAINS).map(chain));
+    let table = of_lines("waits", "Waiting", tables::wait_lines(&rows, ROWS))?;
+    Some(Section { html: chains + &table.html, ..table })
 }
 
 pub fn processes(case: Case) -> Option<Section> {

@@ -22,4 +22,4 @@ pub use spans::{
     span_notes, span_rows,
 };
 pub use stats::{StatsOrder, StatsTable};
-pub use waits::{WaitRow, wait_lines, wait_notes, wait_rows};
+pub use waits::{Link, WaitRow, wait_lines, wait_notes, wait_rows};

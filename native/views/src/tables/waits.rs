@@ -13,15 +13,49 @@ use crate::notes;
 
 /// The processes of one kind at one place.
 #[derive(Serialize)]
+#[allow(missing_docs)]
 pub struct WaitRow {
     /// How many there were on average.
-    processes: f64,
+    pub processes: f64,
     /// For how long each waits, if any was seen to go on.
-    wait_ns: Option<i64>,
-    kind: String,
-    doing: String,
+    pub wait_ns: Option<i64>,
+    pub kind: String,
+    pub doing: String,
     /// The innermost frame of the program's own.
-    place: String,
+    pub place: String,
+    /// One of them, and its stack.
+    #[serde(skip)]
+    pub example: Wait,
+    /// These processes, the one that they wait for, and so on.
+    #[serde(skip)]
+    pub chain: Vec<Link>,
+}
+
+/// One step of a chain of waits.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct Link {
+    pub who: String,
+    pub doing: String,
+}
+
+/// For a pool, it goes on to those that hold what the pool lends.
+fn chain(scene: Scene, first: &Wait, count: i64) -> Vec<Link> {
+    let many = |wait: &Wait, count| Link {
+        who: scene.kind(wait.kind.as_ref(), wait.pid.as_ref(), count),
+        doing: scene.doing(wait, count),
+    };
+    let one = |wait: &Wait| Link {
+        who: wait.pid.as_ref().map_or(String::new(), |pid| scene.name(pid)),
+        ..many(wait, 1)
+    };
+    let hops = Vec::from_iter(scene.hops(first));
+    let holders = hops.last().filter(|last| last.idle).and_then(|pool| {
+        let holder = scene.looks.holders(pool.pid.as_ref()?).usual()?;
+        let link = many(holder, holder.holders);
+        Some(Link { who: format!("its holders, {}", link.who), ..link })
+    });
+    [many(first, count)].into_iter().chain(hops.into_iter().map(one)).chain(holders).collect()
 }
 
 impl WaitRow {
@@ -50,6 +84,8 @@ pub fn wait_rows(case: Case) -> Vec<WaitRow> {
         let row = |crowd: &Crowd| {
             let (usual, count) = (crowd.usual()?, crowd.usual_count());
             Some(WaitRow {
+                example: usual.clone(),
+                chain: chain(scene, usual, count),
                 processes: crowd.mean(),
                 wait_ns: crowd.mean_wait().filter(|_| count > 1),
                 kind: scene.kind(usual.kind.as_ref(), usual.pid.as_ref(), count),

@@ -70,7 +70,13 @@ impl Timeline {
                 .then_some((name, Some(process.mailbox)))
         };
         let mailboxes = Vec::from_iter(sample.top.iter().filter_map(mailbox));
-        self.counters(item, UNIT_COUNT, load.into_iter().chain(mailboxes));
+        // One that no longer leads has a shorter mailbox than any that does.
+        let gone = self
+            .others
+            .keys()
+            .filter(|(trace, name)| *trace == item.meta.identity && name.starts_with("mailbox "));
+        let emptied = Vec::from_iter(gone.map(|(_, name)| (name.clone(), Some(0))));
+        self.counters(item, UNIT_COUNT, load.into_iter().chain(mailboxes).chain(emptied));
     }
 
     /// Each kind of process has one track.
