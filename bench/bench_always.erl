@@ -1,11 +1,11 @@
-%% What an idle node pays for the recipe that is always on, and a big one for the live view.
-%% bench_sample has what a busy service pays.
+%% What a node pays for the recipe that is always on, and for the live view.
 -module(bench_always).
 
--export([run/0, recipe/0]).
+-export([run/0]).
 
 %% The first samples and the first push load code.
 -define(SETTLING_MS, 17000).
+-define(ROUNDS, 15).
 -define(MEASURED_MS, 30000).
 
 %% As docs/production.md has it, with a server that lasts as long as the calling process.
@@ -13,27 +13,67 @@
 recipe() ->
     {Url, _} = ft_pyroscope:start(http, [200]),
     #{
-        ring => 16 bsl 20, events => [log], spans => true, sample_processes => 5000, sample_memory => 10000,
-        sample_budget => 0.1, push => #{url => Url, service => bench}, overwrite => true,
-        triggers => [#{on => {mailbox, 10000}, do => {snapshot, bench:scratch("always.ftr")}}]
+        ring => 16 bsl 20, events => [log], spans => true, sample_cpu => 49, sample_processes => 5000,
+        sample_memory => 10000, sample_budget => 0.1, push => #{url => Url, service => bench}, overwrite => true,
+        triggers => [#{on => On, do => {snapshot, bench:scratch("on.ftr")}} || On <- [{log, error}, {mailbox, 10000}]]
     }.
 
 -spec run() -> ok.
 run() ->
-    io:format("~nPercent of one core that the node's OS process takes in all, with no busy waiting~n"),
-    Options = recipe(),
-    Idle = fun() ->
-        {ok, _} = ferrotrace:start([], Options),
-        timer:sleep(?SETTLING_MS),
-        bench:cpu_time(fun() -> timer:sleep(?MEASURED_MS) end) / (?MEASURED_MS * 10000)
-    end,
-    bench:row("an idle node with the recipe", bench:in_peer(bench:no_busy_waiting(), Idle), {at_most, 0.2}),
+    io:format("~nThe recipe for production, on a service of a hundred servers~n"),
+    service(recipe()),
+    io:format("~nThe live view, in percent of one core that the node's OS process takes in all~n"),
     Config = ft_cluster:start([{priv_dir, filename:dirname(bench:scratch("x"))}]),
     try
         bench_reach:with_node([{arguments, bench:no_busy_waiting()} | Config], fun live/2)
     after
         ft_cluster:stop(Config)
     end.
+
+%% A round is too short to have a push in it, so only the own clocks count those.
+-spec service(map()) -> ok.
+service(Options) ->
+    {Ratios, {All, Handler, Drain, Idle, IdleDrain}} = bench:in_peer(bench:no_busy_waiting(), fun() ->
+        Serve = bench_sample:service(),
+        Untraced = fun() -> bench:cpu_time(fun() -> Serve(2000) end) end,
+        Traced = fun() -> while_on(Options, 300, Untraced) end,
+        Rounds = bench:rounds(?ROUNDS, [{untraced, Untraced}, {control, Untraced}, {traced, Traced}]),
+        {Rounds, while_on(Options, ?SETTLING_MS, fun() -> own_clocks(Serve) end)}
+    end),
+    bench:row("the service's CPU time over untraced", bench:ratio(traced, untraced, Ratios), {at_most, 1.01}),
+    bench:row("the same for an untraced control", bench:ratio(control, untraced, Ratios)),
+    bench:row("the service's CPU time, in percent of one core", All / ?MEASURED_MS / 10000),
+    bench:row("our signal handler, in percent of the service's CPU time", 100 * Handler / All),
+    bench:row("our thread", 100 * Drain / All),
+    bench:row("our processes, as what the idle node's other threads take", 100 * (Idle - IdleDrain) / All),
+    bench:row("the three together", 100 * (Handler + Drain + Idle - IdleDrain) / All, {at_most, 1}),
+    bench:row("percent of one core that the idle node takes in all", Idle / ?MEASURED_MS / 10000, {at_most, 0.2}).
+
+-spec while_on(map(), SettlingMs :: pos_integer(), fun(() -> Result)) -> Result.
+while_on(Options, SettlingMs, Fun) ->
+    {ok, Trace} = ferrotrace:start([], Options),
+    %% The first samples have the libraries' symbols read.
+    ft_work:spin(30000000),
+    timer:sleep(SettlingMs),
+    try Fun() after ferrotrace:stop(Trace) end.
+
+%% Nanoseconds of the whole VM and of each part of ours, with the service at work and then idle.
+-spec own_clocks(fun((pos_integer()) -> ok)) -> {integer(), integer(), integer(), integer(), integer()}.
+own_clocks(Serve) ->
+    {Handler, Drain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+    All = bench:cpu_time(fun() -> Serve(?MEASURED_MS) end),
+    {LaterHandler, LaterDrain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+    Idle = bench:cpu_time(fun() -> timer:sleep(?MEASURED_MS) end),
+    {All, LaterHandler - Handler, LaterDrain - Drain, Idle, drain_time() - LaterDrain}.
+
+-spec drain_time() -> integer().
+drain_time() ->
+    lists:sum([
+        element(1, string:to_integer(Times))
+     || Task <- filelib:wildcard("/proc/self/task/*"),
+        file:read_file(Task ++ "/comm") =:= {ok, <<"ferrotrace\n">>},
+        {ok, Times} <- [file:read_file(Task ++ "/schedstat")]
+    ]).
 
 -spec live(Peer :: pid(), OsPid :: string()) -> ok.
 live(Peer, Pid) ->

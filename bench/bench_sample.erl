@@ -1,7 +1,7 @@
 %% How true the CPU samples are, and what it costs to leave sampling on.
 -module(bench_sample).
 
--export([run/0, truth/1, samples/1]).
+-export([run/0, service/0, truth/1, samples/1]).
 
 -export_type([sampler/0]).
 
@@ -20,9 +20,7 @@ run() ->
     truth(fun inside/2),
     io:format("~nCPU samples at 99 Hz on an idle node with 64 schedulers~n"),
     idle_cost(),
-    io:format("~nA ring with CPU samples at 99 Hz, process samples each second and a {log, error} trigger~n"),
-    cost(),
-    bench:row("bytes of a file for each sample of that service", bytes_per_sample(), {at_most, 40}).
+    bench:row("bytes of a file for each sample of a service of a hundred servers", bytes_per_sample(), {at_most, 40}).
 
 -spec inside(pos_integer(), fun(() -> Result)) -> {Result, [map()]}.
 inside(Hertz, Work) ->
@@ -144,54 +142,6 @@ service() ->
         Clients = [Client(Offset, Server) || {Offset, Server} <- lists:enumerate(Servers)],
         lists:foreach(fun({_, Monitor}) -> receive {'DOWN', Monitor, _, _, normal} -> ok end end, Clients)
     end.
-
--spec cost() -> ok.
-cost() ->
-    Rounds = bench:in_peer(bench:no_busy_waiting(), fun() ->
-        Serve = service(),
-        Untraced = fun() -> bench:cpu_time(fun() -> Serve(2000) end) end,
-        Traced = fun() -> while_on(Untraced) end,
-        {bench:rounds(24, [{untraced, Untraced}, {control, Untraced}, {traced, Traced}]), own_clocks(Serve)}
-    end),
-    {Ratios, {All, Handler, Drain, Idle}} = Rounds,
-    bench:row("the service's CPU time over untraced", bench:ratio(traced, untraced, Ratios), {at_most, 1.01}),
-    bench:row("the same for an untraced control", bench:ratio(control, untraced, Ratios)),
-    bench:row("the service's CPU time, in percent of one core", All / 1.0e8),
-    bench:row("our signal handler, in percent of the service's CPU time", 100 * Handler / All),
-    bench:row("our thread", 100 * Drain / All),
-    bench:row("our processes, as what an idle node's schedulers gain", 100 * Idle / All),
-    bench:row("the three together", 100 * (Handler + Drain + Idle) / All, {at_most, 1}).
-
--spec while_on(fun(() -> Result)) -> Result.
-while_on(Fun) ->
-    Trigger = #{on => {log, error}, do => {snapshot, bench:scratch("sampled-%i.ftr")}},
-    {ok, Trace} = ferrotrace:start([], #{sample_cpu => true, sample_processes => 1000, triggers => [Trigger]}),
-    %% The first samples have the libraries' symbols read.
-    ft_work:spin(30000000),
-    timer:sleep(300),
-    try Fun() after ferrotrace:stop(Trace) end.
-
-%% Nanoseconds in ten seconds: of the whole VM, and of each part of ours.
--spec own_clocks(fun((pos_integer()) -> ok)) -> {integer(), integer(), integer(), integer()}.
-own_clocks(Serve) ->
-    Sleep = fun() -> timer:sleep(10000) end,
-    Untraced = bench:cpu_time(Sleep),
-    while_on(fun() ->
-        {Handler, Drain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
-        All = bench:cpu_time(fun() -> Serve(10000) end),
-        {LaterHandler, LaterDrain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
-        Idle = bench:cpu_time(Sleep) - (drain_time() - LaterDrain) - Untraced,
-        {All, LaterHandler - Handler, LaterDrain - Drain, Idle}
-    end).
-
--spec drain_time() -> integer().
-drain_time() ->
-    lists:sum([
-        element(1, string:to_integer(Times))
-     || Task <- filelib:wildcard("/proc/self/task/*"),
-        file:read_file(Task ++ "/comm") =:= {ok, <<"ferrotrace\n">>},
-        {ok, Times} <- [file:read_file(Task ++ "/schedstat")]
-    ]).
 
 -spec bytes_per_sample() -> float().
 bytes_per_sample() ->

@@ -52,7 +52,7 @@ defmodule DocsTest do
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
     # With no --node, a command would go to a VM that is not this test's.
-    for line <- Enum.flat_map(~w(guide operations sampling causes following), &commands/1),
+    for line <- Enum.flat_map(~w(guide operations sampling causes following live production), &commands/1),
         line =~ "--node" do
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"

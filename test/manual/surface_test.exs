@@ -26,7 +26,7 @@ defmodule SurfaceTest do
       ~w(calls/2 calls/3 start/1 start/2 open/1 run/3 profile/1 profile/2 stop/1 info/1 suspend/1
       resume/1 snapshot/2 fold/3 analyze/1 print/1 print/2 top/1 top/2 update/2 stats/1 stats/2
       follow/2 follow/3 requests/1 capture/2 capture/3 memory/1 memory/2 processes/1 processes/2
-      stacks/2 stacks/3 report/1 report/2 dump/0 dump/1)
+      stacks/2 stacks/3 report/1 report/2 dump/0 dump/1 spans/1 spans/2)
 
     plain = ~w(tracer/1 stop_all/0 list/0 mark/1 format_error/1)
     twins = fn names -> names ++ Enum.map(names, &String.replace(&1, "/", "!/")) end
@@ -53,7 +53,8 @@ defmodule SurfaceTest do
       ~w(file overwrite rotate ring ring_file print syntax tree
       only width subscriber detail max_term_bytes redact buffer procs children events call_tree sample_memory
       suspended max_events max_time max_bytes max_rate budget owner name triggers within sample_processes
-      sample_cpu interval follow follow_rate max_requests telemetry_keys fields strings inspect)a
+      sample_cpu interval follow follow_rate max_requests telemetry_keys fields strings inspect spans
+      sample_budget push)a
     )
 
     assert_same(
@@ -67,6 +68,7 @@ defmodule SurfaceTest do
           memory: ~w(print syntax limit interval)a,
           processes: ~w(print syntax limit sort)a,
           dump: ~w(print syntax limit)a,
+          spans: ~w(print syntax limit)a,
           stacks: ~w(print syntax overwrite samples waiting running)a
         ],
         do: assert_same(:ferrotrace_options.known(view), options)
@@ -135,21 +137,24 @@ defmodule SurfaceTest do
         ~w(overwrite load no-load call-tree events procs children detail redact ring syntax sample-memory
         sample-processes sample-cpu interval max-time max-events max-bytes max-rate max-term-bytes budget
         follow-entry follow-rate max-requests telemetry-keys redact-common no-redact name within trigger
-        suspended ring-file buffer)
+        suspended ring-file buffer spans sample-budget)
 
     for {command, flags} <- [
           info: ~w(json strict),
           print:
             reading ++
               ~w(tree follow width only event match exclude slower-than around-trigger last fields no-strings),
-          top: reading ++ ~w(by callers sort limit samples waiting),
+          top:
+            ~w(strict pid since until syntax by callers sort limit samples waiting outside load no-load window
+            max-time redact redact-common no-redact) ++ nodes,
           flame:
             reading ++
               ~w(output running samples waiting by-process redact redact-common no-redact),
           processes: reading ++ ~w(sort limit),
           profile:
             nodes ++
-              ~w(max-time output overwrite load no-load sample-cpu limit syntax redact redact-common no-redact check),
+              ~w(max-time output overwrite load no-load sample-cpu limit syntax redact redact-common no-redact check
+              outside push service label header interval),
           memory: reading ++ ~w(output interval limit),
           export:
             reading ++
@@ -161,9 +166,14 @@ defmodule SurfaceTest do
           follow:
             nodes ++
               ~w(count slower-than exceptions spec output overwrite load no-load max-time follow-rate telemetry-keys
-            sample-cpu redact redact-common no-redact budget syntax width fields no-strings),
+            sample-cpu redact redact-common no-redact budget syntax width fields no-strings procs children),
           report: ~w(json strict since until syntax output redact redact-common no-redact check),
-          dump: nodes ++ ~w(load no-load limit syntax since until redact redact-common no-redact),
+          dump:
+            nodes ++
+              ~w(load no-load limit syntax since until redact redact-common no-redact outside),
+          spans:
+            nodes ++
+              ~w(load no-load limit syntax since until redact redact-common no-redact max-time),
           diff: ~w(json per output limit syntax),
           status: nodes,
           unload: nodes,

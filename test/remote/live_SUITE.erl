@@ -64,7 +64,7 @@ t_each_screen_shows_its_part_of_a_sick_node(Config) ->
         keys(Terminal, ["1", "Right"]),
         await(Terminal, "▼mailbox[^\n]*\n[^\n]*199 [^\n]*jam"),
         ft_terminal:tmux(Terminal, ["resize-window", "-x", "130", "-y", "40"]),
-        await(Terminal, "schedulers[^\n]*run queue[^\n]*processes(.*\n){37}Enter open"),
+        await(Terminal, "schedulers[^\n]*run queue[^\n]*processes([^\n]*\n){37}Enter open"),
         [ft_terminal:tmux(Terminal, ["resize-window", "-x", X, "-y", Y]) || {X, Y} <- [{"3", "2"}, {"80", "24"}]],
         type(Terminal, "pw"),
         await(Terminal, "PAUSED.*wrote shop@"),

@@ -31,6 +31,7 @@ pushing(Push, Options, Config) ->
         ok = logger:set_primary_config(level, notice),
         ft_illness:hot(),
         Usual = #{service => shop, interval => 300, headers => [{"X-Key", "Bearer " ?TOKEN "\n"}]},
+        ok = application:load(ferrotrace),
         application:set_env(ferrotrace, traces, [{[], Options#{name => always, push => maps:merge(Usual, Push)}}]),
         {ok, _} = application:ensure_all_started(ferrotrace),
         Inbox

@@ -17,7 +17,7 @@ listen(http, Options) ->
     {gen_tcp, gen_tcp:listen(0, Options), <<>>};
 listen(https, Options) ->
     {ok, _} = application:ensure_all_started(ssl),
-    Key = [{key, {namedCurve, secp256r1}}, {digest, sha256}],
+    Key = [{key, {rsa, 2048, 65537}}, {digest, sha256}],
     Name = {'Extension', {2, 5, 29, 17}, false, [{dNSName, "localhost"}]},
     Chain = #{root => Key, intermediates => [], peer => [{extensions, [Name]} | Key]},
     #{server_config := Server, client_config := Client} =
