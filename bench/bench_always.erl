@@ -8,15 +8,11 @@
 -define(ROUNDS, 15).
 -define(MEASURED_MS, 30000).
 
-%% As docs/production.md has it, with a server that lasts as long as the calling process.
+%% Its server lasts as long as the calling process.
 -spec recipe() -> map().
 recipe() ->
     {Url, _} = ft_pyroscope:start(http, [200]),
-    #{
-        ring => 16 bsl 20, events => [log], spans => true, sample_cpu => 49, sample_processes => 5000,
-        sample_memory => 10000, sample_budget => 0.1, push => #{url => Url, service => bench}, overwrite => true,
-        triggers => [#{on => On, do => {snapshot, bench:scratch("on.ftr")}} || On <- [{log, error}, {mailbox, 10000}]]
-    }.
+    ft_pyroscope:recipe(Url, bench:scratch("on.ftr")).
 
 -spec run() -> ok.
 run() ->

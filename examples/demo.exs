@@ -1,10 +1,10 @@
-# Starts a small service with three faults, and finds them.
-defmodule Demo.Audit do
-  # The first fault: writing takes longer than the time between two requests.
+# Starts a small service with four faults, and finds them.
+defmodule Demo.Payments do
+  # The first fault: every checkout waits for this one server, which waits for the bank.
   use GenServer
   def init(_), do: {:ok, nil}
-  def handle_cast({:log, line}, state), do: {write(line), state}
-  defp write(_line), do: with(:ok <- Process.sleep(100), do: :noreply)
+  def handle_call({:charge, amount}, _from, state), do: {:reply, {ask_the_bank(), amount}, state}
+  defp ask_the_bank, do: {Process.sleep(20)}
 end
 
 defmodule Demo.Users do
@@ -18,35 +18,42 @@ defmodule Demo.Users do
 end
 
 defmodule Demo.Shop do
-  # The second: it asks for each user by itself.
-  def orders(page) do
-    names = for id <- 1..20, do: GenServer.call(Demo.Users, {:get, id})
-    GenServer.cast(Demo.Audit, {:log, {:orders, page}})
-    length(names)
-  end
+  def checkout(amount), do: {:paid, GenServer.call(Demo.Payments, {:charge, amount})}
 
-  def search(text) do
-    GenServer.cast(Demo.Audit, {:log, :search})
-    text |> String.split() |> Enum.map(&slug/1) |> length()
-  end
+  # The second: each visit starts a process for its cart, and nothing ends that.
+  def visit(_), do: spawn(__MODULE__, :cart, [[]])
+  def cart(items), do: receive(do: (item -> cart([item | items])))
 
-  # The third: it compiles a regular expression for every word.
+  # The third: it asks for each user by itself.
+  def orders(_page), do: length(for id <- 1..20, do: GenServer.call(Demo.Users, {:get, id}))
+
+  # The fourth: it compiles a regular expression for every word.
+  def search(text), do: text |> String.split() |> Enum.map(&slug/1) |> length()
   def slug(word), do: {Regex.replace(Regex.compile!("[^a-z0-9]+", "u"), word, "-")}
+
+  def serve(request, number) do
+    request.(number)
+    Process.sleep(2)
+    serve(request, number + 1)
+  end
 end
 
-for server <- [Demo.Audit, Demo.Users], do: GenServer.start_link(server, nil, name: server)
+for server <- [Demo.Payments, Demo.Users], do: GenServer.start_link(server, nil, name: server)
 text = String.duplicate("Green Tea! ", 1000)
+for _ <- 1..12, do: spawn_link(Demo.Shop, :serve, [&Demo.Shop.checkout/1, 1])
 
-for {name, request} <- [browser: &Demo.Shop.orders/1, crawler: fn _ -> Demo.Shop.search(text) end] do
-  spawn_link(fn ->
-    Process.register(self(), name)
-    1 |> Stream.iterate(&(&1 + 1)) |> Enum.each(&{request.(&1), Process.sleep(2)})
-  end)
+for {name, request} <- [
+      visitor: &Demo.Shop.visit/1,
+      browser: &Demo.Shop.orders/1,
+      crawler: fn _ -> Demo.Shop.search(text) end
+    ] do
+  Process.register(spawn_link(Demo.Shop, :serve, [request, 1]), name)
 end
 
 IO.puts("""
-This service has three faults: Demo.Audit cannot keep up with its mailbox, Demo.Shop.orders/1 asks
-for each user by itself, and Demo.Shop.slug/1 compiles a regular expression for every word.\
+This service has four faults. Every checkout waits for Demo.Payments. Demo.Shop.visit/1 leaks a
+process. Demo.Shop.orders/1 asks for each user by itself. And Demo.Shop.slug/1 compiles a regular
+expression for every word.\
 """)
 
 show = fn code, binding ->

@@ -17,7 +17,11 @@
 -define(MAX_BYTES, (4 bsl 20)).
 %% Shared terms can grow beyond all bounds when they are copied.
 -define(HELPER_WORDS, 4000000).
--define(BEHAVIOURS, [gen_server, gen_statem, gen_event, gen_fsm, gen_server2, p1_server, p1_fsm]).
+%% A gen_event would reply with a copy of every handler's state.
+-define(BEHAVIOURS, [gen_server, gen_statem, gen_fsm, gen_server2, p1_server, p1_fsm]).
+%% With these functions of theirs, any process is the client of a server.
+-define(CLIENT_CALLS, [call, call_clean, call_dirty, multi_call, do_multi_call, stop, wait_response, receive_response,
+    check_response, sync_send_event, sync_send_all_state_event]).
 
 -type question() :: process | state | messages.
 
@@ -58,10 +62,17 @@ answer(messages, Pid, _, Write) ->
         too_big -> too_big
     end;
 answer(state, Pid, _, Write) ->
-    case [Frame || Frame <- stack(Pid), lists:member(element(1, Frame), ?BEHAVIOURS)] of
-        [] -> no_behaviour;
-        _ -> write_state(Pid, Write)
+    case runs_a_behaviour(lists:reverse(stack(Pid))) of
+        true -> write_state(Pid, Write);
+        false -> no_behaviour
     end.
+
+%% Any other process could take a system message for one of its own. The outermost frame comes first.
+-spec runs_a_behaviour(ferrotrace_stack:t()) -> boolean().
+runs_a_behaviour([Start, Loop | _]) when element(1, Start) =:= proc_lib ->
+    lists:member(element(1, Loop), ?BEHAVIOURS) andalso not lists:member(element(2, Loop), ?CLIENT_CALLS);
+runs_a_behaviour(_) ->
+    false.
 
 %% `sys:get_state/1` would copy the state, whatever its size. This has the process write it, as far as a record has
 %% room. A fun that raises leaves the state as it is, and is not answered with a copy.

@@ -14,6 +14,8 @@
 %% At the trace's end, this long is left for the recorder and then for the server.
 -define(FLUSH_MS, 100).
 -define(LAST_MS, 350).
+%% The ids of recorders that run at once differ modulo this.
+-define(MAX_RECORDERS, 64).
 
 -record(push, {
     option :: ferrotrace_push_option:t(),
@@ -58,11 +60,11 @@ read(IsComplete, #push{pusher = Pusher, recorder = Recorder, queue = Queue}) ->
 
 %% The helper goes on for as long as requests are due.
 -spec send(#push{}) -> #push{}.
-send(#push{sending = none, pusher = Pusher, option = Option} = Push) ->
+send(#push{sending = none, pusher = Pusher} = Push) ->
     case ferrotrace_tracer:push_next(Pusher) of
         nil -> Push;
         Request ->
-            case ferrotrace_own:spawn_or_run(fun() -> send_all(Request, Pusher, Option) end) of
+            case ferrotrace_own:spawn_or_run(fun() -> send_all(Request, Push) end) of
                 done -> Push;
                 Helper -> Push#push{sending = monitor(process, Helper, [{tag, sent}])}
             end
@@ -70,16 +72,18 @@ send(#push{sending = none, pusher = Pusher, option = Option} = Push) ->
 send(Push) ->
     Push.
 
--spec send_all({binary(), binary()} | nil, ferrotrace_tracer:handle(), ferrotrace_push_option:t()) -> ok.
-send_all(nil, _, _) ->
+-spec send_all({binary(), binary()} | nil, #push{}) -> ok.
+send_all(nil, _) ->
     ok;
-send_all({Target, Body}, Pusher, #{url := Root, headers := Headers} = Option) ->
+send_all({Target, Body}, #push{pusher = Pusher, recorder = Recorder, option = Option} = Push) ->
     process_flag(priority, normal),
-    case ferrotrace_tracer:push_answered(Pusher, ferrotrace_http:post([Root, Target], Headers(), Body)) of
+    #{url := Root, headers := Headers} = Option,
+    Client = list_to_atom(lists:concat([?MODULE, ferrotrace_recorder:id(Recorder) rem ?MAX_RECORDERS])),
+    case ferrotrace_tracer:push_answered(Pusher, ferrotrace_http:post(Client, [Root, Target], Headers(), Body)) of
         nil -> ok;
         Warning -> ferrotrace_own:warn("~ts.", [Warning])
     end,
-    send_all(ferrotrace_tracer:push_next(Pusher), Pusher, Option).
+    send_all(ferrotrace_tracer:push_next(Pusher), Push).
 
 -spec await(timeout(), #push{}) -> #push{}.
 await(_, #push{sending = none} = Push) ->

@@ -156,10 +156,16 @@ t_report(_) ->
     #{findings := [_ | _]} = Report = of_command(["report", fixture("v1-secrets")]),
     assert_shape(with_notes((findings())#{file => null}), Report).
 
+span_row() ->
+    #{kind => string, name => string, calls => integer, errors => integer, total_ns => integer, p50_ns => integer,
+        p99_ns => integer, max_ns => integer}.
+
 t_diff(Config) ->
     Path = timed(Config),
     Row = #{name => string, before_ns => integer, after_ns => integer, noise => boolean},
-    assert_shape(#{measure => string, rows => [Row], notes => strings()}, of_command(["diff", Path, Path])).
+    Span = #{kind => string, name => string, before => or_null(span_row()), 'after' => or_null(span_row()), noise => boolean},
+    Shape = #{measure => string, rows => [Row], spans => {any_number_of, Span}, notes => strings()},
+    assert_shape(Shape, of_command(["diff", Path, Path])).
 
 t_flame_and_export(_) ->
     Output = ["-o", "/dev/null", fixture("v1-samples")],
@@ -185,7 +191,7 @@ request() -> application:which_applications(), lists:sum(lists:seq(1, 100000)).
 t_profile(Config) ->
     serve(Config),
     Cpu = #{rows => sample_rows(function()), samples => integer, cpu_ns => integer,
-        cpu_by_process => sample_rows(sampled_processes()),
+        cpu_by_process => sample_rows(sampled_processes()), spans => {any_number_of, span_row()},
         waits => {any_number_of, #{processes => number, wait_ns => or_null(integer), kind => string, doing => string,
             place => string}}},
     assert_shape([with_notes(merged([Cpu, process_table(), findings()]))],

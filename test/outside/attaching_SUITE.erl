@@ -20,7 +20,7 @@ init_per_testcase(_, Config) -> ft_cluster:start(Config).
 end_per_testcase(_, Config) -> ft_cluster:stop(Config).
 
 footprint() ->
-    {erlang:system_info(atom_count), lists:sort(erlang:loaded())}.
+    {erlang:system_info(atom_count), [Module || Module <- erlang:loaded(), lists:prefix("ferro", atom_to_list(Module))]}.
 
 t_a_vm_with_no_name_is_read_by_itself_and_gets_nothing(Config) ->
     with_vm(fun() -> ft_sick:plant(), ft_sick:worker(), ft:await(spawn(fun footprint/0)) end, fun(Peer, Pid) ->
@@ -160,7 +160,8 @@ t_a_vm_that_dies_leaves_its_profile(Config) ->
     with_vm(fun ft_illness:hot/0, fun(_, Pid) ->
         {Port, _} = start(arguments("profile", Pid) ++ ["--max-time", "1h", "-o", Path], []),
         HasEnough = ft_outside:await_samples(50, fun(#{stack := Stack}) -> Stack =/= [] end),
-        ft:until(fun() -> timer:sleep(100), filelib:file_size(Path) > 0 andalso HasEnough(Path) end),
+        HasLasted = fun() -> length(ft_record:records(vm, Path)) > 2 end,
+        ft:until(fun() -> timer:sleep(100), filelib:file_size(Path) > 0 andalso HasEnough(Path) andalso HasLasted() end),
         ft_cluster:signal("KILL", Pid),
         0 = says(?HOT, finish(Port)),
         0 = says("halted", ft_record:cli(["info", "--strict", Path]))

@@ -172,7 +172,11 @@ test("a diff shows what has grown in red, and the noise in grey", () =>
       (await frame(page, name).evaluate((button) => getComputedStyle(button).backgroundColor))
         .match(/\d+/g)
         .map(Number);
-    const [[red, , blue], grey] = [await colour("Staged.grown/1"), await colour("Staged.steady/1")];
+    const [red, , blue] = await colour("Staged.grown/1");
+    await page.fill("#search", "steady");
+    await page.press("#search", "Enter");
+    await page.fill("#search", "");
+    const grey = await colour("Staged.steady/1");
     assert.ok(red > blue + 50, `${red} ${blue}`);
     assert.equal(new Set(grey).size, 1);
     assert.match(await page.locator(".noise", { hasText: "Staged.steady/1" }).textContent(), /\(noise\)/);

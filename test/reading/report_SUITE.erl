@@ -41,7 +41,7 @@ t_each_planted_fault_is_the_first_finding(Config) ->
         {First, [Next | _]} = lists:splitwith(fun(Line) -> not lists:prefix("   next: ", Line) end, FromFirst),
         assert_has(Words, lists:append(First)),
         assert_is_a_command(Next),
-        assert_has("cannot reach a node that has no name", lists:append(Lines))
+        assert_has("only profile and dump reach a node that has no name", lists:append(Lines))
     end || Kind <- ft_ailments:kinds()].
 
 %% A command whose flags are right gets as far as looking for the VM, which has ended.

@@ -3,7 +3,7 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
--needs({linux, [t_a_terminal_gets_the_language_of_the_trace]}).
+-needs({linux, [t_a_terminal_and_a_pipe_get_the_language_of_the_trace]}).
 
 all() -> ft:cases(?MODULE).
 
@@ -65,12 +65,12 @@ t_a_file_names_the_fields_of_records(Config) ->
     ?assertMatch(["ft_courier:f(#user{age = b,…})", _], both(print, Path, #{fields => #{user => [age]}},
         ["--fields", "user=age"])).
 
-t_a_terminal_gets_the_language_of_the_trace(Config) ->
+t_a_terminal_and_a_pipe_get_the_language_of_the_trace(Config) ->
     Path = ft:path("run.ftr", Config),
     {ok, _, _} = ferrotrace:run(fun() -> ft_subject:id(ok) end, "ft_subject:id", #{file => Path, syntax => elixir}),
     Command = os:getenv("FERROTRACE_CLI") ++ " print " ++ Path,
     ?assertNotEqual(nomatch, string:find(os:cmd("script -qc '" ++ Command ++ "' /dev/null"), ":ft_subject.id(:ok)")),
-    ?assertNotEqual(nomatch, string:find(os:cmd(Command), "ft_subject:id(ok)")).
+    ?assertNotEqual(nomatch, string:find(os:cmd(Command), ":ft_subject.id(:ok)")).
 
 t_a_refusal_explains_itself_only_in_a_shell(_) ->
     Call = "ferrotrace:calls(\"lists:sqe\", 1)",

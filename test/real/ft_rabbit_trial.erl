@@ -20,7 +20,8 @@ main([What]) ->
             ft_rabbit:load(Sent),
             case What of
                 "answers" -> answers();
-                "costs" -> costs(Sent)
+                "costs" -> costs(Sent);
+                "hour" -> ft_rabbit_hour:run(Sent)
             end,
             0
         catch

@@ -373,7 +373,8 @@ t_the_fixtures_with_samples_and_requests_read(_) ->
         ft_fixture:assert_same(Expected, ft_fixture:portable(lists:reverse(Events)))
     end || Name <- [Stem, Stem ++ "-stats"]],
     ?assertMatch({ok, [#{shown := [7], hops := [#{kind := call} | _]}], _}, ferrotrace:requests(Stem ++ ".ftr")),
-    ?assertNotEqual(nomatch, string:find(ft_record:text(["print", Stem ++ ".ftr"]), "#point{x = 1,y = 2}")).
+    Printed = ft_record:text(["print", "--syntax", "erlang", Stem ++ ".ftr"]),
+    ?assertNotEqual(nomatch, string:find(Printed, "#point{x = 1,y = 2}")).
 
 t_the_fixtures_of_each_format_version_read(_) ->
     Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1"),

@@ -136,3 +136,28 @@ t_in_a_pipe_it_prints_plain_tables(Config) ->
     {0, Text} = ft_record:cli(["top", "--node", atom_to_list(ft_cluster:name(shop))], env(Config)),
     leaks_SUITE:assert_has(["schedulers", "kind of process", "own cpu", "ETS table"], Text),
     ?assertEqual(nomatch, binary:match(Text, <<"\e">>)).
+
+t_a_trace_that_is_stopped_on_the_node_does_not_come_back(Config) ->
+    Peer = sick_node(Config),
+    watching("", Config, fun(Terminal, _) ->
+        await(Terminal, "jam"),
+        ft_peer:call(Peer, fun() -> spawn(ferrotrace, stop, []) end),
+        await(Terminal, "the trace was stopped on the node")
+    end).
+
+t_only_a_server_is_asked_for_its_state(Config) ->
+    Peer = sick_node(Config),
+    Client = ft_peer:call(Peer, fun() ->
+        Pid = proc_lib:spawn(gen_server, call, [jam, hello, infinity]),
+        register(client, Pid),
+        [Pid ! filler || _ <- lists:seq(1, 300)],
+        Pid
+    end),
+    watching("", Config, fun(Terminal, _) ->
+        type(Terminal, "2"),
+        await(Terminal, "client"),
+        open(Terminal, "client"),
+        type(Terminal, "s"),
+        await(Terminal, "Only a gen_server")
+    end),
+    ?assertEqual({message_queue_len, 300}, ft_peer:call(Peer, fun() -> process_info(Client, message_queue_len) end)).

@@ -27,11 +27,11 @@ leave_atoms(Free) ->
     lists:foreach(fun(N) -> binary_to_atom(<<"filler ", (integer_to_binary(N))/binary>>) end,
         lists:seq(1, erlang:system_info(atom_limit) - atoms() - Free)).
 
-t_a_node_that_is_short_of_atoms_is_refused_and_lives(Config) ->
+t_a_node_that_is_short_of_atoms_is_read_from_outside(Config) ->
     [begin
         Peer = node(a, Kind, Config),
         call(Peer, fun() -> leave_atoms(1500) end),
-        1 = says("room for only 1\\d+ more atoms", profile(Config)),
+        0 = says("(?s)room for only 1\\d+ more atoms.*from outside", profile(Config)),
         ?assertNot(call(Peer, fun() -> erlang:module_loaded(ferrotrace_agent) end)),
         ft_peer:stop(Peer),
         ft_cluster:await_gone(a, Config)

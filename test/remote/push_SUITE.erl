@@ -87,6 +87,14 @@ t_a_silent_server_holds_nothing_up_and_the_queue_is_bounded(Config) ->
     assert_has(["has not answered"], Log()),
     ?assertMatch({ok, #{push := #{sent := 0}}}, call(Peer, fun() -> ferrotrace:stop(always) end)).
 
+%% A request that OTP's client repeated would be counted twice by the server.
+t_only_the_outbox_sends_a_request_again(_) ->
+    {Url, _} = ft_pyroscope:start(http, [503, 200]),
+    Post = fun(Body) -> ferrotrace_http:post(?MODULE, Url, [], Body) end,
+    ?assertNotEqual(200, Post(<<"first">>)),
+    ?assertEqual(200, Post(<<"second">>)),
+    ?assertMatch([{503, #{body := <<"first">>}}, {200, #{body := <<"second">>}}], [next() || _ <- [1, 2]]).
+
 trusting(Certificates, Config) ->
     Path = ft:path("trusted.pem", Config),
     ok = file:write_file(Path, Certificates),

@@ -67,7 +67,7 @@ t_a_vm_that_was_named_after_its_start(Config) ->
 
 t_a_vm_with_no_name(Config) ->
     {_, Pid} = vm([], [], Config),
-    1 = says("has no name .* -sname", bare_cli(["profile", "--os-pid", Pid], [])).
+    1 = says("has no name .* -sname", bare_cli(["status", "--os-pid", Pid], [])).
 
 t_a_cookie_that_is_not_ascii(Config) ->
     File = ft:path("vm.args", Config),

@@ -118,7 +118,7 @@ t_a_connection_that_drops_is_said_to_have(Config) ->
 t_a_node_that_is_frozen_from_the_start(Config) ->
     with_node(bare, Config, fun(_, Pid) ->
         ft_cluster:signal("STOP", Pid),
-        1 = says("has stopped answering", cli("profile", ["--timeout", "500ms"], Config))
+        0 = says("(?s)has stopped answering.*from outside", cli("profile", ["--timeout", "500ms", "--max-time", "1s"], Config))
     end).
 
 t_a_temporary_folder_that_is_missing_or_read_only_is_passed_over(Config) ->
@@ -134,7 +134,7 @@ t_every_folder_is_tried_for_the_library(Config) ->
     ok = file:write_file(Library, [binary:part(Whole, 0, 20), "libc.so.6", 0]),
     with_node(bare, Config, fun(_, _) ->
         Broken = [{env, [{"FERROTRACE_NIF", Library} | ft_cluster:env(Config)]} | Config],
-        1 = says("did not load from any folder.*\"/tmp\".*\"/var/tmp\".*noexec", profile(Broken)),
+        0 = says("did not load from any folder.*\"/tmp\".*\"/var/tmp\".*noexec.*\n.*from outside", profile(Broken)),
         0 = says("schedulers", cli("profile", ["--max-time", "200ms"], Config))
     end).
 
@@ -148,7 +148,7 @@ t_a_process_table_that_is_nearly_full(Config) ->
         Leave(40),
         0 = says("schedulers", cli("profile", ["--max-time", "300ms"], Config)),
         Leave(10),
-        1 = says("room for only \\d+ more processes", profile(Config))
+        0 = says("(?s)room for only \\d+ more processes.*from outside", profile(Config))
     end).
 
 t_commands_at_once_do_not_disturb_each_other(Config) ->
@@ -183,7 +183,7 @@ t_the_nodes_own_modules_are_never_replaced(Config) ->
             application:unload(ferrotrace),
             ft_illness:suspend(code_server)
         end),
-        1 = says("code_server does not answer", cli("profile", [], Config)),
+        0 = says("(?s)code_server does not answer.*from outside", cli("profile", ["--max-time", "1s"], Config)),
         _ = cli("unload", [], Config),
         IsUntouched = fun(Module) -> erlang:module_loaded(Module) andalso not erlang:check_old_code(Module) end,
         ?assert(call(Peer, fun() -> lists:all(IsUntouched, [ferrotrace, ferrotrace_loader, ferrotrace_tracer]) end))

@@ -59,7 +59,9 @@ t_routes_are_named_by_their_patterns_and_have_percentiles(Config) ->
 t_each_library_has_its_row(Config) ->
     Finch = fun(Result) -> span([finch, request], 2, #{request => #{host => <<"pay.test">>}, result => Result}) end,
     Work = fun() ->
-        [route("/a", 1, End, 3000) || End <- [200, 404, 503, {raised, #{plug_status => 400}}, {raised, badarith}]],
+        Raised = [#{plug_status => 400}, #{plug_status => not_found}, #{plug_status => bad_gateway}, badarith,
+            #{'__struct__' => 'Elixir.Phoenix.ActionClauseError'}],
+        [route("/a", 1, End, 3000) || End <- [200, 404, 503 | [{raised, Reason} || Reason <- Raised]]],
         span([plug, router_dispatch], 9000, #{conn => #{method => <<"PUT">>, status => 204}, route => <<"/b/*_path">>}),
         [query(<<"SELECT 1 FROM t WHERE id = $1">>, Result, {400, 100}) || Result <- [{ok, rows}, {error, closed}]],
         [job(<<"Shop.Mailer">>, State, 100) || State <- [success, snoozed, discard, failure]],
@@ -71,7 +73,7 @@ t_each_library_has_its_row(Config) ->
     end,
     Path = counted(Work, Config),
     ?assertEqual([
-        {<<"http">>, <<"GET /a">>, 5, 2},
+        {<<"http">>, <<"GET /a">>, 8, 3},
         {<<"http">>, <<"PUT /b/*_path">>, 1, 0},
         {<<"query">>, <<"SELECT ? FROM t WHERE id = $1">>, 2, 1},
         {<<"job">>, <<"Shop.Mailer">>, 4, 2},

@@ -2,7 +2,7 @@
 %% The fixture of a released version is never made again.
 -module(ft_fixture).
 
--export([write/1, write_samples/1, portable/1, assert_same/2]).
+-export([write/1, write_samples/1, write_causes/1, portable/1, assert_same/2]).
 
 %% Name is "v1", say. The files are written to the current folder.
 write(Name) ->
@@ -47,6 +47,22 @@ write_samples(Name) ->
     {ok, _, _} = ferrotrace:run(fun() -> [ft_subject:pair(N rem 2, N) || N <- lists:seq(1, 9)] end,
         "ft_subject:pair(K, N) -> show(K), sum(N), duration", #{file => Name ++ "-stats.ftr", detail => stats}),
     write_terms(Name ++ "-stats").
+
+%% Has the records of waits, leaks, spans and lines, those of a request that pauses, and an answer to the live view.
+write_causes(Name) ->
+    _ = ft_service:start(),
+    ft_service:load_telemetry(),
+    {ok, Jam} = gen_server:start({local, jam}, ft_ailments, [], []),
+    ok = sys:suspend(Jam),
+    [spawn(gen_server, call, [Jam, {get, Number}, infinity]) || Number <- lists:seq(1, 5)],
+    Steps = [fun() -> ft_telemetry:route("/a", 1, 200, 3000), timer:sleep(60), ft_sick:hot(9000000) end],
+    ft:await(spawn(ft_service, request, [0, Steps])),
+    Sampling = #{sample_cpu => 200, sample_processes => 200, spans => true},
+    {ok, Trace} = ferrotrace:start([], Sampling#{file => Name ++ ".ftr", follow => "ft_service:request/2"}),
+    ft:await(spawn(ft_service, request, [7, Steps])),
+    [put(list_to_atom(lists:concat([leaked_, Number])), timer:sleep(1)) || Number <- lists:seq(1, 1000)],
+    {ok, _} = ferrotrace:stop(Trace),
+    write_terms(Name).
 
 write_terms(Name) ->
     {ok, Events, _} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Name ++ ".ftr"),

@@ -31,9 +31,11 @@ add({ferrotrace, Kind, Data, _}, {Samples, Functions}) ->
     New = maps:from_keys([{element(1, Frame), element(2, Frame), element(3, Frame)} || Frame <- Named], []),
     {Samples + length([Kind || Kind =:= cpu]), maps:merge(Functions, New)}.
 
-%% The VM has this name for a BIF that has made way just before its end.
-exists({erlang, bif_return_trap, 2}) ->
+%% The VM has these names for BIFs that have made way before their end, and a supervisor has this initial call.
+exists({erlang, Name, 2}) when Name =:= bif_return_trap; Name =:= ptab_list_continue ->
     true;
+exists({supervisor, Module, 1}) ->
+    erlang:function_exported(Module, init, 1) orelse lists:member({Module, 1}, supervisor:module_info(functions));
 exists({Module, Name, Arity}) ->
     Passing = [{module(M), name(M, V), 1} || M <- lists:seq(1, ?MODULES), V <- lists:seq(1, ?VERSIONS)],
     erlang:is_builtin(Module, Name, Arity) orelse lists:member({Module, Name, Arity}, Passing) orelse

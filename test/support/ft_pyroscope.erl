@@ -1,7 +1,15 @@
 %% A server on loopback that takes requests as Pyroscope's `/ingest` does, and sends each to the test.
 -module(ft_pyroscope).
 
--export([start/2, check/1]).
+-export([start/2, check/1, recipe/2]).
+
+%% The options that docs/operations.md gives for production.
+recipe(Url, Snapshot) ->
+    #{
+        name => always, ring => 16 bsl 20, events => [log], spans => true, sample_cpu => 49, sample_processes => 5000,
+        sample_memory => 10000, sample_budget => 0.1, push => #{url => Url, service => shop}, overwrite => true,
+        triggers => [#{on => On, do => {snapshot, Snapshot}} || On <- [{log, error}, {mailbox, 10000}]]
+    }.
 
 %% The answers are statuses or `silence`, of which the last is repeated. Gives the root, and for TLS a file of the
 %% certificates that vouch for the server.
@@ -17,13 +25,18 @@ listen(http, Options) ->
     {gen_tcp, gen_tcp:listen(0, Options), <<>>};
 listen(https, Options) ->
     {ok, _} = application:ensure_all_started(ssl),
-    Key = [{key, {rsa, 2048, 65537}}, {digest, sha256}],
-    Name = {'Extension', {2, 5, 29, 17}, false, [{dNSName, "localhost"}]},
-    Chain = #{root => Key, intermediates => [], peer => [{extensions, [Name]} | Key]},
-    #{server_config := Server, client_config := Client} =
-        public_key:pkix_test_data(#{server_chain => Chain, client_chain => Chain}),
-    Trusted = [{'Certificate', Der, not_encrypted} || Der <- proplists:get_value(cacerts, Client)],
-    {ssl, ssl:listen(0, [{log_level, none} | Options ++ Server]), public_key:pem_encode(Trusted)}.
+    Root = certificate("-subj /CN=root"),
+    File = string:trim(os:cmd("mktemp")),
+    ok = file:write_file(File, Root),
+    Leaf = "-subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
+    [{Type, Key, _}, {_, Certificate, _}] = public_key:pem_decode(certificate(Leaf ++ " -CA " ++ File)),
+    ok = file:delete(File),
+    Trusted = public_key:pem_encode(tl(public_key:pem_decode(Root))),
+    {ssl, ssl:listen(0, [{log_level, none}, {key, {Type, Key}}, {cert, Certificate} | Options]), Trusted}.
+
+%% A new key and its certificate. Those of `public_key:pkix_test_data/1` are not accepted by the command's TLS library.
+certificate(Arguments) ->
+    list_to_binary(os:cmd("openssl req -x509 -newkey rsa:2048 -nodes -keyout - " ++ Arguments ++ " 2>/dev/null")).
 
 accept(gen_tcp, Listening) ->
     gen_tcp:accept(Listening);
@@ -41,7 +54,8 @@ serve(Transport, Listening, [Answer | Later], Test) ->
             ok = (case Transport of ssl -> ssl; _ -> inet end):setopts(Socket, [{packet, raw}]),
             {ok, Body} = Transport:recv(Socket, binary_to_integer(Length)),
             Test ! {ingest, Answer, #{method => Method, target => Target, headers => Headers, body => Body}},
-            Reply = io_lib:format("HTTP/1.1 ~w X\r\ncontent-length: 0\r\nconnection: close\r\n\r\n", [Answer]),
+            Fields = "content-length: 0\r\nretry-after: 1\r\nconnection: close\r\n\r\n",
+            Reply = io_lib:format("HTTP/1.1 ~w X\r\n~s", [Answer, Fields]),
             _ = Answer =:= silence orelse {Transport:send(Socket, Reply), Transport:close(Socket)},
             serve(Transport, Listening, if Later =:= [] -> [Answer]; true -> Later end, Test);
         {error, _} ->

@@ -52,6 +52,8 @@ t_a_wait_on_a_socket_has_a_row_and_the_rows_add_up(Config) ->
 
 %% Oban says that a job has stopped only after it has told the database.
 t_a_span_that_is_reported_late_has_its_own_steps(Config) ->
+    %% Loading them inside the request would add rows.
+    ok = code:ensure_modules_loaded([spans_SUITE, ft_telemetry, timer]),
     Job = fun() ->
         Start = erlang:monotonic_time(nanosecond),
         spans_SUITE:execute([oban, job, start], #{}, #{}),

@@ -16,8 +16,6 @@ mod terminal;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::commands::Command;
 use crate::flags::check::HasFindings;
 use crate::remote::{CommandFailed, SeveralVms};
@@ -28,7 +26,7 @@ const USAGE: u8 = 2;
 const FOUND: u8 = 3;
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::given();
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let result = command.run(&mut out);
     let flushed = out.flush();

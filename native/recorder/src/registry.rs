@@ -150,9 +150,16 @@ impl<H: Host> Registry<H> {
 
     /// Whether recorder `id` wants to see an event of this tracee. `None` once it has ended.
     ///
-    /// One with a budget sees even what it will not record, to learn where the time goes.
+    /// One with a budget sees even what it will not record, to learn where the time goes. So does any while
+    /// `counts_spans`, as it may hold the pattern by which they are counted.
     #[inline(always)]
-    pub fn wants(&self, id: u64, tracee: Word, is_call: impl FnOnce() -> bool) -> Option<bool> {
+    pub fn wants(
+        &self,
+        id: u64,
+        tracee: Word,
+        is_call: impl FnOnce() -> bool,
+        counts_spans: impl FnOnce() -> bool,
+    ) -> Option<bool> {
         let status = self.status(id)?;
         let is_hidden = self.is_own(status, tracee)
             || status.has(Status::HIDING) && self.hidden[id as usize % SLOTS].contains(tracee);
@@ -166,7 +173,7 @@ impl<H: Host> Registry<H> {
                 stopwatch.count::<H>(is_call);
                 Some(true)
             }
-            None => Some(is_open && !status.has(Status::HELD)),
+            None => Some(is_open && !status.has(Status::HELD) || counts_spans() && is_call()),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::driver::{Item, Query, QueryError};
 
 /// Past so many names, the spans of each kind count as one.
 const MAX_NAMES: usize = 5000;
-/// Each of these spans stands for a whole request. The first that a trace has is the nearest to the client.
+/// Each of these spans stands for a whole request. Bandit gives no duration for one that raises, so the commonest counts.
 const SERVERS: [[&str; 2]; 3] =
     [["bandit", "request"], ["cowboy", "request"], ["phoenix", "endpoint"]];
 /// The plain spans of these libraries are the insides or the wrappings of those that have kinds of their own.
@@ -176,6 +176,11 @@ impl Spans {
         };
         let of_server =
             |name: &[&str; 2]| sum(&|key| key.atoms.iter().map(|atom| &**atom).eq(*name));
-        SERVERS.iter().find_map(of_server).or_else(|| sum(&|key| key.kind == SpanKind::Http))
+        SERVERS
+            .iter()
+            .rev()
+            .filter_map(of_server)
+            .max_by_key(|requests| requests.calls)
+            .or_else(|| sum(&|key| key.kind == SpanKind::Http))
     }
 }

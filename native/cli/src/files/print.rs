@@ -31,7 +31,7 @@ pub struct Arguments {
     /// Draw each call with the calls inside it, and a server's work under its caller; or each followed request
     #[arg(long)]
     tree: bool,
-    /// Wait for more, also across a rotation, until the trace ends
+    /// Wait for more, as tail -f does, until the trace ends. For following requests, see the command follow
     #[arg(short, long)]
     follow: bool,
     /// How to write terms [default: the trace's language; with --json, erlang]

@@ -5,13 +5,13 @@ use ferrotrace_format::{SecretNames, Term};
 #[derive(clap::Args, Default)]
 pub struct Redaction {
     /// Leave out the values under these keys too, beside the usual secrets
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    #[arg(long, help_heading = "Secrets", value_name = "KEY", value_delimiter = ',')]
     redact: Vec<String>,
     /// Leave out the usual secrets, such as passwords and the node's cookie. This is the default
-    #[arg(long)]
+    #[arg(long, help_heading = "Secrets")]
     redact_common: bool,
     /// Keep the usual secrets
-    #[arg(long, conflicts_with = "redact_common")]
+    #[arg(long, help_heading = "Secrets", conflicts_with = "redact_common")]
     no_redact: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use ferrotrace_views::live::{Board, Row, Table};
+use ferrotrace_views::live::{Answer, Board, Row, Table};
 
 use super::watcher::View;
 use crate::remote::feed;
@@ -51,6 +51,8 @@ pub struct State {
     pub view: Option<View>,
     pub histories: HashMap<&'static str, VecDeque<f64>>,
     noted_at: Option<Instant>,
+    /// The times of the answers that the last look had. None of them answers a later question.
+    answered: Vec<i64>,
     pub screen: usize,
     pub choices: [Choice; SCREENS.len()],
     /// The names of the frames down to the chosen one, and how many of them are zoomed past.
@@ -98,11 +100,14 @@ impl State {
             }
         }
         if let Some(Sheet::Opened(Row { process: Some(process), .. }, answers)) = &mut self.sheet {
-            for (title, lines) in view.board.details.get(process).into_iter().flatten() {
+            let all = view.board.details.get(process).into_iter().flatten();
+            for Answer { title, lines, .. } in all.filter(|one| !self.answered.contains(&one.time))
+            {
                 let asked = answers.iter_mut().find(|(known, _)| known == title);
                 asked.into_iter().for_each(|(_, known)| known.clone_from(lines));
             }
         }
+        self.answered = view.board.details.values().flatten().map(|one| one.time).collect();
         if !self.is_paused {
             self.view = Some(view);
         }

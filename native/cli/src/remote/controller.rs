@@ -2,10 +2,12 @@
 //!
 //! The two exchange terms, each after its length in four bytes, over a socket that is the VM's standard input.
 
+use std::fs::Permissions;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -67,7 +69,9 @@ pub fn path(path: &Path) -> Term {
 /// A private folder that goes when it is dropped. In a container, few places can be written.
 pub fn scratch_folder() -> Result<TempDir> {
     let others = ["/tmp", "/var/tmp", "/dev/shm", "."].map(PathBuf::from);
-    let make = |place| tempfile::Builder::new().prefix("ferrotrace-").tempdir_in(place).ok();
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("ferrotrace-").permissions(Permissions::from_mode(0o700));
+    let make = |place| builder.tempdir_in(place).ok();
     [std::env::temp_dir()].into_iter().chain(others).find_map(make).context(
         "the command needs a folder that it can write, and found none in TMPDIR, /tmp, /var/tmp, /dev/shm or here",
     )

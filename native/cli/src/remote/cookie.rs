@@ -15,10 +15,10 @@ const OWN_VARIABLE: &str = "FERROTRACE_COOKIE";
 #[derive(clap::Args, Clone)]
 pub struct Cookie {
     /// The nodes' cookie [default: $FERROTRACE_COOKIE, that of the VM here, $RELEASE_COOKIE, or Erlang's own cookie file]
-    #[arg(long, allow_hyphen_values = true)]
+    #[arg(long, help_heading = super::nodes::REACHING, allow_hyphen_values = true)]
     cookie: Option<OsString>,
     /// A file that holds the cookie
-    #[arg(long, value_name = "FILE", conflicts_with = "cookie")]
+    #[arg(long, help_heading = super::nodes::REACHING, value_name = "FILE", conflicts_with = "cookie")]
     pub cookie_file: Option<PathBuf>,
 }
 

@@ -51,6 +51,8 @@ pub struct Feed {
     state: Mutex<State>,
     is_stopping: AtomicBool,
     has_ended: AtomicBool,
+    /// Whoever has stopped the trace there does not want it back.
+    was_stopped_on_node: AtomicBool,
 }
 
 impl Write for &Feed {
@@ -85,6 +87,7 @@ impl Feed {
         }
         let result = work(&feed);
         feed.stop();
+        ensure!(!feed.was_stopped_on_node.load(Relaxed), "the trace was stopped on the node");
         result
     }
 
@@ -197,6 +200,12 @@ impl Feed {
                 }
                 (node, Message::Outcome(Outcome::Failed { error, is_too_sick, .. })) => {
                     failure = Some((format!("{node}: {error}"), is_too_sick))
+                }
+                (_, Message::Outcome(Outcome::Recorded { figures, .. }))
+                    if figures.reason == "stopped" =>
+                {
+                    let was_stopping = self.is_stopping.swap(true, Relaxed);
+                    self.was_stopped_on_node.store(!was_stopping, Relaxed);
                 }
                 (_, Message::Done) => return Ok(failure),
                 _ => {}

@@ -16,21 +16,24 @@ use super::{cookie, options, runtime};
 
 const DEFAULT_TIMEOUT_MS: i64 = 10_000;
 
+/// The heading of these flags in the help.
+pub const REACHING: &str = "Reaching nodes";
+
 #[derive(clap::Args, Clone)]
 pub struct Nodes {
     /// A node: name@host, name@host.domain, or a name on this host. Can be repeated [default: $RELEASE_NODE, or your one VM here]
-    #[arg(long, value_delimiter = ',', value_parser = node)]
+    #[arg(long, help_heading = REACHING, value_delimiter = ',', value_parser = node)]
     node: Vec<String>,
     /// The VM with this process id. Its name, cookie, settings and runtime are taken from the process
-    #[arg(long, value_name = "N")]
+    #[arg(long, help_heading = REACHING, value_name = "N")]
     os_pid: Option<u32>,
     /// Where the node listens, for a tunnel or a node with no epmd
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    #[arg(long, help_heading = REACHING, value_name = "HOST:PORT", value_parser = address)]
     address: Option<(String, u16)>,
     #[command(flatten)]
     cookie: cookie::Cookie,
     /// How long a node may stay silent [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = options::milliseconds)]
+    #[arg(long, help_heading = REACHING, value_name = "DURATION", value_parser = options::milliseconds)]
     timeout: Option<i64>,
     /// Write JSON
     #[arg(long)]

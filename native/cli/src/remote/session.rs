@@ -32,10 +32,10 @@ const CHUNK_BYTES: u64 = 256 << 10;
 #[derive(clap::Args)]
 pub struct Loading {
     /// Copy Ferrotrace to nodes that lack it, where it stays until 'ferrotrace unload' [default]
-    #[arg(long, overrides_with = "no_load")]
+    #[arg(long, help_heading = "Loading", overrides_with = "no_load")]
     load: bool,
     /// Fail on a node that lacks Ferrotrace
-    #[arg(long)]
+    #[arg(long, help_heading = "Loading")]
     no_load: bool,
 }
 

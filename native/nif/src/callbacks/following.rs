@@ -183,7 +183,7 @@ fn recorder_request_processes(handle: Handle) -> Vec<Known> {
     REGISTRY.enter(handle.recorder().id(), processes).flatten().unwrap_or_default()
 }
 
-#[rustler::nif]
+#[rustler::nif(schedule = "DirtyCpu")]
 fn recorder_choose_entries(handle: Handle, processes: Vec<rustler::Term>) -> rustler::Atom {
     if let Some(requests) = &handle.recorder().host.requests {
         requests.choose_entries(

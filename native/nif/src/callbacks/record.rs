@@ -28,7 +28,12 @@ const SMALLEST_PILE: u32 = 1000;
 
 #[inline(always)]
 pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
-    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1), || is_call(tag)) {
+    match REGISTRY.wants(
+        id,
+        tracee.tracee().unwrap_or(1),
+        || is_call(tag),
+        may_be_in_place_of_the_tap,
+    ) {
         Some(true) => Answer::Trace,
         Some(false) => Answer::Discard,
         None => Answer::Gone,
@@ -117,9 +122,11 @@ fn trace_any<'a>(
 /// Before OTP 27 a function has one meta pattern, so a trace that has telemetry's takes the place of `ferrotrace_tap`.
 /// Only a meta pattern asks for a timestamp.
 fn is_in_place_of_the_tap<'a>(env: Env<'a>, event: &Event<'a>) -> bool {
-    SPANS.is_wanted()
-        && spans::has_one_meta_pattern()
-        && event.read_options(env).timestamp.is_some()
+    may_be_in_place_of_the_tap() && event.read_options(env).timestamp.is_some()
+}
+
+fn may_be_in_place_of_the_tap() -> bool {
+    SPANS.is_wanted() && spans::has_one_meta_pattern()
 }
 
 /// One of Ferrotrace's processes is hidden only once it exists, and these events come before that.

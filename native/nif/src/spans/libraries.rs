@@ -18,18 +18,28 @@ pub mod keys {
         struct_name = "__struct__",
         wrapper_error = "Elixir.Plug.Conn.WrapperError",
         no_results = "Elixir.Ecto.NoResultsError",
-        cast_error = "Elixir.Ecto.Query.CastError",
+        query_cast_error = "Elixir.Ecto.Query.CastError",
+        cast_error = "Elixir.Ecto.CastError",
+        stale_entry = "Elixir.Ecto.StaleEntryError",
+        action_clause = "Elixir.Phoenix.ActionClauseError",
+        internal_server_error, not_implemented, bad_gateway, service_unavailable, gateway_timeout,
     }
 }
 
+/// Phoenix and phoenix_ecto give these exceptions a status below 500, through a protocol.
+const CLIENT_ERRORS: Atoms =
+    &[action_clause, no_results, query_cast_error, cast_error, stale_entry];
+/// The usual ones of Plug's names for a status from 500 up.
+const SERVER_STATUSES: Atoms =
+    &[internal_server_error, not_implemented, bad_gateway, service_unavailable, gateway_timeout];
 /// A LiveView's client chooses the name of an event.
 const MAX_EVENT_BYTES: usize = 60;
 
 /// Fills in the name and the end. `None` if the event is not as its library emits it.
 type Describe = fn(Emitted, &mut SpanName, &mut SpanEnd) -> Option<()>;
-type Prefix = &'static [fn() -> Atom];
+type Atoms = &'static [fn() -> Atom];
 
-const LIBRARIES: [(Prefix, SpanKind, Describe); 8] = [
+const LIBRARIES: [(Atoms, SpanKind, Describe); 8] = [
     (&[phoenix, router_dispatch], SpanKind::Http, routed),
     (&[plug, router_dispatch], SpanKind::Http, routed),
     (&[phoenix, live_view, mount], SpanKind::LiveView, live),
@@ -54,7 +64,7 @@ pub(super) fn count(emitted: Emitted) -> Option<()> {
     if has_raised || cause.is_some_and(|cause| !cause.is(nil())) {
         fail(emitted, cause, &mut end);
     }
-    let is_named = |prefix: Prefix| {
+    let is_named = |prefix: Atoms| {
         prefix.len() == emitted.prefix.len()
             && prefix
                 .iter()
@@ -111,11 +121,11 @@ fn routed(emitted: Emitted, name: &mut SpanName, end: &mut SpanEnd) -> Option<()
         Some(raised) => emitted.env.map_get(raised, plug_status()),
         None => emitted.get(&[conn(), status()]),
     };
-    let is_the_clients =
-        |error| [no_results(), cast_error()].map(Term::from).iter().any(|one| one.is_word(error));
-    end.has_failed = match status.and_then(Term::small) {
-        Some(status) => status >= 500,
-        None => end.has_failed && !end.error.is_some_and(is_the_clients),
+    let is_among = |atoms: Atoms, word| atoms.iter().any(|one| Term::from(one()).is_word(word));
+    end.has_failed = match (status.and_then(Term::small), status.and_then(Term::atom)) {
+        (Some(status), _) => status >= 500,
+        (_, Some(status)) if raised.is_some() => is_among(SERVER_STATUSES, status),
+        _ => end.has_failed && !end.error.is_some_and(|error| is_among(CLIENT_ERRORS, error)),
     };
     end.error = end.error.filter(|_| end.has_failed);
     Some(())

@@ -205,8 +205,11 @@ impl Requests {
 
     /// From now on, requests begin only in these processes.
     pub fn choose_entries(&self, processes: FxHashSet<Word>) {
-        *self.entries.write().unwrap_or_else(PoisonError::into_inner) = Some(processes);
+        let earlier =
+            self.entries.write().unwrap_or_else(PoisonError::into_inner).replace(processes);
         self.has_entries.store(true, Release);
+        // Freeing it takes a while, in which no request could begin if the lock were still held.
+        drop(earlier);
     }
 
     /// Whether a request may begin in this process. None does in the moment in which they are chosen anew.

@@ -6,6 +6,8 @@ use super::{MAX_TEXT, SpanName};
 const MAX_READ: usize = 8192;
 /// A longer list of columns is left out.
 const MAX_COLUMNS: usize = 60;
+const BEFORE_A_NAME: [&str; 8] =
+    ["FROM", "JOIN", "INTO", "UPDATE", "TABLE", "SET", "AS", "RETURNING"];
 
 fn is_in_word(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_$".contains(byte) || !byte.is_ascii()
@@ -23,13 +25,30 @@ fn quoted(rest: &[u8], quote: u8) -> Option<(&[u8], &[u8])> {
     (rest[end] == quote).then(|| (&rest[..end], &rest[end + 1..]))
 }
 
+/// Whether this beginning of a query surely leaves no string and no comment open.
+fn ends_outside_a_value(text: &[u8]) -> bool {
+    let may_open = |pair: &[u8]| match pair {
+        [b'$', next] => !next.is_ascii_digit(),
+        _ => matches!(pair, [b'\'' | b'\\' | b'#', _] | b"--" | b"/*"),
+    };
+    text.iter().filter(|&&byte| byte == b'"').count() % 2 == 0 && !text.windows(2).any(may_open)
+}
+
+/// Whether a table, a column or an alias must come next, so that a string cannot.
+fn wants_a_name(before: &[u8]) -> bool {
+    let before = before.trim_ascii_end();
+    let last = before.rsplit(|byte| !is_in_word(byte)).next().unwrap_or_default();
+    let is_last = |word: &str| last.eq_ignore_ascii_case(word.as_bytes());
+    before.ends_with(b".") || BEFORE_A_NAME.into_iter().any(is_last)
+}
+
 impl SpanName {
     /// Adds the query, as far as its values can be told from the rest.
     pub fn push_query(&mut self, query: &[u8]) {
         let mut rest = query[..query.len().min(MAX_READ)].trim_ascii();
         if let Some(source) = rest.strip_prefix(b"SELECT ").and_then(|all| after(all, b" FROM ")) {
             let columns = &rest[..rest.len() - source.len()];
-            if columns.len() > MAX_COLUMNS && !columns.contains(&b'\'') {
+            if columns.len() > MAX_COLUMNS && ends_outside_a_value(columns) {
                 self.push("SELECT … FROM ".as_bytes());
                 rest = source;
             }
@@ -46,15 +65,16 @@ impl SpanName {
     fn push_token<'a>(&mut self, text: &'a [u8]) -> Option<&'a [u8]> {
         let word = || text.split_at(text.iter().take_while(|byte| is_in_word(byte)).count());
         let (kept, rest) = match text {
-            [b'-', b'-', ..] => return Some(after(text, b"\n").unwrap_or_default()),
+            [b'-', b'-', ..] | [b'#', b' ', ..] => {
+                return Some(after(text, b"\n").unwrap_or_default());
+            }
             [b'/', b'*', comment @ ..] => return after(comment, b"*/"),
             [b'\'', rest @ ..] => (None, quoted(rest, b'\'')?.1),
-            // These hold a name in most databases, and a string in MySQL.
+            // These hold a name in most databases, and a string in MySQL. In doubt it is a string.
             [b'"', rest @ ..] => {
                 let (inside, rest) = quoted(rest, b'"')?;
-                let is_compared =
-                    self.text.trim_ascii_end().ends_with(b"=") && !rest.starts_with(b".");
-                let is_name = inside.iter().all(is_in_word) && !is_compared;
+                let is_name = inside.iter().all(is_in_word)
+                    && (wants_a_name(&self.text) || rest.starts_with(b"."));
                 (is_name.then(|| &text[..inside.len() + 2]), rest)
             }
             // PostgreSQL's other quotes.
@@ -110,8 +130,19 @@ mod tests {
             (r"SET a = 'x\', b = 'hunter2'", "SET a = …"),
             ("SET a = $tag$hunter2$tag$", "SET a = …"),
             ("SET a = 'hunter2", "SET a = …"),
+            (r#"INSERT INTO "t" VALUES ("hunter2", 1)"#, r#"INSERT INTO "t" VALUES (?)"#),
+            (r#"CREATE USER a IDENTIFIED BY "hunter2""#, "CREATE USER a IDENTIFIED BY ?"),
+            (r#"WHERE a LIKE "hunter2""#, "WHERE a LIKE ?"),
         ] {
             assert_eq!(name(query), expected);
+        }
+    }
+
+    #[test]
+    fn the_columns_do_not_end_inside_a_value() {
+        for (open, close) in [("'", "'"), ("\"", "\""), ("$$", "$$"), ("/*", "*/"), ("--", "\n")] {
+            let query = format!("SELECT {open}{} FROM hunter2{close} FROM t", "a ".repeat(40));
+            assert!(!name(&query).contains("hunter2"), "{query}");
         }
     }
 

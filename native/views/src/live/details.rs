@@ -12,14 +12,22 @@ use ferrotrace_text::units::{bytes, grouped};
 const STATE_ROOM: usize = 3000;
 const MESSAGE_ROOM: usize = 300;
 
+/// What a process has said to one question.
+pub struct Answer {
+    /// When it was recorded.
+    pub time: i64,
+    /// That of its question.
+    pub title: &'static str,
+    /// The answer in words.
+    pub lines: Vec<String>,
+}
+
 /// Why the node has given no answer.
 fn refusal(why: &str) -> &'static str {
     match why {
         "gone" => "The process has ended.",
         "too_big" => "It is too big to be copied without harm to the node.",
-        "no_behaviour" => {
-            "It does not run one of OTP's behaviours just now, so it cannot be asked."
-        }
+        "no_behaviour" => "Only a gen_server or a state machine in its loop can be asked.",
         _ => "It has not answered within a second.",
     }
 }
@@ -51,7 +59,7 @@ fn process_lines(answer: &Term, traces: &Traces) -> Vec<String> {
     lines
 }
 
-fn part(answer: &Term, traces: &Traces) -> Option<(&'static str, Vec<String>)> {
+fn part(time: i64, answer: &Term, traces: &Traces) -> Option<Answer> {
     let records = traces.record_definitions();
     let term = |term: &Term, room| traces.formatter(room).with_records(&records).term(term);
     let title = match answer.get("asked")?.as_atom()? {
@@ -69,17 +77,17 @@ fn part(answer: &Term, traces: &Traces) -> Option<(&'static str, Vec<String>)> {
         (.., Some(cut)) => vec![term(cut, STATE_ROOM)],
         _ => process_lines(answer, traces),
     };
-    Some((title, lines))
+    Some(Answer { time, title, lines })
 }
 
 pub(super) fn by_process(
-    answers: &[Term],
+    answers: &[(i64, Term)],
     traces: &Traces,
-) -> HashMap<Arc<Id>, Vec<(&'static str, Vec<String>)>> {
+) -> HashMap<Arc<Id>, Vec<Answer>> {
     let mut all = HashMap::<_, Vec<_>>::new();
-    for answer in answers {
+    for (time, answer) in answers {
         if let Some(id) = answer.field::<Option<Arc<Id>>>("pid") {
-            all.entry(id).or_default().extend(part(answer, traces));
+            all.entry(id).or_default().extend(part(*time, answer, traces));
         }
     }
     all

@@ -17,6 +17,7 @@ use ferrotrace_findings::{Case, Evidence, Findings};
 use ferrotrace_format::{Id, Record, Term};
 use ferrotrace_text::units::{bytes, duration, each_second, grouped};
 
+pub use self::details::Answer;
 pub use self::flame::FlameFrame;
 pub use self::table::{Figure, Row, Table};
 use crate::notes;
@@ -29,13 +30,13 @@ pub struct Watching {
     /// What the rules and the tables are made of.
     pub evidence: Evidence,
     /// What processes have answered, when they were asked for their details.
-    answers: Vec<Term>,
+    answers: Vec<(i64, Term)>,
 }
 
 impl Query for Watching {
     fn take(&mut self, item: &Item) -> Result<(), QueryError> {
         if let Some(Record::Details(answer)) = item.record {
-            self.answers.push(answer.clone());
+            self.answers.push((item.event.time, answer.clone()));
         }
         self.evidence.take(item)
     }
@@ -79,7 +80,7 @@ pub struct Board {
     pub applications: Table,
     pub limits: Table,
     /// For each process that was asked: the lines of each part of its answers.
-    pub details: HashMap<Arc<Id>, Vec<(&'static str, Vec<String>)>>,
+    pub details: HashMap<Arc<Id>, Vec<Answer>>,
 }
 
 /// The rules want three looks, and one more may be on its way.

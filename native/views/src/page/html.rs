@@ -81,3 +81,18 @@ pub fn preformatted(text: &str) -> String {
     };
     format!("<pre tabindex=\"0\">{}</pre>\n", String::from_iter(text.trim_end().lines().map(line)))
 }
+
+/// The same for one table, whose last column has the names. A narrow page has those on lines of their own.
+pub fn tabular(lines: &[String]) -> String {
+    let start = lines.first().and_then(|heading| heading.rfind("  ")).map_or(0, |gap| gap + 2);
+    let row = |line: &String| {
+        let (figures, name) =
+            line.split_at(line.char_indices().nth(start).map_or(line.len(), |(at, _)| at));
+        format!(
+            "<span class=\"row\"><span>{}</span><span>{}\n</span></span>",
+            Text(figures),
+            Text(name)
+        )
+    };
+    format!("<pre tabindex=\"0\">{}</pre>\n", String::from_iter(lines.iter().map(row)))
+}

@@ -5,7 +5,7 @@ use ferrotrace_findings::evidence::STEP_ROOM;
 use ferrotrace_findings::{Case, Doubt, Finding, Findings};
 use ferrotrace_text::units::count;
 
-use super::html::{Section, Text, preformatted};
+use super::html::{Section, Text, preformatted, tabular};
 use crate::events::Layout;
 use crate::notes;
 use crate::tables::{
@@ -25,6 +25,10 @@ pub fn of_lines(id: &'static str, title: &str, lines: Vec<String>) -> Option<Sec
         title: title.into(),
         html: preformatted(&lines.join("\n")),
     })
+}
+
+fn of_table(id: &'static str, title: &str, lines: Vec<String>) -> Option<Section> {
+    (!lines.is_empty()).then(|| Section { id, title: title.into(), html: tabular(&lines) })
 }
 
 /// What was recorded, and the load meanwhile.
@@ -119,7 +123,7 @@ pub fn requests(case: Case, layout: Layout) -> Option<Section> {
 }
 
 pub fn spans(case: Case) -> Option<Section> {
-    of_lines(
+    of_table(
         "spans",
         "Spans",
         tables::span_lines(&tables::span_rows(&case.spans, 2 * ROWS, case.traces.names())),
@@ -137,13 +141,13 @@ pub fn waits(case: Case) -> Option<Section> {
     };
     let chains =
         String::from_iter(rows.iter().filter(|row| row.chain.len() > 1).take(CHAINS).map(chain));
-    let table = of_lines("waits", "Waiting", tables::wait_lines(&rows, ROWS))?;
+    let table = of_table("waits", "Waiting", tables::wait_lines(&rows, ROWS))?;
     Some(Section { html: chains + &table.html, ..table })
 }
 
 pub fn processes(case: Case) -> Option<Section> {
     let table = ProcessTable::new(&case.processes, None, case.traces);
-    of_lines("processes", "Processes", table.table(table.rows.iter().take(ROWS)))
+    of_table("processes", "Processes", table.table(table.rows.iter().take(ROWS)))
         .filter(|_| !table.rows.is_empty())
 }
 

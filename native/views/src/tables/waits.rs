@@ -42,7 +42,10 @@ pub struct Link {
 /// For a pool, it goes on to those that hold what the pool lends.
 fn chain(scene: Scene, first: &Wait, count: i64) -> Vec<Link> {
     let many = |wait: &Wait, count| Link {
-        who: scene.kind(wait.kind.as_ref(), wait.pid.as_ref(), count),
+        who: match scene.kind(wait.kind.as_ref(), wait.pid.as_ref(), count) {
+            kind if count > 1 => format!("{} × {kind}", grouped(count)),
+            kind => kind,
+        },
         doing: scene.doing(wait, count),
     };
     let one = |wait: &Wait| Link {
