@@ -160,7 +160,7 @@ t_a_vm_that_dies_leaves_its_profile(Config) ->
     with_vm(fun ft_illness:hot/0, fun(_, Pid) ->
         {Port, _} = start(arguments("profile", Pid) ++ ["--max-time", "1h", "-o", Path], []),
         HasEnough = ft_outside:await_samples(50, fun(#{stack := Stack}) -> Stack =/= [] end),
-        HasLasted = fun() -> length(ft_record:records(vm, Path)) > 2 end,
+        HasLasted = fun() -> length(ft_record:records(processes, Path)) > 2 end,
         ft:until(fun() -> timer:sleep(100), filelib:file_size(Path) > 0 andalso HasEnough(Path) andalso HasLasted() end),
         ft_cluster:signal("KILL", Pid),
         0 = says(?HOT, finish(Port)),

@@ -138,17 +138,17 @@ t_in_a_pipe_it_prints_plain_tables(Config) ->
     ?assertEqual(nomatch, binary:match(Text, <<"\e">>)).
 
 t_a_trace_that_is_stopped_on_the_node_does_not_come_back(Config) ->
-    Peer = sick_node(Config),
+    sick_node(Config),
     watching("", Config, fun(Terminal, _) ->
         await(Terminal, "jam"),
-        ft_peer:call(Peer, fun() -> spawn(ferrotrace, stop, []) end),
+        {0, _} = ft_record:cli(["stop", "--node", atom_to_list(ft_cluster:name(shop))], env(Config)),
         await(Terminal, "the trace was stopped on the node")
     end).
 
 t_only_a_server_is_asked_for_its_state(Config) ->
     Peer = sick_node(Config),
     Client = ft_peer:call(Peer, fun() ->
-        Pid = proc_lib:spawn(gen_server, call, [jam, hello, infinity]),
+        Pid = proc_lib:spawn(gen_server, call, ['jam\e[H', hello, infinity]),
         register(client, Pid),
         [Pid ! filler || _ <- lists:seq(1, 300)],
         Pid

@@ -118,7 +118,8 @@ t_a_connection_that_drops_is_said_to_have(Config) ->
 t_a_node_that_is_frozen_from_the_start(Config) ->
     with_node(bare, Config, fun(_, Pid) ->
         ft_cluster:signal("STOP", Pid),
-        0 = says("(?s)has stopped answering.*from outside", cli("profile", ["--timeout", "500ms", "--max-time", "1s"], Config))
+        Result = cli("profile", ["--timeout", "500ms", "--max-time", "1s"], Config),
+        0 = says("(?s)has stopped answering.*from outside", Result)
     end).
 
 t_a_temporary_folder_that_is_missing_or_read_only_is_passed_over(Config) ->

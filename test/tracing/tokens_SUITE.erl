@@ -34,6 +34,18 @@ t_resetting_the_tokens_beside_a_dirty_nif_does_not_crash(_) ->
         ?assertMatch({ok, #{reason := stopped}}, ferrotrace:stop(Trace))
     end).
 
+t_a_recorder_from_open_notices_a_dirty_nif_too(_) ->
+    ft_peer:run(fun() ->
+        [{module, _} = code:ensure_loaded(Module) || Module <- [ft_dirty, ft_work]],
+        {ok, Trace} = ferrotrace:open(#{ring => 1 bsl 20}),
+        false = seq_trace:set_system_tracer(ferrotrace:tracer(Trace)),
+        Sink = spawn(ft_work, loop, [fun() -> receive _ -> ok end end]),
+        Flood = spawn(fun() -> seq_trace:set_token(send, true), ft_work:loop(fun() -> ft_dirty:flood(Sink) end) end),
+        ft:until(fun() -> not ferrotrace_tracer:dirty_schedulers_are_quiet() end),
+        exit(Flood, kill),
+        ft:await(Flood)
+    end).
+
 t_the_tracer_stays_until_a_dirty_nif_has_stopped_sending(_) ->
     following(fun(Trace) ->
         Stop = start_flood(),

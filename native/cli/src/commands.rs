@@ -8,7 +8,7 @@ use ferrotrace_views::views;
 
 use crate::files::{diff, export, memory, print, processes, report, top};
 use crate::input::Input;
-use crate::remote::{Nodes, detached, dump, follow, profile, record, spans};
+use crate::remote::{Nodes, cookie, detached, dump, follow, profile, record, spans};
 use crate::stats;
 
 const EXAMPLES: &str = "Examples:
@@ -39,14 +39,15 @@ macro_rules! commands {
 
 impl Command {
     /// The one on the command line. After a request for help, or bad usage, this ends the program.
-    pub fn given() -> Self {
+    pub fn given() -> Result<Self> {
         let parser = Command::command();
         let help = format!(
             "{{before-help}}{{about}}\n\n{{usage-heading}} {{usage}}\n\n{}Options:\n{{options}}",
             by_job(&parser)
         );
         let matches = parser.help_template(help).get_matches();
-        Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+        matches.subcommand().map_or(Ok(()), |(_, flags)| cookie::hide(flags))?;
+        Ok(Command::from_arg_matches(&matches)?)
     }
 }
 

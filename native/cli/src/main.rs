@@ -26,9 +26,8 @@ const USAGE: u8 = 2;
 const FOUND: u8 = 3;
 
 fn main() -> ExitCode {
-    let command = Command::given();
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let result = command.run(&mut out);
+    let result = Command::given().and_then(|command| command.run(&mut out));
     let flushed = out.flush();
     if let Some(&CommandFailed(code)) = result.as_ref().err().and_then(|error| error.downcast_ref())
     {

@@ -10,20 +10,23 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::local_vm::LocalVm;
 
+const FLAG: &str = "cookie";
 const OWN_VARIABLE: &str = "FERROTRACE_COOKIE";
 
 #[derive(clap::Args, Clone)]
 pub struct Cookie {
     /// The nodes' cookie [default: $FERROTRACE_COOKIE, that of the VM here, $RELEASE_COOKIE, or Erlang's own cookie file]
-    #[arg(long, help_heading = super::nodes::REACHING, allow_hyphen_values = true)]
-    cookie: Option<OsString>,
+    #[arg(id = FLAG, long, value_name = "COOKIE", help_heading = super::nodes::REACHING, allow_hyphen_values = true)]
+    _taken_by_hide: Option<OsString>,
     /// A file that holds the cookie
-    #[arg(long, help_heading = super::nodes::REACHING, value_name = "FILE", conflicts_with = "cookie")]
+    #[arg(long, help_heading = super::nodes::REACHING, value_name = "FILE", conflicts_with = FLAG)]
     pub cookie_file: Option<PathBuf>,
 }
 
-/// Starts this program again in place, with the cookie in its environment instead.
-fn hide(cookie: &OsString) -> Result<Vec<u8>> {
+/// If a command has been given the flag, this starts the program again in place, with the cookie in its environment
+/// instead. So nothing may have been done before.
+pub fn hide(command: &clap::ArgMatches) -> Result<()> {
+    let Ok(Some(cookie)) = command.try_get_one::<OsString>(FLAG) else { return Ok(()) };
     let (mut given, mut kept) = (env::args_os().skip(1), Vec::new());
     while let Some(argument) = given.next() {
         if argument == "--cookie" {
@@ -59,19 +62,16 @@ fn of_vm(vm: &LocalVm) -> Option<Vec<u8>> {
 impl Cookie {
     /// Whether there is one without asking a VM. A file that is given can be a pipe, so that is not read here.
     pub fn is_known(&self) -> bool {
-        self.cookie.is_some()
-            || self.cookie_file.is_some()
-            || self.read(None).is_ok_and(|found| found.is_some())
+        self.cookie_file.is_some() || self.read(None).is_ok_and(|found| found.is_some())
     }
 
     /// `None` if there is none to be found.
     pub fn read(&self, vm: Option<&LocalVm>) -> Result<Option<Box<[u8]>>> {
-        let found = match (&self.cookie, &self.cookie_file) {
-            (Some(cookie), _) => Some(hide(cookie)?),
-            (_, Some(path)) => {
+        let found = match &self.cookie_file {
+            Some(path) => {
                 Some(fs::read(path).map_err(|error| anyhow!("{}: {error}", path.display()))?)
             }
-            _ => variable(OWN_VARIABLE)
+            None => variable(OWN_VARIABLE)
                 .or_else(|| of_vm(vm?))
                 .or_else(|| variable("RELEASE_COOKIE"))
                 .or_else(|| usual_file(|name| env::var_os(name))),

@@ -1,7 +1,7 @@
 //! The commands that connect to running nodes.
 
 mod controller;
-mod cookie;
+pub mod cookie;
 pub mod detached;
 pub mod dump;
 mod erl_flags;

@@ -59,7 +59,9 @@ unsafe extern "C" fn enabled(env: *mut ErlNifEnv, _: c_int, argv: *const ErlNifT
     // SAFETY: the caller's promise, and `Term` is a transparent `ErlNifTerm`.
     let (env, arguments) = unsafe { (Env::new(env), &*argv.cast::<[Term; 3]>()) };
     match arguments[1].small() {
-        Some(id) if REGISTRY.wants_all(id as u64) => prepared(&TRACE),
+        Some(id) if REGISTRY.wants_all(id as u64) && dirty::has_nothing_to_note() => {
+            prepared(&TRACE)
+        }
         Some(id) => ask_recorder(id, arguments),
         None => ask_receiver(env, arguments),
     }

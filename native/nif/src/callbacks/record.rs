@@ -28,12 +28,11 @@ const SMALLEST_PILE: u32 = 1000;
 
 #[inline(always)]
 pub fn enabled(id: u64, tag: Term, tracee: Term) -> Answer {
-    match REGISTRY.wants(
-        id,
-        tracee.tracee().unwrap_or(1),
-        || is_call(tag),
-        may_be_in_place_of_the_tap,
-    ) {
+    // Only Ferrotrace's own match specs count spans.
+    let counts_spans = || {
+        may_be_in_place_of_the_tap() && REGISTRY.enter(id, |lane| lane.host().managed) == Some(true)
+    };
+    match REGISTRY.wants(id, tracee.tracee().unwrap_or(1), || is_call(tag), counts_spans) {
         Some(true) => Answer::Trace,
         Some(false) => Answer::Discard,
         None => Answer::Gone,

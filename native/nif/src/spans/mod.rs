@@ -34,11 +34,14 @@ impl<'a> Emitted<'a, '_> {
         path.iter().try_fold(self.metadata, |map, &key| self.env.map_get(map, key))
     }
 
+    /// The NIF API would make the program's next append to a big binary copy it, so that comes last.
     fn text(self, path: &[rustler::Atom]) -> Option<&'a [u8]> {
-        match self.env.boxed(self.get(path).filter(|&term| self.env.is_binary(term))?) {
+        let term = self.get(path).filter(|&term| self.env.is_binary(term))?;
+        let in_place = || self.env.off_heap_bits(term)?.aligned();
+        self.env.small_binary(term).or_else(in_place).or_else(|| match self.env.boxed(term) {
             Boxed::Binary(bytes) => Some(bytes),
             _ => None,
-        }
+        })
     }
 
     fn time(self, key: rustler::Atom) -> Option<u64> {
@@ -88,7 +91,7 @@ struct Row {
 }
 
 /// `unit` is the nanoseconds of the VM's native unit.
-#[rustler::nif]
+#[rustler::nif(schedule = "DirtyCpu")]
 fn recorder_take_spans(handle: Handle, unit: u64, has_sessions: bool, is_last: bool) -> Vec<Row> {
     HAS_ONE_META_PATTERN.store(!has_sessions, Relaxed);
     let own = handle.recorder().id();

@@ -132,11 +132,14 @@ impl SpanCounter {
         self.is_wanted.load(Relaxed)
     }
 
-    /// Any thread may call this.
+    /// Any thread may call this. If its own part is in use, it takes the next that is free, so it waits only while
+    /// every part is being counted in.
     pub fn count(&self, name: &SpanName, end: SpanEnd) {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed) % PARTS);
-        locked(&self.parts[OWN.with(|own| *own)].0).change(name, |tally| tally.count(end));
+        let own = OWN.with(|own| *own);
+        let free = (own..own + PARTS).find_map(|part| self.parts[part % PARTS].0.try_lock().ok());
+        free.unwrap_or_else(|| locked(&self.parts[own].0)).change(name, |tally| tally.count(end));
     }
 
     /// What has ended since this recorder last asked, which the first time is nothing. After that it keeps counting
