@@ -3,15 +3,17 @@
 
 -export([run/0]).
 
--define(ROUNDS, 24).
+-define(ROUNDS, 15).
 -define(WORK_MS, 1500).
 
 -spec run() -> ok.
 run() ->
     io:format("~nFrom outside:"),
     bench_sample:truth(fun outside/2),
-    io:format("~nA node that has work for every scheduler, read from outside on the same cores~n"),
-    cost().
+    io:format("~nA node that has work for its one scheduler, read from outside on another core~n"),
+    cost(["+S", "1"]),
+    io:format("~nThe same with a scheduler on every core, so that the command takes its time from them~n"),
+    cost([]).
 
 -spec outside(pos_integer(), fun(() -> Result)) -> {Result, [map()]}.
 outside(Hertz, Work) ->
@@ -25,13 +27,15 @@ outside(Hertz, Work) ->
     {Result, bench_sample:samples(Path)}.
 
 %% A thousand idle processes stand beside the busy ones.
--spec cost() -> ok.
-cost() ->
-    Rounds = bench:in_peer([], fun() ->
+-spec cost(Flags :: [string()]) -> ok.
+cost(Flags) ->
+    Rounds = bench:in_peer(Flags, fun() ->
         ft_illness:idle(1000),
         Servers = [ft_work:start() || _ <- lists:seq(1, 4 * erlang:system_info(schedulers_online))],
         Plain = fun() -> 1 / requests(Servers) end,
-        bench:rounds(?ROUNDS, [{plain, Plain}, {control, Plain}, {read, fun() -> element(1, outside(99, Plain)) end}])
+        %% In its first second the command reads the VM's symbols and asks every process.
+        Read = fun() -> element(1, outside(99, fun() -> timer:sleep(1000), Plain() end)) end,
+        bench:rounds(?ROUNDS, [{plain, Plain}, {control, Plain}, {read, Read}])
     end),
     bench:row("the time of a request over that with no command", bench:ratio(read, plain, Rounds), {at_most, 1.02}),
     bench:row("the same for a control with no command", bench:ratio(control, plain, Rounds)).

@@ -9,7 +9,7 @@
 
 -type refusal() :: platform | memory_unreadable | unknown_vm | signal_taken | no_timers.
 
-%% The recorder gets `cpu` records from now until it ends. Call `tick/0` ten times a second meanwhile.
+%% The recorder gets `cpu` records from now until it ends. Call `tick/0` at least once a second meanwhile.
 -spec start(ferrotrace_recorder:t(), Hertz :: pos_integer()) -> ok | {error, refusal()}.
 start(Recorder, Hertz) ->
     case ferrotrace_tracer:cpu_prepare() of

@@ -5,11 +5,13 @@
 
 -export([new/3, parse_changes/2, update/2]).
 -export([function_rules/1, recorded_classes/1, trigger_classes/1, seen_classes/1, has_frames/1]).
--export([wants_signal/1, log_levels/2, records_log/1, is_following/1]).
+-export([wants_signal/1, log_levels/2, records_log/1, is_following/1, pulse/1]).
 
 -export_type([t/0, changes/0, filters/0]).
 
 -define(IMPLIED_MS, 1000).
+%% A scheduler has room for the CPU samples of a slow pulse up to this rate.
+-define(MAX_FRUGAL_HERTZ, 150).
 
 -type t() :: #{
     %% Whether the trace sets the VM up itself. One that `open` made does not.
@@ -132,6 +134,20 @@ update(#{options := Old, watchers := Watchers, has_default_budget := HadDefault}
 note_use_of_vm(#{uses_vm := HasUsed, rules := Rules, watchers := Watchers} = Plan) ->
     Uses = Rules =/= [] orelse Watchers =/= [] orelse seen_classes(Plan) =/= [] orelse is_following(Plan),
     Plan#{uses_vm := HasUsed orelse Uses}.
+
+%% The milliseconds between two rounds of a trace's housekeeping. Waking for that is most of what a trace that only
+%% samples costs an idle node, so with a `sample_budget` it comes less often. A ring file has to be kept up to date.
+-spec pulse(t()) -> pos_integer().
+pulse(#{options := #{sample_cpu := Hertz}}) when is_integer(Hertz), Hertz > ?MAX_FRUGAL_HERTZ ->
+    100;
+pulse(#{uses_vm := false, options := #{sample_budget := Percent} = Options}) when is_number(Percent) ->
+    case {is_map_key(ring_file, Options), maps:with([stream, print, subscriber], Options) =/= #{}} of
+        {true, _} -> 100;
+        {false, true} -> 500;
+        {false, false} -> 1000
+    end;
+pulse(#{}) ->
+    100.
 
 -spec is_following(t()) -> boolean().
 is_following(#{options := Options}) ->

@@ -24,8 +24,8 @@
 ]).
 %% How long a trace waits for the samples that it asks for.
 -define(PATIENCE_MS, 500).
-%% Samples fall on the moments at which traces tick, so that a scheduler wakes once for all.
--define(GRID_MS, 100).
+%% These keep house, and do so no more often than the trace's pulse.
+-define(HOUSEKEEPERS, [ferrotrace_cpu, ferrotrace_definitions, ferrotrace_names]).
 
 -type t() :: [pid()].
 
@@ -39,11 +39,13 @@
 
 %% Returns once the first samples are taken. The sources end with the calling process.
 -spec start(ferrotrace_source:context()) -> t().
-start(#{plan := #{options := Options}} = Context) ->
-    Trace = self(),
-    Run = fun(Source, Interval) ->
+start(#{plan := #{options := Options} = Plan} = Context) ->
+    {Trace, Pulse} = {self(), ferrotrace_plan:pulse(Plan)},
+    Run = fun(Source, Own) ->
         monitor(process, Trace),
-        Due = ?GRID_MS * floor(erlang:monotonic_time(millisecond) / ?GRID_MS),
+        Interval = case lists:member(Source, ?HOUSEKEEPERS) of true -> max(Own, Pulse); false -> Own end,
+        %% Samples fall on the moments at which traces tick, so that a scheduler wakes once for all.
+        Due = Pulse * floor(erlang:monotonic_time(millisecond) / Pulse),
         loop(#runner{source = Source, state = Source:init(Context), interval = Interval, due = Due})
     end,
     Wanted = [{Source, Source:interval(Options)} || Source <- ?SOURCES],

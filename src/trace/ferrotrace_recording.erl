@@ -101,6 +101,7 @@ settings(#{managed := Managed, options := Options, triggers := Triggers, limit :
         live_queues => LiveQueues,
         stream => stream_settings(Options),
         managed => Managed,
+        pulse => ferrotrace_plan:pulse(Plan),
         sampled => ferrotrace_options:keeps_samples(Options),
         hidden => if Managed; LiveQueues =/= [] -> ferrotrace_io_path:of_options(Options); true -> nil end,
         within => is_map_key(within, Options),

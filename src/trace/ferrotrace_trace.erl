@@ -333,8 +333,8 @@ start_readers(State) ->
 %%% Running
 
 -spec tick(state()) -> result().
-tick(#state{control = none} = State) ->
-    schedule_tick(?TICK_MS),
+tick(#state{control = none, plan = Plan} = State) ->
+    schedule_tick(ferrotrace_plan:pulse(Plan)),
     {noreply, State};
 tick(#state{control = Control} = State) ->
     case ferrotrace_control:tick(Control) of

@@ -23,6 +23,8 @@ pub struct Config {
     pub secrets: SecretNames,
     /// In CPUs. It paces the drain's reading of code.
     pub budget: Option<f64>,
+    /// How long an idle thread's events can wait in its lane, if not the usual time.
+    pub sweep_interval: Option<Duration>,
     /// Whether it sees nothing until [`crate::Recorder::set_held`] says so.
     pub held: bool,
     pub suspended: bool,

@@ -23,12 +23,12 @@ use crate::statistics::Report;
 use crate::stats::Counted;
 use crate::sync::locked;
 
-/// How long an idle thread's events can wait in its lane.
+/// How long an idle thread's events can wait in its lane, as a rule.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
-/// The first pass over a batch asks for the code, the second learns by its names, and the third uses that.
-const MAX_PASSES: usize = 3;
 /// The same while no event comes. The first one wakes the drain.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
+/// The first pass over a batch asks for the code, the second learns by its names, and the third uses that.
+const MAX_PASSES: usize = 3;
 /// Sweeps make small blocks, so those that are asked for come no faster than this.
 const SWEEP_PAUSE: Duration = Duration::from_millis(1);
 /// A sweep comes after this many bytes at the latest, which bounds what a reader has to hold.
@@ -123,6 +123,7 @@ pub struct Drain<H: 'static> {
     cpu: ThreadCpu,
     /// `None` if nothing is secret.
     pub redaction: Option<Redaction>,
+    pub sweep_interval: Duration,
 }
 
 /// A block with its names, which is not yet compressed.
@@ -167,6 +168,7 @@ impl<H: Host> Drain<H> {
             was_quiet: false,
             payloads: Vec::new(),
             redaction: None,
+            sweep_interval: SWEEP_INTERVAL,
         }
     }
 
@@ -200,7 +202,7 @@ impl<H: Host> Drain<H> {
             } else if self.shared.handle.is_quiet() && self.was_quiet {
                 QUIET_INTERVAL
             } else {
-                SWEEP_INTERVAL
+                self.sweep_interval
             };
             match pause.checked_sub(swept.elapsed()) {
                 Some(left) => thread::park_timeout(left),

@@ -108,6 +108,7 @@ impl<H: Host> Recorder<H> {
         drain.redaction = Scrubber::new(config.secrets.clone())
             .zip(recorder.hints.clone())
             .map(|(scrubber, hints)| Redaction::new(scrubber, hints, config.budget));
+        drain.sweep_interval = config.sweep_interval.unwrap_or(drain.sweep_interval);
         if drain.spawn().is_err() {
             recorder.end(Reason::Crashed);
             slot.empty(drop);

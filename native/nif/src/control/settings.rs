@@ -40,6 +40,8 @@ pub struct Settings<'a> {
     stream: Option<(usize, u64)>,
     managed: bool,
     sampled: bool,
+    /// In milliseconds.
+    pulse: u64,
     hidden: Option<Vec<Term<'a>>>,
     within: bool,
     /// For a trace that follows requests: those that count towards `max_requests`.
@@ -201,6 +203,7 @@ impl Settings<'_> {
             max_term_bytes: self.max_term_bytes.max(if self.sampled { SAMPLE_BYTES } else { 0 }),
             secrets: self.redact.0,
             budget: self.budget,
+            sweep_interval: Some(std::time::Duration::from_millis(self.pulse)),
             held: self.managed,
             suspended: self.suspended,
             max_events: self.max_events,

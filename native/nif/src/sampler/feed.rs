@@ -20,7 +20,7 @@ use crate::vm::atoms;
 
 /// A named sample waits for the next reading, which tells whether its names can be trusted, for at
 /// most this long. Every scheduler may be stuck.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct CpuFeed {
     subscription: Subscription,
