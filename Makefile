@@ -4,7 +4,7 @@ BEAM := scripts/with-beam
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
 .PHONY: demo test test-rust test-beam test-install test-exports test-page test-real test-aarch64 lint bench bench-rust
-.PHONY: incidents fuzz-reader fuzz-secrets fuzz-outside fuzz-specs soak soak-outside valgrind dist clean
+.PHONY: docs incidents fuzz-reader fuzz-secrets fuzz-outside fuzz-specs soak soak-outside valgrind dist clean
 
 demo:
 	@$(BEAM) mix run examples/demo.exs
@@ -38,6 +38,10 @@ test-aarch64:
 # ONLY="deadlock" runs some cases.
 incidents:
 	@$(BEAM) scripts/incidents $(ONLY)
+
+docs:
+	$(BEAM) scripts/build-native cli _build/bin target
+	scripts/cli-reference _build/bin/ferrotrace >docs/cli.md
 
 lint:
 	$(BEAM) scripts/lint

@@ -4,7 +4,7 @@
 -export([run/0]).
 
 -define(ROUNDS, 15).
--define(WORK_MS, 1500).
+-define(WORK_MS, 1000).
 
 -spec run() -> ok.
 run() ->
@@ -32,9 +32,9 @@ cost(Flags) ->
     Rounds = bench:in_peer(Flags, fun() ->
         ft_illness:idle(1000),
         Servers = [ft_work:start() || _ <- lists:seq(1, 4 * erlang:system_info(schedulers_online))],
-        Plain = fun() -> 1 / requests(Servers) end,
-        %% In its first second the command reads the VM's symbols and asks every process.
-        Read = fun() -> element(1, outside(99, fun() -> timer:sleep(1000), Plain() end)) end,
+        %% The first stretch does not count. In it the VM spreads its load, and the command reads the VM's symbols.
+        Plain = fun() -> _ = requests(Servers), 1 / requests(Servers) end,
+        Read = fun() -> element(1, outside(99, Plain)) end,
         bench:rounds(?ROUNDS, [{plain, Plain}, {control, Plain}, {read, Read}])
     end),
     bench:row("the time of a request over that with no command", bench:ratio(read, plain, Rounds), {at_most, 1.02}),

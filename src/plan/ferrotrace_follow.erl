@@ -1,6 +1,6 @@
 %% The parts of a plan that are about following requests, and about `telemetry`, whose events describe them.
 %%
-%% docs/following.md says how a request is followed.
+%% docs/architecture.md says how a request is followed.
 -module(ferrotrace_follow).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).

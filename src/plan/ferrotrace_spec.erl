@@ -1,4 +1,4 @@
-%% Turns a spec, in any of its forms, into rules. docs/specs.md has the grammar.
+%% Turns a spec, in any of its forms, into rules. docs/reference.md has the grammar.
 -module(ferrotrace_spec).
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).

@@ -34,28 +34,45 @@ defmodule DocsTest do
     :ok
   end
 
-  for page <- ~w(shell operations profiling statistics following report),
-      language <- ~w(erlang elixir) do
+  for page <- ~w(tracing operations profiles), language <- ~w(erlang elixir) do
     test "the #{language} of #{page}", %{tmp_dir: folder} do
       run(unquote(page), unquote(language), folder)
     end
   end
 
-  test "the erlang of sampling", %{tmp_dir: folder} do
-    run("sampling", "erlang", folder)
-  end
-
   test "the commands that read a file", %{tmp_dir: folder} do
-    run("profiling", "erlang", folder)
-    for line <- commands("profiling") ++ commands("cli"), do: assert({_, 0} = cli(line, folder))
+    run("tracing", "erlang", folder)
+
+    for line <- commands("profiles") ++ commands("secrets"),
+        do: assert({_, 0} = cli(line, folder))
   end
 
   test "the commands for nodes get as far as connecting", %{tmp_dir: folder} do
-    # With no --node, a command would go to a VM that is not this test's.
-    for line <- Enum.flat_map(~w(guide operations sampling causes following live production), &commands/1),
-        line =~ "--node" do
+    for line <- commands("operations") do
+      # With no --node, a command would go to a VM that is not this test's.
+      assert line =~ "--node"
       assert {output, 1} = cli(line, folder, [{"PATH", "/none"}, {"FERROTRACE_COOKIE", "x"}])
       assert output =~ "no erl on PATH"
+    end
+  end
+
+  test "the command's page is its help" do
+    assert {page, 0} = System.cmd("sh", ~w(scripts/cli-reference _build/bin/ferrotrace))
+    assert page == File.read!("docs/cli.md"), "docs/cli.md is out of date; run `make docs`"
+  end
+
+  defp anchors(path) do
+    for [title] <- Regex.scan(~r/^#+ (.*)/m, File.read!(path), capture: :all_but_first) do
+      title |> String.downcase() |> String.replace(~r/[^\w -]/, "") |> String.replace(" ", "-")
+    end
+  end
+
+  test "every link leads to a file, and to a heading in it" do
+    for page <- ["README.md", "CHANGELOG.md" | Path.wildcard("docs/*.md")],
+        [link, file | anchor] <- Regex.scan(~r/\]\(([\w.\/-]*)(?:#([\w-]+))?\)/, File.read!(page)) do
+      path = if file == "", do: page, else: Path.join(Path.dirname(page), file)
+      assert File.exists?(path), "#{page} has #{link}"
+      assert anchor == [] or hd(anchor) in anchors(path), "#{page} has #{link}"
     end
   end
 end

@@ -19,11 +19,22 @@ const EXAMPLES: &str = "Examples:
   ferrotrace record 'shop -> return' --max-time 10s -o run.ftr
   ferrotrace print run.ftr --tree --slower-than 20ms";
 
+const NOTES: &str = "\
+The exit code is 0 for done, 1 for failed, also on one node of several, 2 for bad usage, and 3 for a finding under
+--check. A damaged file gives what is readable, with a warning. Where files overlap, an event comes once. An output
+file is replaced once the new one is whole, but a trace only with --overwrite. NO_COLOR is honoured.
+
+Words with two meanings:
+  profile  This command samples a node, as profile(Ms) does in a shell. There, profile(Fun) times every call of a fun
+  follow   This command and --follow-entry follow requests. print --follow waits for more of a file, as tail -f does
+  only     --only chooses functions. The shell's option only is what --slower-than and --exceptions are here
+  -n       The most rows to show. For follow it is the number of requests to wait for";
+
 macro_rules! commands {
     ($($job:literal { $($(#[$help:meta])* $name:ident($flags:ty) => $run:expr,)* })*) => {
         /// Says what is wrong with an Erlang node, traces it, and explains the recordings
         #[derive(Parser)]
-        #[command(name = "ferrotrace", version, before_help = EXAMPLES)]
+        #[command(name = "ferrotrace", version, before_help = EXAMPLES, after_help = NOTES)]
         pub enum Command { $($($(#[$help])* $name(Box<$flags>),)*)* }
 
         /// Each heading of the help, with its commands.
@@ -42,7 +53,7 @@ impl Command {
     pub fn given() -> Result<Self> {
         let parser = Command::command();
         let help = format!(
-            "{{before-help}}{{about}}\n\n{{usage-heading}} {{usage}}\n\n{}Options:\n{{options}}",
+            "{{before-help}}{{about}}\n\n{{usage-heading}} {{usage}}\n\n{}Options:\n{{options}}{{after-help}}",
             by_job(&parser)
         );
         let matches = parser.help_template(help).get_matches();

@@ -28,10 +28,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub struct Arguments {
     #[command(flatten)]
     input: Input,
-    /// Draw each call with the calls inside it, and a server's work under its caller; or each followed request
+    /// Draw each call with the calls inside it, and a server's work under its caller; or each followed request. With a filter on single events, or --json, it only indents them
     #[arg(long)]
     tree: bool,
-    /// Wait for more, as tail -f does, until the trace ends. For following requests, see the command follow
+    /// Wait for more, as tail -f does, also across a rotation, until the trace ends
     #[arg(short, long)]
     follow: bool,
     /// How to write terms [default: the trace's language; with --json, erlang]

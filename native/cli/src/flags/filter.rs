@@ -11,7 +11,7 @@ use regex::Regex;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterFlags {
-    /// Only events of these functions, which is not the shell's option only: shop, 'shop:pri*', 'MyApp.Repo.get/2'
+    /// Only events of these functions: shop, 'shop:pri*', 'MyApp.Repo.get/2'
     #[arg(long, value_name = "GLOB", value_parser = glob)]
     only: Vec<GlobMatcher>,
     /// Only these tags (call, send, exit, mark, …) or classes (return, procs, running, gc, ports)

@@ -33,7 +33,7 @@ pub struct Arguments {
     entry: Vec<String>,
     #[command(flatten)]
     nodes: Nodes,
-    /// How many requests to show. In other commands -n is a number of rows
+    /// How many requests to wait for and show
     #[arg(short = 'n', long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(i64).range(1..1 << 32))]
     count: i64,
     /// Only requests that took longer than this (100ms)

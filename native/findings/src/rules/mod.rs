@@ -1,6 +1,6 @@
 //! Each kind of finding is one file, with a [`Rule`] that is listed here.
 //!
-//! A rule speaks only where a healthy node would not look the same. docs/report.md has their thresholds.
+//! A rule speaks only where a healthy node would not look the same. docs/profiles.md has their thresholds.
 
 mod backpressure;
 mod binaries;

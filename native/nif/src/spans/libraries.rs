@@ -1,4 +1,4 @@
-//! What each library's events say of a span. docs/phoenix.md lists them.
+//! What each library's events say of a span. docs/profiles.md lists them.
 
 use ferrotrace_format::records::SpanKind;
 use ferrotrace_recorder::{SPANS, SpanEnd, SpanName};
