@@ -56,8 +56,8 @@ hide(Other) -> Other.
 -spec url(binary()) -> {binary(), headers()}.
 url(Text) ->
     case uri_string:normalize(Text, [return_map]) of
-        #{scheme := Scheme, host := <<_, _/binary>>} = Parts when
-            Scheme =:= <<"http">> orelse Scheme =:= <<"https">>, not is_map_key(query, Parts)
+        #{scheme := Scheme, host := Host} = Parts when
+            Scheme =:= <<"http">> orelse Scheme =:= <<"https">>, Host =/= <<>>, not is_map_key(query, Parts)
         ->
             Root = string:trim(uri_string:recompose(maps:without([userinfo, fragment], Parts)), trailing, "/"),
             Basic = fun(Login) -> <<"Basic ", (base64:encode(uri_string:unquote(Login)))/binary>> end,
@@ -85,7 +85,7 @@ pairs(_, Otherwise) -> throw({bad_push, Otherwise}).
 text(Atom) when is_atom(Atom), Atom =/= nil, Atom =/= undefined, Atom =/= false -> atom_to_binary(Atom);
 text(Number) when is_integer(Number) -> integer_to_binary(Number);
 text(Text) ->
-    try string:trim(<<_/binary>> = unicode:characters_to_binary(Text)) catch
+    try string:trim(iolist_to_binary(unicode:characters_to_binary(Text))) catch
         error:_ -> throw({bad_push, "a value in it is no text, as with a variable that is not set"})
     end.
 

@@ -168,3 +168,13 @@ t_every_refusal_names_its_cause(Config) ->
     ?assertEqual({error, {bad_nodes, a@b}}, ferrotrace_cluster:start(a@b, "lists")),
     ?assertEqual({error, {nodes, #{a@b => not_distributed}}},
         ft_peer:run(fun() -> ferrotrace_cluster:start([a@b], "lists") end)).
+
+%% The packaged command carries the modules that the oldest release has compiled.
+t_a_later_release_can_load_every_module(Config) ->
+    Ebin = filename:dirname(code:which(ferrotrace)),
+    Files = filelib:wildcard(Ebin ++ "/ferrotrace*.beam"),
+    Prepare = fun(File) ->
+        erlang:prepare_loading(list_to_atom(filename:basename(File, ".beam")), element(2, file:read_file(File)))
+    end,
+    Refused = fun() -> [File || File <- Files, {error, _} <- [Prepare(File)]] end,
+    ?assertMatch({[_ | _], []}, {Files, call(node(a, {later, 2}, Config), Refused)}).
