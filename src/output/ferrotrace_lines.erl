@@ -4,7 +4,7 @@
 -include("../ferrotrace_doc.hrl").
 ?MODULEDOC(false).
 
--export([style/2, lines/4, remark/2, log_text/2, warm_up/1]).
+-export([style/2, lines/4, remark/2, warm_up/1]).
 
 -export_type([style/0, hangs/0]).
 
@@ -44,14 +44,6 @@
 style(Source, #{print := Device} = Options) ->
     Settings = case io:getopts(Device) of List when is_list(List) -> List; _ -> [] end,
     IsTerminal = element(1, io:columns(Device)) =:= ok,
-    (plain_style(Options))#{
-        draws_trees := maps:get(tree, Options, false) andalso (Source =:= stored orelse is_map_key(only, Options)),
-        colour := IsTerminal andalso os:getenv("NO_COLOR", "") =:= "" andalso os:getenv("TERM") =/= "dumb",
-        unicode := proplists:get_value(encoding, Settings, latin1) =/= latin1
-    }.
-
--spec plain_style(ferrotrace_options:t()) -> style().
-plain_style(Options) ->
     IsElixir = maps:get(syntax, Options, erlang) =:= elixir,
     HasInspect = IsElixir andalso code:ensure_loaded(?FORMAT) =:= {module, ?FORMAT},
     HasStrings = maps:get(strings, Options, true),
@@ -62,10 +54,10 @@ plain_style(Options) ->
         inspects_all => HasInspect andalso is_map_key(inspect, Options),
         inspect => maps:get(inspect, Options, []) ++ [{charlists, as_lists} || not HasStrings],
         tree => maps:get(tree, Options, false),
-        draws_trees => false,
+        draws_trees => maps:get(tree, Options, false) andalso (Source =:= stored orelse is_map_key(only, Options)),
         width => min(maps:get(width, Options, infinity), ?MAX_WIDTH),
-        colour => false,
-        unicode => true,
+        colour => IsTerminal andalso os:getenv("NO_COLOR", "") =:= "" andalso os:getenv("TERM") =/= "dumb",
+        unicode => proplists:get_value(encoding, Settings, latin1) =/= latin1,
         fields => lists:map(Texts, maps:get(fields, Options, [])),
         strings => HasStrings,
         matching => maps:get(match, Options, []),
@@ -114,11 +106,6 @@ inspect(Term, #{width := Width, inspect := Options}) ->
 -spec remark(remark(), style()) -> binary().
 remark({Kind, Text}, Style) -> ferrotrace_reader:remark({Kind, unicode:characters_to_binary(Text)}, Style);
 remark(Total, Style) -> ferrotrace_reader:remark(Total, Style).
-
-%% What one of Ferrotrace's own records says, for the log.
--spec log_text(atom(), map()) -> unicode:chardata().
-log_text(Kind, Data) ->
-    string:chomp(ferrotrace_reader:remark({record, Kind, Data}, plain_style(#{width => 200}))).
 
 %% Loading the code that answers questions sends messages, which would be a trace's first events.
 -spec warm_up(style()) -> term().

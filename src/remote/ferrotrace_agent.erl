@@ -156,7 +156,8 @@ answer(withdraw, #agent{offered = Offered} = Agent) ->
 %% The command's probe has no readers, and another controller cannot replace it while it is in use.
 -spec require_readers(map()) -> ok.
 require_readers(Options) ->
-    WantsReader = maps:get(print, Options, false) =/= false orelse is_map_key(subscriber, Options),
+    WantsReader =
+        maps:get(print, Options, false) =/= false orelse map_size(maps:with([subscriber, push], Options)) > 0,
     case WantsReader andalso not lists:member(ferrotrace_reader, ferrotrace_own:modules()) of
         true -> throw({cannot_load, in_use});
         false -> ok

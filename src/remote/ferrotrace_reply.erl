@@ -62,6 +62,8 @@ report(Node, {stopped, Name, #{files := Files} = Summary}) ->
     send(stopped, Node, (figures(Summary))#{name => Name, files => lists:map(fun text/1, Files)});
 report(Node, {unloaded, HadCopy}) ->
     send(unloaded, Node, #{had_copy => HadCopy});
+report(Node, {ok, #{reason := crashed}}) ->
+    send(failed, Node, #{text => <<"The trace has crashed. The node's log may say why.">>, too_sick => false});
 report(Node, {ok, #{counts := Counts} = Summary}) ->
     send(recorded, Node, (figures(Summary))#{counts => maps:to_list(Counts)}).
 

@@ -8,7 +8,7 @@
 ?MODULEDOC(false).
 
 -export([new/0, add/3, remember/2, overdue/2, unchanged_for/2, lift/3, keep_only/2, active/1, ever/1]).
--export([as_data/1, as_record/2, record/4]).
+-export([as_data/1, record/4, log/2]).
 
 -export_type([t/0]).
 
@@ -19,6 +19,7 @@
 -define(ROUND_MS, 200).
 %% So many functions fit in a record, whatever `max_term_bytes` is.
 -define(FUNCTIONS_IN_A_RECORD, 50).
+-define(NAMES_IN_THE_LOG, 5).
 
 -type mute() :: ferrotrace_target:mute() | log.
 -type cause() :: budget | return_frames.
@@ -111,16 +112,28 @@ as_data(Mutes) ->
     end,
     #{functions => lists:uniq(lists:map(Function, Others)), events => Classes}.
 
--spec as_record(cause(), [mute()]) -> map().
-as_record(Cause, Mutes) ->
-    (as_data(Mutes))#{cause => Cause}.
-
 %% Tells the recorder of mutes that begin or end now, and writes their records.
 -spec record(muted | unmuted, cause(), [mute()], ferrotrace_recorder:t()) -> ok.
 record(_, _, [], _) ->
     ok;
 record(Kind, Cause, Mutes, Recorder) ->
     {Some, Rest} = lists:split(min(?FUNCTIONS_IN_A_RECORD, length(Mutes)), Mutes),
-    ferrotrace_recorder:note(Recorder, Kind, undefined, as_record(Cause, Some)),
+    ferrotrace_recorder:note(Recorder, Kind, undefined, (as_data(Some))#{cause => Cause}),
     ferrotrace_recorder:mute(Recorder, Some, Kind =:= muted),
     record(Kind, Cause, Rest, Recorder).
+
+%% The readers word this too, but the command's probe has none of them.
+-spec log(cause(), [mute(), ...]) -> ok.
+log(Cause, Mutes) ->
+    #{functions := Functions, events := Classes} = as_data(Mutes),
+    Names = [function_name(Function) || Function <- Functions] ++ [[atom_to_list(Class), " events"] || Class <- Classes],
+    {Named, Others} = lists:split(min(?NAMES_IN_THE_LOG, length(Names)), Names),
+    List = [lists:join(", ", Named) | [io_lib:format(" and ~b more", [length(Others)]) || Others =/= []]],
+    case Cause of
+        budget -> ferrotrace_own:warn("muted ~ts to stay within the budget.", [List]);
+        return_frames -> ferrotrace_own:warn("no longer traces the results of ~ts, as too many were pending.", [List])
+    end.
+
+-spec function_name({module(), atom(), arity() | '_'}) -> io_lib:chars().
+function_name({Module, '_', '_'}) -> io_lib:format("~tw", [Module]);
+function_name({Module, Name, Arity}) -> io_lib:format("~tw:~tw/~w", [Module, Name, Arity]).

@@ -193,8 +193,7 @@ mute(Cause, New, #throttle{mutes = Mutes, returning = Returning, plan = Plan} = 
     case {Plan, New -- ferrotrace_mutes:ever(Mutes)} of
         {#{options := #{print := _}}, _} -> ok;
         {_, []} -> ok;
-        {_, First} ->
-            ferrotrace_own:warn("~ts.", [ferrotrace_lines:log_text(muted, ferrotrace_mutes:as_record(Cause, First))])
+        {_, First} -> ferrotrace_mutes:log(Cause, First)
     end,
     Added = ferrotrace_mutes:add(New, erlang:monotonic_time(millisecond), Mutes),
     Throttle#throttle{mutes = Added, returning = Returning -- New, vm = changing}.

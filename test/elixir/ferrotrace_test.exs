@@ -100,7 +100,7 @@ defmodule FerrotraceTest do
     ]
 
     assert [text, bytes, list, map, control] = printed(huge ++ [:"\e[2J\u202E"])
-    assert text =~ ~r/^<<"abab.*", …100000 bytes>>$/u
+    assert text =~ ~r/^"abab.*" <> …100000 bytes$/u
     assert bytes =~ ~r/^<<0, 0, .*…100000 bytes>>$/u
     assert list =~ ~r/^\[1, 2, .*…\]$/u
     assert map =~ ~r/^%\{\d+ => 0, /

@@ -31,7 +31,7 @@ defmodule Ferrotrace.LogsTest do
     refute File.read!(path) =~ "hunter2"
 
     report = capture_io(fn -> Ferrotrace.report!(path) end)
-    assert report =~ "badarith"
-    assert report =~ "badkey"
+    assert report =~ "with ArithmeticError"
+    assert report =~ "KeyError"
   end
 end

@@ -102,3 +102,41 @@ t_the_definitions_of_records_add_no_atoms(Config) ->
         ?assertError(badarg, binary_to_existing_atom(iolist_to_binary(hd(Names))))
     end),
     leaks_SUITE:assert_has(["#wide{unheard_of_1 = 7"], leaks_SUITE:printed(Path)).
+
+%% The probe lacks the modules that read. These calls of them are behind the API, or behind an option that it refuses.
+t_the_probe_has_the_modules_that_it_calls(_) ->
+    #{modules := Whole} = ferrotrace_payload:own(),
+    #{modules := Sent} = ferrotrace_payload:probe("0", maps:to_list(Whole), <<>>),
+    Callers = [Module || {Module, Code} <- maps:to_list(Sent),
+        {ok, {_, [{imports, Calls}]}} <- [beam_lib:chunks(Code, [imports])],
+        {Callee, _, _} <- Calls, lists:prefix("ferrotrace", atom_to_list(Callee)), not is_map_key(Callee, Sent)],
+    ?assertEqual([ferrotrace, ferrotrace_live, ferrotrace_push, ferrotrace_read, ferrotrace_trace], lists:usort(Callers)).
+
+t_a_probe_goes_on_after_a_mute_and_logs_it(Config) ->
+    Peer = node(a, bare, Config),
+    Log = ft:path("node.log", Config),
+    call(Peer, fun() ->
+        ok = logger:set_primary_config(level, warning),
+        ok = logger:add_handler(file, logger_std_h, #{config => #{file => Log}}),
+        ft_spike:start(calls)
+    end),
+    {Port, Pid} = command_SUITE:record([ft_cluster:name(a)],
+        ["ft_subject:id", "ft_subject:pair", "-o", ft:path("run.ftr", Config)], Config),
+    ft:until(fun() ->
+        call(Peer, fun() -> logger_std_h:filesync(file) end),
+        re:run(element(2, file:read_file(Log)), "Ferrotrace muted ft_subject:id/1 to stay within the budget") =/= nomatch
+    end),
+    ft_cluster:signal("INT", Pid),
+    {0, Lines} = command_SUITE:finish(Port),
+    ?assertMatch({match, _}, re:run(Lines, "\\(stopped\\), \\d+ dropped, 1 muted")).
+
+t_a_trace_that_crashes_fails_its_command(Config) ->
+    Peer = node(a, bare, Config),
+    {Port, _} = command_SUITE:start("stats", [ft_cluster:name(a)], ["ft_subject:id", "--max-time", "1m"], Config),
+    call(Peer, fun() ->
+        {links, Links} = process_info(whereis(ferrotrace_server), links),
+        [Trace] = Links -- [whereis(ferrotrace_loader)],
+        sys:terminate(Trace, broken)
+    end),
+    {1, Lines} = command_SUITE:finish(Port),
+    ?assertMatch({match, _}, re:run(Lines, "a@127.0.0.1: The trace has crashed")).

@@ -13,6 +13,7 @@ use ferrotrace_views::json;
 use ferrotrace_views::views::stats::Stats;
 use serde::Serialize;
 
+use super::message::{Figures, Outcome};
 use super::nodes::Nodes;
 use super::options;
 use super::session::{self, Listener, Loading, Request};
@@ -197,6 +198,13 @@ pub fn run(
     let total = std::mem::take(&mut live.total);
     if total.sources() > 0 {
         live.show(&total, true, out)?;
+    }
+    for (node, outcome) in &results.nodes {
+        if let Outcome::Recorded { figures: Figures { reason, .. }, .. } = outcome
+            && !matches!(reason.as_str(), "max_time" | "stopped")
+        {
+            warn(&format!("{node}: the counting has ended early ({reason})"));
+        }
     }
     results.check()
 }

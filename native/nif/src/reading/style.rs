@@ -1,11 +1,9 @@
 //! How the shell is to print, as `ferrotrace_lines` says, and the lines that are no event's.
 
 use ferrotrace_analysis::calls::Only;
-use ferrotrace_format::{Record, RecordKind, Term, external};
+use ferrotrace_format::{Term, external};
 use ferrotrace_text::{EventFormatter, Preferences, Syntax};
-use ferrotrace_views::events::{
-    Colour, Filter, ListingOptions, Painter, pattern, record_text, total_text,
-};
+use ferrotrace_views::events::{Colour, Filter, ListingOptions, Painter, pattern, total_text};
 use rustler::{Error, NifMap, NifResult, NifTaggedEnum};
 
 use crate::control::settings::Shown;
@@ -86,8 +84,6 @@ enum Remark<'a> {
     Plain(String),
     /// A function or a tag, and how often it came.
     Total(rustler::Term<'a>, u64),
-    /// The kind and data of one of Ferrotrace's own records.
-    Record(rustler::Term<'a>, rustler::Term<'a>),
 }
 
 #[rustler::nif]
@@ -98,11 +94,6 @@ fn format_remark(remark: Remark, style: Style) -> NifResult<String> {
         Remark::Plain(text) => (Colour::Plain, text),
         Remark::Total(counted, count) => {
             (Colour::Plain, total_text(formatter, &recorded(counted)?, count))
-        }
-        Remark::Record(kind, data) => {
-            let kind = RecordKind::from_name(&kind.atom_to_string()?).ok_or(Error::BadArg)?;
-            let record = Record::decode(kind, &recorded(data)?).ok_or(Error::BadArg)?;
-            (Colour::Plain, record_text(formatter, &record).ok_or(Error::BadArg)?)
         }
     };
     Ok(style.painter().line(colour, &text))
