@@ -376,6 +376,17 @@ t_the_fixtures_with_samples_and_requests_read(_) ->
     Printed = ft_record:text(["print", "--syntax", "erlang", Stem ++ ".ftr"]),
     ?assertNotEqual(nomatch, string:find(Printed, "#point{x = 1,y = 2}")).
 
+t_the_fixture_with_waits_and_spans_reads(_) ->
+    Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1-causes"),
+    {ok, [Expected]} = file:consult(Stem ++ ".terms"),
+    {ok, Events, #{complete := true}} = ferrotrace:fold(fun(Event, Acc) -> [Event | Acc] end, [], Stem ++ ".ftr"),
+    ft_fixture:assert_same(Expected, ft_fixture:portable(lists:reverse(Events))),
+    [?assertMatch({_, {match, _}}, {Command, re:run(ft_record:text(Command ++ [Stem ++ ".ftr"]), Pattern)})
+        || {Command, Pattern} <- [
+            {["report"], "jam"}, {["dump"], "5 .*jam"}, {["spans"], "GET /a"},
+            {["top", "--samples", "--by", "line"], "ft_sick.erl:\\d+"}
+        ]].
+
 t_the_fixtures_of_each_format_version_read(_) ->
     Stem = filename:join(os:getenv("FERROTRACE_ROOT"), "test/fixtures/v1"),
     {ok, [Expected]} = file:consult(Stem ++ ".terms"),

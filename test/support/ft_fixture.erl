@@ -48,7 +48,7 @@ write_samples(Name) ->
         "ft_subject:pair(K, N) -> show(K), sum(N), duration", #{file => Name ++ "-stats.ftr", detail => stats}),
     write_terms(Name ++ "-stats").
 
-%% Has the records of waits, leaks, spans and lines, those of a request that pauses, and an answer to the live view.
+%% Has the records of waits, leaks, spans and lines, and those of a request that pauses.
 write_causes(Name) ->
     _ = ft_service:start(),
     ft_service:load_telemetry(),

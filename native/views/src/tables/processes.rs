@@ -12,6 +12,7 @@ use ferrotrace_text::{Column, ProcessLabel, cells, columns};
 use serde::Serialize;
 
 use crate::json::{GaugeJson, Object};
+use crate::notes;
 
 /// How many of the processes that did not answer a note names.
 const NAMED: usize = 3;
@@ -201,7 +202,7 @@ impl<'a> ProcessTable<'a> {
         text
     }
 
-    /// These rows, under a heading.
+    /// These rows, under a heading, and what `>` means if one of them has it.
     pub fn table<'r>(&self, rows: impl Iterator<Item = &'r ProcessRow<'a>>) -> Vec<String>
     where
         'a: 'r,
@@ -221,7 +222,10 @@ impl<'a> ProcessTable<'a> {
             (true, "reds/s", &|row| row.reduction_rate.to_string()),
             (true, "process", &|row| row.name() + &self.whereabouts(row)),
         ];
-        columns(&cells(&all, rows))
+        let rows = Vec::from_iter(rows);
+        let has_estimate = rows.iter().any(|row| row.process.is_estimated);
+        let note = notes::lines(has_estimate.then(|| ESTIMATED.into()));
+        [columns(&cells(&all, rows)), note].concat()
     }
 
     /// What the samples could not see.
@@ -242,9 +246,6 @@ impl<'a> ProcessTable<'a> {
                     listed(names, NAMED)
                 ));
             }
-        }
-        if self.rows.iter().any(|row| row.process.is_estimated) {
-            notes.push(ESTIMATED.into());
         }
         notes
     }
