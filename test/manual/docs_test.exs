@@ -61,6 +61,19 @@ defmodule DocsTest do
     assert page == File.read!("docs/cli.md"), "docs/cli.md is out of date; run `make docs`"
   end
 
+  test "every public function has its text for h/1" do
+    # Erlang's modules carry their docs from OTP 27 on.
+    erlang = if System.otp_release() >= "27", do: [:ferrotrace, :ferrotrace_cluster], else: []
+
+    for module <- [Ferrotrace, Ferrotrace.Cluster | erlang] do
+      assert {:docs_v1, _, _, _, %{"en" => _}, _, [_ | _] = entries} = Code.fetch_docs(module)
+
+      assert {module,
+              for({{:function, name, arity}, _, _, :none, _} <- entries, do: {name, arity})} ==
+               {module, []}
+    end
+  end
+
   defp anchors(path) do
     for [title] <- Regex.scan(~r/^#+ (.*)/m, File.read!(path), capture: :all_but_first) do
       title |> String.downcase() |> String.replace(~r/[^\w -]/, "") |> String.replace(" ", "-")
