@@ -199,7 +199,7 @@ text(refused_over_tls) ->
     "or one side does not accept the other's certificate";
 text(no_name) ->
     "the VM has no name that epmd knows, so nothing can connect to it. Start it with -sname or -name, "
-    "or give its name in --node and its port in --address";
+    "or give its name in --node and its port in --address. Only profile, dump and top can do without";
 text(silent) ->
     "the node has stopped answering. It is frozen or cut off, or too busy to answer within --timeout";
 text(noconnection) ->

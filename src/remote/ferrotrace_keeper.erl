@@ -34,7 +34,8 @@ start(Name) ->
         {error, {shutdown, Reason}} -> throw(Reason)
     end.
 
-%% Turns the option `snapshot_on` into triggers, which come after those that are given.
+%% Turns the option `snapshot_on` into triggers, which come after those that are given. A snapshot that the log
+%% causes has to show what was logged.
 -spec with_snapshots(map(), pid()) -> map().
 with_snapshots(#{snapshot_on := Conditions} = Options, Keeper) ->
     Folder = gen_server:call(Keeper, folder),
@@ -45,7 +46,8 @@ with_snapshots(#{snapshot_on := Conditions} = Options, Keeper) ->
     end,
     Given = maps:get(triggers, Options, []),
     Triggers = Given ++ lists:map(Trigger, lists:nthtail(length(Given), lists:enumerate(Given ++ Conditions))),
-    maps:remove(snapshot_on, Options#{triggers => Triggers, owner => Keeper}).
+    Events = lists:uniq(maps:get(events, Options, []) ++ [log || {log, _} <- Conditions]),
+    maps:remove(snapshot_on, Options#{triggers => Triggers, events => Events, owner => Keeper}).
 
 -spec tells_by_stack(term()) -> boolean().
 tells_by_stack({slow, _, _}) -> true;

@@ -64,8 +64,16 @@ report(Node, {unloaded, HadCopy}) ->
     send(unloaded, Node, #{had_copy => HadCopy});
 report(Node, {ok, #{reason := crashed}}) ->
     send(failed, Node, #{text => <<"The trace has crashed. The node's log may say why.">>, too_sick => false});
-report(Node, {ok, #{counts := Counts} = Summary}) ->
+report(Node, {ok, #{counts := Counts, reason := Reason} = Summary}) ->
+    lists:foreach(fun(Why) -> notice(Node, ["the trace has ended early, as ", Why]) end, why_early(Reason)),
     send(recorded, Node, (figures(Summary))#{counts => maps:to_list(Counts)}).
+
+%% The ends that nobody has asked for.
+-spec why_early(Reason :: term()) -> [string()].
+why_early(budget) -> ["all that it traced was too hot for its budget. Count with stats, or give --ring or --budget"];
+why_early(cleared) -> ["another tool has cleared its settings"];
+why_early(unloaded) -> ["Ferrotrace's library was replaced"];
+why_early(_) -> [].
 
 %% Whether it is the node's own state that has kept the command out, so that it may be read from outside.
 -spec is_too_sick(Reason :: term()) -> boolean().

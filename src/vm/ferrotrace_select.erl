@@ -113,10 +113,13 @@ module_test(Name) ->
 program() ->
     [Name || {Name, _, _} <- application:loaded_applications()] -- ?PLATFORM.
 
+%% A script has no application of its own, and is told by the module that runs the `elixir` command.
 -spec is_program_in_elixir() -> boolean().
 is_program_in_elixir() ->
-    Needs = [Needed || Name <- program(), {ok, Needed} <- [application:get_key(Name, applications)]],
-    lists:member(elixir, lists:append(Needs)).
+    case [Needs || Name <- program(), {ok, Needs} <- [application:get_key(Name, applications)]] of
+        [] -> erlang:module_loaded('Elixir.Kernel.CLI');
+        Needs -> lists:member(elixir, lists:append(Needs))
+    end.
 
 -spec has_gleam() -> boolean().
 has_gleam() ->

@@ -137,3 +137,12 @@ t_nohup_keeps_a_recording_going(Config) ->
 t_a_node_on_ipv6_is_not_taken_for_a_wrong_cookie(Config) ->
     Peer = node(a, with, Config),
     ?assertEqual({error, {nodes, #{'b@::1' => ipv6}}}, peer:call(Peer, ferrotrace_cluster, start, [['b@::1'], []])).
+
+t_a_snapshot_shows_the_error_that_caused_it(Config) ->
+    Folder = ft:path("fetched", Config),
+    Peer = node(a, bare, Config),
+    {0, _} = cli("start", ["--name", "night", "--snapshot-on", "{log,error}", "ft_subject:id"], Config),
+    call(Peer, fun() -> logger:set_primary_config(level, error), logger:error("upstream refused") end),
+    ft:until(fun() -> re:run(element(2, cli("status", [], Config)), "has 1 snapshot,") =/= nomatch end),
+    {0, _} = cli("stop", ["-o", Folder], Config),
+    0 = says("^1\\. .*upstream refused", ft_record:cli(["report", hd(fetched(Folder))])).

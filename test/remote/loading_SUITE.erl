@@ -140,3 +140,8 @@ t_a_trace_that_crashes_fails_its_command(Config) ->
     end),
     {1, Lines} = command_SUITE:finish(Port),
     ?assertMatch({match, _}, re:run(Lines, "a@127.0.0.1: The trace has crashed")).
+
+t_an_end_for_the_budget_is_explained(Config) ->
+    call(node(a, bare, Config), fun() -> ft_spike:start(calls) end),
+    0 = says("ended early, as all that it traced was too hot",
+        cli("record", ["ft_subject:id", "-o", ft:path("run.ftr", Config)], Config)).

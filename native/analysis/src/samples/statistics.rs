@@ -123,7 +123,12 @@ impl Statistics {
     /// A row's calls a second, in the time in which they were counted.
     pub fn rate(&self, row: &StatsTotal) -> f64 {
         let of_trace = |(&source, &calls): (&u64, &u64)| {
-            calls as f64 * 1e9 / self.counted_by(&row.function, source).max(1) as f64
+            // A call that was under way at a mute can fall into an interval that is muted throughout.
+            let nanoseconds = match self.counted_by(&row.function, source) {
+                0 => self.covered.get(&source).copied().unwrap_or(0),
+                counted => counted,
+            };
+            calls as f64 * 1e9 / nanoseconds.max(1) as f64
         };
         row.calls.iter().map(of_trace).sum()
     }
@@ -133,5 +138,22 @@ impl Statistics {
         let mut rows = Vec::from_iter(&self.rows);
         rows.sort_by_key(|(identity, _)| *identity);
         rows.into_iter().map(|(_, row)| row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_in_an_interval_that_is_muted_throughout_have_the_rate_of_that_interval() {
+        let (function, ns) =
+            (Function { module: "m".into(), name: "f".into(), arity: 0 }, 2_000_000_000);
+        let tally = Tally { calls: 10, ..Tally::default() };
+        let rows =
+            vec![StatsRow { function: function.clone(), key: Term::List(Vec::new()), tally }];
+        let mut statistics = Statistics::default();
+        statistics.add_interval(&StatsInterval { ns, rows, muted: vec![(function, ns)] }, 0);
+        assert_eq!(statistics.rate(statistics.rows()[0]), 5.0);
     }
 }

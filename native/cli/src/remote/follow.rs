@@ -168,7 +168,7 @@ fn why_none(others: &[NamedRequest]) -> String {
     };
     let slowest = slowest.map(|took| format!(" (the slowest took {})", duration(took)));
     format!(
-        "none of the {} that were followed fits{}; raise --follow-rate or --max-time",
+        "none of the {} that were followed fits{}; raise --max-time, --follow-rate or --budget",
         count(others.len() as u64, "request"),
         slowest.unwrap_or_default()
     )

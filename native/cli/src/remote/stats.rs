@@ -13,7 +13,6 @@ use ferrotrace_views::json;
 use ferrotrace_views::views::stats::Stats;
 use serde::Serialize;
 
-use super::message::{Figures, Outcome};
 use super::nodes::Nodes;
 use super::options;
 use super::session::{self, Listener, Loading, Request};
@@ -127,6 +126,9 @@ impl Live<'_> {
             self.drawn = 0;
             return Ok(());
         };
+        if interval.ns == 0 && interval.rows.is_empty() {
+            return Ok(());
+        }
         let source = self.nodes.iter().position(|&known| known == node).unwrap_or(0) as u64;
         if self.pending.has(source) {
             self.show_pending(out)?;
@@ -198,13 +200,6 @@ pub fn run(
     let total = std::mem::take(&mut live.total);
     if total.sources() > 0 {
         live.show(&total, true, out)?;
-    }
-    for (node, outcome) in &results.nodes {
-        if let Outcome::Recorded { figures: Figures { reason, .. }, .. } = outcome
-            && !matches!(reason.as_str(), "max_time" | "stopped")
-        {
-            warn(&format!("{node}: the counting has ended early ({reason})"));
-        }
     }
     results.check()
 }

@@ -3,6 +3,7 @@
 use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, TimeSeries};
 use ferrotrace_text::units::{bytes, duration, growth};
 
+use super::heap::most_grown;
 use crate::case::Case;
 use crate::commands::on_node;
 use crate::found::{Found, Topic};
@@ -21,15 +22,19 @@ const PARTS: usize = 3;
 
 fn look(case: Case) -> Vec<Found> {
     let found = |ranking: &MemoryRanking| {
-        let total = ranking.kind("total").filter(|total| keeps_growing(total))?;
+        let total =
+            ranking.kind("total").filter(|total| keeps_growing(case, ranking.trace, total))?;
         Some(describe(case, total, ranking))
     };
     case.memory.ranked(case.traces, CANDIDATES).iter().filter_map(found).collect()
 }
 
-/// Whether a node's memory is a finding.
-pub fn keeps_growing(total: &TimeSeries) -> bool {
-    total.whole.growth() >= growth_of_a_finding(total) && rises_steadily(total)
+/// Whether a node's memory is a finding. A big heap takes its room in a few large steps, so it is enough that what
+/// it holds grows steadily.
+pub fn keeps_growing(case: Case, trace: u64, total: &TimeSeries) -> bool {
+    let least = growth_of_a_finding(total);
+    let has_a_growing_heap = || most_grown(case, trace).is_some_and(|(_, grown)| grown >= least);
+    total.whole.growth() >= least && (rises_steadily(total) || has_a_growing_heap())
 }
 
 /// The fewest bytes by which this node has to grow.

@@ -10,6 +10,7 @@ mod crash;
 mod deadlock;
 mod failing_span;
 mod gc;
+mod heap;
 mod heat;
 mod leak;
 mod limit;

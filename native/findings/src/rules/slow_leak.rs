@@ -1,19 +1,17 @@
 //! An ETS table or a process that grows steadily, but by too little for a finding. A cache that is still filling
 //! looks the same, so this is only a doubt, with the command that would settle it.
 
-use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, Rise, TableMemory, TimeSeries};
-use ferrotrace_format::records::KindReading;
+use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, TableMemory, TimeSeries};
 use ferrotrace_text::family::Origin;
 use ferrotrace_text::units::{bytes, duration, growth};
 
+use super::heap::most_grown;
 use super::memory::{CANDIDATES, growth_of_a_finding, keeps_growing, rises, rises_steadily};
 use crate::case::Case;
 use crate::commands::on_node;
 use crate::rule::{Doubt, ratio};
 use crate::scene::processes;
 
-/// A heap has garbage too, so it takes more growth than a table, and a size.
-const LEAST_OF_A_HEAP: i64 = 1 << 20;
 const BIG: i64 = 8 << 20;
 const LEAST_GROWTH: i64 = 64 << 10;
 const MINUTE: i64 = 60_000_000_000;
@@ -28,7 +26,8 @@ type Growth = (String, i64, String);
 /// At most one for each node, and none for a node whose growth is a finding, or for the subject of one.
 pub fn doubts(case: Case, is_told: impl Fn(&str) -> bool) -> Vec<Doubt> {
     let doubt = |ranking: &MemoryRanking| {
-        let total = ranking.kind("total").filter(|total| !keeps_growing(total))?;
+        let total =
+            ranking.kind("total").filter(|total| !keeps_growing(case, ranking.trace, total))?;
         let all = [table(case, ranking), heap(case, ranking.trace)].into_iter().flatten();
         let (_, grown, what) =
             all.max_by_key(|&(_, grown, _)| grown).filter(|(name, ..)| !is_told(name))?;
@@ -62,19 +61,9 @@ fn table(case: Case, ranking: &MemoryRanking) -> Option<Growth> {
     Some((name.clone(), grown, what))
 }
 
-/// A heap fills with garbage until it is collected. One that leaks stays as full through its collections.
 fn heap(case: Case, trace: u64) -> Option<Growth> {
     let scene = case.scenes().find(|scene| scene.trace == trace)?;
-    let is_kept = |Rise { first, last, growth, .. }: &Rise<KindReading>| {
-        let survived = last.survived.unwrap_or(0) - first.survived.unwrap_or(0);
-        last.count == first.count
-            && last.memory >= BIG
-            && *growth >= LEAST_OF_A_HEAP
-            && 3 * survived >= *growth
-    };
-    let kinds = case.levels(trace)?.current_kinds().into_values();
-    let rises = kinds.filter_map(|history| history.rise(|kind| kind.in_use)).filter(is_kept);
-    let Rise { last, growth: grown, .. } = rises.max_by_key(|rise| rise.growth)?;
+    let (last, grown) = most_grown(case, trace)?;
     let name = scene.kind(last.kind.as_ref(), last.pid.as_ref(), last.count);
     let whose = match last.count {
         1 => format!("heap of {name}"),

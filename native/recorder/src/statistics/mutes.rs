@@ -48,9 +48,13 @@ impl Mutes {
         }
     }
 
+    pub fn covers(&self, function: FunctionKey) -> bool {
+        Muted::covering(function).iter().any(|mute| self.active.contains(mute))
+    }
+
     /// Brings a function's time up to date after a change, and says whether it is muted now.
     pub fn update(&mut self, function: FunctionKey, now: i64) -> bool {
-        let is_muted = Muted::covering(function).iter().any(|mute| self.active.contains(mute));
+        let is_muted = self.covers(function);
         let time =
             self.functions.entry((function.module, function.name, function.arity)).or_default();
         time.nanoseconds += time.since.map_or(0, |since| (now - since).max(0));

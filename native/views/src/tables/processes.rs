@@ -17,8 +17,7 @@ use crate::notes;
 /// How many of the processes that did not answer a note names.
 const NAMED: usize = 3;
 
-const ESTIMATED: &str = "memory after > is an estimate from below, as measuring a very long mailbox, or very \
-    many monitors and links, would hold a scheduler";
+const ESTIMATED: &str = "memory after > is an estimate from below, without its links and monitors, or what its messages hold";
 
 named_enum! {
     /// What a process can lead by.

@@ -152,7 +152,7 @@ impl<'a> StatsTable<'a> {
         match self.statistics.counted_in_part(function).unwrap_or(0) {
             0 => format!("note: {name} was not counted in this time, to keep within the budget"),
             counted => format!(
-                "note: {name} was counted for only {}, to keep within the budget; its calls/s are of that time",
+                "note: {name} was counted for only {}, to keep within the budget; its calls/s are of that time, in which counting slowed it",
                 duration(counted)
             ),
         }
