@@ -27,6 +27,26 @@ pub struct RegisterNumbers {
     pub vendor: gimli::Vendor,
 }
 
+#[cfg(target_arch = "aarch64")]
+pub const NUMBERS: RegisterNumbers = RegisterNumbers {
+    sp: gimli::AArch64::SP,
+    frame: gimli::AArch64::X29,
+    process: gimli::AArch64::X21,
+    erlang_stack: Some(gimli::AArch64::X20),
+    return_address: gimli::AArch64::X30,
+    vendor: gimli::Vendor::AArch64,
+};
+
+#[cfg(not(target_arch = "aarch64"))]
+pub const NUMBERS: RegisterNumbers = RegisterNumbers {
+    sp: gimli::X86_64::RSP,
+    frame: gimli::X86_64::RBP,
+    process: gimli::X86_64::R13,
+    erlang_stack: None,
+    return_address: gimli::X86_64::RA,
+    vendor: gimli::Vendor::Default,
+};
+
 /// Where a function of the JIT's has its return address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(dead_code, reason = "each CPU has only two of these")]

@@ -6,9 +6,8 @@ use gimli::{
     UnwindSection, UnwindTableRow,
 };
 
-use crate::cpu::NUMBERS;
 use crate::memory::{Memory, PageCache};
-use crate::registers::Registers;
+use crate::registers::{NUMBERS, Registers};
 
 /// Arm can sign a return address, in the bits above these.
 const ADDRESS_BITS: usize = (1 << 48) - 1;

@@ -7,9 +7,9 @@ use ferrotrace_format::{Cut, CutKind, Id, Kind, Term, follow};
 use ferrotrace_text::units::duration;
 use ferrotrace_text::{EventFormatter, width};
 
-use super::gaps::Standing;
 use super::outline::{Outline, Timing};
 use super::request::{Action, Hop, HopKind, Request, RequestStep};
+use super::standing::Standing;
 use crate::driver::Traces;
 
 /// A wait is worth a note if it is this part of the request's duration, or this long.

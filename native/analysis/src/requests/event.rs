@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_format::{Function, Id, Kind, Parts, Record, Term};
 
-use super::gaps::Standing;
+use super::standing::Standing;
 use crate::driver::Item;
 use crate::stacks::StackFrame;
 

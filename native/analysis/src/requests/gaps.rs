@@ -3,39 +3,11 @@
 //! The node looks at the stacks of a request's processes now and then. A stretch is shared among the looks that fall
 //! into it, each of which stands for the time that is nearest to it.
 
-use ferrotrace_format::records::{CodePlace, Wait};
-
 use super::request::{Action, HopKind, Request, RequestStep};
-use crate::driver::Traces;
-use crate::samples::{Activity, telling_frames};
+use super::standing::Standing;
 
 /// Stretches with no look get no step if together they are less than this part of the step that they are in.
 const LEAST_PART: i64 = 50;
-/// These behaviours move a process's whole mailbox into a queue of their own, and the VM then knows only the last message.
-const OWN_QUEUES: [&str; 3] = ["gen_server2", "p1_server", "p1_fsm"];
-
-/// What a process was doing when it was looked at.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Standing {
-    /// Whether it ran, or what it waited for.
-    pub activity: Activity,
-    /// The frames that tell most, the innermost first.
-    pub places: Vec<CodePlace>,
-    pub(super) has_own_queue: bool,
-}
-
-impl Standing {
-    pub(super) fn of(wait: &Wait, traces: &Traces) -> Self {
-        Standing {
-            activity: Activity::of(wait),
-            places: telling_frames(&wait.stack, traces).into_iter().cloned().collect(),
-            has_own_queue: wait
-                .stack
-                .iter()
-                .any(|place| OWN_QUEUES.contains(&&*place.function.module)),
-        }
-    }
-}
 
 type Stretch = (i64, i64);
 
@@ -116,6 +88,7 @@ impl Request {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::samples::Activity;
 
     #[test]
     fn stretches_that_overlap_or_reach_out_leave_the_rest() {

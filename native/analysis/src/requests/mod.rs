@@ -8,9 +8,10 @@ mod gaps;
 mod order;
 mod outline;
 mod request;
+mod standing;
 
 pub use assembly::Requests;
 pub use describe::{NamedRequest, RequestFormatter};
-pub use gaps::Standing;
 pub use outline::{Outline, Timing};
 pub use request::{Action, Hop, HopKind, Request, RequestStep};
+pub use standing::Standing;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use ferrotrace_format::{Function, Id, Term};
 
-use super::gaps::Standing;
 use super::request::{Action, Hop, HopKind, Request, RequestStep};
+use super::standing::Standing;
 use crate::stacks::StackFrame;
 
 /// Steps below this many rows have none.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferrotrace_format::{Function, Id, Kind, Term};
 
-use super::gaps::Standing;
+use super::standing::Standing;
 use crate::calls::Only;
 use crate::stacks::StackFrame;
 

@@ -12,8 +12,6 @@
 //!
 //! This file has the NIFs. `ferrotrace_sampler` calls the first three in turn.
 
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod cpu;
 mod feed;
 mod own_memory;

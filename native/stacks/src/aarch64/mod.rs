@@ -9,29 +9,18 @@ mod instructions;
 
 use std::ops::Range;
 
-use gimli::{AArch64, Vendor};
-
 pub use self::frame::return_address;
 use self::instructions::{Instruction, reloads_erlang_stack};
 pub use self::instructions::{far_jump, operands_before, return_from_first_call};
 use crate::code::CodeMap;
 use crate::memory::{Memory, PageCache};
 use crate::raw_sample::RawSample;
-use crate::registers::{RegisterNumbers, Registers};
+use crate::registers::Registers;
 
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
 
 const MAX_HELPER_FRAME: usize = 64;
-
-pub const NUMBERS: RegisterNumbers = RegisterNumbers {
-    sp: AArch64::SP,
-    frame: AArch64::X29,
-    process: AArch64::X21,
-    erlang_stack: Some(AArch64::X20),
-    return_address: AArch64::X30,
-    vendor: Vendor::AArch64,
-};
 
 /// Whether a function's header could begin with this word.
 pub fn begins_header(word: usize) -> bool {

@@ -7,8 +7,6 @@ mod instructions;
 
 use std::ops::Range;
 
-use gimli::{Vendor, X86_64};
-
 pub use self::frame::return_address;
 pub use self::instructions::{
     CALL_OPCODE, far_jump, operands_before, resumes_from_rbp, return_from_first_call,
@@ -16,19 +14,10 @@ pub use self::instructions::{
 use crate::code::CodeMap;
 use crate::memory::{Memory, PageCache, WORD};
 use crate::raw_sample::RawSample;
-use crate::registers::{RegisterNumbers, Registers};
+use crate::registers::Registers;
 
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
-
-pub const NUMBERS: RegisterNumbers = RegisterNumbers {
-    sp: X86_64::RSP,
-    frame: X86_64::RBP,
-    process: X86_64::R13,
-    erlang_stack: None,
-    return_address: X86_64::RA,
-    vendor: Vendor::Default,
-};
 
 /// Whether a function's header could begin with this word.
 pub fn begins_header(word: usize) -> bool {
