@@ -42,7 +42,7 @@
 -type text_pairs() :: [{binary(), binary()}].
 %% The records that Erlang code writes. native/format/src/kinds.rs has all kinds.
 -type note_kind() :: muted | unmuted | reloaded | updated | stack.
--type sample_kind() :: memory | processes | cpu | kinds | waits | levels | callers.
+-type sample_kind() :: memory | processes | cpu | kinds | waits | levels | callers | spans | request_wait | details.
 
 %% The calling process gets the recorder's notices, as `{ferrotrace_recorder, Notice}`.
 -spec open(Settings :: map()) -> {ok, t()} | ferrotrace:error().

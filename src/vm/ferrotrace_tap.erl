@@ -90,11 +90,11 @@ set(#tap{vm = Session} = Tap) ->
 %% A meta pattern would end a global one. The match spec of a trace that counts takes all the arguments.
 -spec holder() -> nobody | self | trace | other.
 holder() ->
-    case {erlang:trace_info(?EXECUTE, traced), erlang:trace_info(?EXECUTE, meta)} of
-        {{traced, global}, _} -> other;
-        {_, {meta, ferrotrace_tracer, State}} -> holder(State);
-        {_, {meta, {ferrotrace_tracer, State}}} -> holder(State);
-        {_, {meta, None}} when None =:= false; None =:= []; None =:= undefined -> nobody;
+    Info = [erlang:trace_info(?EXECUTE, Item) || Item <- [traced, meta]],
+    case {proplists:get_value(traced, Info), proplists:get_value(meta, Info)} of
+        {global, _} -> other;
+        {_, {ferrotrace_tracer, State}} -> holder(State);
+        {_, None} when None =:= false; None =:= []; None =:= undefined -> nobody;
         _ -> other
     end.
 

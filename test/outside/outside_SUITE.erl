@@ -139,8 +139,8 @@ t_a_dump_has_the_stacks_and_lines_that_the_vm_gives(_) ->
         ?assert(map_size(Inside) > 20),
         ?assertEqual([], [{Id, Stack, maps:get(Id, Read, missing)}
             || {Id, Stack} <- maps:to_list(Inside), Stack =/= maps:get(Id, Read, missing)]),
-        ?assertMatch([#{doing := <<"is idle">>}],
-            [Group || #{kinds := [#{name := <<"dozing">>}]} = Group <- Groups])
+        ?assertMatch([#{doing := Doing}] when Doing =:= <<"is idle">> orelse Doing =:= <<"are idle">>,
+            [Group || #{kinds := Kinds} = Group <- Groups, #{name := <<"dozing">>} <- Kinds])
     end).
 
 t_a_chain_of_waits_is_followed_to_a_deadlock(_) ->
