@@ -57,7 +57,7 @@ for inclusive, key in ("no", "own_ns"), ("yes", "total_ns"):
         line = rf"(?m)^ *{row[key]:,} .*:{re.escape(row['name'])}$"
         assert re.search(line, report.decode()), (line, report)
 
-flame = ElementTree.fromstring(run(cli, "flame", "-o", "-", f"{folder}/run.ftr"))
+flame = ElementTree.fromstring(run(cli, "flame", "--syntax", "erlang", "-o", "-", f"{folder}/run.ftr"))
 assert any(AWKWARD.replace(";", "\\x{3B}") in title.text for title in flame.findall(".//{*}title"))
 assert not flame.findall(".//{*}a")
 run(cli, "memory", "-o", f"{folder}/memory.svg", f"{folder}/run.ftr")

@@ -67,10 +67,13 @@ test("a stretch narrows the flame graph, by mouse and by keyboard", () =>
     const chart = page.locator(".chart svg").first();
     await chart.scrollIntoViewIfNeeded();
     const { x, y, width } = await chart.boundingBox();
-    // The call with the nasty name ends the trace, and the early one ends well before it.
+    // The early call ends well before the one with the nasty name, so the drag goes just as far as that.
     await page.mouse.move(x + 1, y + 10);
     await page.mouse.down();
-    await page.mouse.move(x + width * 0.8, y + 10);
+    for (let dragged = 20; dragged < width; dragged += 10) {
+      await page.mouse.move(x + dragged, y + 10);
+      if ((await frame(page, "Staged.early/1").count()) > 0) break;
+    }
     await page.mouse.up();
     assert.deepEqual([await frame(page, "Staged.early/1").count(), await frame(page, NASTY).count()], [1, 0]);
     await page.press("#to", "End");

@@ -217,6 +217,7 @@ fn a_rule_whose_evidence_is_missing_says_how_to_record_it() {
     let others = [
         "--sample-memory 1s",
         "'SPEC -> duration'",
+        "--spans",
         "--follow-entry SPEC",
         "--events procs,receive,log",
     ];
