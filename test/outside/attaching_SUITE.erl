@@ -205,6 +205,7 @@ t_a_command_inherits_the_signals_that_are_ignored(_) ->
 
 t_a_vms_name_does_not_choose_the_folder(Config) ->
     Folder = ft:path("traces/", Config) ++ "/",
-    ft_outside:with_vm(["-sname", "../planted@localhost", "-kernel", "start_distribution", "false"], fun() -> ok end,
+    Flags = ["-sname", "../planted@localhost", "-start_epmd", "false", "-kernel", "start_distribution", "false"],
+    ft_outside:with_vm(Flags, fun() -> ok end,
         fun(_, Pid) -> ft_outside:profile(Pid, ["--max-time", "200ms", "-o", Folder]) end),
     ?assertEqual({ok, [".._planted@localhost.ftr"]}, file:list_dir(Folder)).
