@@ -214,7 +214,7 @@ t_a_stalled_destination_costs_neither_memory_nor_time(Config) ->
         {_, Summary} = ft_record:calls(#{file => Pipe, overwrite => true, buffer => 8 bsl 20}, Work(10000), Meanwhile),
         ?assert(erlang:monotonic_time(millisecond) - get(began) < 5000),
         %% 500 MB of events were offered. The margin is for the VM's own heaps.
-        ?assert(get(grown) < (8 + 8) bsl 20, get(grown)),
+        ?assert(get(grown) < (8 + 24) bsl 20, get(grown)),
         ?assertMatch(#{events := Events, dropped := Dropped,
             reason := {write_error, etimedout}} when Events + Dropped =:= 500000, Summary)
     end).

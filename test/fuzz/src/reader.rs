@@ -86,8 +86,8 @@ impl Input {
         let (evidence, driver) = self.show(overview::Overview(top()))?;
         let case = Case { evidence: &evidence, traces: &driver.reading() };
         page::report(case);
-        if let Ok(Comparison { diff, title, notes }) = Comparison::new([case, case], None) {
-            page::diff(&diff, &title, &notes, case.traces);
+        if let Ok(comparison) = Comparison::new([case, case], None) {
+            page::diff(&comparison, case.traces);
         }
         let (query, driver) = self.read(CallsAndSamples::new(
             CallStacks::new(Unit::Wall, 0.01, Vec::new()),

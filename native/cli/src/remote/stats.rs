@@ -126,15 +126,15 @@ impl Live<'_> {
             self.drawn = 0;
             return Ok(());
         };
+        let source = self.nodes.iter().position(|&known| known == node).unwrap_or(0) as u64;
+        self.total.add_interval(interval, source);
         if interval.ns == 0 && interval.rows.is_empty() {
             return Ok(());
         }
-        let source = self.nodes.iter().position(|&known| known == node).unwrap_or(0) as u64;
         if self.pending.has(source) {
             self.show_pending(out)?;
         }
         self.pending.add_interval(interval, source);
-        self.total.add_interval(interval, source);
         if self.pending.sources() == self.nodes.len() { self.show_pending(out) } else { Ok(()) }
     }
 }
