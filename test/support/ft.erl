@@ -13,6 +13,8 @@ has(stacks) -> has(linux) andalso lists:member(cpu(), ["x86_64", "aarch64"]);
 has(stepping) -> has(linux) andalso cpu() =:= "x86_64";
 %% Changing users and making namespaces.
 has(root) -> has(linux) andalso os:cmd("unshare --mount --pid --fork setpriv --reuid 65534 echo yes") =:= "yes\n";
+%% Before OTP 27, `seq_trace:reset_trace/0` aborts the VM if a process is just then asked for its mailbox's length.
+has(safe_reset) -> otp() >= 27;
 has(no_stacks) -> not has(stacks).
 
 cpu() ->

@@ -3,6 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
+-needs({safe_reset, [t_resetting_the_tokens_beside_a_dirty_nif_does_not_crash]}).
+
 -import(follow_SUITE, [request/2, requests/1]).
 
 all() -> ft:cases(?MODULE).
