@@ -92,6 +92,8 @@ soak(Seconds, Seed) ->
         || {N, Job} <- lists:enumerate(Jobs)],
     [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors],
     ft:until(fun() -> ferrotrace:list() =:= [] end),
+    %% A trace that has followed requests leaves its tracer until the dirty NIFs have stopped sending.
+    ft:until(fun() -> not ferrotrace_tokens:is_lingering() end),
     ft_record:assert_clean().
 
 %% Each copy of the library keeps the lanes and the meter of a trace's slot, from its first use on.
