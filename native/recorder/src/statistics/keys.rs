@@ -3,11 +3,13 @@
 //! A key is known by a hash of 64 bits, which is claimed with one atomic step. So finding one never
 //! waits, not even for the thread that is still filling it in.
 
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use ferrotrace_format::{BlockWriter, FunctionKey, Word};
+
+use super::mutes::Muted;
 
 /// The last number stands for all that found no room, whatever its function.
 pub const CAPACITY: usize = 2048;
@@ -56,6 +58,8 @@ pub struct Keys {
     with_values: AtomicUsize,
     /// Patterns go some milliseconds after their mute begins. The calls meanwhile are not counted.
     muted: Box<[AtomicBool]>,
+    /// The mutes in force, by which a new key begins as muted. A callback only tries this lock.
+    mutes: RwLock<Vec<Muted>>,
 }
 
 #[inline(always)]
@@ -83,6 +87,7 @@ impl Keys {
             known: (0..REST).map(|_| OnceLock::new()).collect(),
             with_values: AtomicUsize::new(0),
             muted: (0..CAPACITY).map(|_| AtomicBool::new(false)).collect(),
+            mutes: RwLock::default(),
         }
     }
 
@@ -133,7 +138,13 @@ impl Keys {
     /// Only the thread that has claimed the number comes here, so `set` does not wait.
     #[cold]
     fn fill(&self, number: usize, make: impl FnOnce() -> (FunctionKey, Values)) -> usize {
-        let _ = self.known[number].set(make());
+        let (function, values) = make();
+        let _ = self.known[number].set((function, values));
+        fence(SeqCst);
+        // Where the lock is taken, `set_mutes` has yet to go through the keys, and finds this one.
+        if let Ok(mutes) = self.mutes.try_read() {
+            self.muted[number].store(Muted::any_covers(&mutes, function), Relaxed);
+        }
         number
     }
 
@@ -147,8 +158,18 @@ impl Keys {
         self.muted[number].load(Relaxed)
     }
 
-    pub fn set_muted(&self, number: usize, is_muted: bool) {
-        self.muted[number].store(is_muted, Relaxed);
+    /// Mutes the keys that these cover, now and as they come, and no others.
+    pub fn set_mutes(&self, mutes: &[Muted]) {
+        *self.mutes.write().unwrap_or_else(PoisonError::into_inner) = mutes.to_vec();
+        fence(SeqCst);
+        for (number, function) in self.functions() {
+            self.muted[number].store(Muted::any_covers(mutes, function), Relaxed);
+        }
+    }
+
+    /// Each key's number and function.
+    pub fn functions(&self) -> impl Iterator<Item = (usize, FunctionKey)> {
+        (0..REST).filter_map(|number| Some((number, self.get(number)?.0)))
     }
 
     pub fn has_values(&self) -> bool {
@@ -157,5 +178,21 @@ impl Keys {
 
     pub fn is_ready(&self, number: usize) -> bool {
         number == REST || self.get(number).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_comes_during_a_mute_is_muted_until_that_ends() {
+        let keys = Keys::new();
+        let number = |module| keys.number(FunctionKey { module, name: 2, arity: 0 }, None);
+        keys.set_mutes(&[Muted::Module(1)]);
+        let (covered, other) = (number(1), number(3));
+        assert_eq!((keys.is_muted(covered), keys.is_muted(other)), (true, false));
+        keys.set_mutes(&[]);
+        assert!(!keys.is_muted(covered));
     }
 }

@@ -14,10 +14,11 @@ pub enum Muted {
 }
 
 impl Muted {
-    /// The mutes that cover a function.
-    pub(super) fn covering(function: FunctionKey) -> [Muted; 3] {
+    /// Whether one of these takes away the function's calls.
+    pub(super) fn any_covers(mutes: &[Muted], function: FunctionKey) -> bool {
         let FunctionKey { module, name, arity } = function;
-        [Muted::All, Muted::Module(module), Muted::Function(module, name, arity)]
+        let covering = [Muted::All, Muted::Module(module), Muted::Function(module, name, arity)];
+        covering.iter().any(|mute| mutes.contains(mute))
     }
 }
 
@@ -48,18 +49,17 @@ impl Mutes {
         }
     }
 
-    pub fn covers(&self, function: FunctionKey) -> bool {
-        Muted::covering(function).iter().any(|mute| self.active.contains(mute))
+    pub fn active(&self) -> &[Muted] {
+        &self.active
     }
 
-    /// Brings a function's time up to date after a change, and says whether it is muted now.
-    pub fn update(&mut self, function: FunctionKey, now: i64) -> bool {
-        let is_muted = self.covers(function);
+    /// Brings a function's time up to date after a change.
+    pub fn update(&mut self, function: FunctionKey, now: i64) {
+        let is_muted = Muted::any_covers(&self.active, function);
         let time =
             self.functions.entry((function.module, function.name, function.arity)).or_default();
         time.nanoseconds += time.since.map_or(0, |since| (now - since).max(0));
         time.since = is_muted.then_some(now);
-        is_muted
     }
 
     /// Gives each function that was muted in the interval from `start` to `end`, and for how long.

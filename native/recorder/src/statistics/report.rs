@@ -113,11 +113,8 @@ impl Report {
     pub fn set_muted(&mut self, changed: &[Muted], is_muted: bool, now: i64) {
         self.mutes.set(changed, is_muted, now);
         let keys = &self.statistics.keys;
-        for number in 0..CAPACITY {
-            if let Some((function, _)) = keys.get(number) {
-                keys.set_muted(number, self.mutes.update(*function, now));
-            }
-        }
+        keys.set_mutes(self.mutes.active());
+        keys.functions().for_each(|(_, function)| self.mutes.update(function, now));
     }
 
     pub fn has_shown_values(&self) -> bool {
@@ -129,13 +126,6 @@ impl Report {
         let Statistics { keys, counters, .. } = &*self.statistics;
         for number in (0..CAPACITY).filter(|&number| keys.is_ready(number)) {
             let Some(tally) = counters.take(number) else { continue };
-            // A key whose first call came during a mute has counted in time that is left out of its rate.
-            let is_covered =
-                keys.get(number).is_some_and(|(function, _)| self.mutes.covers(*function));
-            if is_covered && !keys.is_muted(number) {
-                keys.set_muted(number, true);
-                continue;
-            }
             let place = *self.places.entry(number).or_insert_with(|| {
                 let mut row = Row::new(keys.get(number), namer);
                 let shown = row.key.clone();
