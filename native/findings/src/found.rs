@@ -27,7 +27,10 @@ pub enum Topic {
     /// The VM's work on persistent terms that were replaced.
     Literals,
     Schedulers(SchedulerKind),
+    /// Growth that no one table or process has, as when processes or their messages pile up.
     Memory,
+    /// Growth in one table or process, which is no result of others waiting.
+    OwnedMemory,
     /// A level that has a limit, by its name in a sentence.
     Level(&'static str),
 }

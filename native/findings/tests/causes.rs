@@ -139,6 +139,25 @@ fn a_circle_is_a_deadlock_unless_its_members_only_monitor_each_other() {
     assert_eq!(circle(0).found(), NONE);
 }
 
+#[test]
+fn a_bottleneck_explains_growing_memory_unless_a_table_has_that() {
+    let growing = |in_table: i64| {
+        let trace = looking(|look| {
+            let bytes = Integer(in_table * look);
+            let table = Term::map([("id", pid(9)), ("name", atom("carts")), ("bytes", bytes)]);
+            let total = Integer((200 + 5 * look) * MIB);
+            vec![
+                ("waits", callers(40, CALL, 20)),
+                ("waits", server(1, 39, READ, &[])),
+                ("memory", vec![("total", total), ("tables", List(vec![table]))]),
+            ]
+        });
+        trace.found()
+    };
+    assert_eq!(growing(0), ["bottleneck: pricer"]);
+    assert_eq!(growing(5 * MIB), ["bottleneck: pricer", "memory: carts"]);
+}
+
 /// `holders` gives their number at each look.
 fn pool(waiters: &str, holder: &str, holders: impl Fn(i64) -> i64) -> Trace {
     looking(|look| {

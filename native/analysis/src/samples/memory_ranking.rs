@@ -22,6 +22,14 @@ pub struct NamedTable<'a> {
     pub memory: &'a TableMemory,
 }
 
+/// A process, with its name.
+#[allow(missing_docs)]
+pub struct NamedProcess {
+    pub id: Arc<Id>,
+    pub name: String,
+    pub memory: ProcessMemory,
+}
+
 /// One trace's memory, with each list ranked by growth.
 #[allow(missing_docs)]
 pub struct MemoryRanking<'a> {
@@ -34,7 +42,7 @@ pub struct MemoryRanking<'a> {
     pub allocators: Vec<(&'a str, &'a Allocator)>,
     pub tables: Vec<NamedTable<'a>>,
     /// Those that grew most, the largest, and those with the longest mailboxes.
-    pub processes: Vec<(String, ProcessMemory)>,
+    pub processes: Vec<NamedProcess>,
     /// The bytes of the node's growth that no table's or process's accounts for.
     pub unexplained: Option<i64>,
 }
@@ -127,7 +135,7 @@ impl<'a> MemoryRanking<'a> {
                 .collect(),
             processes: notable(&memory.processes(), limit)
                 .into_iter()
-                .map(|(id, process)| (label(id), *process))
+                .map(|(id, &memory)| NamedProcess { id: id.clone(), name: label(id), memory })
                 .collect(),
         }
     }

@@ -17,7 +17,7 @@ pub use gauge::{Gauge, TimeSeries};
 pub use history::{History, Rise};
 pub use levels::{LevelSamples, Levels};
 pub use memory::{Allocator, Memory, MemorySamples, ProcessMemory, TableMemory};
-pub use memory_ranking::{MemoryRanking, NamedTable};
+pub use memory_ranking::{MemoryRanking, NamedProcess, NamedTable};
 pub use processes::{Load, ProcessSamples, TopProcess};
 pub use spans::{SpanKey, SpanTotal, Spans, is_plumbing_library};
 pub use statistics::{Statistics, StatsTotal};

@@ -22,7 +22,7 @@ const SLICED: i64 = 10;
 fn found(case: Case, trace: u64, subject: String, text: String) -> Found {
     let flags = "--sample-memory 1s --sample-processes 1s --max-time 1m -o growth.ftr && ferrotrace memory growth.ftr";
     Found::new(0.8, subject, text, on_node(case, Some(trace), "record", flags))
-        .explaining([Topic::Memory])
+        .explaining([Topic::Memory, Topic::OwnedMemory])
 }
 
 /// A kind counts a binary for each of its references, so it has no more than the node has.

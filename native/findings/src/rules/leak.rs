@@ -112,7 +112,7 @@ impl Leaks<'_> {
             None => ("profile", "--max-time 1m".into()),
         };
         let next = on_node(self.case, Some(self.scene.trace), command, &flags);
-        Found::new(WEIGHT, subject, text, next).explaining([Topic::Memory])
+        Found::new(WEIGHT, subject, text, next).explaining([Topic::Memory, Topic::OwnedMemory])
     }
 
     fn of_caller(&self, caller: &Caller) -> String {

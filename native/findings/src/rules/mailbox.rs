@@ -103,7 +103,10 @@ fn describe(
         .and(low_priority(case, trace, id))
         .about([Topic::Backlog(id.clone())]);
     let symptom = Symptom::Text(found.sentences[..1].into());
-    let explained = scene.map_or_else(|| vec![Topic::Memory], |scene| consequences(scene, id));
+    let explained = scene.map_or_else(
+        || vec![Topic::Memory, Topic::Backlog(id.clone())],
+        |scene| consequences(scene, id),
+    );
     found.explaining(explained).told_as(symptom)
 }
 

@@ -1,6 +1,6 @@
 //! Memory that keeps growing, with the table or process that holds it.
 
-use ferrotrace_analysis::samples::{MemoryRanking, NamedTable, TimeSeries};
+use ferrotrace_analysis::samples::{MemoryRanking, NamedProcess, NamedTable, TimeSeries};
 use ferrotrace_text::units::{bytes, duration, growth};
 
 use super::heap::most_grown;
@@ -62,43 +62,63 @@ fn weight(total: &TimeSeries) -> f64 {
     0.64 + 0.27 * ratio(total.whole.growth(), total.whole.first).min(1.0)
 }
 
-fn describe(case: Case, total: &TimeSeries, ranking: &MemoryRanking) -> Found {
-    let tables = ranking.tables.iter().map(|NamedTable { name, owner, memory: table }| {
-        let text = format!("the ETS table {name} of {owner}, with {:+} rows", table.rows.growth());
-        (table.bytes.whole.growth(), name.clone(), text)
+/// What holds a part of the growth.
+struct Holder {
+    growth: i64,
+    subject: String,
+    /// As a sentence names it.
+    text: String,
+    topics: Vec<Topic>,
+}
+
+/// The table or process that has grown most, if that is much of the node's growth.
+fn owner(total: &TimeSeries, ranking: &MemoryRanking) -> Option<Holder> {
+    let tables = ranking.tables.iter().map(|NamedTable { name, owner, memory }| Holder {
+        growth: memory.bytes.whole.growth(),
+        subject: name.clone(),
+        text: format!("the ETS table {name} of {owner}, with {:+} rows", memory.rows.growth()),
+        topics: vec![Topic::OwnedMemory],
     });
-    let processes = ranking
-        .processes
-        .iter()
-        .map(|(name, process)| (process.growth(), name.clone(), format!("the process {name}")));
-    let owner = tables
-        .chain(processes)
-        .max()
-        .filter(|(grown, ..)| ratio(*grown, total.whole.growth()) >= OWNED_PART);
-    let kinds = ranking.kinds.iter().filter(|(kind, _)| !matches!(*kind, "total" | "system"));
-    let kind = kinds
-        .map(|(kind, series)| {
-            (
-                series.whole.growth(),
-                kind.to_string(),
-                format!("`{kind}` memory, of no one table or process"),
-            )
-        })
-        .max();
-    let (part, subject, holder) = owner
-        .or(kind)
-        .unwrap_or_else(|| (total.whole.growth(), "total".into(), "no known owner".into()));
+    let processes = ranking.processes.iter().map(|NamedProcess { id, name, memory }| Holder {
+        growth: memory.growth(),
+        subject: name.clone(),
+        text: format!("the process {name}"),
+        topics: vec![Topic::OwnedMemory, Topic::Backlog(id.clone())],
+    });
+    let most = tables.chain(processes).max_by_key(|holder| holder.growth);
+    most.filter(|holder| ratio(holder.growth, total.whole.growth()) >= OWNED_PART)
+}
+
+/// The kind of memory that has grown most.
+fn kind(total: &TimeSeries, ranking: &MemoryRanking) -> Holder {
+    let holder = |series: &TimeSeries, subject: &str, text| Holder {
+        growth: series.whole.growth(),
+        subject: subject.into(),
+        text,
+        topics: vec![Topic::Memory],
+    };
+    match ranking.kinds.iter().find(|(kind, _)| !matches!(*kind, "total" | "system")) {
+        Some((kind, series)) => {
+            holder(series, kind, format!("`{kind}` memory, of no one table or process"))
+        }
+        None => holder(total, "total", "no known owner".into()),
+    }
+}
+
+fn describe(case: Case, total: &TimeSeries, ranking: &MemoryRanking) -> Found {
+    let holder = owner(total, ranking).unwrap_or_else(|| kind(total, ranking));
     let (from, to, time) =
         (bytes(total.whole.first), bytes(total.whole.last), duration(case.nanoseconds()));
     let text = format!(
-        "The memory of {} grew from {from} to {to} in {time}. {} is in {holder}",
+        "The memory of {} grew from {from} to {to} in {time}. {} is in {}",
         ranking.node,
-        growth(part)
+        growth(holder.growth),
+        holder.text
     );
     let flags = "--sample-memory 1s --sample-processes 1s --events gc --max-time 1m \
         -o growth.ftr && ferrotrace memory growth.ftr";
     let next = on_node(case, Some(ranking.trace), "record", flags);
-    Found::new(weight(total), subject, text, next)
-        .about([Topic::Memory])
+    Found::new(weight(total), holder.subject, text, next)
+        .about(holder.topics)
         .explaining([Topic::Memory])
 }

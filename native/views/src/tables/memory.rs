@@ -1,6 +1,6 @@
 //! Memory as tables, with the likeliest culprits first.
 
-use ferrotrace_analysis::samples::{Gauge, MemoryRanking, NamedTable, ProcessMemory};
+use ferrotrace_analysis::samples::{Gauge, MemoryRanking, NamedProcess, NamedTable, ProcessMemory};
 use ferrotrace_format::records::Accuracy;
 use ferrotrace_text::columns;
 use ferrotrace_text::units::{bytes, count, duration, growth};
@@ -29,15 +29,16 @@ fn culprits(ranking: &MemoryRanking) -> Rows {
             format!("ETS table {name} of {owner}: {rows:+} {unit}, {binaries} in binaries"),
         )
     });
-    let processes = ranking.processes.iter().map(|(name, process)| {
-        let mut text = format!("process {name}: {} of heap", growth(process.heap.growth()));
-        if process.binaries.samples > 0 {
-            let bound = if process.binary_growth > 0 { "at most " } else { "" };
-            text += &format!(", {bound}{} in binaries", growth(process.binary_growth));
-        }
-        text.extend(long_mailbox(process).map(|mailbox| format!(", {mailbox}")));
-        (process.growth(), text)
-    });
+    let processes =
+        ranking.processes.iter().map(|NamedProcess { name, memory: process, .. }| {
+            let mut text = format!("process {name}: {} of heap", growth(process.heap.growth()));
+            if process.binaries.samples > 0 {
+                let bound = if process.binary_growth > 0 { "at most " } else { "" };
+                text += &format!(", {bound}{} in binaries", growth(process.binary_growth));
+            }
+            text.extend(long_mailbox(process).map(|mailbox| format!(", {mailbox}")));
+            (process.growth(), text)
+        });
     let mut all = Vec::from_iter(tables.chain(processes).filter(|(grown, _)| *grown > 0));
     all.sort_by_key(|(grown, _)| -grown);
     all.truncate(CULPRITS);
@@ -50,7 +51,7 @@ fn culprits(ranking: &MemoryRanking) -> Rows {
 }
 
 fn unexplained_text(ranking: &MemoryRanking) -> String {
-    let is_sampled = ranking.processes.iter().any(|(_, process)| process.mailbox.samples > 0);
+    let is_sampled = ranking.processes.iter().any(|process| process.memory.mailbox.samples > 0);
     let hint = if is_sampled { "" } else { "; sample_processes would add idle ones and mailboxes" };
     format!("not explained by any table or process that the trace has{hint}")
 }
@@ -67,14 +68,15 @@ fn largest(ranking: &MemoryRanking) -> Rows {
     let tables = ranking.tables.iter().map(|NamedTable { name, owner, memory: table }| {
         (table.bytes.whole.last, format!("ETS table {name} of {owner}"))
     });
-    let processes = ranking.processes.iter().filter_map(|(name, process)| {
-        let text = match long_mailbox(process) {
-            Some(mailbox) => format!("process {name}: {mailbox}, whose binaries come on top"),
-            None if is_large(process.heap.last) => format!("process {name}"),
-            None => return None,
-        };
-        Some((process.heap.last, text))
-    });
+    let processes =
+        ranking.processes.iter().filter_map(|NamedProcess { name, memory: process, .. }| {
+            let text = match long_mailbox(process) {
+                Some(mailbox) => format!("process {name}: {mailbox}, whose binaries come on top"),
+                None if is_large(process.heap.last) => format!("process {name}"),
+                None => return None,
+            };
+            Some((process.heap.last, text))
+        });
     let mut all = Vec::from_iter(tables.filter(|(size, _)| is_large(*size)).chain(processes));
     all.sort_by_key(|(size, _)| -size);
     table(&["size", "holds most"], all.into_iter().map(|(size, text)| vec![bytes(size), text]))
@@ -130,17 +132,18 @@ fn sections(ranking: &MemoryRanking) -> [Rows; 7] {
         ]
         .concat()
     });
-    let processes = ranking.processes.iter().map(|(name, process)| {
-        let ProcessMemory { heap, binaries, mailbox, .. } = process;
-        let held = match binaries {
-            Gauge { samples: 0, .. } => "?".into(),
-            Gauge { last: 0, .. } => bytes(0),
-            Gauge { last, .. } => format!("≤{}", bytes(*last)),
-        };
-        let waiting = if mailbox.samples > 0 { mailbox.last.to_string() } else { "?".into() };
-        let (grown, collections) = (growth(process.growth()), binaries.samples.to_string());
-        vec![grown, bytes(heap.last), bytes(heap.max), held, collections, waiting, name.clone()]
-    });
+    let processes =
+        ranking.processes.iter().map(|NamedProcess { name, memory: process, .. }| {
+            let ProcessMemory { heap, binaries, mailbox, .. } = process;
+            let held = match binaries {
+                Gauge { samples: 0, .. } => "?".into(),
+                Gauge { last: 0, .. } => bytes(0),
+                Gauge { last, .. } => format!("≤{}", bytes(*last)),
+            };
+            let waiting = if mailbox.samples > 0 { mailbox.last.to_string() } else { "?".into() };
+            let (grown, collections) = (growth(process.growth()), binaries.samples.to_string());
+            vec![grown, bytes(heap.last), bytes(heap.max), held, collections, waiting, name.clone()]
+        });
     [
         culprits(ranking),
         largest(ranking),

@@ -2,7 +2,7 @@
 
 use ferrotrace_analysis::driver::Reading;
 use ferrotrace_analysis::samples::{
-    Allocator, Gauge, MemoryRanking, MemorySamples, NamedTable, ProcessMemory,
+    Allocator, Gauge, MemoryRanking, MemorySamples, NamedProcess, NamedTable,
 };
 use serde::Serialize;
 
@@ -104,12 +104,12 @@ fn trace_json<'a>(ranking: MemoryRanking<'a>) -> TraceJson<'a> {
         measure: memory.measure.map(|accuracy| accuracy.name()),
         rows: memory.rows.into(),
     };
-    let process = |(name, ProcessMemory { heap, binaries, mailbox, .. })| ProcessJson {
+    let process = |NamedProcess { name, memory, .. }| ProcessJson {
         name,
-        heap: heap.into(),
-        binaries: binaries.into(),
-        collections: binaries.samples,
-        mailbox: (mailbox.samples > 0).then(|| mailbox.into()),
+        heap: memory.heap.into(),
+        binaries: memory.binaries.into(),
+        collections: memory.binaries.samples,
+        mailbox: (memory.mailbox.samples > 0).then(|| memory.mailbox.into()),
     };
     TraceJson {
         node: ranking.node,
