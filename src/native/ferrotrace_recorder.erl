@@ -237,7 +237,7 @@ stats(Recorder) ->
 -spec no_stats() -> stats().
 no_stats() ->
     Counts = [accepted, refused, kept, lost, overwritten, bytes, untracked],
-    (maps:from_keys(Counts, 0))#{file_numbers => {0, 0}, ring_span => nil, reason => running}.
+    (maps:from_keys(Counts, 0))#{file_numbers => {0, 0}, ring_span => nil, is_held => false, reason => running}.
 
 %% Under `detail => count`: the calls by function, and the other events by tag.
 -spec totals(t()) -> [{mfa() | atom(), pos_integer()}].

@@ -142,8 +142,9 @@ handle_info({'EXIT', Pid, _}, #state{actions = Actions} = State) ->
     end;
 handle_info(tick, #state{plan = Plan, recording = #{recorder := Recorder} = Recording} = State) ->
     ferrotrace_recording:set_budget(Plan, Recording),
+    #{is_held := WasHeld} = State#state.stats,
     case ferrotrace_recorder:stats(Recorder) of
-        #{reason := running} = Stats -> tick(watch_log(follow_the_node(State#state{stats = Stats})));
+        #{reason := running} = Stats -> tick(WasHeld, watch_log(follow_the_node(State#state{stats = Stats})));
         #{} -> end_by_itself(stopped, State)
     end;
 handle_info(check_slow_calls, #state{plan = Plan, recording = #{recorder := Recorder, account := Account}} = State) ->
@@ -332,13 +333,15 @@ start_readers(State) ->
 
 %%% Running
 
--spec tick(state()) -> result().
-tick(#state{control = none, plan = Plan} = State) ->
+%% `WasHeld` says whether the recorder was still held at the last tick. On a busy node the start alone can use the
+%% budget up. The trace then goes on until its mutes are lifted, or it would end with nothing recorded.
+-spec tick(WasHeld :: boolean(), state()) -> result().
+tick(_, #state{control = none, plan = Plan} = State) ->
     schedule_tick(ferrotrace_plan:pulse(Plan)),
     {noreply, State};
-tick(#state{control = Control} = State) ->
+tick(WasHeld, #state{control = Control} = State) ->
     case ferrotrace_control:tick(Control) of
-        {ok, Next} ->
+        {Verdict, Next} when Verdict =:= ok; Verdict =:= budget, WasHeld ->
             schedule_tick(ferrotrace_control:tick_ms(Next)),
             {noreply, work(State#state{control = Next})};
         {Reason, Last} ->

@@ -27,6 +27,16 @@ t_the_hot_is_muted_and_the_rare_kept(_) ->
         ft:until(fun() -> map_get(muted_events, ferrotrace:info(Chatty)) =:= [send] end)
     end).
 
+t_a_trace_that_is_muted_before_its_start_is_done_still_gets_events(Config) ->
+    Options = #{budget => 1, file => ft:path("run.ftr", Config)},
+    in_peer(fun() ->
+        spawn_link(ft_subject, repeat, [-1, x]),
+        {ok, Trace, Recorder} = ferrotrace_launch:start_held(start, "ft_subject:id", Options, 0),
+        ?assertEqual([{ft_subject, id, 1}], await_muted(Trace)),
+        ferrotrace_recorder:hold(Recorder, false),
+        ?assertMatch(#{reason := budget, events := Events} when Events > 0, ft_record:ended(Trace))
+    end).
+
 t_with_all_muted_only_a_trace_with_no_ring_ends(Config) ->
     Path = ft:path("run.ftr", Config),
     in_peer(fun() ->

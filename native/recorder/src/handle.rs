@@ -71,6 +71,10 @@ impl Handle {
         self.status.get(self.id).is_none_or(Status::is_suspended)
     }
 
+    pub fn is_held(&self) -> bool {
+        self.status.get(self.id).is_some_and(|status| status.has(Status::HELD))
+    }
+
     /// Opens or closes the gate, given whether it was closed.
     pub fn set_suspended(&self, change: impl Fn(bool) -> bool) {
         self.status.change_flag(self.id, Status::SUSPENDED, change);

@@ -259,6 +259,7 @@ impl<H: Host> Recorder<H> {
             kept,
             lost,
             untracked: self.handle.untracked(),
+            is_held: self.handle.is_held(),
             reason: self.handle.reason(),
             ..Stats::default()
         };

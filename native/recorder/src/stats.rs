@@ -27,6 +27,8 @@ pub struct Stats {
     pub ring_span: Option<u64>,
     /// The times that per-process state or a trigger's action did not fit its table.
     pub untracked: u64,
+    /// Whether [`crate::Recorder::set_held`] keeps events from it.
+    pub is_held: bool,
     /// `None` while it runs.
     pub reason: Option<Reason>,
 }

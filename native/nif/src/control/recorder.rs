@@ -128,6 +128,7 @@ struct Stats<'a> {
     file_numbers: (u64, u64),
     ring_span: Option<u64>,
     untracked: u64,
+    is_held: bool,
     reason: Term<'a>,
 }
 
@@ -144,6 +145,7 @@ fn recorder_stats<'a>(env: Env<'a>, handle: Handle) -> NifResult<Stats<'a>> {
         file_numbers: (stats.file_numbers.start, stats.file_numbers.end),
         ring_span: stats.ring_span,
         untracked: stats.untracked,
+        is_held: stats.is_held,
         reason: match stats.reason {
             None => atoms::running().encode(env),
             Some(Reason::WriteError(number)) => {
