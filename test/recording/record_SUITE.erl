@@ -3,8 +3,8 @@
 -compile([export_all, nowarn_export_all]).
 -include_lib("stdlib/include/assert.hrl").
 
--needs({linux, [t_a_stalled_destination_costs_neither_memory_nor_time,
-    t_a_full_disk_ends_the_trace_and_the_file_reads]}).
+-needs({glibc, [t_a_stalled_destination_costs_neither_memory_nor_time]}).
+-needs({linux, [t_a_full_disk_ends_the_trace_and_the_file_reads]}).
 
 all() -> ft:cases(?MODULE).
 
@@ -205,23 +205,23 @@ t_the_smallest_buffer_accounts_for_every_event(Config) ->
 t_a_stalled_destination_costs_neither_memory_nor_time(Config) ->
     Pipe = ft:path("pipe", Config),
     "" = os:cmd("mkfifo " ++ Pipe),
-    ft_peer:run(fun() ->
+    %% With that flag the VM's own heaps, which come and go by some megabytes, are not malloc's.
+    ft_peer:run(["+Musac", "false"], fun() ->
         {ok, _NeverRead} = file:open(Pipe, [read, write, raw]),
         Work = fun(Calls) -> lists:duplicate(50, fun() -> ft_subject:repeat(Calls, rand:bytes(1000)) end) end,
         ft_record:calls(#{buffer => 65536}, Work(10)),
-        Before = resident(),
-        Meanwhile = fun(_) -> put(grown, resident() - Before), put(began, erlang:monotonic_time(millisecond)) end,
+        Before = ft_malloc:in_use(),
+        Meanwhile = fun(_) ->
+            put(grown, ft_malloc:in_use() - Before),
+            put(began, erlang:monotonic_time(millisecond))
+        end,
         {_, Summary} = ft_record:calls(#{file => Pipe, overwrite => true, buffer => 8 bsl 20}, Work(10000), Meanwhile),
         ?assert(erlang:monotonic_time(millisecond) - get(began) < 5000),
-        %% 500 MB of events were offered. The margin is for the VM's own heaps.
-        ?assert(get(grown) < (8 + 24) bsl 20, get(grown)),
+        %% 500 MB of events were offered. Beside the buffer there are the file's queue and the compressor.
+        ?assert(get(grown) < (8 + 5) bsl 20, get(grown)),
         ?assertMatch(#{events := Events, dropped := Dropped,
             reason := {write_error, etimedout}} when Events + Dropped =:= 500000, Summary)
     end).
-
-resident() ->
-    {ok, Text} = file:read_file("/proc/self/statm"),
-    4096 * binary_to_integer(lists:nth(2, string:lexemes(Text, " "))).
 
 t_a_full_disk_ends_the_trace_and_the_file_reads(Config) ->
     Path = ft:path("run.ftr", Config),

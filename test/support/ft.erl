@@ -8,6 +8,7 @@ otp() ->
 
 %% `linux` stands for /proc, /dev/full, prlimit and the like, and `stacks` for the CPU sampler.
 has(linux) -> os:type() =:= {unix, linux};
+has(glibc) -> lists:suffix("-linux-gnu", erlang:system_info(system_architecture));
 has(stacks) -> has(linux) andalso lists:member(cpu(), ["x86_64", "aarch64"]);
 %% Only x86-64 lets a thread step through its own instructions.
 has(stepping) -> has(linux) andalso cpu() =:= "x86_64";

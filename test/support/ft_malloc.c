@@ -1,5 +1,7 @@
 /* The bytes that glibc's malloc has given out, which is where Rust's memory comes from. */
 #include <erl_nif.h>
+
+#ifdef __GLIBC__
 #include <malloc.h>
 
 static ERL_NIF_TERM in_use(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
@@ -16,3 +18,4 @@ static ERL_NIF_TERM trim(ErlNifEnv *env, int argc, const ERL_NIF_TERM argv[]) {
 static ErlNifFunc functions[] = {{"in_use", 0, in_use}, {"trim", 0, trim}};
 
 ERL_NIF_INIT(ft_malloc, functions, NULL, NULL, NULL, NULL)
+#endif
