@@ -28,6 +28,19 @@ t_dbg_reads_every_event(Config) ->
         ?assert(abs(timer:now_diff(os:timestamp(), element(tuple_size(First), First))) < 600000000)
     end).
 
+%% As under systemd, or as the child of a Node.js program.
+t_the_standard_output_can_be_a_socket(Config) ->
+    Path = ft:path("run.ftr", Config),
+    {ok, _, _} = ferrotrace:run(fun() -> ft_subject:outer(1) end, "ft_subject -> return", #{file => Path}),
+    {ok, Listener} = gen_tcp:listen(0, [binary, {ip, loopback}, {active, false}, {packet, line}]),
+    {ok, Port} = inet:port(Listener),
+    Script = "\"$0\" export --to folded -o - \"$1\" >/dev/tcp/127.0.0.1/$2",
+    Shell = open_port({spawn_executable, os:find_executable("bash")},
+        [{args, ["-c", Script, os:getenv("FERROTRACE_CLI"), Path, integer_to_list(Port)]}, exit_status, binary]),
+    ?assertEqual({0, <<>>}, ft_record:cli_output(Shell, <<>>)),
+    {ok, Socket} = gen_tcp:accept(Listener),
+    ?assertMatch({ok, <<"ft_subject:outer/1", _/binary>>}, gen_tcp:recv(Socket, 0)).
+
 t_fprof_agrees_on_the_calls(Config) ->
     [Path, Report] = [ft:path(Name, Config) || Name <- ["run.ftr", "fprof.txt"]],
     ft_peer:run(fun() ->

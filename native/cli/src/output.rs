@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +28,11 @@ pub fn has_ending(path: &Path, ending: &str) -> bool {
 fn is_trace(path: &Path) -> bool {
     let reads = || Source::open(&[path.into()], false)?.advance();
     path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && reads().is_ok()
+}
+
+/// Opening `/dev/stdout` would fail for a socket, and for a pipe or terminal of another user's.
+pub fn standard_output() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
 /// As private as a trace, whose terms it may hold.
@@ -55,13 +61,15 @@ impl Output {
         );
         // As with `-o *.ftr`, where the output's name is left out.
         ensure!(!is_trace(path), "{} is a trace; write to another file", path.display());
-        let path = if path == Path::new("-") { Path::new("/dev/stdout") } else { path };
         let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm")
             || path.metadata().is_ok_and(|file| !file.is_file());
         let target = path.canonicalize().unwrap_or(path.into());
-        let opened = match is_device {
-            true => File::options().append(true).open(path).map(|file| (file, None)),
-            false => beside(&target).map(|(file, unfinished)| (file, Some(unfinished))),
+        let opened = if path == Path::new("-") {
+            standard_output().map(|file| (file, None))
+        } else if is_device {
+            File::options().append(true).open(path).map(|file| (file, None))
+        } else {
+            beside(&target).map(|(file, unfinished)| (file, Some(unfinished)))
         };
         let (file, unfinished) = opened.map_err(|error| anyhow!("{}: {error}", path.display()))?;
         Ok(Output { path: target, file: BufWriter::new(file), unfinished })

@@ -1,7 +1,7 @@
 //! `ferrotrace print`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use crate::flags::scope::ScopeFlags;
 use crate::flags::terms::{self, TermFlags};
 use crate::flags::{choice, time};
 use crate::input::{Input, warn_of_problems};
+use crate::output::standard_output;
 use crate::terminal::{self, warn};
 
 /// How long a followed file is left alone when it has nothing new.
@@ -141,7 +142,7 @@ pub fn run(arguments: &Arguments, out: &mut dyn Write) -> Result<()> {
         &mut listing,
     )?;
     // What goes into a pipe tends to come out on the terminal, in the middle of the bar.
-    let bar = if Path::new("/dev/stdout").is_file() && !follow {
+    let bar = if standard_output()?.metadata()?.is_file() && !follow {
         input.progress_bar()?
     } else {
         ProgressBar::hidden()
