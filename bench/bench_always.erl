@@ -56,20 +56,11 @@ while_on(Options, SettlingMs, Fun) ->
 %% Nanoseconds of the whole VM and of each part of ours, with the service at work and then idle.
 -spec own_clocks(fun((pos_integer()) -> ok)) -> {integer(), integer(), integer(), integer(), integer()}.
 own_clocks(Serve) ->
-    {Handler, Drain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+    {Handler, Drain} = {ferrotrace_tracer:cpu_handler_time(), ft_record:drain_time()},
     All = bench:cpu_time(fun() -> Serve(?MEASURED_MS) end),
-    {LaterHandler, LaterDrain} = {ferrotrace_tracer:cpu_handler_time(), drain_time()},
+    {LaterHandler, LaterDrain} = {ferrotrace_tracer:cpu_handler_time(), ft_record:drain_time()},
     Idle = bench:cpu_time(fun() -> timer:sleep(?MEASURED_MS) end),
-    {All, LaterHandler - Handler, LaterDrain - Drain, Idle, drain_time() - LaterDrain}.
-
--spec drain_time() -> integer().
-drain_time() ->
-    lists:sum([
-        element(1, string:to_integer(Times))
-     || Task <- filelib:wildcard("/proc/self/task/*"),
-        file:read_file(Task ++ "/comm") =:= {ok, <<"ferrotrace\n">>},
-        {ok, Times} <- [file:read_file(Task ++ "/schedstat")]
-    ]).
+    {All, LaterHandler - Handler, LaterDrain - Drain, Idle, ft_record:drain_time() - LaterDrain}.
 
 -spec live(Peer :: pid(), OsPid :: string()) -> ok.
 live(Peer, Pid) ->

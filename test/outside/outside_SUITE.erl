@@ -186,8 +186,13 @@ t_a_label_keeps_no_secret(Config) ->
     end).
 
 t_every_view_and_export_takes_the_trace(Config) ->
+    HasGrown = fun(Path) ->
+        Lengths = [Length
+            || #{top := Top} <- ft_record:records(processes, Path), #{name := sick_blocked, mailbox := Length} <- Top],
+        length(Lengths) >= 3 andalso lists:last(Lengths) - hd(Lengths) >= 100
+    end,
     with_vm(fun ft_sick:plant/0, fun(_, Pid) ->
-        Path = record(Pid, fun(SoFar) -> length(ft_record:records(processes, SoFar)) >= 3 end, Config),
+        Path = record(Pid, HasGrown, Config),
         Shows = fun(Arguments, Wanted) -> assert_has(Wanted, ft_record:text(Arguments ++ [Path])) end,
         Shows(["info", "--strict"], ["stopped"]),
         Shows(["top", "--by", "process"], ["ft_sick:worker/0"]),

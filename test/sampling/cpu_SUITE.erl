@@ -9,8 +9,11 @@
 
 all() -> ft:cases(?MODULE).
 
+%% On a slow machine, `start` returns before the sampler is ready.
 sampling(Options) ->
-    element(2, {ok, _} = ferrotrace:start([], maps:merge(#{sample_cpu => 1000}, Options))).
+    {ok, Trace} = ferrotrace:start([], maps:merge(#{sample_cpu => 1000}, Options)),
+    ft:until(fun() -> ft_record:records(cpu, Trace) =/= [] end),
+    Trace.
 
 %% Waits until the ring has a sample that passes the test, and gives it.
 await(Trace, Test) ->
@@ -56,24 +59,29 @@ t_busy_waiting_is_no_process_and_our_own_work_is_left_out(_) ->
                 is_pid(Pid) andalso ferrotrace_tracer:is_hidden(Pid)])
     end).
 
-%% Both sides are CPU time, so a busy machine does not part them.
+%% Both sides are CPU time, so a busy machine does not part them. A second scheduler would only be woken for its
+%% samples, and an emulator makes that cost as much as real work.
 t_the_samples_add_up_to_the_cpu_time(_) ->
-    ft_peer:run(fun() ->
+    ft_peer:run(["+S1"], fun() ->
         Before = ferrotrace_tracer:os_cpu_time(),
         [Slow, Fast] = [sampling(#{sample_cpu => Rate}) || Rate <- [20, 1000]],
-        Started = ferrotrace_tracer:os_cpu_time(),
+        Started = program_time(),
         Worker = looping(fun() -> ft_sick:hot(1000) end),
-        ft:until(fun() -> timer:sleep(50), ferrotrace_tracer:os_cpu_time() - Started > 2000000000 end),
+        ft:until(fun() -> timer:sleep(250), program_time() - Started > 2000000000 end),
         exit(Worker, kill),
-        Stopping = ferrotrace_tracer:os_cpu_time(),
+        Used = program_time() - Started,
         [begin
             {ok, _} = ferrotrace:stop(Trace),
             Times = [Ns || #{ns := Ns} <- ft_record:records(cpu, Trace)],
-            ?assert(lists:sum(Times) > 0.9 * (Stopping - Started)),
-            ?assert(lists:sum(Times) < 1.1 * (ferrotrace_tracer:os_cpu_time() - Before)),
+            Most = ferrotrace_tracer:os_cpu_time() - Before,
+            ?assertMatch(Sum when Sum > 0.9 * Used andalso Sum < 1.1 * Most, lists:sum(Times), {Used, Most}),
             ?assertEqual(Period, lists:foldl(fun gcd/2, 0, Times))
         end || {Trace, Period} <- [{Slow, 50000000}, {Fast, 1000000}]]
     end).
+
+%% The sampler's own time is in no sample. In an emulator it is a large part of the VM's.
+program_time() ->
+    ferrotrace_tracer:os_cpu_time() - ferrotrace_tracer:cpu_handler_time() - ft_record:drain_time().
 
 gcd(A, 0) -> A;
 gcd(A, B) -> gcd(B, A rem B).
@@ -287,7 +295,9 @@ t_a_process_gets_no_cpu_time_for_being_measured(_) ->
         Trace = sampling(#{sample_processes => 20}),
         ft:until(fun() -> timer:sleep(100), length(ft_record:records(processes, Trace)) >= 30 end),
         {ok, _} = ferrotrace:stop(Trace),
-        ?assert(lists:sum([Ns || #{pid := Pid, ns := Ns} <- ft_record:records(cpu, Trace), Pid =:= Sleeper]) < 5000000)
+        %% It does wake for some questions. Adding up its messages would take ten times this for each sample.
+        Used = lists:sum([Ns || #{pid := Pid, ns := Ns} <- ft_record:records(cpu, Trace), Pid =:= Sleeper]),
+        ?assert(Used < 5000000 * ft:slowness(), Used)
     end).
 
 t_the_check_refuses_a_stack_that_is_not_as_expected(_) ->

@@ -2,7 +2,7 @@
 -module(ft_record).
 
 -export([calls/2, calls/3, workers/3, events/1, records/2, arguments/1, gaps/1, ended/1]).
--export([assert_clean/0, settings/0, output/1, lines/1, cli/1, cli/2, cli_output/2, text/1]).
+-export([assert_clean/0, drain_time/0, settings/0, output/1, lines/1, cli/1, cli/2, cli_output/2, text/1]).
 
 -include_lib("stdlib/include/assert.hrl").
 
@@ -65,6 +65,15 @@ settings() ->
 
 assert_clean() ->
     ?assertEqual([], settings()).
+
+%% The nanoseconds of CPU that the threads of the running traces have taken.
+drain_time() ->
+    lists:sum([
+        element(1, string:to_integer(Times))
+     || Task <- filelib:wildcard("/proc/self/task/*"),
+        file:read_file(Task ++ "/comm") =:= {ok, <<"ferrotrace\n">>},
+        {ok, Times} <- [file:read_file(Task ++ "/schedstat")]
+    ]).
 
 %% What Fun prints to the device that it is given, line by line and without the times.
 output(Fun) ->
