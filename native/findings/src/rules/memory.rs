@@ -89,7 +89,7 @@ fn owner(total: &TimeSeries, ranking: &MemoryRanking) -> Option<Holder> {
     most.filter(|holder| ratio(holder.growth, total.whole.growth()) >= OWNED_PART)
 }
 
-/// The kind of memory that has grown most.
+/// The kind of memory that has grown most, which the ranking has first.
 fn kind(total: &TimeSeries, ranking: &MemoryRanking) -> Holder {
     let holder = |series: &TimeSeries, subject: &str, text| Holder {
         growth: series.whole.growth(),
