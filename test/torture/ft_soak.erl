@@ -92,9 +92,18 @@ soak(Seconds, Seed) ->
         || {N, Job} <- lists:enumerate(Jobs)],
     [receive {'DOWN', _, _, _, Reason} -> normal = Reason; {hang, Pid} -> hang(Pid) end || _ <- Monitors],
     ft:until(fun() -> ferrotrace:list() =:= [] end),
-    %% A trace that has followed requests leaves its tracer until the dirty NIFs have stopped sending.
-    ft:until(fun() -> not ferrotrace_tokens:is_lingering() end),
-    ft_record:assert_clean().
+    await_clean().
+
+%% Some settings go a moment after their trace is no longer listed. The tracer of one that has followed requests
+%% stays until the dirty NIFs have stopped sending, and one whose registry was purged clears up by itself.
+await_clean() ->
+    case ft_record:settings() of
+        [] ->
+            ok;
+        Left ->
+            io:format("Still to be cleared: ~0P~n", [Left, 30]),
+            ft:until(fun() -> ft_record:settings() =:= [] end)
+    end.
 
 %% Each copy of the library keeps the lanes and the meter of a trace's slot, from its first use on.
 use_slots(Copy) ->
